@@ -1,0 +1,1 @@
+"""Pytree base, data containers, solutions and the numerics that every layer shares."""

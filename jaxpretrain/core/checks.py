@@ -1,0 +1,90 @@
+"""Argument checks. Shapes are always checked; values only when they are not traced."""
+
+import numbers
+from collections.abc import Collection
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxpretrain.core.struct import Array
+
+
+def concrete(value: Any) -> bool:
+    """Whether `value` can be read on the host."""
+    return value is not None and not isinstance(value, jax.core.Tracer)
+
+
+def check_count(name: str, value: Any, least: int = 1) -> None:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
+        raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+
+
+def check_choice(name: str, value: Any, choices: Collection[str]) -> None:
+    if value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(choices)}, not {value!r}.")
+
+
+def check_positive(name: str, value: Any, *, or_zero: bool = False) -> None:
+    if not concrete(value):
+        return
+    values = np.asarray(value)
+    if values.dtype.kind not in "iuf" or not np.all(values >= 0 if or_zero else values > 0):
+        wanted = "zero or a positive number" if or_zero else "a positive number"
+        raise ValueError(f"{name} must be {wanted}, not {value!r}.")
+
+
+def as_array(name: str, value: Any) -> Array:
+    """Move numbers to the device, unless float32 would round their variation away."""
+    if isinstance(value, jax.Array):
+        return value
+    if isinstance(value, list) and not all(map(concrete, jax.tree.leaves(value))):
+        return jnp.asarray(value)
+    values = np.asarray(value)
+    if values.dtype.kind not in "biuf" and not jnp.issubdtype(values.dtype, jnp.floating):
+        raise ValueError(f"{name} must hold numbers, not values of type {values.dtype}.")
+    if values.ndim and len(values) > 16 and jax.dtypes.canonicalize_dtype(float) != np.float64:
+        _check_survives_float32(name, values[:: max(1, len(values) // 512)])
+    return jnp.asarray(values)
+
+
+def _check_survives_float32(name: str, values: np.ndarray) -> None:
+    if values.dtype.itemsize < 8:
+        return
+    with np.errstate(all="ignore"):
+        spread = np.fmax.reduce(values) - np.fmin.reduce(values)
+        rounding = np.fmax.reduce(np.abs(values - values.astype(np.float32)))
+    lost = (rounding > 0.01 * spread) & (spread > 1e4 * rounding * np.finfo(np.float32).eps)
+    if np.any(lost):
+        raise ValueError(
+            f"Column {np.argmax(lost)} of {name} lies so far from zero that float32 rounds its "
+            "variation away. Subtract its mean first, or turn on jax_enable_x64."
+        )
+
+
+def as_floats(name: str, value: Any) -> Array:
+    """Return `value` as an array of float32 or wider."""
+    array = as_array(name, value)
+    if jnp.issubdtype(array.dtype, jnp.floating):
+        return array.astype(jnp.promote_types(array.dtype, jnp.float32))
+    return array.astype(float)
+
+
+def as_matrix(name: str, value: Any) -> Array:
+    """Return `value` as floats of shape (rows, columns)."""
+    if isinstance(value, tuple | dict):
+        raise ValueError(f"{name} must be one array of shape (rows, columns), not several.")
+    matrix = as_floats(name, value)
+    if matrix.ndim != 2 or not matrix.shape[1]:
+        raise ValueError(f"{name} must have shape (rows, columns), not {matrix.shape}.")
+    return matrix
+
+
+def as_row(value: Any, width: int) -> Array:
+    """Return `value` as floats of shape (width,)."""
+    row = as_floats("x", value)
+    if row.shape != (width,):
+        hint = " For many rows, call log_probs or transform." if row.ndim > 1 else ""
+        raise ValueError(f"A row of x must have shape ({width},), not {row.shape}.{hint}")
+    return row

@@ -1,0 +1,107 @@
+"""Every matrix decomposition in the package, in forms that are safe under vmap.
+
+On a CPU, jaxlib (seen in 0.10.2 and 0.12.1) hands a batch of matrices to its thread pool and blocks
+a thread of that pool until they are done. As many such calls at once as there are cores deadlock.
+Here a CPU takes the matrices one at a time; other devices keep their batched kernels. JAX's own
+derivative rules make batched calls too, so these functions bring their own.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxpretrain.core.numerics import precise
+from jaxpretrain.core.struct import Array
+
+T = TypeVar("T")
+
+
+def _one_at_a_time(function: Callable[[Array], T]) -> Callable[[Array], T]:
+    single = jax.custom_batching.custom_vmap(function)
+
+    @single.def_vmap
+    def rule(size: int, batched: list[bool], matrices: Array) -> tuple[T, T]:
+        result = lax.platform_dependent(
+            matrices, cpu=functools.partial(lax.map, single), default=jax.vmap(function)
+        )
+        return result, jax.tree.map(lambda _: True, result)
+
+    @functools.wraps(function)
+    def stacked(matrices: Array) -> T:
+        return single(matrices) if matrices.ndim == 2 else jax.vmap(stacked)(matrices)
+
+    return jax.jit(stacked)
+
+
+@_one_at_a_time
+def svd(matrix: Array) -> tuple[Array, Array, Array]:
+    """Thin SVD. Non-finite input gives NaN values; LAPACK itself may never return on it."""
+    finite = jnp.all(jnp.isfinite(matrix))
+    left, values, right = jnp.linalg.svd(jnp.where(finite, matrix, 0), full_matrices=False)
+    return left, jnp.where(finite, values, jnp.nan), right
+
+
+@_one_at_a_time
+def eigh(matrix: Array) -> tuple[Array, Array]:
+    """Eigenvalues in rising order, and eigenvectors as columns."""
+    values, vectors = jnp.linalg.eigh(matrix)
+    return values, vectors
+
+
+@_one_at_a_time
+def cholesky(matrix: Array) -> Array:
+    return jnp.linalg.cholesky(matrix)
+
+
+@_one_at_a_time
+def triangle(matrix: Array) -> Array:
+    """The R of a QR decomposition."""
+    return jnp.linalg.qr(matrix, mode="r")
+
+
+@jax.custom_jvp
+@_one_at_a_time
+def inverse(matrix: Array) -> Array:
+    return jnp.linalg.inv(matrix)
+
+
+@inverse.defjvp
+@precise
+def _inverse_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    result = inverse(primals[0])
+    return result, -result @ tangents[0] @ result
+
+
+@jax.custom_jvp
+@_one_at_a_time
+def log_determinant(matrix: Array) -> Array:
+    """log |det|."""
+    return jnp.linalg.slogdet(matrix)[1]
+
+
+@log_determinant.defjvp
+def _log_determinant_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    return log_determinant(primals[0]), jnp.sum(inverse(primals[0]).mT * tangents[0], (-2, -1))
+
+
+@jax.custom_jvp
+@_one_at_a_time
+def qr(matrix: Array) -> tuple[Array, Array]:
+    """Thin QR. Differentiable where the columns are independent."""
+    basis, upper = jnp.linalg.qr(matrix)
+    return basis, upper
+
+
+@qr.defjvp
+@precise
+def _qr_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[tuple[Array, Array], ...]:
+    basis, upper = qr(primals[0])
+    moved = tangents[0] @ inverse(upper)
+    inside = basis.mT @ moved
+    # Q' dQ is skew and dR R^-1 is upper triangular, and they sum to `inside`.
+    stretch = jnp.triu(inside) + jnp.tril(inside, -1).mT
+    return (basis, upper), (moved - basis @ stretch, stretch @ upper)

@@ -1,0 +1,61 @@
+"""Precision and control flow."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxpretrain.core.struct import Array, PyTree
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def precise(function: Callable[P, T]) -> Callable[P, T]:
+    """Run products at full precision: the default is TF32 on GPUs and bfloat16 on TPUs."""
+
+    @functools.wraps(function)
+    def wrapped(*args: P.args, **kwargs: P.kwargs) -> T:
+        with jax.default_matmul_precision("highest"):
+            return function(*args, **kwargs)
+
+    return wrapped
+
+
+def epsilon(dtype: Any) -> float:
+    return float(jnp.finfo(dtype).eps)
+
+
+def by_precision(dtype: Any, *, single: float, double: float) -> float:
+    return double if dtype == jnp.float64 else single
+
+
+def unless(good: Array, value: T, recompute: Callable[[], T]) -> T:
+    """Return `value` where `good`, else `recompute()`. Not differentiable.
+
+    Under vmap `lax.cond` always runs both branches. This loop runs only if some lane needs it.
+    """
+    return lax.while_loop(
+        lambda state: ~state[0], lambda _: (jnp.array(True), recompute()), (good, value)
+    )[1]
+
+
+def all_finite(tree: PyTree, *, allow_nan: bool = False) -> Array:
+    leaves = jax.tree.leaves(tree)
+    checks = [jnp.all(~jnp.isinf(leaf) if allow_nan else jnp.isfinite(leaf)) for leaf in leaves]
+    return jnp.all(jnp.array(checks, bool))
+
+
+def take_best(losses: Array, stacked: T) -> T:
+    """Pick the entry of `stacked` with the least loss. A non-finite loss never wins."""
+    best = jnp.argmin(jnp.where(jnp.isfinite(losses), losses, jnp.inf))
+    return jax.tree.map(lambda leaf: leaf[best], stacked)
+
+
+def divide(numerator: Array, denominator: Array) -> Array:
+    """numerator / denominator, and zero with a zero gradient where the denominator is zero."""
+    zero = denominator == 0
+    return jnp.where(zero, 0, numerator / jnp.where(zero, 1, denominator))

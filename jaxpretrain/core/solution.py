@@ -1,0 +1,82 @@
+"""The result of a fit. Failure is a value, so that one bad seed cannot end a sweep."""
+
+import enum
+import warnings
+from typing import Any, Self
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxpretrain.core.numerics import all_finite
+from jaxpretrain.core.struct import Array, PyTree, Scalar, Struct
+
+
+class Status(enum.IntEnum):
+    """How a fit ended. A larger code is a worse ending."""
+
+    CONVERGED = 0
+    NOT_CONVERGED = 1
+    NON_FINITE = 2
+
+
+_REMEDIES = {
+    Status.NOT_CONVERGED: "ended with its residual above the tolerance. Raise max_steps or tol, "
+    "change the learning rate, or standardise the data",
+    Status.NON_FINITE: "met NaN or infinity. Look for them in the data and the weights (NaN cells "
+    "need a model with missing=True), or lower the learning rate",
+}
+
+
+class FitError(RuntimeError):
+    """Raised by `check` on a fit that failed."""
+
+
+class BoundaryWarning(UserWarning):
+    """A variance ended on its floor: a Heywood case, or a collapsed component."""
+
+
+class Solution(Struct):
+    """A fit and how it ended.
+
+    Attributes:
+        params: the fitted parameters.
+        loss: the target's loss at `params`.
+        residual: the solver's distance from a stationary point; zero for a closed form.
+        steps: how many updates were made.
+        status: a `Status` code.
+        boundary: which variances ended on their floor, for models that have one.
+    """
+
+    params: PyTree
+    loss: Array
+    residual: Array
+    steps: Array
+    status: Array
+    boundary: Array | None = None
+
+    @classmethod
+    def judge(
+        cls, params: PyTree, loss: Array, residual: Any = 0.0, tol: Scalar = 0.0, steps: Any = 0
+    ) -> Self:
+        """Build a solution whose status follows from finiteness and the final residual alone."""
+        residual = jnp.asarray(residual, loss.dtype)
+        status = jnp.where(residual <= tol, Status.CONVERGED, Status.NOT_CONVERGED)
+        status = jnp.where(all_finite((params, loss)), status, Status.NON_FINITE)
+        return cls(params, loss, residual, jnp.asarray(steps, jnp.int32), status.astype(jnp.int32))
+
+    @property
+    def converged(self) -> Array:
+        return self.status == Status.CONVERGED
+
+    def check(self, name: str = "The fit") -> Self:
+        """On the host, raise `FitError` if any lane failed, and warn of a boundary solution."""
+        status = np.asarray(self.status)
+        worst = Status(status.max())
+        if worst != Status.CONVERGED:
+            lanes = f" in {np.sum(status == worst)} of {status.size} lanes" if status.ndim else ""
+            raise FitError(f"{name}{lanes} {_REMEDIES[worst]}.")
+        if self.boundary is not None and np.any(self.boundary):
+            where = np.unique(np.nonzero(np.atleast_1d(self.boundary))[-1]).tolist()
+            message = f"{name} left variances {where} on their floor. Try a smaller model."
+            warnings.warn(message, BoundaryWarning, stacklevel=2)
+        return self

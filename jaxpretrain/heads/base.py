@@ -1,0 +1,64 @@
+"""What a head is."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxpretrain.core.checks import as_floats, as_matrix, concrete
+from jaxpretrain.core.data import Batch
+from jaxpretrain.core.struct import Array, PyTree
+from jaxpretrain.core.target import Solver, Target
+from jaxpretrain.solvers import Optax
+
+
+class Head(Target):
+    """A predictor on features z. Its `data.rows` is `(z, y)`, with z of shape (n, width).
+
+    Write `init`, `loss` and `predict`, and the head can be fitted.
+    """
+
+    def predict(self, params: PyTree, z: Array) -> Array:
+        """Predictions for features (n, width)."""
+        raise NotImplementedError(f"{type(self).__name__} must define predict(params, z).")
+
+    def default_solver(self) -> Solver:
+        return Optax()
+
+    def prepare(self, data: Any) -> Batch:
+        if not isinstance(data.rows, tuple) or len(data.rows) != 2:
+            raise ValueError("A head is fitted to a tuple (features, y).")
+        z, y = as_matrix("features", data.rows[0]), self.prepare_labels(data.rows[1])
+        dtype = jnp.result_type(z, y)
+        y = y.astype(dtype) if jnp.issubdtype(y.dtype, jnp.floating) else y
+        return Batch((z.astype(dtype), y), data.weight.astype(dtype))
+
+    def prepare_labels(self, y: Array) -> Array:
+        """Check the labels and convert their type."""
+        return y
+
+    @property
+    def affine(self) -> bool:
+        """Whether `predict` is affine in z."""
+        return False
+
+
+def as_targets(y: Array) -> Array:
+    """Real labels of shape (n,) or (n, targets)."""
+    if y.ndim > 2:
+        raise ValueError(f"y must have shape (n,) or (n, targets), not {y.shape}.")
+    return as_floats("y", y)
+
+
+def as_classes(y: Array, classes: int) -> Array:
+    """Class numbers (n,), as floats. A traced label out of range becomes NaN, so the fit fails."""
+    if y.ndim != 1:
+        raise ValueError(f"y must have shape (n,), not {y.shape}.")
+    y = y.astype(jnp.float32)
+    valid = (y >= 0) & (y < classes) & (y == jnp.round(y))
+    if concrete(valid) and np.any(stray := np.asarray(~valid & jnp.isfinite(y))):
+        raise ValueError(
+            f"y must hold class numbers from 0 to classes - 1 = {classes - 1}, "
+            f"not {np.asarray(y)[stray][0]:g}."
+        )
+    return jnp.where(valid, y, jnp.nan)

@@ -1,0 +1,144 @@
+"""Linear heads under squared loss."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxpretrain.core.checks import check_positive
+from jaxpretrain.core.data import Batch
+from jaxpretrain.core.linalg import project_ball
+from jaxpretrain.core.numerics import epsilon, precise
+from jaxpretrain.core.solution import Solution
+from jaxpretrain.core.struct import Array, Scalar, Struct, static
+from jaxpretrain.core.target import Solver
+from jaxpretrain.heads.base import Head, as_targets
+from jaxpretrain.heads.spectrum import Spectrum
+from jaxpretrain.solvers import Exact
+
+_GRID_SIZE = 41
+
+
+class LinearParams(Struct):
+    """y = z coef + intercept.
+
+    Attributes:
+        coef: (width,), or (width, targets).
+        intercept: (), or (targets,); None for zero.
+        ridge: the penalty that `TunedRidge` chose.
+    """
+
+    coef: Array
+    intercept: Array | None = None
+    ridge: Array | None = None
+
+
+class AffineHead(Head):
+    """What the heads with `LinearParams` share."""
+
+    @precise
+    def predict(self, params: LinearParams, z: Array) -> Array:
+        """z coef + intercept: (n,), or (n, targets)."""
+        return z @ params.coef + (0 if params.intercept is None else params.intercept)
+
+    def prepare_labels(self, y: Array) -> Array:
+        return as_targets(y)
+
+    @property
+    def affine(self) -> bool:
+        return True
+
+    def squared_errors(self, params: LinearParams, data: Batch) -> Array:
+        """|y - prediction|^2 of each row: (n,)."""
+        z, y = data.rows
+        return jnp.sum((y - self.predict(params, z)).reshape(len(y), -1) ** 2, axis=1)
+
+
+def ball(bound: Scalar | None) -> Callable[[LinearParams], LinearParams]:
+    """The projection onto |coef| <= bound."""
+    if bound is None:
+        return lambda params: params
+    return lambda params: params.replace(coef=project_ball(params.coef, bound, axis=None))
+
+
+def _params(spectrum: Spectrum, ridge: Scalar, data: Batch, intercept: bool) -> LinearParams:
+    coef, shape = spectrum.coefficients(ridge), data.rows[1].shape[1:]
+    offset = (spectrum.label_mean - spectrum.feature_mean @ coef).reshape(shape)
+    return LinearParams(coef.reshape(len(coef), *shape), offset if intercept else None)
+
+
+class Linear(AffineHead):
+    """Minimise mean |y - z coef - intercept|^2 + ridge |coef|^2, subject to |coef| <= bound.
+
+    Attributes:
+        ridge: the penalty. At zero this is least squares, the shortest solution if n < width.
+        intercept: whether to fit one. The paper's models have none; real data needs one.
+        bound: D, or None for no constraint.
+    """
+
+    ridge: Scalar = 0.0
+    intercept: bool = static(default=False)
+    bound: Scalar | None = None
+
+    def check_settings(self) -> None:
+        check_positive("ridge", self.ridge, or_zero=True)
+        check_positive("bound", self.bound)
+
+    def default_solver(self) -> Solver:
+        return Exact()
+
+    def projection(self, data: Any) -> Callable[[LinearParams], LinearParams]:
+        return ball(self.bound)
+
+    def init(self, key: Array, data: Batch) -> LinearParams:
+        z, y = data.rows
+        coef = jnp.zeros(z.shape[1:] + y.shape[1:], z.dtype)
+        return LinearParams(coef, data.average(y) if self.intercept else None)
+
+    def loss(self, params: LinearParams, data: Batch) -> Array:
+        penalty = self.ridge * jnp.sum(params.coef**2)
+        return data.average(self.squared_errors(params, data)) + penalty
+
+    def closed_form(self, data: Batch) -> LinearParams:
+        spectrum = Spectrum.of(data, self.intercept)
+        return _params(spectrum, spectrum.ridge_within(self.ridge, self.bound), data, self.intercept)
+
+    def exact(self, key: Array, data: Batch) -> Solution:
+        params = self.closed_form(data)
+        return Solution.judge(params, self.loss(params, data))
+
+
+class TunedRidge(AffineHead):
+    """Ridge regression with the penalty of least leave-one-out error, found in closed form.
+
+    The 41 candidates span the features' own spectrum, so the choice does not depend on their scale.
+    A row is left out whole, whatever its weight.
+
+    Attributes:
+        intercept: whether to fit one.
+    """
+
+    intercept: bool = static(default=False)
+
+    def default_solver(self) -> Solver:
+        return Exact()
+
+    def init(self, key: Array, data: Batch) -> LinearParams:
+        spectrum = Spectrum.of(data, self.intercept)
+        top = jnp.maximum(spectrum.values[0] ** 2, jnp.finfo(spectrum.values.dtype).tiny ** 0.5)
+        least = jnp.min(jnp.where(spectrum.values > 0, spectrum.values**2, top))
+        least = jnp.maximum(least / 100, top * epsilon(top.dtype) ** 1.5)
+        ridges = jnp.exp(jnp.linspace(jnp.log(least), jnp.log(100 * top), _GRID_SIZE))
+        errors = jax.vmap(lambda ridge: jnp.sum(spectrum.left_out_errors(ridge) ** 2))(ridges)
+        ridge = ridges[jnp.argmin(errors)]
+        return _params(spectrum, ridge, data, self.intercept).replace(ridge=ridge)
+
+    def loss(self, params: LinearParams, data: Batch) -> Array:
+        penalty = lax.stop_gradient(params.ridge) * jnp.sum(params.coef**2)
+        return data.average(self.squared_errors(params, data)) + penalty
+
+    def exact(self, key: Array, data: Batch) -> Solution:
+        params = self.init(key, data)
+        return Solution.judge(params, self.loss(params, data))

@@ -1,0 +1,18 @@
+"""Latent-variable models: phase 1."""
+
+from jaxpretrain.models.base import Frozen, Model, Raw
+from jaxpretrain.models.contrastive import Contrastive, Pairs
+from jaxpretrain.models.factor import Factor, FactorParams
+from jaxpretrain.models.mixture import Mixture, MixtureParams
+
+__all__ = [
+    "Contrastive",
+    "Factor",
+    "FactorParams",
+    "Frozen",
+    "Mixture",
+    "MixtureParams",
+    "Model",
+    "Pairs",
+    "Raw",
+]

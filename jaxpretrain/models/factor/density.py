@@ -1,0 +1,68 @@
+"""The factor model's parameters, and inference for one row in O(d r)."""
+
+import math
+from typing import NamedTuple
+
+import jax.numpy as jnp
+
+from jaxpretrain.core import lapack
+from jaxpretrain.core.numerics import precise
+from jaxpretrain.core.struct import Array, Struct
+
+
+class FactorParams(Struct):
+    """x ~ N(mean, B B' + diag(noise_variance)).
+
+    Attributes:
+        loadings: B, (d, r).
+        mean: (d,), or None for zero.
+        log_noise: the log of the noise variance: (d,), (1,) if shared, or None for unit noise.
+    """
+
+    loadings: Array
+    mean: Array | None = None
+    log_noise: Array | None = None
+
+    @property
+    def noise_variance(self) -> Array:
+        """(d,)."""
+        ones = jnp.ones_like(self.loadings[..., 0])
+        return ones if self.log_noise is None else ones * jnp.exp(self.log_noise)
+
+    @property
+    def centre(self) -> Array:
+        """The mean (d,), as zeros where the model has none."""
+        return jnp.zeros_like(self.loadings[..., 0]) if self.mean is None else self.mean
+
+    @precise
+    def covariance(self) -> Array:
+        """B B' + diag(noise_variance): (d, d)."""
+        return self.loadings @ self.loadings.T + jnp.diag(self.noise_variance)
+
+
+class Posterior(NamedTuple):
+    """z given a row is N(mean, root root'), and the row's log-density is -(normaliser + distance)."""
+
+    mean: Array
+    root: Array
+    normaliser: Array
+    distance: Array
+
+
+@precise
+def infer(params: FactorParams, offset: Array, missing: bool = False) -> Posterior:
+    """Condition on `offset` = x - mean, (d,). With `missing`, NaN cells are integrated out."""
+    width, rank = params.loadings.shape
+    noise = params.noise_variance
+    seen = ~jnp.isnan(offset) if missing else jnp.ones(width, bool)
+    loadings = (seen / jnp.sqrt(noise))[:, None] * params.loadings
+    whitened = jnp.where(seen, offset, 0) / jnp.sqrt(noise)
+    # Woodbury's identity, as a least-squares residual: the usual difference of two quadratic forms
+    # cancels when a noise variance is small.
+    basis, triangle = lapack.qr(jnp.vstack([loadings, jnp.eye(rank, dtype=loadings.dtype)]))
+    fitted = whitened @ basis[:width]
+    mean = basis[width:] @ fitted
+    distance = jnp.sum((whitened - basis[:width] @ fitted) ** 2) + mean @ mean
+    normaliser = jnp.sum(seen * jnp.log(2 * math.pi * noise)) / 2
+    normaliser += jnp.sum(jnp.log(jnp.abs(jnp.diag(triangle))))
+    return Posterior(mean, basis[width:], normaliser, distance / 2)

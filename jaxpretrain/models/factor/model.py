@@ -1,0 +1,210 @@
+"""The factor model."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxpretrain.core.checks import as_matrix, as_row, check_choice, check_count, check_positive
+from jaxpretrain.core.data import Batch, Data, Moments
+from jaxpretrain.core.linalg import fix_signs, project_spectral, top_singular
+from jaxpretrain.core.numerics import by_precision, precise, take_best
+from jaxpretrain.core.solution import Solution
+from jaxpretrain.core.struct import Array, Scalar, static
+from jaxpretrain.core.target import Solver
+from jaxpretrain.models.base import Model
+from jaxpretrain.models.factor import incomplete, scoring
+from jaxpretrain.models.factor.density import FactorParams, infer
+from jaxpretrain.models.floors import column_scales, on_floor, variance_floors
+from jaxpretrain.solvers import EM, Exact
+
+NOISES = ("unit", "isotropic", "diagonal")
+_SCORING_STEPS = 1000
+
+
+class Factor(Model):
+    """x = mean + B z + noise with z ~ N(0, I_r), represented by E[z | x].
+
+    The defaults are the paper's model: zero mean and unit noise. For real data use
+    `Factor(rank, noise="diagonal", mean=True)`.
+
+    Attributes:
+        rank: r.
+        noise: "unit", "isotropic" (probabilistic PCA) or "diagonal" (factor analysis).
+        mean: whether to fit a mean.
+        missing: whether NaN marks a missing cell, which is then integrated out.
+        bound: D, to hold the spectral norm of B at most D. For unit noise and complete rows.
+        floor: the least noise variance, as a share of each column's variance. By default 1e-6 in
+            float32 and 1e-16 in float64.
+    """
+
+    rank: int = static()
+    noise: str = static(default="unit")
+    mean: bool = static(default=False)
+    missing: bool = static(default=False)
+    bound: Scalar | None = None
+    floor: Scalar | None = None
+
+    def check_settings(self) -> None:
+        check_count("rank", self.rank)
+        check_choice("noise", self.noise, NOISES)
+        check_positive("bound", self.bound)
+        check_positive("floor", self.floor)
+        if self.bound is not None and (self.noise != "unit" or self.missing):
+            raise ValueError("bound applies to noise='unit' with missing=False only.")
+
+    @property
+    def accepts_nan(self) -> bool:
+        return self.missing
+
+    @property
+    def affine(self) -> bool:
+        return True
+
+    def default_solver(self) -> Solver:
+        return EM() if self.missing else Exact()
+
+    def prepare(self, data: Data) -> Data:
+        if isinstance(data, Batch) or self.missing:
+            rows = as_matrix("The unlabeled data", data.rows)
+            data = Batch(rows, data.weight.astype(rows.dtype))  # type: ignore[union-attr]
+        if self.rank > data.row_shape[0]:
+            raise ValueError(f"rank={self.rank} is more than the {data.row_shape[0]} columns.")
+        return data
+
+    def parameter_count(self, params: FactorParams) -> int:
+        return super().parameter_count(params) - self.rank * (self.rank - 1) // 2
+
+    def log_prob(self, params: FactorParams, row: Array) -> Array:
+        """log N(row; mean, B B' + Psi), for a row (d,), in O(d r)."""
+        posterior = infer(params, as_row(row, len(params.loadings)) - params.centre, self.missing)
+        return -posterior.normaliser - posterior.distance
+
+    def encode(self, params: FactorParams, x: Array) -> Array:
+        """E[z | x] = (I + B' Psi^-1 B)^-1 B' Psi^-1 (x - mean): (r,)."""
+        return infer(params, as_row(x, len(params.loadings)) - params.centre, self.missing).mean
+
+    def loss(self, params: FactorParams, data: Data) -> Array:
+        if isinstance(data, Batch):
+            return super().loss(params, data)
+        spread = jax.vmap(lambda row: infer(params, row).distance)(data.root)
+        return jnp.sum(spread) - self.log_prob(params, data.mean)
+
+    @precise
+    def impute(self, params: FactorParams, x: Any) -> Array:
+        """Rows (n, d) with each NaN replaced by its mean given the row's other cells."""
+        x = as_matrix("x", x)
+        z = self.replace(missing=True, bound=None).transform(params, x)
+        return jnp.where(jnp.isnan(x), params.centre + z @ params.loadings.T, x)
+
+    @precise
+    def sample(self, key: Array, params: FactorParams, count: int) -> tuple[Array, Array]:
+        """Rows (count, d) and their factors (count, r)."""
+        width, dtype = len(params.loadings), params.loadings.dtype
+        draws = jax.random.normal(key, (count, width + self.rank), dtype)
+        noise, z = draws[:, :width] * jnp.sqrt(params.noise_variance), draws[:, width:]
+        return params.centre + z @ params.loadings.T + noise, z
+
+    def floors(self, data: Any) -> Array:
+        """The least noise variance: (d,), or (1,) if it is shared."""
+        default = by_precision(data.variance().dtype, single=1e-6, double=1e-16)
+        floors = variance_floors(data, default if self.floor is None else self.floor)
+        return floors if self.noise == "diagonal" else jnp.min(floors, keepdims=True)
+
+    def projection(self, data: Any) -> Callable[[FactorParams], FactorParams]:
+        log_floors = jnp.log(self.floors(data))
+
+        def project(params: FactorParams) -> FactorParams:
+            if self.bound is not None:
+                return params.replace(loadings=project_spectral(params.loadings, self.bound))
+            if params.log_noise is None:
+                return params
+            return params.replace(log_noise=jnp.maximum(params.log_noise, log_floors))
+
+        return project
+
+    def boundary(self, params: FactorParams, data: Any) -> Array | None:
+        """Which noise variances ended on their floor (Heywood cases): (d,), or (1,) if shared."""
+        return None if params.log_noise is None else on_floor(params.log_noise, self.floors(data))
+
+    def init(self, key: Array, data: Data) -> FactorParams:
+        if self.missing:
+            return self._imputed_start(key, data)
+        # B = 0 is a saddle at which every solver would stop.
+        variance = column_scales(data.variance())
+        draws = jax.random.normal(key, (len(variance), self.rank), variance.dtype)
+        noise = variance if self.noise == "diagonal" else jnp.mean(variance, keepdims=True)
+        return FactorParams(
+            draws * jnp.sqrt(variance / (4 * self.rank))[:, None],
+            (data.mean if isinstance(data, Moments) else data.mean()) if self.mean else None,
+            None if self.noise == "unit" else jnp.log(noise / 2),
+        )
+
+    def _imputed_start(self, key: Array, data: Any) -> FactorParams:
+        filled = Batch(jnp.where(jnp.isnan(data.rows), data.mean(), data.rows), data.weight)
+        params = self.replace(missing=False, floor=1e-2).exact(key, filled).params
+        # Filling shrinks the data, and EM can never revive a factor that starts at zero.
+        unit = jnp.sqrt(params.noise_variance)[:, None]
+        nudge = 0.01 * unit * jax.random.normal(key, params.loadings.shape, unit.dtype)
+        return params.replace(loadings=params.loadings + nudge)
+
+    @precise
+    def exact(self, key: Array, data: Data, noise_start: Array | None = None) -> Solution:
+        """The MLE from second moments: in closed form, or for diagonal noise by Fisher scoring."""
+        if self.missing:
+            raise ValueError("With missing=True there is no exact solver. Use EM or Optax.")
+        moments = data.moments()
+        root = moments.root if self.mean else jnp.vstack([moments.root, moments.mean])
+        mean, floors = moments.mean if self.mean else None, self.floors(moments)
+        if self.noise == "diagonal":
+            tol = by_precision(root.dtype, single=2e-3, double=1e-7)
+            search = self._score(root, floors, tol, noise_start)
+            params = FactorParams(search.best.loadings(), mean, search.best.log_noise)
+            loss = self.loss(params, moments)
+            return Solution.judge(params, loss, search.remaining, tol, search.evaluations)
+
+        values, vectors = top_singular(root, self.rank)
+        noise, log_noise = jnp.ones(1, root.dtype), None
+        if self.noise == "isotropic":
+            leftover = jnp.sum((root - (root @ vectors) @ vectors.T) ** 2)
+            noise = jnp.maximum(leftover / max(len(vectors) - self.rank, 1), floors)
+            log_noise = jnp.log(noise)
+        ceiling = None if self.bound is None else self.bound**2
+        strength = jnp.sqrt(jnp.clip(values**2 - noise, 0, ceiling))
+        params = FactorParams(fix_signs(vectors) * strength, mean, log_noise)
+        return Solution.judge(params, self.loss(params, moments))
+
+    def _score(self, root: Array, floors: Array, tol: float, start: Array | None) -> scoring.Search:
+        starts = scoring.starts(root, self.rank) if start is None else jnp.log(start)[None]
+        searches = lax.map(
+            lambda start: scoring.score(root, start, jnp.log(floors), self.rank, tol, _SCORING_STEPS),
+            starts,
+        )
+        return take_best(searches.best.loss, searches)
+
+    @precise
+    def expect(self, params: FactorParams, data: Batch) -> incomplete.Statistics:
+        """The E-step: statistics that add over batches of rows."""
+        return incomplete.expect(params, Batch(data.rows, data.weight), self.missing)
+
+    @precise
+    def maximise(
+        self, params: FactorParams, statistics: incomplete.Statistics, floors: Array
+    ) -> tuple[FactorParams, Array]:
+        """The M-step, and its length."""
+        if self.bound is not None:
+            raise ValueError("EM cannot hold bound. Use Exact or Optax.")
+        new = incomplete.maximise(params, statistics, floors)
+        return new, incomplete.distance(params, new)
+
+    @precise
+    def carry(
+        self, statistics: incomplete.Statistics, old: FactorParams, new: FactorParams
+    ) -> incomplete.Statistics:
+        """Restate statistics gathered at `old`, so that they add to those gathered at `new`."""
+        return statistics.moved(incomplete.coefficients(new) - incomplete.coefficients(old))
+
+    def em_step(self, params: FactorParams, data: Batch) -> tuple[FactorParams, Array]:
+        return self.maximise(params, self.expect(params, data), self.floors(data))

@@ -1,0 +1,22 @@
+"""Variance floors that follow the data's scale."""
+
+from typing import Any
+
+import jax.numpy as jnp
+
+from jaxpretrain.core.struct import Array, Scalar
+
+
+def column_scales(variance: Array) -> Array:
+    """Each column's variance. A constant column borrows the least of the others, or 1."""
+    least = jnp.min(jnp.where(variance > 0, variance, jnp.inf))
+    return jnp.where(variance > 0, variance, jnp.where(jnp.isfinite(least), least, 1))
+
+
+def variance_floors(data: Any, share: Scalar) -> Array:
+    """`share` of each column's variance: (d,)."""
+    return share * column_scales(data.variance())
+
+
+def on_floor(log_variance: Array, floor: Array) -> Array:
+    return log_variance <= jnp.log(floor) + 0.01

@@ -1,0 +1,294 @@
+"""A mixture's parameters, and the arithmetic of each kind of covariance.
+
+Shared quantities keep an axis of length one and broadcast, so two families serve five kinds.
+"""
+
+import dataclasses
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxpretrain.core import lapack
+from jaxpretrain.core.linalg import project_spectral
+from jaxpretrain.core.numerics import divide, epsilon, precise
+from jaxpretrain.core.struct import Array, Scalar, Struct
+from jaxpretrain.models.floors import on_floor
+
+LOG_2PI = math.log(2 * math.pi)
+
+
+class MixtureParams(Struct):
+    """x ~ sum_k weights[k] N(means[k], Sigma_k).
+
+    Attributes:
+        means: (K, d).
+        log_weights: (K,), up to a constant, or None for equal weights.
+        log_variances: (K, d) for diagonal covariances, (K, 1) for spherical ones.
+        whiteners: W_k with W_k W_k' the inverse of Sigma_k: (K, d, d), or (1, d, d) if tied.
+    """
+
+    means: Array
+    log_weights: Array | None = None
+    log_variances: Array | None = None
+    whiteners: Array | None = None
+
+    @property
+    def log_prior(self) -> Array:
+        """The logs of the weights: (K,)."""
+        equal = jnp.zeros_like(self.means[..., 0])
+        return jax.nn.log_softmax(equal if self.log_weights is None else self.log_weights)
+
+    @property
+    def weights(self) -> Array:
+        """(K,)."""
+        return jnp.exp(self.log_prior)
+
+    @property
+    def variances(self) -> Array:
+        """The diagonal of each covariance: (K, d)."""
+        ones = jnp.ones_like(self.means)
+        if self.whiteners is not None:
+            return ones * jnp.sum(lapack.inverse(self.whiteners) ** 2, axis=-2)
+        return ones if self.log_variances is None else ones * jnp.exp(self.log_variances)
+
+    @precise
+    def covariances(self) -> Array:
+        """(K, d, d), whatever the kind."""
+        if self.whiteners is None:
+            return jax.vmap(jnp.diag)(self.variances)
+        roots = lapack.inverse(self.whiteners)
+        return jnp.broadcast_to(roots.mT @ roots, (len(self.means), *roots.shape[1:]))
+
+
+class Conditional(NamedTuple):
+    """One row under each component, with its missing cells integrated out."""
+
+    log_density: Array  # (K,)
+    residual: Array  # E[x - mean_k | seen cells], (K, d)
+    uncertainty: Array | None  # the covariance of the missing cells
+
+
+@dataclasses.dataclass(frozen=True)
+class AxisAligned:
+    """Identity, spherical and diagonal covariances."""
+
+    learned: bool = True
+    spherical: bool = False
+
+    def parameter_count(self, components: int, width: int) -> int:
+        return self.learned * components * (1 if self.spherical else width)
+
+    def row_cost(self, components: int, width: int, *, expanded: bool, missing: bool) -> int:
+        """Roughly how many numbers an E-step holds for one row."""
+        return components + width if expanded else components * width
+
+    def pool(self, columns: Array) -> Array:
+        return jnp.mean(columns, axis=-1, keepdims=True) if self.spherical else columns
+
+    def from_variances(self, params: MixtureParams, variances: Array) -> MixtureParams:
+        """Give every component the column variances (d,)."""
+        if not self.learned:
+            return params
+        return params.replace(
+            log_variances=jnp.tile(jnp.log(self.pool(variances)), (len(params.means), 1))
+        )
+
+    def condition(self, params: MixtureParams, x: Array, missing: bool) -> Conditional:
+        seen = ~jnp.isnan(x) if missing else jnp.ones(len(x), bool)
+        variances = params.variances
+        residual = jnp.where(seen, jnp.where(seen, x, 0) - params.means, 0)
+        log_density = jnp.sum(residual**2 / variances, axis=1)
+        log_density += jnp.sum(seen * (jnp.log(variances) + LOG_2PI), axis=1)
+        return Conditional(-log_density / 2, residual, ~seen * variances if missing else None)
+
+    def outer(self, left: Array, right: Array) -> Array:
+        """The part of left_k right_k' that this kind keeps, from two (K, d) arrays."""
+        return self.pool(left * right)
+
+    def scatter(self, shares: Array, rows: Conditional) -> Array:
+        squares = rows.residual**2 + (0 if rows.uncertainty is None else rows.uncertainty)
+        return self.pool(jnp.sum(shares[..., None] * squares, axis=0))
+
+    def times_precision(self, params: MixtureParams, vectors: Array) -> Array:
+        return vectors / params.variances
+
+    def log_determinants(self, params: MixtureParams) -> Array:
+        return jnp.sum(jnp.log(params.variances), axis=1)
+
+    def quadratic(self, params: MixtureParams, x: Array) -> tuple[Array, Array]:
+        """x' Sigma_k^-1 x for rows (n, d), and the products of x that `second_moments` needs."""
+        squares = self.pool(x * x)
+        if self.spherical:
+            return squares * (x.shape[1] / params.variances[:, 0]), squares
+        return squares @ (1 / params.variances).T, squares
+
+    def second_moments(self, shares: Array, x: Array, products: Array) -> Array:
+        return shares.T @ products
+
+    def reach(self, params: MixtureParams, offsets: Array) -> Array:
+        """The size of the terms that cancel when distances are expanded about an origin."""
+        return jnp.max(jnp.sum(offsets**2 / params.variances, axis=1))
+
+    def fit(
+        self, params: MixtureParams, scatter: Array, counts: Array, floors: Array, ridge: Scalar
+    ) -> MixtureParams:
+        if not self.learned:
+            return params
+        variances = jnp.maximum(divide(scatter, counts[:, None]) + ridge, self.pool(floors))
+        return params.replace(log_variances=jnp.log(variances))
+
+    def change(self, old: MixtureParams, new: MixtureParams) -> Array:
+        """The squared Fisher distance between old and new covariances: (K,)."""
+        return jnp.sum(jnp.log(new.variances / old.variances) ** 2, axis=1) / 2
+
+    def project(self, params: MixtureParams, floors: Array) -> MixtureParams:
+        if params.log_variances is None:
+            return params
+        lowest = jnp.log(self.pool(floors))
+        return params.replace(log_variances=jnp.maximum(params.log_variances, lowest))
+
+    def collapsed(self, params: MixtureParams, floors: Array, ridge: Scalar) -> Array | None:
+        if params.log_variances is None:
+            return None
+        return jnp.any(on_floor(params.log_variances, self.pool(floors) + ridge), axis=1)
+
+
+@dataclasses.dataclass(frozen=True)
+class Dense:
+    """Tied and full covariances. The methods are those of `AxisAligned`."""
+
+    tied: bool = False
+
+    def parameter_count(self, components: int, width: int) -> int:
+        return (1 if self.tied else components) * width * (width + 1) // 2
+
+    def row_cost(self, components: int, width: int, *, expanded: bool, missing: bool) -> int:
+        if expanded:
+            return components + (width if self.tied else width * width // 2)
+        return components * width * (width if missing else 1)
+
+    def pool(self, matrices: Array) -> Array:
+        return jnp.sum(matrices, axis=0, keepdims=True) if self.tied else matrices
+
+    def from_variances(self, params: MixtureParams, variances: Array) -> MixtureParams:
+        copies = 1 if self.tied else len(params.means)
+        return params.replace(whiteners=jnp.tile(jnp.diag(variances**-0.5), (copies, 1, 1)))
+
+    def condition(self, params: MixtureParams, x: Array, missing: bool) -> Conditional:
+        whiteners = _whiteners(params)
+        normaliser = self.log_determinants(params) + len(x) * LOG_2PI
+        residual, uncertainty = x - params.means, None
+        if missing:
+            lost = jnp.isnan(x)
+            residual = jnp.where(lost, 0, jnp.where(lost, 0, x) - params.means)
+            block = lost[:, None] & lost
+            identity = jnp.eye(len(x), dtype=residual.dtype)
+            precision = jnp.where(block, whiteners @ whiteners.mT, identity)
+            uncertainty = block * lapack.inverse(precision)
+            residual -= _apply(uncertainty, self.times_precision(params, residual))
+            normaliser += lapack.log_determinant(precision) - jnp.sum(lost) * LOG_2PI
+        distance = jnp.sum(_apply(whiteners.mT, residual) ** 2, axis=1)
+        return Conditional(-(distance + normaliser) / 2, residual, uncertainty)
+
+    def outer(self, left: Array, right: Array) -> Array:
+        return self.pool(left[:, :, None] * right[:, None, :])
+
+    def scatter(self, shares: Array, rows: Conditional) -> Array:
+        total = jnp.einsum("nki,nkj->kij", shares[..., None] * rows.residual, rows.residual)
+        if rows.uncertainty is not None:
+            total += jnp.sum(shares[..., None, None] * rows.uncertainty, axis=0)
+        return self.pool(total)
+
+    def times_precision(self, params: MixtureParams, vectors: Array) -> Array:
+        return _apply(_whiteners(params), _apply(_whiteners(params).mT, vectors))
+
+    def log_determinants(self, params: MixtureParams) -> Array:
+        return -2 * lapack.log_determinant(_whiteners(params))
+
+    def quadratic(self, params: MixtureParams, x: Array) -> tuple[Array, Array]:
+        whiteners = _whiteners(params)
+        if self.tied:
+            return jnp.sum((x @ whiteners[0]) ** 2, axis=1, keepdims=True), x
+        # Every product x_i x_j once, as shifted copies of the row: no gather is needed.
+        width = x.shape[1]
+        doubled = jnp.hstack([x, x])
+        products = jnp.hstack([x * doubled[:, s : s + width] for s in range(width // 2 + 1)])
+        first, second, multiplicity, _ = _pairs(width)
+        precisions = (whiteners @ whiteners.mT)[:, first, second] * multiplicity.astype(x.dtype)
+        return products @ precisions.T, products
+
+    def second_moments(self, shares: Array, x: Array, products: Array) -> Array:
+        if self.tied:
+            return ((jnp.sum(shares, axis=1, keepdims=True) * x).T @ x)[None]
+        return (shares.T @ products)[:, _pairs(x.shape[1])[3]]
+
+    def reach(self, params: MixtureParams, offsets: Array) -> Array:
+        # Correlated columns cancel among themselves, even about the component's own mean.
+        extent = jnp.abs(offsets) + jnp.sqrt(params.variances)
+        return jnp.max(jnp.sum(extent**2 * jnp.sum(_whiteners(params) ** 2, axis=2), axis=1))
+
+    def fit(
+        self, params: MixtureParams, scatter: Array, counts: Array, floors: Array, ridge: Scalar
+    ) -> MixtureParams:
+        covariances = divide(scatter, self.pool(counts)[:, None, None])
+        covariances += ridge * jnp.eye(len(floors), dtype=floors.dtype)
+        unit = jnp.sqrt(floors)
+        values, vectors = lapack.eigh(covariances / unit / unit[:, None])
+        values = jnp.maximum(values, _lowest(values))
+        return params.replace(whiteners=vectors / unit[:, None] / jnp.sqrt(values)[:, None, :])
+
+    def change(self, old: MixtureParams, new: MixtureParams) -> Array:
+        ratio = lapack.inverse(_whiteners(new)) @ _whiteners(old)
+        return jnp.sum((ratio.mT @ ratio - jnp.eye(ratio.shape[1])) ** 2, axis=(1, 2)) / 2
+
+    def project(self, params: MixtureParams, floors: Array) -> MixtureParams:
+        unit = jnp.sqrt(floors)[:, None]
+        scaled = unit * _whiteners(params)
+        excess = scaled - jax.vmap(project_spectral, (0, None))(scaled, 1.0)
+        return params.replace(whiteners=_whiteners(params) - excess / unit)
+
+    def collapsed(self, params: MixtureParams, floors: Array, ridge: Scalar) -> Array | None:
+        values = lapack.svd(jnp.sqrt(floors + ridge)[:, None] * _whiteners(params))[1] ** -2
+        flat = jnp.any(values <= 1.1 * _lowest(values), axis=1)
+        return jnp.broadcast_to(flat, (len(params.means),))
+
+
+def _whiteners(params: MixtureParams) -> Array:
+    if params.whiteners is None:
+        raise ValueError("Tied and full covariances need params.whiteners.")
+    return params.whiteners
+
+
+def _apply(matrices: Array, vectors: Array) -> Array:
+    """matrices[k] @ vectors[k], where one matrix may serve every k."""
+    if len(matrices) == 1:
+        return vectors @ matrices[0].T
+    return jnp.einsum("kij,kj->ki", matrices, vectors)
+
+
+def _lowest(values: Array) -> Array:
+    """The floor, which is 1 in its own units, or the rounding error of the eigenvalues."""
+    return jnp.maximum(1, 16 * epsilon(values.dtype) * jnp.max(values, axis=1, keepdims=True))
+
+
+def _pairs(width: int) -> tuple[np.ndarray, ...]:
+    """For each of `Dense.quadratic`'s products its i, j and multiplicity; for each (i, j) its place."""
+    shift, first = np.divmod(np.arange((width // 2 + 1) * width), width)
+    second = (first + shift) % width
+    place = np.empty((width, width), int)
+    place[first, second] = place[second, first] = np.arange(len(first))
+    return first, second, np.where(2 * shift % width == 0, 1, 2), place
+
+
+Family = AxisAligned | Dense
+
+FAMILIES: dict[str, Family] = {
+    "identity": AxisAligned(learned=False, spherical=True),
+    "spherical": AxisAligned(spherical=True),
+    "diagonal": AxisAligned(),
+    "tied": Dense(tied=True),
+    "full": Dense(),
+}

@@ -1,0 +1,208 @@
+"""The Gaussian mixture."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxpretrain.core import lapack
+from jaxpretrain.core.checks import as_matrix, as_row, check_choice, check_count, check_positive
+from jaxpretrain.core.data import Batch
+from jaxpretrain.core.linalg import project_ball
+from jaxpretrain.core.numerics import by_precision, divide, precise, take_best
+from jaxpretrain.core.struct import Array, Scalar, static
+from jaxpretrain.core.target import Solver
+from jaxpretrain.models.base import Model
+from jaxpretrain.models.floors import column_scales, variance_floors
+from jaxpretrain.models.mixture.covariances import FAMILIES, Dense, Family, MixtureParams
+from jaxpretrain.models.mixture.starts import STARTS, partition
+from jaxpretrain.models.mixture.statistics import Statistics, expect
+from jaxpretrain.solvers import EM, Restarts
+
+_TRIAL_STEPS = 5
+
+
+class Mixture(Model):
+    """p(x) = sum_k w_k N(x; u_k, Sigma_k), represented by the posterior P(k | x).
+
+    The defaults are the paper's model: equal weights and identity covariances.
+
+    Attributes:
+        components: K.
+        covariance: "identity", "spherical", "diagonal", "tied" or "full".
+        weights: "equal" or "learned".
+        missing: whether NaN marks a missing cell, which is then integrated out.
+        start: "merge" (4K k-means centres joined down to K), "kmeans", "kmeans++" or "random".
+        bound: D, to hold |u_k| <= D sqrt(d log K). For identity covariances.
+        floor: the least variance, as a share of each column's own. By default 1e-6 in float32 and
+            1e-10 in float64.
+        ridge: added to every variance by each EM step, in the data's units.
+    """
+
+    components: int = static()
+    covariance: str = static(default="identity")
+    weights: str = static(default="equal")
+    missing: bool = static(default=False)
+    start: str = static(default="merge")
+    bound: Scalar | None = None
+    floor: Scalar | None = None
+    ridge: Scalar = 0.0
+
+    def check_settings(self) -> None:
+        check_count("components", self.components)
+        check_choice("covariance", self.covariance, FAMILIES)
+        check_choice("weights", self.weights, ("equal", "learned"))
+        check_choice("start", self.start, STARTS)
+        check_positive("bound", self.bound)
+        check_positive("floor", self.floor)
+        check_positive("ridge", self.ridge, or_zero=True)
+        if self.bound is not None and self.covariance != "identity":
+            raise ValueError("bound applies to covariance='identity' only.")
+
+    @property
+    def accepts_nan(self) -> bool:
+        return self.missing
+
+    @property
+    def family(self) -> Family:
+        return FAMILIES[self.covariance]
+
+    @property
+    def start_rows(self) -> int:
+        """How many rows a start looks at."""
+        return max(4096, 128 * self.components)
+
+    def default_solver(self) -> Solver:
+        return Restarts(EM(), 2)
+
+    def prepare(self, data: Any) -> Batch:
+        rows = as_matrix("The unlabeled data", data.rows)
+        if self.components > len(rows):
+            raise ValueError(f"components={self.components} is more than the {len(rows)} rows.")
+        return Batch(rows, data.weight.astype(rows.dtype))
+
+    def parameter_count(self, params: MixtureParams) -> int:
+        weights = self.components - 1 if self.weights == "learned" else 0
+        return params.means.size + weights + self.family.parameter_count(*params.means.shape)
+
+    @precise
+    def _joint(self, params: MixtureParams, x: Array) -> tuple[Array, Array]:
+        """log p(x, k), (K,), and E[x - u_k | seen cells, k], (K, d)."""
+        row = self.family.condition(params, as_row(x, params.means.shape[1]), self.missing)
+        return row.log_density + params.log_prior, row.residual
+
+    def log_prob(self, params: MixtureParams, row: Array) -> Array:
+        """log sum_k w_k N(row; u_k, Sigma_k), for a row (d,)."""
+        return jax.nn.logsumexp(self._joint(params, row)[0])
+
+    def encode(self, params: MixtureParams, x: Array) -> Array:
+        """P(k | x): (K,)."""
+        return jax.nn.softmax(self._joint(params, x)[0])
+
+    @precise
+    def impute(self, params: MixtureParams, x: Any) -> Array:
+        """Rows (n, d) with each NaN replaced by its mean given the row's other cells."""
+        x = as_matrix("x", x)
+        joint, residual = jax.vmap(self.replace(missing=True)._joint, (None, 0))(params, x)
+        expected = jnp.einsum("nk,nkd->nd", jax.nn.softmax(joint), params.means + residual)
+        return jnp.where(jnp.isnan(x), expected, x)
+
+    @precise
+    def sample(self, key: Array, params: MixtureParams, count: int) -> tuple[Array, Array]:
+        """Rows (count, d) and their components (count,)."""
+        cluster_key, noise_key = jax.random.split(key)
+        z = jax.random.choice(cluster_key, self.components, (count,), p=params.weights)
+        noise = jax.random.normal(noise_key, (count, params.means.shape[1]), params.means.dtype)
+        if params.whiteners is None:
+            return params.means[z] + noise * jnp.sqrt(params.variances)[z], z
+        roots = lapack.inverse(params.whiteners)
+        noise = jax.lax.map(
+            lambda row: row[0] @ roots[row[1] % len(roots)], (noise, z), batch_size=256
+        )
+        return params.means[z] + noise, z
+
+    def floors(self, data: Any) -> Array:
+        """Each column's least variance: (d,)."""
+        default = by_precision(data.variance().dtype, single=1e-6, double=1e-10)
+        return variance_floors(data, default if self.floor is None else self.floor)
+
+    def projection(self, data: Any) -> Callable[[MixtureParams], MixtureParams]:
+        floors = self.floors(data)
+        return lambda params: self.family.project(self._bounded(params), floors)
+
+    def _bounded(self, params: MixtureParams) -> MixtureParams:
+        if self.bound is None:
+            return params
+        radius = self.bound * math.sqrt(params.means.shape[1] * math.log(self.components))
+        return params.replace(means=project_ball(params.means, radius))
+
+    def boundary(self, params: MixtureParams, data: Any) -> Array | None:
+        """Which components collapsed onto a point or a flat: (K,)."""
+        return self.family.collapsed(params, self.floors(data), self.ridge)
+
+    @precise
+    def init(self, key: Array, data: Batch) -> MixtureParams:
+        sample_key, seed_key = jax.random.split(key)
+        data = data.subsample(sample_key, self.start_rows)
+        mean, floors = data.mean(), self.floors(data)
+        x = jnp.nan_to_num(data.rows - mean)
+
+        def from_view(view: Array) -> MixtureParams:
+            members = partition(seed_key, view, data.weight, self.components, self.start)
+            shares = members * data.weight[:, None]
+            counts = jnp.sum(shares, axis=0)
+            centres = divide(shares.T @ x, counts[:, None])
+            within = jnp.maximum(data.average((x - members @ centres) ** 2), floors)
+            params = MixtureParams(mean + centres, self._log_weights(counts))
+            return self._bounded(self.family.from_variances(params, within))
+
+        def after_trial(view: Array) -> tuple[Array, MixtureParams]:
+            def step(params: MixtureParams, _: None) -> tuple[MixtureParams, Array]:
+                statistics = self.expect(params, data)
+                return self.maximise(params, statistics, floors)[0], -statistics.log_likelihood
+
+            params, losses = jax.lax.scan(step, from_view(view), length=_TRIAL_STEPS)
+            return losses[-1], params
+
+        if self.covariance in ("identity", "spherical") or self.start != "merge":
+            return from_view(x)
+        # These covariances do not care for the columns' units, but k-means does: try several.
+        scaled = x / jnp.sqrt(column_scales(data.variance()))
+        views = [x, scaled]
+        if isinstance(self.family, Dense):
+            values, vectors = lapack.eigh((scaled.T * data.weight) @ scaled / data.count)
+            views.append(scaled @ (vectors / jnp.sqrt(jnp.maximum(values, 1e-4))))
+        return take_best(*jax.lax.map(after_trial, jnp.stack(views)))
+
+    def _log_weights(self, counts: Array) -> Array | None:
+        if self.weights == "equal":
+            return None
+        return jnp.log(jnp.maximum(counts / jnp.sum(counts), jnp.finfo(counts.dtype).tiny))
+
+    @precise
+    def expect(self, params: MixtureParams, data: Batch) -> Statistics:
+        """The E-step: statistics that add over batches of rows."""
+        return expect(self.family, params, data, self.missing)
+
+    @precise
+    def maximise(
+        self, params: MixtureParams, statistics: Statistics, floors: Array
+    ) -> tuple[MixtureParams, Array]:
+        """The M-step, and its length in the Fisher metric of (x, k)."""
+        family, counts = self.family, statistics.counts
+        means = params.means + divide(statistics.offsets, counts[:, None])
+        new = self._bounded(params.replace(means=means, log_weights=self._log_weights(counts)))
+        shift = new.means - params.means
+        new = family.fit(new, statistics.moved(family, shift).scatter, counts, floors, self.ridge)
+        moved = jnp.sum(shift * family.times_precision(new, shift), axis=1)
+        moved += family.change(params, new) + (new.log_prior - params.log_prior) ** 2
+        return new, jnp.sqrt(counts @ moved / jnp.sum(counts))
+
+    def carry(self, statistics: Statistics, old: MixtureParams, new: MixtureParams) -> Statistics:
+        """Restate statistics gathered at `old`, so that they add to those gathered at `new`."""
+        return statistics.moved(self.family, new.means - old.means)
+
+    def em_step(self, params: MixtureParams, data: Batch) -> tuple[MixtureParams, Array]:
+        return self.maximise(params, self.expect(params, data), self.floors(data))

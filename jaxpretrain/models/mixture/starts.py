@@ -1,0 +1,81 @@
+"""Partitions of the rows for EM to start from."""
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxpretrain.core.numerics import divide
+from jaxpretrain.core.struct import Array
+
+STARTS = ("merge", "kmeans", "kmeans++", "random")
+_SURPLUS = 4
+_LLOYD_STEPS = 8
+
+
+def partition(key: Array, x: Array, weight: Array, count: int, start: str) -> Array:
+    """Each centred row's cluster, as one-hot rows (m, count).
+
+    k-means with K centres often leaves two in one cluster and none in another, and EM cannot undo
+    that. "merge" places 4K, so that every cluster gets one, and joins them until K are left.
+    """
+    if start == "random":
+        chosen = jax.random.choice(key, len(x), (count,), replace=False, p=weight / weight.sum())
+        return _assign(x, x[chosen])
+    centres = _spread_seeds(key, x, weight, count * _SURPLUS if start == "merge" else count)
+    if start == "merge":
+        centres = _merge(*_lloyd(x, weight, centres), count)
+    if start != "kmeans++":
+        centres = _lloyd(x, weight, centres)[0]
+    return _assign(x, centres)
+
+
+def _assign(x: Array, centres: Array) -> Array:
+    nearest = jnp.argmax(x @ centres.T - jnp.sum(centres**2, axis=1) / 2, axis=1)
+    return jax.nn.one_hot(nearest, len(centres), dtype=x.dtype)
+
+
+def _spread_seeds(key: Array, x: Array, weight: Array, count: int) -> Array:
+    """k-means++: draw each seed with odds of its squared distance from the seeds before it."""
+
+    def draw(nearest: Array, uniform: Array) -> tuple[Array, Array]:
+        edges = jnp.cumsum(weight * jnp.where(jnp.isinf(nearest), 1, nearest))
+        seed = x[jnp.minimum(jnp.sum(edges <= uniform * edges[-1]), len(x) - 1)]
+        return jnp.minimum(nearest, jnp.sum((x - seed) ** 2, axis=1)), seed
+
+    uniforms = jax.random.uniform(key, (count,), x.dtype)
+    return lax.scan(draw, jnp.full(len(x), jnp.inf, x.dtype), uniforms)[1]
+
+
+def _lloyd(x: Array, weight: Array, centres: Array) -> tuple[Array, Array]:
+    """Centres and their masses after a few steps of k-means."""
+
+    def step(_: int, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        shares = _assign(x, state[0]) * weight[:, None]
+        mass = jnp.sum(shares, axis=0)
+        return jnp.where(mass[:, None] > 0, divide(shares.T @ x, mass[:, None]), state[0]), mass
+
+    return lax.fori_loop(0, _LLOYD_STEPS, step, (centres, jnp.zeros(len(centres), x.dtype)))
+
+
+def _merge(centres: Array, mass: Array, count: int) -> Array:
+    """Join the pair that adds least to the sum of squares (Ward's rule), until `count` are left."""
+    index = jnp.arange(len(centres))
+
+    def costs_from(one: Array, centres: Array, mass: Array, alive: Array) -> Array:
+        cost = divide(mass * mass[one], mass + mass[one]) * jnp.sum((centres - centres[one]) ** 2, 1)
+        return jnp.where(alive & (index != one), cost, jnp.inf)
+
+    def join(_: int, state: tuple[Array, ...]) -> tuple[Array, ...]:
+        centres, mass, alive, costs = state
+        kept, gone = jnp.divmod(jnp.argmin(costs), len(index))
+        total = mass[kept] + mass[gone]
+        centres = centres.at[kept].add(divide(mass[gone], total) * (centres[gone] - centres[kept]))
+        mass, alive = mass.at[kept].set(total), alive.at[gone].set(False)
+        row = costs_from(kept, centres, mass, alive)
+        costs = costs.at[kept].set(row).at[:, kept].set(row)
+        return centres, mass, alive, costs.at[gone].set(jnp.inf).at[:, gone].set(jnp.inf)
+
+    alive = jnp.ones(len(index), bool)
+    costs = lax.map(lambda one: costs_from(one, centres, mass, alive), index)
+    centres, _, alive, _ = lax.fori_loop(0, len(index) - count, join, (centres, mass, alive, costs))
+    return centres[jnp.nonzero(alive, size=count)[0]]

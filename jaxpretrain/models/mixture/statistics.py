@@ -1,0 +1,74 @@
+"""A mixture's E-step: sums over rows, taken about each component's mean."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxpretrain.core.data import Batch
+from jaxpretrain.core.numerics import epsilon
+from jaxpretrain.core.struct import Array
+from jaxpretrain.models.mixture.covariances import LOG_2PI, Family, MixtureParams
+
+# Numbers held for one chunk of rows; more would fall out of a processor's cache.
+_CHUNK_NUMBERS = 2**18
+# The largest rounding error allowed in a squared distance, in variances.
+_DISTANCE_ERROR = 1e-3
+
+
+class Statistics(NamedTuple):
+    """Weighted sums, which add over chunks of rows."""
+
+    log_likelihood: Array
+    counts: Array  # (K,)
+    offsets: Array  # (K, d)
+    scatter: Array
+
+    def moved(self, family: Family, shift: Array) -> "Statistics":
+        """The same sums, about origins moved by `shift` (K, d)."""
+        offsets = self.offsets - self.counts[:, None] * shift
+        scatter = self.scatter - family.outer(offsets, shift) - family.outer(shift, self.offsets)
+        return self._replace(offsets=offsets, scatter=scatter)
+
+
+def expect(family: Family, params: MixtureParams, data: Batch, missing: bool) -> Statistics:
+    """Sum the statistics by matrix products, or by differences where those would lose digits."""
+    log_prior = params.log_prior
+
+    def chunk(expanded: bool) -> int:
+        cost = family.row_cost(*params.means.shape, expanded=expanded, missing=missing)
+        return max(16 if missing else 256, _CHUNK_NUMBERS // cost)
+
+    def by_differences(batch: Batch) -> Statistics:
+        rows = jax.vmap(lambda x: family.condition(params, x, missing))(batch.rows)
+        total, shares = _normalise(rows.log_density + log_prior, batch.weight)
+        offsets = jnp.sum(shares[..., None] * rows.residual, axis=0)
+        return Statistics(total, jnp.sum(shares, axis=0), offsets, family.scatter(shares, rows))
+
+    if missing:
+        return data.accumulate(by_differences, chunk(False))
+
+    origin = params.means[0] + params.weights @ (params.means - params.means[0])
+    means = params.means - origin
+    slopes = family.times_precision(params, means)
+    normaliser = family.log_determinants(params) + len(origin) * LOG_2PI
+    intercepts = log_prior - (jnp.sum(slopes * means, axis=1) + normaliser) / 2
+
+    def by_products(batch: Batch) -> Statistics:
+        x = batch.rows - origin
+        quadratic, products = family.quadratic(params, x)
+        total, shares = _normalise(x @ slopes.T - quadratic / 2 + intercepts, batch.weight)
+        second = family.second_moments(shares, x, products)
+        return Statistics(total, jnp.sum(shares, axis=0), shares.T @ x, second)
+
+    safe = family.reach(params, means) * epsilon(means.dtype) < _DISTANCE_ERROR
+    fast = data.accumulate(by_products, chunk(True), when=safe).moved(family, means)
+    return jax.tree.map(jnp.add, fast, data.accumulate(by_differences, chunk(False), when=~safe))
+
+
+def _normalise(joint: Array, weight: Array) -> tuple[Array, Array]:
+    """The weighted log-likelihood, and each row's weight shared out among the components."""
+    peak = jnp.max(joint, axis=1, keepdims=True)
+    odds = jnp.exp(joint - peak)
+    total = jnp.sum(odds, axis=1, keepdims=True)
+    return weight @ (peak + jnp.log(total))[:, 0], odds * (weight[:, None] / total)

@@ -1,0 +1,18 @@
+"""Ground truths to simulate, each with its excess risk."""
+
+from jaxpretrain.problems.base import Problem
+from jaxpretrain.problems.contrastive import ContrastiveProblem
+from jaxpretrain.problems.factor import FactorProblem
+from jaxpretrain.problems.latent import LatentRegression
+from jaxpretrain.problems.learners import BestOf, LabeledOnly
+from jaxpretrain.problems.mixture import MixtureProblem
+
+__all__ = [
+    "BestOf",
+    "ContrastiveProblem",
+    "FactorProblem",
+    "LabeledOnly",
+    "LatentRegression",
+    "MixtureProblem",
+    "Problem",
+]

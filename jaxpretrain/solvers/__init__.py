@@ -1,0 +1,7 @@
+"""`solve`, and the solvers that it runs."""
+
+from jaxpretrain.solvers.basic import EM, Exact, Restarts
+from jaxpretrain.solvers.driver import solve
+from jaxpretrain.solvers.gradient import Optax
+
+__all__ = ["EM", "Exact", "Optax", "Restarts", "solve"]

@@ -1,0 +1,89 @@
+"""The derivative of an optimum, from its optimality condition.
+
+An optimum solves theta = P(theta - g), with g the gradient of the loss and P the projection onto
+the constraints. With J = dP/dtheta, H the Hessian, and u and dg the changes in P and g at a fixed
+theta, it moves by u + J w, where
+
+    (J - J J + J H J) w = J (u - H u - dg).
+
+Without an active constraint J = I and this is H w = -dg. The matrix is symmetric. It is singular
+along symmetries of the model, such as rotations, which leave every prediction unchanged.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.flatten_util import ravel_pytree
+
+from jaxpretrain.core.linalg import pseudo_inverse
+from jaxpretrain.core.numerics import epsilon, precise
+from jaxpretrain.core.struct import Array, PyTree
+from jaxpretrain.core.target import Target
+
+_DENSE_LIMIT = 256
+
+Operator = Callable[[Array], Array]
+
+
+def at_optimum(params: PyTree, target: Target, data: Any) -> PyTree:
+    """Return `params` unchanged, carrying the derivative of the optimum in `target` and `data`."""
+    leaves = jax.tree.leaves(params)
+    if not leaves or not all(jnp.issubdtype(leaf.dtype, jnp.floating) for leaf in leaves):
+        return params
+    return _optimum(params, target, data)
+
+
+@jax.custom_jvp
+def _optimum(params: PyTree, target: Target, data: Any) -> PyTree:
+    return params
+
+
+@_optimum.defjvp
+@precise
+def _optimum_jvp(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[PyTree, PyTree]:
+    # Calling the rule's own function makes higher derivatives right too.
+    params, inputs = _optimum(*primals), primals[1:]
+    flat, unravel = ravel_pytree(params)
+
+    def gradient(flat: Array, target: Target, data: Any) -> Array:
+        return jax.grad(lambda flat: target.loss(unravel(flat), data))(flat)
+
+    def project(flat: Array, target: Target, data: Any) -> Array:
+        return ravel_pytree(target.projection(data)(unravel(flat)))[0]
+
+    slope, slope_change = jax.jvp(lambda *inputs: gradient(flat, *inputs), inputs, tangents[1:])
+    _, wall_change = jax.jvp(lambda *inputs: project(flat - slope, *inputs), inputs, tangents[1:])
+    _, hessian = jax.linearize(lambda flat: gradient(flat, *inputs), flat)
+    _, free = jax.linearize(lambda flat: project(flat, *inputs), flat - slope)
+
+    def system(vector: Array) -> Array:
+        allowed = free(vector)
+        return free(vector - allowed + hessian(allowed))
+
+    right = free(wall_change - hessian(wall_change) - slope_change)
+    solver = _dense_solve if flat.size <= _DENSE_LIMIT else _conjugate_gradients
+    change = lax.custom_linear_solve(system, right, solver, symmetric=True)
+    return params, unravel(wall_change + free(change))
+
+
+@precise
+def _dense_solve(system: Operator, right: Array) -> Array:
+    matrix = lax.map(system, jnp.eye(right.size, dtype=right.dtype), batch_size=16)
+    # Scaling first keeps the cut-off independent of each parameter's units.
+    diagonal = jnp.abs(jnp.diag(matrix))
+    alive = diagonal > epsilon(right.dtype) ** 1.5 * jnp.max(diagonal)
+    scale = jnp.where(alive, lax.rsqrt(diagonal), 0)
+    scaled = scale[:, None] * matrix * scale
+    inverse = pseudo_inverse(scaled, 20 * epsilon(right.dtype))
+    return scale * (inverse @ (scale * right))
+
+
+@precise
+def _conjugate_gradients(system: Operator, right: Array) -> Array:
+    tol = epsilon(right.dtype) ** 0.5
+    answer, _ = jax.scipy.sparse.linalg.cg(system, right, tol=tol, maxiter=4 * right.size)
+    solved = jnp.linalg.norm(system(answer) - right) <= 30 * tol * jnp.linalg.norm(right)
+    return jnp.where(solved, answer, jnp.nan)
