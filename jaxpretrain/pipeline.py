@@ -52,12 +52,20 @@ class TwoPhaseFit(Struct):
     def transform(self, x: Any) -> Array:
         """The representation (n, width) of rows x."""
         if self.status.ndim:
-            raise ValueError("This holds many fits. Use jax.vmap(lambda fit: fit.predict(x))(fits).")
+            raise ValueError(
+                "This holds many fits. Use jax.vmap(lambda fit: fit.predict(x))(fits)."
+            )
         return _transform(self.model, self.pretraining.params, _as_rows(x))
 
     def predict(self, x: Any) -> Array:
         """g(x) for rows x of shape (n, ...)."""
         return self.head.predict(self.downstream.params, self.transform(x))
+
+    def predict_proba(self, x: Any) -> Array:
+        """(n, classes), for a head that gives probabilities."""
+        if not hasattr(self.head, "predict_proba"):
+            raise TypeError(f"{type(self.head).__name__} gives no probabilities. Try Logistic.")
+        return self.head.predict_proba(self.downstream.params, self.transform(x))
 
 
 class TwoPhase(Struct):

@@ -150,7 +150,7 @@ class Batch(Struct):
             root = lapack.cholesky(covariance).T
             # Forming the covariance squares the condition number; QR of the rows does not.
             sound = jnp.diag(root) ** 2 > epsilon(root.dtype) ** 0.5 * jnp.diag(covariance)
-            root = unless(jnp.all(sound), root, lambda: lapack.triangle(scaled))
+            root = unless(jnp.all(sound), root, lapack.triangle, scaled)
         return Moments(origin + offset, root, self.count)
 
 

@@ -8,6 +8,7 @@ derivative rules make batched calls too, so these functions bring their own.
 
 import functools
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import TypeVar
 
 import jax
@@ -18,6 +19,14 @@ from jaxpretrain.core.numerics import precise
 from jaxpretrain.core.struct import Array
 
 T = TypeVar("T")
+
+
+def one_blas_thread() -> AbstractContextManager[object]:
+    """For many small decompositions, where LAPACK's threads would only fight JAX's for the cores."""
+    import scipy.linalg  # noqa: F401 - loads the library that jaxlib borrows, so the limit finds it
+    from threadpoolctl import threadpool_limits
+
+    return threadpool_limits(1, "blas")
 
 
 def _one_at_a_time(function: Callable[[Array], T]) -> Callable[[Array], T]:

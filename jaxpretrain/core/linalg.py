@@ -2,6 +2,7 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from jaxpretrain.core import lapack
@@ -26,12 +27,12 @@ def top_singular(matrix: Array, rank: int, start: Array | None = None) -> tuple[
     matrix = jnp.pad(matrix, ((0, max(0, rank - len(matrix))), (0, 0)))
     width = matrix.shape[1]
 
-    def decompose() -> tuple[Array, Array]:
+    def decompose(matrix: Array) -> tuple[Array, Array]:
         _, values, right = lapack.svd(matrix)
         return values[:rank], right[:rank].T
 
     if min(matrix.shape) < max(32, 4 * rank):
-        return decompose()
+        return decompose(matrix)
 
     energy = jnp.sum(matrix**2)
     eps = epsilon(matrix.dtype)
@@ -55,13 +56,13 @@ def top_singular(matrix: Array, rank: int, start: Array | None = None) -> tuple[
         return ~unsettled, values, basis, back * values
 
     if start is None:
-        start = jax.random.normal(jax.random.key(0), (width, rank), matrix.dtype)
+        start = jnp.asarray(np.random.default_rng(0).normal(size=(width, rank)), matrix.dtype)
     image = matrix.T @ (matrix @ start)
     state = (jnp.array(0), jnp.array(False), jnp.zeros(rank, matrix.dtype), start, image)
     _, settled, values, basis, _ = lax.while_loop(
         lambda state: (state[0] < _SUBSPACE_ROUNDS) & ~state[1], refine, state
     )
-    return unless(settled, (values, basis), decompose)
+    return unless(settled, (values, basis), decompose, matrix)
 
 
 def fix_signs(columns: Array) -> Array:

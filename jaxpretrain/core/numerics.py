@@ -33,14 +33,17 @@ def by_precision(dtype: Any, *, single: float, double: float) -> float:
     return double if dtype == jnp.float64 else single
 
 
-def unless(good: Array, value: T, recompute: Callable[[], T]) -> T:
-    """Return `value` where `good`, else `recompute()`. Not differentiable.
+def unless(good: Array, value: T, recompute: Callable[[Array], T], operand: Array) -> T:
+    """Return `value` where `good`, else `recompute(operand)`. Not differentiable.
 
     Under vmap `lax.cond` always runs both branches. This loop runs only if some lane needs it.
     """
-    return lax.while_loop(
-        lambda state: ~state[0], lambda _: (jnp.array(True), recompute()), (good, value)
-    )[1]
+
+    def body(state: tuple[Array, T]) -> tuple[Array, T]:
+        # Work that did not depend on the state would be hoisted out of the loop, and always run.
+        return jnp.array(True), recompute(jnp.where(state[0], 0, operand))
+
+    return lax.while_loop(lambda state: ~state[0], body, (good, value))[1]
 
 
 def all_finite(tree: PyTree, *, allow_nan: bool = False) -> Array:

@@ -17,7 +17,9 @@ def progress_bar(title: str, total: int | None, shown: bool) -> Iterator[Callabl
 
     console = Console(stderr=True)
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
+    with Progress(
+        *columns, console=console, transient=True, disable=not console.is_terminal
+    ) as bar:
         task = bar.add_task(title, total=total)
         stride = max(1, (total or 0) // _LOG_LINES)
 

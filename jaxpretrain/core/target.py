@@ -38,6 +38,11 @@ class Target(Struct):
         """Whether NaN in the data marks a missing cell, rather than a fault."""
         return False
 
+    @property
+    def differentiable(self) -> bool:
+        """Whether the fit is a stationary point of `loss`, which its derivative relies on."""
+        return True
+
     def exact(self, key: Array, data: Any) -> Solution:
         """The fit by an algorithm particular to this target, for `Exact`."""
         raise NotImplementedError(f"{type(self).__name__} has no exact solver. Use Optax.")

@@ -20,7 +20,7 @@ class Linear(nn.Module):
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
-        return nn.Dense(self.width, use_bias=False, param_dtype=x.dtype)(x)
+        return nn.Dense(self.width, use_bias=False, param_dtype=jnp.result_type(x, 1.0))(x)
 
 
 class MLP(nn.Module):
@@ -39,5 +39,5 @@ class MLP(nn.Module):
     @nn.compact
     def __call__(self, x: Array) -> Array:
         for width in self.widths[:-1]:
-            x = self.activation(nn.Dense(width, param_dtype=x.dtype)(x))
-        return nn.Dense(self.widths[-1], param_dtype=x.dtype)(x)
+            x = self.activation(nn.Dense(width, param_dtype=jnp.result_type(x, 1.0))(x))
+        return nn.Dense(self.widths[-1], param_dtype=jnp.result_type(x, 1.0))(x)

@@ -3,7 +3,6 @@
 import dataclasses
 from collections.abc import Callable
 
-
 from flax import nnx
 
 from jaxpretrain.core.struct import Array, PyTree

@@ -1,17 +1,21 @@
 """Heads: phase 2."""
 
 from jaxpretrain.heads.base import Head
+from jaxpretrain.heads.blend import Blend
 from jaxpretrain.heads.clusters import ClusterLabels
 from jaxpretrain.heads.kernel import KernelClassifier
 from jaxpretrain.heads.linear import Linear, LinearParams, TunedRidge
+from jaxpretrain.heads.logistic import Logistic
 from jaxpretrain.heads.truncated import Truncated
 
 __all__ = [
+    "Blend",
     "ClusterLabels",
     "Head",
     "KernelClassifier",
     "Linear",
     "LinearParams",
+    "Logistic",
     "Truncated",
     "TunedRidge",
 ]

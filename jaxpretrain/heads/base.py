@@ -43,6 +43,11 @@ class Head(Target):
         return False
 
 
+def one_hot(y: Array, classes: int) -> Array:
+    """(n, classes), from the floats of `as_classes`."""
+    return (y[:, None] == jnp.arange(classes)).astype(y.dtype)
+
+
 def as_targets(y: Array) -> Array:
     """Real labels of shape (n,) or (n, targets)."""
     if y.ndim > 2:

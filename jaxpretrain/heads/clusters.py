@@ -13,7 +13,7 @@ from jaxpretrain.core.numerics import precise
 from jaxpretrain.core.solution import Solution
 from jaxpretrain.core.struct import Array, static
 from jaxpretrain.core.target import Solver
-from jaxpretrain.heads.base import Head, as_classes
+from jaxpretrain.heads.base import Head, as_classes, one_hot
 from jaxpretrain.losses import zero_one
 from jaxpretrain.solvers import Exact
 
@@ -43,9 +43,13 @@ class ClusterLabels(Head):
         return as_classes(y, self.classes)
 
     @precise
+    def predict_proba(self, params: Array, z: Array) -> Array:
+        """The posterior mass of each class's clusters: (n, classes)."""
+        return z @ jax.nn.one_hot(params, self.classes, dtype=z.dtype)
+
     def predict(self, params: Array, z: Array) -> Array:
         """Class numbers (n,), and -1 for a row that is not finite."""
-        scores = z @ jax.nn.one_hot(params, self.classes, dtype=z.dtype)
+        scores = self.predict_proba(params, z)
         return jnp.where(jnp.all(jnp.isfinite(z), axis=1), jnp.argmax(scores, axis=1), -1)
 
     def loss(self, params: Array, data: Batch) -> Array:
@@ -55,7 +59,7 @@ class ClusterLabels(Head):
     def _votes(self, data: Batch) -> Array:
         """(K, classes)."""
         z, y = data.rows
-        return (z.T * data.weight) @ (y[:, None] == jnp.arange(self.classes)).astype(z.dtype)
+        return (z.T * data.weight) @ one_hot(y, self.classes)
 
     def init(self, key: Array, data: Batch) -> Array:
         return jnp.argmax(self._votes(data), axis=1)
@@ -83,7 +87,12 @@ class ClusterLabels(Head):
             cluster, label = jnp.divmod(jnp.arange(votes.size), self.classes)
             changed, new = best_of(jnp.where(clusters == cluster[:, None], label[:, None], labels))
             better = new < loss - tie
-            return jnp.where(better, changed, labels), jnp.minimum(new, loss), better, steps + better
+            return (
+                jnp.where(better, changed, labels),
+                jnp.minimum(new, loss),
+                better,
+                steps + better,
+            )
 
         labels = self.init(key, data)
         start = (labels, self.loss(labels, data), jnp.array(True), jnp.array(0))

@@ -11,7 +11,7 @@ from jaxpretrain.core.numerics import divide, precise, take_best
 from jaxpretrain.core.solution import Solution
 from jaxpretrain.core.struct import Array, Struct, static
 from jaxpretrain.core.target import Solver
-from jaxpretrain.heads.base import Head, as_classes
+from jaxpretrain.heads.base import Head, as_classes, one_hot
 from jaxpretrain.solvers import Exact
 
 _SHARPNESS = (0.5, 1.5, 4.0, 10.0)
@@ -48,8 +48,9 @@ class KernelClassifier(Head):
     def prepare_labels(self, y: Array) -> Array:
         return as_classes(y, self.classes)
 
-    def _one_hot(self, y: Array) -> Array:
-        return (y[:, None] == jnp.arange(self.classes)).astype(y.dtype)
+    @property
+    def differentiable(self) -> bool:
+        return False
 
     @precise
     def scores(self, params: KernelParams, z: Array) -> Array:
@@ -66,14 +67,14 @@ class KernelClassifier(Head):
         params = lax.stop_gradient(params).replace(dual=params.dual)
         scores = self.scores(params, z)
         penalty = params.ridge * jnp.sum(params.dual * (scores - params.offset)) / data.count
-        return data.average(jnp.sum((scores - self._one_hot(y)) ** 2, axis=1)) + penalty
+        return data.average(jnp.sum((scores - one_hot(y, self.classes)) ** 2, axis=1)) + penalty
 
     def init(self, key: Array, data: Batch) -> KernelParams:
         z, y = data.rows
         distances = _squared_distances(z, z)
         typical = data.average(data.average(distances))
-        offset, scale = data.average(self._one_hot(y)), jnp.sqrt(data.weight)[:, None]
-        targets = scale * (self._one_hot(y) - offset)
+        offset, scale = data.average(one_hot(y, self.classes)), jnp.sqrt(data.weight)[:, None]
+        targets = scale * (one_hot(y, self.classes) - offset)
 
         def at_width(sharpness: Array) -> tuple[Array, KernelParams]:
             values, vectors = lapack.eigh(scale * jnp.exp(-sharpness * distances) * scale.T)

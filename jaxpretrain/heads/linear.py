@@ -34,14 +34,17 @@ class LinearParams(Struct):
     intercept: Array | None = None
     ridge: Array | None = None
 
+    @precise
+    def __call__(self, z: Array) -> Array:
+        return z @ self.coef + (0 if self.intercept is None else self.intercept)
+
 
 class AffineHead(Head):
     """What the heads with `LinearParams` share."""
 
-    @precise
     def predict(self, params: LinearParams, z: Array) -> Array:
         """z coef + intercept: (n,), or (n, targets)."""
-        return z @ params.coef + (0 if params.intercept is None else params.intercept)
+        return params(z)
 
     def prepare_labels(self, y: Array) -> Array:
         return as_targets(y)
@@ -103,7 +106,9 @@ class Linear(AffineHead):
 
     def closed_form(self, data: Batch) -> LinearParams:
         spectrum = Spectrum.of(data, self.intercept)
-        return _params(spectrum, spectrum.ridge_within(self.ridge, self.bound), data, self.intercept)
+        return _params(
+            spectrum, spectrum.ridge_within(self.ridge, self.bound), data, self.intercept
+        )
 
     def exact(self, key: Array, data: Batch) -> Solution:
         params = self.closed_form(data)

@@ -25,14 +25,15 @@ class Spectrum(NamedTuple):
     mean_leverage: Array  # (n,): each row's pull on the intercept
 
     @classmethod
-    def of(cls, data: Batch, intercept: bool) -> Self:
+    def of(cls, data: Batch, intercept: bool, by_gram: bool = False) -> Self:
+        """`by_gram` is several times faster, and keeps half the digits of the small values."""
         z, y = data.rows
         y = y.reshape(len(y), -1)
         share = divide(data.weight, data.count)
         feature_mean = Batch(z, data.weight).mean() * intercept
         label_mean = Batch(y, data.weight).mean() * intercept
         scale = jnp.sqrt(share)[:, None]
-        left, values, right = lapack.svd(scale * (z - feature_mean))
+        left, values, right = (_svd_by_gram if by_gram else lapack.svd)(scale * (z - feature_mean))
         null = values <= epsilon(z.dtype) * (4 + max(z.shape) ** 0.5) * values[0]
         values, left = jnp.where(null, 0, values), jnp.where(null, 0, left)
         labels = scale * (y - label_mean)
@@ -40,7 +41,12 @@ class Spectrum(NamedTuple):
 
     def coefficients(self, ridge: Scalar) -> Array:
         """(width, targets); the shortest solution where there are many."""
-        gain = divide(self.values, self.values**2 + ridge)
+        return self.filtered(self.gain(ridge))
+
+    def gain(self, ridge: Scalar) -> Array:
+        return divide(self.values, self.values**2 + ridge)
+
+    def filtered(self, gain: Array) -> Array:
         return self.right.T @ (gain[:, None] * (self.left.T @ self.labels))
 
     def ridge_within(self, ridge: Scalar, bound: Scalar | None) -> Scalar:
@@ -69,3 +75,13 @@ class Spectrum(NamedTuple):
         outside = jnp.where(spanned[:, None], 0, self.labels - self.left @ inside)
         residual = outside + self.left @ (kept[:, None] * inside)
         return divide(residual, (jnp.where(spanned, 0, slack) + self.left**2 @ kept)[:, None])
+
+
+def _svd_by_gram(matrix: Array) -> tuple[Array, Array, Array]:
+    if matrix.shape[0] > matrix.shape[1]:
+        left, values, right = _svd_by_gram(matrix.T)
+        return right.T, values, left.T
+    squares, left = lapack.eigh(matrix @ matrix.T)
+    squares, left = squares[::-1], left[:, ::-1]
+    values = jnp.sqrt(jnp.where(squares <= 8 * epsilon(squares.dtype) * squares[0], 0, squares))
+    return left, values, divide(left.T @ matrix, values[:, None])

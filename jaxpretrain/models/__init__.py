@@ -2,11 +2,13 @@
 
 from jaxpretrain.models.base import Frozen, Model, Raw
 from jaxpretrain.models.contrastive import Contrastive, Pairs
+from jaxpretrain.models.ensemble import Ensemble
 from jaxpretrain.models.factor import Factor, FactorParams
 from jaxpretrain.models.mixture import Mixture, MixtureParams
 
 __all__ = [
     "Contrastive",
+    "Ensemble",
     "Factor",
     "FactorParams",
     "Frozen",

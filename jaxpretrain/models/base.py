@@ -56,6 +56,10 @@ class Model(Target):
         """The number of free parameters, for BIC."""
         return sum(leaf.size for leaf in jax.tree.leaves(params))
 
+    def spurious(self, solution: Solution, rows: float) -> bool:
+        """Whether a fit owes its likelihood to a spike on a few rows, so `select` must skip it."""
+        return False
+
     @property
     def affine(self) -> bool:
         """Whether `encode` is affine in x, which gives risks a closed form."""

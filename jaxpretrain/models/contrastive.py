@@ -87,7 +87,7 @@ class Contrastive(Model):
     def sample_pairs(self, key: Array, params: PyTree, x: Array, other: Array) -> Pairs:
         """Draw `similar` (m,) for given rows x and `other`, both (m, ...)."""
         alike = jax.random.bernoulli(key, jax.nn.sigmoid(self._logits(params, x, other)))
-        return Pairs(x, other, jnp.where(alike, 1, -1).astype(x.dtype))
+        return Pairs(x, other, jnp.where(alike, 1, -1).astype(jnp.result_type(x)))
 
     def _logits(self, params: PyTree, x: Array, other: Array) -> Array:
         return jnp.sum(self.transform(params, x) * self.transform(params, other), axis=1)

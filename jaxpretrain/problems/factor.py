@@ -13,6 +13,7 @@ from jaxpretrain.losses import factor_level
 from jaxpretrain.models import Factor, FactorParams
 from jaxpretrain.pipeline import TwoPhase
 from jaxpretrain.problems.base import (
+    Learner,
     Problem,
     Truth,
     check_regression_head,
@@ -20,6 +21,7 @@ from jaxpretrain.problems.base import (
     regression_head,
     squared_regret,
 )
+from jaxpretrain.problems.learners import BestOf, LabeledOnly
 from jaxpretrain.problems.wishart import standard_moments
 
 
@@ -85,9 +87,9 @@ class FactorProblem(Problem):
 
     @precise
     def labeled(self, key: Array, truth: Truth, n: int) -> tuple[Array, Array]:
-        row_key, noise_key = jax.random.split(key)
-        x, z = self.model.sample(row_key, truth.model, n)
-        return x, z @ truth.head + self.noise * jax.random.normal(noise_key, (n,))
+        draws = jax.random.normal(key, (n, self.dim + self.rank + 1))
+        noise, z, error = draws[:, : self.dim], draws[:, self.dim : -1], draws[:, -1]
+        return z @ truth.model.loadings.T + noise, z @ truth.head + self.noise * error
 
     @precise
     def excess_risk(self, key: Array, truth: Truth, fit: Any) -> Array:
@@ -100,6 +102,12 @@ class FactorProblem(Problem):
         at_origin, weights = jax.value_and_grad(lambda x: fit.predict(x[None]).sum())(0 * best)
         error = weights - best
         return error @ error + jnp.sum((error @ loadings) ** 2) + at_origin**2
+
+    def supervised(self, n: int) -> Learner:
+        ridge = super().supervised(n)
+        if n < 2 * self.rank + 2:
+            return ridge
+        return BestOf((LabeledOnly(self.pretrained(n)), ridge))
 
     def pretrained(self, n: int) -> TwoPhase:
         return TwoPhase(self.model, regression_head(self.head, self.bound, n, factor_level))

@@ -18,7 +18,7 @@ def standard_moments(key: Array, m: int, width: int) -> Moments:
     # Drawing normals is the main cost. The top half's unused lower corner, turned over, fills
     # the bottom half.
     half = (width + 1) // 2
-    draws = jax.random.normal(normal_key, (half + 1, width))
+    draws = lax.optimization_barrier(jax.random.normal(normal_key, (half + 1, width)))
     above = jnp.triu(jnp.vstack([draws[:half], jnp.flip(draws[: width - half])]), 1)
     diagonal = jnp.sqrt(chi_squared(diagonal_key, m - 1.0 - jnp.arange(width)))
     return Moments(draws[half] / m**0.5, (above + jnp.diag(diagonal)) / m**0.5, m)

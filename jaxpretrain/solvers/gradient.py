@@ -50,7 +50,7 @@ class Optax(Solver):
         max_steps: the most updates to make.
         patience: halve the steps after this many checks in which neither the loss nor the residual
             reached a new low; without that, minibatch noise would never die down. By default 40,
-            or 4 with minibatches. `math.inf` turns it off.
+            or 10 with minibatches. `math.inf` turns it off.
     """
 
     optimizer: Any = static(default=optax.lbfgs)
@@ -124,7 +124,9 @@ class Optax(Solver):
             return params, optax.tree.cast_like(changed, memory)
 
         def one_step(state: _State) -> tuple[PyTree, PyTree, Any]:
-            return *step(state, state.point.params, state.optimizer, lambda p: target.loss(p, data)), 1
+            return *step(
+                state, state.point.params, state.optimizer, lambda p: target.loss(p, data)
+            ), 1
 
         def one_pass(state: _State) -> tuple[PyTree, PyTree, Any]:
             batches = _shuffle(jax.random.fold_in(order_key, state.steps), data, self.batch_size)
@@ -142,7 +144,7 @@ class Optax(Solver):
         tol = self.tol
         if tol is None:
             tol = by_precision(point.loss.dtype, single=1e-4, double=1e-8) if full_batch else 1e-3
-        patience = (40 if full_batch else 4) if self.patience is None else self.patience
+        patience = (40 if full_batch else 10) if self.patience is None else self.patience
 
         def advance(state: _State) -> _State:
             params, memory, count = (one_step if full_batch else one_pass)(state)

@@ -44,6 +44,8 @@ def _optimum(params: PyTree, target: Target, data: Any) -> PyTree:
 @_optimum.defjvp
 @precise
 def _optimum_jvp(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[PyTree, PyTree]:
+    if not primals[1].differentiable:
+        raise NotImplementedError(f"The fit of this {type(primals[1]).__name__} has no derivative.")
     # Calling the rule's own function makes higher derivatives right too.
     params, inputs = _optimum(*primals), primals[1:]
     flat, unravel = ravel_pytree(params)

@@ -1,14 +1,14 @@
 """Many trials at once: vmapped over seeds, in chunks that bound memory, on every device."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.sharding import Mesh, PartitionSpec
 
+from jaxpretrain.core.devices import over_devices
+from jaxpretrain.core.lapack import one_blas_thread
 from jaxpretrain.core.struct import Array
 from jaxpretrain.problems import Problem
 from jaxpretrain.sweeps.trials import draw, learn
@@ -38,42 +38,37 @@ def run_cell(
     advance: Callable[[int], None],
 ) -> tuple[np.ndarray, np.ndarray]:
     """Excess risks and statuses, both (seeds, learners)."""
-    mesh = Mesh(jax.local_devices(), "seeds")
-    size = (chunk or default_chunk(problem, m, n)) * mesh.size
+    size = (chunk or default_chunk(problem, m, n)) * jax.local_device_count()
     risks = np.empty((len(seeds), len(learners)))
     statuses = np.empty(risks.shape, np.int8)
 
     def launch(start: int) -> tuple[Array, Array]:
-        return _run_chunk(problem, learners, np.resize(seeds[start : start + size], size), m, n, mesh)
+        return _run_chunk(problem, learners, np.resize(seeds[start : start + size], size), m, n)
 
-    running = launch(0)
-    for start in range(0, len(seeds), size):
-        # The next chunk is queued before this one is read, so the devices never wait for Python.
-        finished, stop = running, min(start + size, len(seeds))
-        if stop < len(seeds):
-            running = launch(stop)
-        risks[start:stop], statuses[start:stop] = (np.asarray(a)[: stop - start] for a in finished)
-        advance(stop - start)
+    with one_blas_thread():
+        running = launch(0)
+        for start in range(0, len(seeds), size):
+            # The next chunk is queued before this one is read, so devices never wait for Python.
+            finished, stop = running, min(start + size, len(seeds))
+            if stop < len(seeds):
+                running = launch(stop)
+            risk, status = (np.asarray(column)[: stop - start] for column in finished)
+            risks[start:stop], statuses[start:stop] = risk, status
+            advance(stop - start)
     return risks, statuses
 
 
 _draw = jax.jit(draw, static_argnums=(1, 2))
 
 
-@functools.partial(jax.jit, static_argnums=(3, 4, 5))
+@jax.jit(static_argnums=(3, 4))
 def _run_chunk(
-    problem: Problem, learners: tuple[Any, ...], seeds: Array, m: int, n: int, mesh: Mesh
+    problem: Problem, learners: tuple[Any, ...], seeds: Array, m: int, n: int
 ) -> tuple[Array, Array]:
-    def one_seed(problem: Problem, learners: tuple[Any, ...], seed: Array) -> tuple[Array, Array]:
+    def one_seed(shared: tuple[Problem, tuple[Any, ...]], seed: Array) -> tuple[Array, Array]:
+        problem, learners = shared
         drawn = _draw(problem, m, n, seed)
         trials = [learn(problem, learner, drawn, seed) for learner in learners]
         return jnp.stack([t.excess_risk for t in trials]), jnp.stack([t.status for t in trials])
 
-    shared, split = PartitionSpec(), PartitionSpec("seeds")
-    return jax.shard_map(
-        jax.vmap(one_seed, (None, None, 0)),
-        mesh=mesh,
-        in_specs=(shared, shared, split),
-        out_specs=split,
-        check_vma=False,
-    )(problem, learners, seeds)
+    return over_devices(jax.vmap(one_seed, (None, 0)))((problem, learners), seeds)

@@ -72,7 +72,9 @@ def sweep(
     status_names = [status.name.lower() for status in Status]
     with progress_bar("Seeds", len(cells) * len(seed_values), progress) as advance:
         for cell, variant in zip(cells, problems, strict=True):
-            risks, codes = run_cell(variant, built, cell["m"], cell["n"], seed_values, chunk, advance)
+            risks, codes = run_cell(
+                variant, built, cell["m"], cell["n"], seed_values, chunk, advance
+            )
             for index, name in enumerate(learners):
                 columns = {
                     "learner": name,
@@ -118,7 +120,12 @@ def _seeds(seeds: Any, trials_a_seed: int) -> np.ndarray:
         )
     values = np.asarray(seeds)
     whole = values.ndim == 1 and values.dtype.kind in "iu" and values.size
-    if not whole or values.min() < 0 or values.max() >= 2**32 or len(np.unique(values)) < len(values):
+    if (
+        not whole
+        or values.min() < 0
+        or values.max() >= 2**32
+        or len(np.unique(values)) < len(values)
+    ):
         raise ValueError("seeds must be a count, or distinct whole numbers from 0 to 2**32 - 1.")
     return values.astype(np.uint32)
 

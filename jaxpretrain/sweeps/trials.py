@@ -17,11 +17,11 @@ LEARNERS = ("pretrained", "supervised", "oracle")
 
 
 class Purpose(enum.IntEnum):
-    TRUTH = 0
-    UNLABELED = 1
-    LABELED = 2
-    FIT = 3
-    TEST = 4
+    TRUTH = 1
+    UNLABELED = 2
+    LABELED = 3
+    FIT = 4
+    TEST = 5
 
 
 class Trial(NamedTuple):
@@ -64,7 +64,9 @@ def as_learner(learner: Any) -> Any:
 
 def key_for(seed: Any, purpose: Purpose) -> Array:
     """Keys follow from the seed and the purpose, never from the chunk, the device or the learner."""
-    return jax.random.fold_in(jax.random.key(seed), purpose)
+    # Any two distinct keys give independent streams, and each fold_in is slow to compile.
+    words = jnp.stack([jnp.uint32(purpose), jnp.asarray(seed, jnp.uint32)])
+    return jax.random.wrap_key_data(words, impl="threefry2x32")
 
 
 @precise
@@ -87,4 +89,9 @@ def learn(problem: Problem, learner: Any, drawn: tuple[Any, ...], seed: Any) -> 
 
 def trial(problem: Problem, learner: Any = "pretrained", *, m: int, n: int, seed: Any) -> Trial:
     """Replay one row of a sweep: its truth, data, fit and excess risk."""
-    return learn(problem, as_learner(learner), draw(problem, m, n, seed), seed)
+    return _trial(problem, as_learner(learner), m, n, jnp.asarray(seed, jnp.uint32))
+
+
+@jax.jit(static_argnums=(2, 3))
+def _trial(problem: Problem, learner: Any, m: int, n: int, seed: Array) -> Trial:
+    return learn(problem, learner, draw(problem, m, n, seed), seed)

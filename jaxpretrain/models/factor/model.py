@@ -5,12 +5,11 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import lax
 
 from jaxpretrain.core.checks import as_matrix, as_row, check_choice, check_count, check_positive
 from jaxpretrain.core.data import Batch, Data, Moments
 from jaxpretrain.core.linalg import fix_signs, project_spectral, top_singular
-from jaxpretrain.core.numerics import by_precision, precise, take_best
+from jaxpretrain.core.numerics import by_precision, precise
 from jaxpretrain.core.solution import Solution
 from jaxpretrain.core.struct import Array, Scalar, static
 from jaxpretrain.core.target import Solver
@@ -21,7 +20,7 @@ from jaxpretrain.models.floors import column_scales, on_floor, variance_floors
 from jaxpretrain.solvers import EM, Exact
 
 NOISES = ("unit", "isotropic", "diagonal")
-_SCORING_STEPS = 1000
+_NEGLIGIBLE_NOISE = 1e-4
 
 
 class Factor(Model):
@@ -62,6 +61,11 @@ class Factor(Model):
     @property
     def affine(self) -> bool:
         return True
+
+    @property
+    def start_rows(self) -> int:
+        """How many rows of a stream its start looks at."""
+        return 4096
 
     def default_solver(self) -> Solver:
         return EM() if self.missing else Exact()
@@ -126,8 +130,17 @@ class Factor(Model):
         return project
 
     def boundary(self, params: FactorParams, data: Any) -> Array | None:
-        """Which noise variances ended on their floor (Heywood cases): (d,), or (1,) if shared."""
-        return None if params.log_noise is None else on_floor(params.log_noise, self.floors(data))
+        """Which noise variances vanished (Heywood cases): (d,), or (1,) if shared."""
+        if params.log_noise is None:
+            return None
+        vanished = on_floor(params.log_noise, self.floors(data))
+        if self.noise == "isotropic":
+            return vanished
+        # The likelihood flattens on the way down, so a fit may stop short of a low floor. What
+        # marks the case is noise that is nothing beside what the other columns leave unexplained.
+        root = infer(params, params.centre).root
+        leverage = jnp.sum((params.loadings @ root) ** 2, axis=1) / params.noise_variance
+        return vanished | (1 - leverage < _NEGLIGIBLE_NOISE)
 
     def init(self, key: Array, data: Data) -> FactorParams:
         if self.missing:
@@ -151,7 +164,14 @@ class Factor(Model):
         return params.replace(loadings=params.loadings + nudge)
 
     @precise
-    def exact(self, key: Array, data: Data, noise_start: Array | None = None) -> Solution:
+    def exact(
+        self,
+        key: Array,
+        data: Data,
+        noise_start: Array | None = None,
+        tol: Scalar | None = None,
+        max_steps: Scalar = 1000,
+    ) -> Solution:
         """The MLE from second moments: in closed form, or for diagonal noise by Fisher scoring."""
         if self.missing:
             raise ValueError("With missing=True there is no exact solver. Use EM or Optax.")
@@ -159,8 +179,8 @@ class Factor(Model):
         root = moments.root if self.mean else jnp.vstack([moments.root, moments.mean])
         mean, floors = moments.mean if self.mean else None, self.floors(moments)
         if self.noise == "diagonal":
-            tol = by_precision(root.dtype, single=2e-3, double=1e-7)
-            search = self._score(root, floors, tol, noise_start)
+            tol = by_precision(root.dtype, single=2e-3, double=1e-7) if tol is None else tol
+            search = scoring.best_of_starts(root, noise_start, floors, self.rank, tol, max_steps)
             params = FactorParams(search.best.loadings(), mean, search.best.log_noise)
             loss = self.loss(params, moments)
             return Solution.judge(params, loss, search.remaining, tol, search.evaluations)
@@ -175,14 +195,6 @@ class Factor(Model):
         strength = jnp.sqrt(jnp.clip(values**2 - noise, 0, ceiling))
         params = FactorParams(fix_signs(vectors) * strength, mean, log_noise)
         return Solution.judge(params, self.loss(params, moments))
-
-    def _score(self, root: Array, floors: Array, tol: float, start: Array | None) -> scoring.Search:
-        starts = scoring.starts(root, self.rank) if start is None else jnp.log(start)[None]
-        searches = lax.map(
-            lambda start: scoring.score(root, start, jnp.log(floors), self.rank, tol, _SCORING_STEPS),
-            starts,
-        )
-        return take_best(searches.best.loss, searches)
 
     @precise
     def expect(self, params: FactorParams, data: Batch) -> incomplete.Statistics:

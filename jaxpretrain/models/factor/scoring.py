@@ -12,8 +12,8 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxpretrain.core import lapack
-from jaxpretrain.core.linalg import top_singular
-from jaxpretrain.core.numerics import divide, epsilon
+from jaxpretrain.core.linalg import fix_signs, top_singular
+from jaxpretrain.core.numerics import divide, epsilon, take_best
 from jaxpretrain.core.struct import Array, Scalar
 from jaxpretrain.models.floors import column_scales
 
@@ -33,7 +33,7 @@ class Profile(NamedTuple):
 
     def loadings(self) -> Array:
         strength = jnp.sqrt(jnp.maximum(self.values**2 - 1, 0))
-        return jnp.exp(self.log_noise / 2)[:, None] * self.vectors * strength
+        return jnp.exp(self.log_noise / 2)[:, None] * fix_signs(self.vectors) * strength
 
 
 class Search(NamedTuple):
@@ -55,7 +55,19 @@ def profile(root: Array, log_noise: Array, rank: int, start: Array | None = None
     return Profile(log_noise, loss, gradient, values, vectors)
 
 
-def starts(root: Array, rank: int) -> Array:
+def best_of_starts(
+    root: Array, noise: Array | None, floors: Array, rank: int, tol: Scalar, max_steps: Scalar
+) -> Search:
+    """Descend from the variances `noise` (d,), or if that is None from several starts."""
+    starts = _starts(root, rank) if noise is None else jnp.log(noise)[None]
+    searches = lax.map(
+        lambda start: _descend(root, start, jnp.log(floors), rank, tol, max_steps), starts
+    )
+    # The first of equally good fits wins, so that rounding cannot choose between them.
+    return take_best(searches.best.loss + tol**2 * jnp.arange(len(starts)), searches)
+
+
+def _starts(root: Array, rank: int) -> Array:
     """Logs of the noise variances to start from, (3, d). Each finds maxima that the others miss.
 
     They are half of each column's variance, the part of it that the other columns cannot predict,
@@ -96,7 +108,7 @@ def _scoring_step(point: Profile, log_floor: Array) -> tuple[Array, Array]:
     return relative, remaining
 
 
-def score(
+def _descend(
     root: Array, log_noise: Array, log_floor: Array, rank: int, tol: Scalar, max_steps: Scalar
 ) -> Search:
     """Descend from `log_noise` (d,), given a root (k, d) of the covariance."""

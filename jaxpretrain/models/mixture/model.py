@@ -7,17 +7,17 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxpretrain.core import lapack
 from jaxpretrain.core.checks import as_matrix, as_row, check_choice, check_count, check_positive
 from jaxpretrain.core.data import Batch
 from jaxpretrain.core.linalg import project_ball
 from jaxpretrain.core.numerics import by_precision, divide, precise, take_best
+from jaxpretrain.core.solution import Solution
 from jaxpretrain.core.struct import Array, Scalar, static
 from jaxpretrain.core.target import Solver
 from jaxpretrain.models.base import Model
 from jaxpretrain.models.floors import column_scales, variance_floors
 from jaxpretrain.models.mixture.covariances import FAMILIES, Dense, Family, MixtureParams
-from jaxpretrain.models.mixture.starts import STARTS, partition
+from jaxpretrain.models.mixture.starts import STARTS, least_gaussian_view, partition
 from jaxpretrain.models.mixture.statistics import Statistics, expect
 from jaxpretrain.solvers import EM, Restarts
 
@@ -38,7 +38,8 @@ class Mixture(Model):
         bound: D, to hold |u_k| <= D sqrt(d log K). For identity covariances.
         floor: the least variance, as a share of each column's own. By default 1e-6 in float32 and
             1e-10 in float64.
-        ridge: added to every variance by each EM step, in the data's units.
+        ridge: added to every variance by each EM step, in the data's units. The fit then has no
+            derivative.
     """
 
     components: int = static()
@@ -48,7 +49,7 @@ class Mixture(Model):
     start: str = static(default="merge")
     bound: Scalar | None = None
     floor: Scalar | None = None
-    ridge: Scalar = 0.0
+    ridge: Scalar | None = None
 
     def check_settings(self) -> None:
         check_count("components", self.components)
@@ -64,6 +65,20 @@ class Mixture(Model):
     @property
     def accepts_nan(self) -> bool:
         return self.missing
+
+    @property
+    def differentiable(self) -> bool:
+        return self.ridge is None
+
+    @property
+    def _ridge(self) -> Scalar:
+        return 0.0 if self.ridge is None else self.ridge
+
+    def spurious(self, solution: Solution, rows: float) -> bool:
+        if solution.boundary is None:
+            return False
+        few = solution.params.weights * rows < solution.params.means.shape[1] + 2
+        return bool(jnp.any(solution.boundary & few))
 
     @property
     def family(self) -> Family:
@@ -140,7 +155,7 @@ class Mixture(Model):
 
     def boundary(self, params: MixtureParams, data: Any) -> Array | None:
         """Which components collapsed onto a point or a flat: (K,)."""
-        return self.family.collapsed(params, self.floors(data), self.ridge)
+        return self.family.collapsed(params, self.floors(data), self._ridge)
 
     @precise
     def init(self, key: Array, data: Batch) -> MixtureParams:
@@ -172,8 +187,7 @@ class Mixture(Model):
         scaled = x / jnp.sqrt(column_scales(data.variance()))
         views = [x, scaled]
         if isinstance(self.family, Dense):
-            values, vectors = lapack.eigh((scaled.T * data.weight) @ scaled / data.count)
-            views.append(scaled @ (vectors / jnp.sqrt(jnp.maximum(values, 1e-4))))
+            views.append(least_gaussian_view(scaled, data.weight / data.count))
         return take_best(*jax.lax.map(after_trial, jnp.stack(views)))
 
     def _log_weights(self, counts: Array) -> Array | None:
@@ -195,7 +209,7 @@ class Mixture(Model):
         means = params.means + divide(statistics.offsets, counts[:, None])
         new = self._bounded(params.replace(means=means, log_weights=self._log_weights(counts)))
         shift = new.means - params.means
-        new = family.fit(new, statistics.moved(family, shift).scatter, counts, floors, self.ridge)
+        new = family.fit(new, statistics.moved(family, shift).scatter, counts, floors, self._ridge)
         moved = jnp.sum(shift * family.times_precision(new, shift), axis=1)
         moved += family.change(params, new) + (new.log_prior - params.log_prior) ** 2
         return new, jnp.sqrt(counts @ moved / jnp.sum(counts))

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jaxpretrain.core import lapack
 from jaxpretrain.core.numerics import divide
 from jaxpretrain.core.struct import Array
 
@@ -23,10 +24,19 @@ def partition(key: Array, x: Array, weight: Array, count: int, start: str) -> Ar
         return _assign(x, x[chosen])
     centres = _spread_seeds(key, x, weight, count * _SURPLUS if start == "merge" else count)
     if start == "merge":
-        centres = _merge(*_lloyd(x, weight, centres), count)
+        centres = _merge(*lloyd(x, weight, centres), count)
     if start != "kmeans++":
-        centres = _lloyd(x, weight, centres)[0]
+        centres = lloyd(x, weight, centres)[0]
     return _assign(x, centres)
+
+
+def least_gaussian_view(x: Array, share: Array) -> Array:
+    """Whiten centred rows, then stretch the directions whose kurtosis is least like a Gaussian's."""
+    values, vectors = lapack.eigh((x.T * share) @ x)
+    white = x @ (vectors / jnp.sqrt(jnp.maximum(values, 1e-4)))
+    values, vectors = lapack.eigh((white.T * (share * jnp.sum(white**2, axis=1))) @ white)
+    # Two even clusters have negative excess kurtosis; a long tail, which is no cluster, positive.
+    return white @ (vectors * jnp.sqrt(1 + 3 * jnp.clip(x.shape[1] + 2 - values, 0, 2)))
 
 
 def _assign(x: Array, centres: Array) -> Array:
@@ -46,7 +56,7 @@ def _spread_seeds(key: Array, x: Array, weight: Array, count: int) -> Array:
     return lax.scan(draw, jnp.full(len(x), jnp.inf, x.dtype), uniforms)[1]
 
 
-def _lloyd(x: Array, weight: Array, centres: Array) -> tuple[Array, Array]:
+def lloyd(x: Array, weight: Array, centres: Array) -> tuple[Array, Array]:
     """Centres and their masses after a few steps of k-means."""
 
     def step(_: int, state: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -62,7 +72,9 @@ def _merge(centres: Array, mass: Array, count: int) -> Array:
     index = jnp.arange(len(centres))
 
     def costs_from(one: Array, centres: Array, mass: Array, alive: Array) -> Array:
-        cost = divide(mass * mass[one], mass + mass[one]) * jnp.sum((centres - centres[one]) ** 2, 1)
+        cost = divide(mass * mass[one], mass + mass[one]) * jnp.sum(
+            (centres - centres[one]) ** 2, 1
+        )
         return jnp.where(alive & (index != one), cost, jnp.inf)
 
     def join(_: int, state: tuple[Array, ...]) -> tuple[Array, ...]:

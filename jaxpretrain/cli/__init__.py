@@ -1,0 +1,25 @@
+"""The `jaxpretrain` command. Each command imports JAX only when it runs, so `--help` is quick."""
+
+import sys
+
+import typer
+
+from jaxpretrain.cli import sweep, tables
+
+app = typer.Typer(
+    help="Pretrain on unlabeled rows, fit a head on few labels, and measure what that gains.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.add_typer(tables.app)
+app.add_typer(sweep.app, name="sweep")
+
+
+def main() -> None:
+    try:
+        app(prog_name="jaxpretrain")
+    except (ValueError, OSError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2)

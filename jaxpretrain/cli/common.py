@@ -1,0 +1,62 @@
+"""What the commands share: JAX's settings, lists of values, and printed tables."""
+
+import os
+import tempfile
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+def start_jax(*, device_a_core: bool = False, float64: bool = False) -> None:
+    """Keep compiled programs between runs. The user's own JAX_* variables take precedence."""
+    import jax
+    import platformdirs
+
+    settings: dict[str, object] = {
+        "jax_compilation_cache_dir": platformdirs.user_cache_dir("jaxpretrain"),
+        "jax_persistent_cache_min_compile_time_secs": 0.1,
+    }
+    if float64:
+        settings["jax_enable_x64"] = True
+    if device_a_core and "device_count" not in os.environ.get("XLA_FLAGS", ""):
+        import joblib
+
+        settings["jax_num_cpu_devices"] = joblib.cpu_count()
+    for name, value in settings.items():
+        if name.upper() not in os.environ:
+            jax.config.update(name, value)
+
+
+def parse_list(flag: str, text: str, convert: Callable[[str], T]) -> list[T]:
+    try:
+        return [convert(part.strip()) for part in text.split(",")]
+    except ValueError:
+        kind = "whole numbers" if convert is whole_number else "numbers"
+        raise ValueError(f"{flag} takes {kind} separated by commas, not {text!r}.") from None
+
+
+def whole_number(text: str) -> int:
+    """Reads 10000, 10_000 and 1e4. "000" is refused: it is the tail of a number like 10,000."""
+    if not float(text).is_integer() or text.startswith("00"):
+        raise ValueError(text)
+    return int(float(text))
+
+
+def check_writable(folder: Path) -> None:
+    """Fail before the work, not after it."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise ValueError(f"Cannot write in {folder}: {error.strerror}. Change --out.") from error
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    lines = [list(map(str, row)) for row in (header, *rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        print(
+            "  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip()
+        )

@@ -1,0 +1,203 @@
+"""`jaxpretrain compare`, `fit` and `predict`."""
+
+import dataclasses
+import enum
+import shlex
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from jaxpretrain import io
+from jaxpretrain.cli.common import check_writable, parse_list, print_table, start_jax, whole_number
+
+if TYPE_CHECKING:
+    from jaxpretrain.io.features import Dataset
+    from jaxpretrain.io.tables import Table
+
+app = typer.Typer()
+
+
+class Task(enum.StrEnum):
+    classification = "classification"
+    regression = "regression"
+
+
+class Example(enum.StrEnum):
+    digits = "digits"
+
+
+_FORMATS = "CSV, TSV, Parquet, xlsx or npz."
+_TARGET = "The column to predict. An empty cell is an unlabeled row."
+TaskFlag = Annotated[Task | None, typer.Option(help="Default: inferred.", case_sensitive=False)]
+Unlabeled = Annotated[str | None, typer.Option(help="A target value that marks an unlabeled row.")]
+Seed = Annotated[int, typer.Option(min=0, max=2**31 - 1, help="Seeds every random choice.")]
+Sep = Annotated[str | None, typer.Option(help="The separator, such as ';' or tab. Default: found.")]
+Decimal = Annotated[str | None, typer.Option(help="The decimal point: . or ,")]
+Encoding = Annotated[str, typer.Option(help="Of a text file, such as cp1252 or utf-16.")]
+SkipRows = Annotated[int, typer.Option(min=0, help="Lines to skip at the top.")]
+SkipLines = Annotated[
+    list[str] | None, typer.Option(help="Other lines to skip, such as 7,125-127.")
+]
+Na = Annotated[list[str] | None, typer.Option(help="Another spelling of missing. Repeatable.")]
+Drop = Annotated[list[str] | None, typer.Option(help="Columns to leave out, such as id,date.")]
+Categorical = Annotated[list[str] | None, typer.Option(help="Columns to read as categories.")]
+
+
+@app.command()
+def compare(
+    out: Annotated[Path, typer.Option(help="The folder for report.html and summary.json.")],
+    table: Annotated[Path | None, typer.Argument(help=_FORMATS)] = None,
+    target: Annotated[str | None, typer.Option(help=_TARGET)] = None,
+    example: Annotated[Example | None, typer.Option(help="Data in place of a table.")] = None,
+    budgets: Annotated[
+        str | None, typer.Option(help="Numbers of labels, such as 20,50,100.")
+    ] = None,
+    draws: Annotated[int, typer.Option(help="Draws of labels at each budget.")] = 200,
+    task: TaskFlag = None,
+    unlabeled: Unlabeled = None,
+    seed: Seed = 0,
+    sep: Sep = None,
+    decimal: Decimal = None,
+    encoding: Encoding = "utf-8-sig",
+    skip_rows: SkipRows = 0,
+    skip_lines: SkipLines = None,
+    na: Na = None,
+    drop: Drop = None,
+    categorical: Categorical = None,
+) -> None:
+    """Measure whether pretraining helps on a table, and how many labels it saves."""
+    flags = dict(locals())
+    if (table is None) == (example is None) or (table is None) != (target is None):
+        raise ValueError("Give a TABLE with --target COLUMN, or --example digits alone.")
+    sizes = None if budgets is None else parse_list("--budgets", budgets, whole_number)
+    start_jax(device_a_core=True)
+    cells = _digits() if table is None else _read(table, flags)
+    data = _dataset(cells, target or "digit", task, unlabeled)
+    check_writable(out)
+    from jaxpretrain.comparison import compare
+
+    result = compare(data.X, data.y, task=data.task, budgets=sizes, draws=draws, seed=seed)
+    if data.classes is not None:
+        import numpy as np
+
+        result = dataclasses.replace(
+            result, picture_labels=np.array(data.classes)[result.picture_labels]
+        )
+    title = f"{data.target} in {table.name if table else 'the digits example'}"
+    command = shlex.join(["jaxpretrain", *sys.argv[1:]])
+    io.save_comparison(result, out, title=title, notes=data.notes, command=command)
+
+    rows = [[name, *map(result.format, curve["score"])] for name, curve in result.curves.items()]
+    print()
+    print_table([f"{result.metric} at labels:", *map(str, result.budgets)], rows)
+    print("\nLabels that the best baseline needs to match the pretrained learner (95% interval):")
+    print_table(
+        ["pretrained", "baseline"], [[r["labels"], r["in_words"]] for r in result.labels_saved]
+    )
+    print(f"\n{result.sentence}\nWrote report.html, summary.json and curves.png in {out}")
+
+
+@app.command()
+def fit(
+    table: Annotated[Path, typer.Argument(help=_FORMATS)],
+    target: Annotated[str, typer.Option(help=_TARGET)],
+    out: Annotated[Path, typer.Option(help="The model file to write.")],
+    task: TaskFlag = None,
+    unlabeled: Unlabeled = None,
+    seed: Seed = 0,
+    sep: Sep = None,
+    decimal: Decimal = None,
+    encoding: Encoding = "utf-8-sig",
+    skip_rows: SkipRows = 0,
+    skip_lines: SkipLines = None,
+    na: Na = None,
+    drop: Drop = None,
+    categorical: Categorical = None,
+) -> None:
+    """Pretrain on every row, fit a head on the labeled ones, and save the model."""
+    flags = dict(locals())
+    start_jax()
+    data = _dataset(_read(table, flags), target, task, unlabeled)
+    _check_output(out, table)
+    print("Pretraining and fitting the head...", file=sys.stderr)
+    io.save_model(io.TableModel.fit(data, seed), out)
+    print(f"Wrote {out}")
+
+
+@app.command()
+def predict(
+    model: Annotated[Path, typer.Argument(help="A file that `fit` wrote.")],
+    table: Annotated[Path, typer.Argument(help=_FORMATS)],
+    out: Annotated[Path, typer.Option(help="The CSV file to write.")],
+    sep: Sep = None,
+    decimal: Decimal = None,
+    encoding: Encoding = "utf-8-sig",
+    skip_rows: SkipRows = 0,
+    skip_lines: SkipLines = None,
+    na: Na = None,
+    drop: Drop = None,
+) -> None:
+    """Write a prediction for each row of a table, in the rows' order."""
+    flags = dict(locals())
+    start_jax()
+    import pandas as pd
+
+    from jaxpretrain.io.files import write_csv
+
+    loaded = io.load_model(model)
+    if not isinstance(loaded, io.TableModel):
+        loaded = io.TableModel.around(loaded)
+    cells = _read(table, flags)
+    _check_output(out, table, model)
+    predictions = pd.DataFrame({**loaded.predict(cells), "line": cells.cells.index})
+    write_csv(out, predictions)
+    print(
+        *cells.notes,
+        f"Wrote {len(predictions):,} predictions of {loaded.target!r} to {out}",
+        sep="\n",
+    )
+
+
+def _read(path: Path, flags: dict[str, Any]) -> "Table":
+    lines: set[int] = set()
+    for text in flags["skip_lines"] or ():
+        for span in parse_list("--skip-lines", text, lambda span: list(map(int, span.split("-")))):
+            lines.update(range(span[0], min(span[-1], 10**7) + 1))
+    options = io.ReadOptions(
+        sep={"tab": "\t", "\\t": "\t", "space": " "}.get(flags["sep"], flags["sep"]),
+        decimal=flags["decimal"],
+        encoding=flags["encoding"],
+        skip_rows=flags["skip_rows"],
+        skip_lines=lines,
+        **{name: flags.get(name) or () for name in ("na", "drop", "categorical")},
+    )
+    return io.read_table(path, options)
+
+
+def _digits() -> "Table":
+    from sklearn.datasets import load_digits
+
+    from jaxpretrain.io.tables import Table
+
+    credit = "Handwritten digits by Alpaydin and Kaynak (UCI), as shipped with scikit-learn."
+    return Table(
+        load_digits(as_frame=True).frame.rename(columns={"target": "digit"}),
+        io.ReadOptions(),
+        [credit],
+    )
+
+
+def _dataset(table: "Table", target: str, task: Task | None, unlabeled: str | None) -> "Dataset":
+    data = io.to_dataset(table, target, task and task.value, unlabeled)
+    print(*data.notes, sep="\n", flush=True)
+    return data
+
+
+def _check_output(out: Path, *inputs: Path) -> None:
+    if out.is_dir():
+        raise ValueError(f"--out {out} is a folder. Name a file.")
+    if out.exists() and any(map(out.samefile, inputs)):
+        raise ValueError(f"--out {out} would overwrite an input. Name another file.")
+    check_writable(out.parent)

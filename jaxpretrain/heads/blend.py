@@ -1,0 +1,157 @@
+"""The default head for real tables."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxpretrain.core.checks import check_count
+from jaxpretrain.core.data import Batch
+from jaxpretrain.core.numerics import divide, epsilon, precise
+from jaxpretrain.core.solution import Solution
+from jaxpretrain.core.struct import Array, static
+from jaxpretrain.core.target import Solver
+from jaxpretrain.heads.base import Head, as_classes, as_targets, one_hot
+from jaxpretrain.heads.linear import LinearParams
+from jaxpretrain.heads.logistic import cross_validated_path
+from jaxpretrain.heads.spectrum import Spectrum
+from jaxpretrain.models.ensemble import CLUSTERS, FACTORS, KERNEL, LEARNED_WIDTH
+from jaxpretrain.solvers import Exact
+
+# Each candidate's prior odds, and the weights that it gives `Ensemble`'s blocks:
+# factors, clusters, kernel, raw.
+CANDIDATES = {
+    "linear": (2, (0, 0, 0, 1)),
+    "kernel": (1, (0, 0, 1, 0.3)),
+    "factors": (2, (1, 0, 0, 0.1)),
+    "clusters": (1, (0, 1, 0, 0.01)),
+    "clusters and kernel": (1, (0, 1, 1, 0)),
+    "kernel and clusters": (1, (0, 0.2, 1, 0)),
+}
+_REGRESSION_RIDGES = np.geomspace(5e-9, 5, 28)
+_CLASS_RIDGES = np.geomspace(1e-5, 0.3, 9)
+_SHARPNESS = (2.0, 4.0, 7.0, 12.0, 20.0)
+# Leave-one-out errors on few labels are noisy, so they count for half a likelihood.
+_TRUST = 0.5
+
+
+class Candidates(NamedTuple):
+    """Linear fits on the same features, stacked, with the log of each one's weight."""
+
+    coef: Array
+    intercept: Array
+    log_weight: Array
+
+    def average(self) -> "Candidates":
+        """One candidate: their weighted mean, with their mean weight."""
+        shares = jax.nn.softmax(self.log_weight)
+        weight = jax.nn.logsumexp(self.log_weight, b=1 / len(shares))
+        return Candidates(jnp.tensordot(shares, self.coef, 1), shares @ self.intercept, weight)
+
+
+class Blend(Head):
+    """A weighted mean of ridge fits to mixes of `Ensemble`'s blocks, raw columns among them.
+
+    Each mix and penalty is weighed by how well it predicts the labels left out one at a time, in
+    closed form. On 20 labels the single best is mostly luck, and the mean is safer. For classes the
+    fits are to one-hot labels, scaled into logits, with logistic regression on the raw columns
+    beside them. It has no derivative.
+
+    Attributes:
+        classes: how many there are, or None for regression on one target or several.
+    """
+
+    classes: int | None = static(default=None)
+
+    def check_settings(self) -> None:
+        if self.classes is not None:
+            check_count("classes", self.classes, least=2)
+
+    @property
+    def differentiable(self) -> bool:
+        return False
+
+    @property
+    def names(self) -> list[str]:
+        """Of the entries of `candidates`."""
+        return [*CANDIDATES] + (["logistic"] if self.classes else [])
+
+    def default_solver(self) -> Solver:
+        return Exact()
+
+    def prepare_labels(self, y: Array) -> Array:
+        return as_classes(y, self.classes) if self.classes else as_targets(y)
+
+    def predict(self, params: LinearParams, z: Array) -> Array:
+        """Class numbers (n,), or values (n,) or (n, targets)."""
+        return jnp.argmax(params(z), axis=1) if self.classes else params(z)
+
+    def predict_proba(self, params: LinearParams, z: Array) -> Array:
+        """(n, classes)."""
+        if not self.classes:
+            raise ValueError("predict_proba needs Blend(classes=...).")
+        return jax.nn.softmax(params(z))
+
+    def loss(self, params: LinearParams, data: Batch) -> Array:
+        z, y = data.rows
+        if self.classes:
+            return -jnp.sum(data.average(one_hot(y, self.classes) * jax.nn.log_softmax(params(z))))
+        return jnp.sum(data.average((params(z) - y) ** 2))
+
+    def exact(self, key: Array, data: Batch) -> Solution:
+        coef, intercept, _ = self.candidates(data).average()
+        if not self.classes and data.rows[1].ndim == 1:
+            coef, intercept = coef[:, 0], intercept[0]
+        params = LinearParams(coef, intercept)
+        return Solution.judge(params, self.loss(params, data))
+
+    @precise
+    def candidates(self, data: Batch) -> Candidates:
+        """One fit for each of `names`, already averaged over its penalties."""
+        z, y = data.rows
+        if z.shape[1] <= LEARNED_WIDTH:
+            raise ValueError(
+                "Blend takes the features of Ensemble. For others use TunedRidge or Logistic."
+            )
+        odds, mixes = (np.array(part, float) for part in zip(*CANDIDATES.values(), strict=True))
+        mixes = np.sqrt(mixes / mixes.sum(axis=1, keepdims=True))
+        scales = np.repeat(mixes, [FACTORS, CLUSTERS, KERNEL, z.shape[1] - LEARNED_WIDTH], axis=1)
+        labels = one_hot(y, self.classes) if self.classes else y.reshape(len(y), -1)
+        fits = lax.map(
+            lambda scale: self._ridge(z, labels, data.weight, scale), jnp.asarray(scales, z.dtype)
+        )
+        fits = fits._replace(log_weight=fits.log_weight + np.log(odds).astype(z.dtype))
+        if not self.classes:
+            return fits
+        path = cross_validated_path(Batch((z[:, LEARNED_WIDTH:], y), data.weight), self.classes)
+        coef, intercept, log_weight = Candidates(*path).average()
+        logistic = jnp.pad(coef, ((LEARNED_WIDTH, 0), (0, 0))), intercept, log_weight
+        return Candidates(
+            *(jnp.concatenate([a, b[None]]) for a, b in zip(fits, logistic, strict=True))
+        )
+
+    def _ridge(self, z: Array, labels: Array, weight: Array, scale: Array) -> Candidates:
+        data = Batch((z * scale, labels), weight)
+        spectrum = Spectrum.of(data, intercept=True, by_gram=True)
+        ridges = jnp.asarray(_CLASS_RIDGES if self.classes else _REGRESSION_RIDGES, z.dtype)
+        ridges = jnp.maximum(ridges, 10 * epsilon(z.dtype))
+        errors = jax.vmap(spectrum.left_out_errors)(ridges)
+        if self.classes:
+            left_out = labels - divide(errors, jnp.sqrt(weight / data.count)[:, None])
+            sharpness = jnp.array(_SHARPNESS, z.dtype)
+            logits = sharpness[:, None, None, None] * left_out.mT
+            log_weight = jnp.sum(labels.T * jax.nn.log_softmax(logits, axis=2), axis=2) @ weight
+        else:
+            variance = jnp.sum(spectrum.labels**2, axis=0)
+            unexplained = divide(jnp.sum(errors**2, axis=1), variance) + epsilon(z.dtype) ** 2
+            sharpness = jnp.ones(1, z.dtype)
+            log_weight = -_TRUST * data.count / 2 * jnp.mean(jnp.log(unexplained), axis=1)[None]
+        # The mean of the fits is one filter on the spectrum, so only one set of weights is formed.
+        shares = sharpness @ jax.nn.softmax(log_weight, axis=(0, 1))
+        coef = spectrum.filtered(shares @ jax.vmap(spectrum.gain)(ridges))
+        intercept = jnp.sum(shares) * spectrum.label_mean - spectrum.feature_mean @ coef
+        return Candidates(
+            scale[:, None] * coef, intercept, jax.nn.logsumexp(log_weight, b=1 / log_weight.size)
+        )

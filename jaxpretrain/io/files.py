@@ -1,0 +1,67 @@
+"""Writing files so that a reader sees the old one or the whole new one."""
+
+import contextlib
+import json
+import math
+import os
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+PathLike = str | os.PathLike[str]
+
+
+@contextlib.contextmanager
+def atomic(path: PathLike) -> Iterator[Path]:
+    """Yield a temporary path, which replaces `path` only if the block finishes."""
+    path = Path(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{uuid.uuid4().hex[:12]}.partial{path.suffix}")
+    try:
+        yield partial
+        with partial.open("rb+") as written:
+            os.fsync(written.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_text(path: PathLike, text: str) -> None:
+    with atomic(path) as partial:
+        partial.write_text(text, encoding="utf-8")
+
+
+def write_json(path: PathLike, content: Any) -> None:
+    """NaN and infinity, which JSON lacks, become null."""
+    write_text(path, json.dumps(_finite(content), indent=2, ensure_ascii=False) + "\n")
+
+
+def write_csv(path: PathLike, table: "pd.DataFrame") -> None:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    text = table.select_dtypes(exclude="number").columns
+    table = table.assign(**{name: table[name].map(_defuse) for name in text})
+    with atomic(path) as partial:
+        table.rename(columns=_defuse).to_csv(partial, index=False)
+
+
+def _defuse(value: Any) -> Any:
+    risky = isinstance(value, str) and len(value) > 1 and value.lstrip()[:1] in tuple("=+-@")
+    if not risky:
+        return value
+    try:
+        float(value)
+    except ValueError:
+        return "'" + value
+    return value
+
+
+def _finite(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _finite(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_finite(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

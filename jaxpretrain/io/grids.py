@@ -1,0 +1,179 @@
+"""Each file format as a grid of cells, by one library call."""
+
+import dataclasses
+import tempfile
+import zipfile
+from collections.abc import Collection
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+MOST_BYTES = 2**30
+MOST_CELLS = 100_000_000
+MOST_COLUMNS = 10_000
+
+
+@dataclasses.dataclass(frozen=True)
+class ReadOptions:
+    """The command line's flags for reading a table.
+
+    Attributes:
+        sep: the separator; by default DuckDB finds it.
+        decimal: "." or ","; giving it also allows the other as a thousands separator.
+        skip_rows: lines to skip at the top.
+        skip_lines: numbers of other lines to skip, counted from 1.
+        na: more spellings of a missing cell.
+        drop: columns to leave out.
+        categorical: columns to read as categories, whatever they hold.
+    """
+
+    sep: str | None = None
+    decimal: str | None = None
+    encoding: str = "utf-8-sig"
+    skip_rows: int = 0
+    skip_lines: Collection[int] = ()
+    na: Collection[str] = ()
+    drop: Collection[str] = ()
+    categorical: Collection[str] = ()
+
+    def skips(self, line: int) -> bool:
+        return line <= self.skip_rows or line in self.skip_lines
+
+
+def check_size(rows: int, columns: int) -> None:
+    if columns > MOST_COLUMNS or rows * columns > MOST_CELLS:
+        raise ValueError(
+            f"The table has {rows:,} rows and {columns:,} columns; the limit is {MOST_COLUMNS:,} "
+            f"columns and {MOST_CELLS:,} cells. Pass a sample of the rows, or fewer columns."
+        )
+
+
+def check_bytes(path: Path) -> None:
+    size = path.stat().st_size
+    if size <= MOST_BYTES and path.suffix.lower() in (".npz", ".xlsx"):
+        with zipfile.ZipFile(path) as archive:
+            size = sum(member.file_size for member in archive.infolist())
+    if size > MOST_BYTES:
+        raise ValueError(
+            f"{path} holds {size:,} bytes; the limit is 1 GiB. Pass a sample of the rows."
+        )
+
+
+def text_grid(path: Path, options: ReadOptions, notes: list[str]) -> pd.DataFrame:
+    """Text cells, header included, indexed by line number."""
+    import duckdb
+
+    try:
+        text = path.read_text(encoding=options.encoding)
+    except UnicodeError as error:
+        raise ValueError(
+            f"{path} is not text in the encoding {options.encoding} ({error}). Name its encoding, "
+            "as in --encoding cp1252 or --encoding utf-16. Other formats: .parquet, .xlsx, .npz."
+        ) from error
+    except LookupError as error:
+        raise ValueError(f"--encoding: {error}. Try utf-8, utf-16, cp1252 or latin-1.") from error
+    kept = {
+        n: line
+        for n, line in enumerate(text.split("\n"), 1)
+        if line.strip() and not options.skips(n)
+    }
+    if not kept:
+        raise ValueError(f"{path} is empty.")
+    numbers = np.array(list(kept))
+    with tempfile.TemporaryDirectory() as folder, duckdb.connect() as database:
+        copy = Path(folder, "table.csv")
+        copy.write_text("\n".join(kept.values()) + "\n", encoding="utf-8")
+        separator = {} if options.sep is None else {"sep": options.sep}
+        try:
+            grid = (
+                database.read_csv(
+                    str(copy),
+                    header=False,
+                    all_varchar=True,
+                    comment="",
+                    store_rejects=True,
+                    **separator,
+                )
+                .to_arrow_table()
+                .to_pandas()
+            )
+        except duckdb.Error as error:
+            raise ValueError(
+                f"The rows of {path} do not fit one layout. Look for an unclosed quote, or name the "
+                f"separator with --sep. ({str(error).splitlines()[0].replace(str(copy), path.name)})"
+            ) from error
+        rejected = database.sql(
+            "SELECT DISTINCT line, csv_line FROM reject_errors ORDER BY 1"
+        ).fetchall()
+
+    # A quoted cell may span lines. What the rows do not account for was skipped above the header.
+    spans = np.ones(len(grid), int)
+    if len(grid) + len(rejected) < len(numbers):
+        spans += sum(grid[column].str.count("\n").fillna(0).to_numpy(int) for column in grid)
+    if rejected:
+        line = next(
+            (n for n, line in kept.items() if line.strip() == rejected[0][1].strip()),
+            rejected[0][0],
+        )
+        raise ValueError(
+            f"Line {line} does not have the {grid.shape[1]} cells of the other rows: "
+            f"{rejected[0][1].strip()[:60]!r}. Mend it, or leave it out with --skip-lines {line}. If "
+            "numbers have decimal commas, quote them or use another separator (--sep, --decimal)."
+        )
+    above = len(numbers) - spans.sum()
+    if above > 0:
+        notes.append(
+            f"Skipped {above} line(s) above the header, from {kept[numbers[0]].strip()[:40]!r}."
+        )
+    return grid.set_axis(numbers[np.clip(above + np.cumsum(spans) - spans, 0, None)])
+
+
+def sheet_grid(path: Path, options: ReadOptions, notes: list[str]) -> pd.DataFrame:
+    """The largest sheet, as text cells indexed by row number."""
+    sheets = pd.read_excel(
+        path, None, header=None, dtype=object, keep_default_na=False, engine="openpyxl"
+    )
+    filled = [name for name, sheet in sheets.items() if sheet.size]
+    if not filled:
+        raise ValueError(f"{path} is empty.")
+    if len(filled) > 1:
+        largest = max(filled, key=lambda name: sheets[name].size)
+        filled.insert(0, largest)
+        notes.append(f"Read the largest of {len(filled) - 1} sheets, {largest!r}.")
+    point = options.decimal or "."
+    grid = sheets[filled[0]].map(
+        lambda c: str(c).replace(".", point) if isinstance(c, float) else str(c)
+    )
+    grid.index += 1
+    return grid[[not options.skips(line) for line in grid.index]].astype("string")
+
+
+def parquet_frame(path: Path, options: ReadOptions) -> pd.DataFrame:
+    from pyarrow import parquet
+
+    shape = parquet.read_metadata(path)
+    check_size(shape.num_rows, shape.num_columns)
+    frame = pd.read_parquet(path)
+    return frame.reset_index(drop=not any(frame.index.names))
+
+
+def npz_frame(path: Path, options: ReadOptions) -> pd.DataFrame:
+    """An array x of shape (rows, k) becomes the columns x_0 to x_{k-1}."""
+    with np.load(path, allow_pickle=False) as archive:
+        dropped = [name for name in archive if name in ",".join(options.drop).split(",")]
+        arrays = {name: archive[name] for name in archive if name not in dropped}
+    lengths = {name: len(array) if array.ndim else 0 for name, array in arrays.items()}
+    if len(set(lengths.values())) != 1:
+        raise ValueError(f"the arrays differ in length: {lengths}. Leave some out with --drop")
+    rows = max(lengths.values())
+    check_size(rows, sum(array.size for array in arrays.values()) // max(rows, 1))
+    parts = [
+        pd.DataFrame(array.reshape(rows, -1)).add_prefix(f"{name}_")
+        if array.size > rows
+        else pd.DataFrame(
+            {name: array.ravel().astype(str) if array.dtype.kind == "S" else array.ravel()}
+        )
+        for name, array in arrays.items()
+    ]
+    return pd.concat(parts, axis=1).assign(**dict.fromkeys(dropped, np.nan))

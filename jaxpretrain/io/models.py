@@ -1,0 +1,194 @@
+"""Saved models: arrays and JSON in one safetensors file. Loading runs no code."""
+
+import copy
+import dataclasses
+import hashlib
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+from sklearn.utils.validation import check_is_fitted
+
+from jaxpretrain import heads, models
+from jaxpretrain.core.solution import Solution
+from jaxpretrain.heads.kernel import KernelParams
+from jaxpretrain.io.features import Column, Dataset, to_features
+from jaxpretrain.io.files import PathLike, atomic
+from jaxpretrain.io.tables import Table
+from jaxpretrain.models.eigenmap import Eigenmap
+from jaxpretrain.models.ensemble import EnsembleParams
+from jaxpretrain.pipeline import TwoPhaseFit
+from jaxpretrain.sklearn import PretrainedClassifier, PretrainedRegressor
+
+FORMAT_VERSION = 1
+
+Estimator = PretrainedClassifier | PretrainedRegressor
+
+# The only types that a file can name. Their names and fields are part of the format.
+_TYPES: dict[str, Any] = {
+    kind.__name__: kind
+    for kind in (
+        *(TwoPhaseFit, Solution, Column),
+        *(models.Ensemble, EnsembleParams, Eigenmap, models.Raw, models.Frozen),
+        *(models.Factor, models.FactorParams, models.Mixture, models.MixtureParams),
+        *(heads.Blend, heads.Linear, heads.TunedRidge, heads.Truncated, heads.LinearParams),
+        *(heads.Logistic, heads.ClusterLabels, heads.KernelClassifier, KernelParams),
+    )
+}
+_ESTIMATORS = {kind.__name__: kind for kind in (PretrainedClassifier, PretrainedRegressor)}
+_FITTED = ("fit_", "classes_", "n_labeled_", "n_features_in_", "feature_names_in_")
+
+
+@dataclasses.dataclass(frozen=True)
+class TableModel:
+    """A fitted estimator, with the way from a table's columns to its input and back to labels."""
+
+    estimator: Estimator
+    columns: list[Column]
+    target: str
+    classes: list[str] | None
+
+    @classmethod
+    def fit(cls, dataset: Dataset, seed: int = 0) -> "TableModel":
+        kind = PretrainedRegressor if dataset.classes is None else PretrainedClassifier
+        estimator = kind(random_state=seed).fit(dataset.X, dataset.y)
+        return cls(estimator, dataset.columns, dataset.target, dataset.classes)
+
+    @classmethod
+    def around(cls, estimator: Estimator) -> "TableModel":
+        """For an estimator that was fitted in Python, on a data frame of numbers."""
+        if not hasattr(estimator, "feature_names_in_"):
+            raise ValueError(
+                "This model has no column names. Fit it on a DataFrame, or use Python."
+            )
+        columns = [Column(name) for name in estimator.feature_names_in_]
+        classes = [str(name) for name in getattr(estimator, "classes_", ())]
+        estimator = copy.copy(estimator)
+        del estimator.feature_names_in_
+        return cls(estimator, columns, "y", classes or None)
+
+    def predict(self, table: Table) -> dict[str, np.ndarray]:
+        """The column "prediction", and for classes each one's probability."""
+        X = to_features(table, self.columns)
+        if self.classes is None:
+            values = self.estimator.predict(X).reshape(len(X), -1).T
+            return {f"prediction {i + 1}" if i else "prediction": v for i, v in enumerate(values)}
+        if not hasattr(self.estimator, "predict_proba"):
+            return {"prediction": self.estimator.predict(X)}
+        chances = self.estimator.predict_proba(X)
+        columns = {
+            f"probability {name}": p for name, p in zip(self.classes, chances.T, strict=True)
+        }
+        return {"prediction": np.array(self.classes, object)[chances.argmax(axis=1)], **columns}
+
+
+def save_model(model: TableModel | Estimator, path: PathLike) -> None:
+    """Store a `TableModel`, or a fitted `PretrainedClassifier` or `PretrainedRegressor`."""
+    estimator = model.estimator if isinstance(model, TableModel) else model
+    if type(estimator).__name__ not in _ESTIMATORS:
+        raise TypeError(
+            f"Only {' and '.join(_ESTIMATORS)} can be saved, not {type(model).__name__}."
+        )
+    check_is_fitted(estimator)
+    settings = estimator.get_params(deep=False)
+    if isinstance(settings["random_state"], np.random.RandomState):
+        settings["random_state"] = None
+    arrays: dict[str, np.ndarray] = {}
+    content = {
+        "estimator": type(estimator).__name__,
+        "settings": _pack(settings, arrays),
+        "fitted": _pack(
+            {n: getattr(estimator, n) for n in _FITTED if hasattr(estimator, n)}, arrays
+        ),
+        "table": _pack([model.columns, model.target, model.classes], arrays)
+        if isinstance(model, TableModel)
+        else None,
+    }
+    text = json.dumps(content)
+    metadata = {
+        "format": "jaxpretrain",
+        "format_version": str(FORMAT_VERSION),
+        "content": text,
+        "sha256": _digest(text, arrays),
+    }
+    with atomic(path) as partial:
+        partial.write_bytes(safetensors.numpy.save(arrays, metadata))
+
+
+def load_model(path: PathLike) -> TableModel | Estimator:
+    """What `save_model` or `jaxpretrain fit` stored."""
+    if not Path(path).is_file():
+        raise ValueError(f"There is no model file {path}.")
+    damaged = (
+        f"{path} is damaged, or is no jaxpretrain model. Fit the model again, or restore a copy."
+    )
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            metadata = file.metadata() or {}
+            version = int(metadata["format_version"]) if metadata["format"] == "jaxpretrain" else 0
+            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 - no dict
+    except (safetensors.SafetensorError, KeyError, ValueError, TypeError) as error:
+        raise ValueError(damaged) from error
+    if version > FORMAT_VERSION:
+        raise ValueError(
+            f"{path} has format version {version}, newer than {FORMAT_VERSION}. Upgrade jaxpretrain."
+        )
+    if not version or metadata.get("sha256") != _digest(metadata.get("content", ""), arrays):
+        raise ValueError(damaged)
+    try:
+        content = json.loads(metadata["content"])
+        estimator = _ESTIMATORS[content["estimator"]](**_unpack(content["settings"], arrays))
+        fitted = _unpack(content["fitted"], arrays)
+        vars(estimator).update({name: fitted[name] for name in _FITTED if name in fitted})
+        return (
+            TableModel(estimator, *_unpack(content["table"], arrays))
+            if content["table"]
+            else estimator
+        )
+    except (KeyError, ValueError, TypeError) as error:
+        raise ValueError(damaged) from error
+
+
+def _digest(text: str, arrays: dict[str, np.ndarray]) -> str:
+    digest = hashlib.sha256(text.encode())
+    for name, array in sorted(arrays.items()):
+        digest.update(f"{name}{array.dtype}{array.shape}".encode() + array.tobytes())
+    return digest.hexdigest()
+
+
+def _pack(value: Any, arrays: dict[str, np.ndarray]) -> Any:
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, str | int | float | None):
+        return value
+    if hasattr(value, "dtype"):
+        if value.dtype.kind in "OU":
+            return {"words": value.tolist(), "objects": value.dtype == object}
+        arrays[name := str(len(arrays))] = np.array(value, order="C")
+        return {"array": name}
+    if isinstance(value, list):
+        return [_pack(item, arrays) for item in value]
+    if isinstance(value, dict):
+        return {"fields": {name: _pack(item, arrays) for name, item in value.items()}}
+    if _TYPES.get(type(value).__name__) is not type(value):
+        raise TypeError(
+            f"A {type(value).__name__} cannot be saved: loading it would have to run your code."
+        )
+    fields = value._asdict() if isinstance(value, tuple) else vars(value)
+    return {"type": type(value).__name__, **_pack(fields, arrays)}
+
+
+def _unpack(value: Any, arrays: dict[str, np.ndarray]) -> Any:
+    if isinstance(value, list):
+        return [_unpack(item, arrays) for item in value]
+    if not isinstance(value, dict):
+        return value
+    if "array" in value:
+        return arrays[value["array"]]
+    if "words" in value:
+        return np.array(value["words"], object if value["objects"] else str)
+    fields = {name: _unpack(item, arrays) for name, item in dict(value["fields"]).items()}
+    return _TYPES[value["type"]](**fields) if "type" in value else fields

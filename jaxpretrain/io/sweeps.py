@@ -1,0 +1,22 @@
+"""A sweep's folder."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from jaxpretrain import plots
+from jaxpretrain.io.files import PathLike, atomic, write_csv, write_json
+
+if TYPE_CHECKING:
+    from jaxpretrain.sweeps import SweepResult
+
+FORMAT_VERSION = 1
+
+
+def save_sweep(result: "SweepResult", folder: PathLike) -> None:
+    """Write trials.csv, summary.csv, settings.json and risk.png."""
+    folder = Path(folder)
+    write_csv(folder / "trials.csv", result.trials)
+    write_csv(folder / "summary.csv", result.summary())
+    write_json(folder / "settings.json", {"format_version": FORMAT_VERSION, **result.settings})
+    with atomic(folder / "risk.png") as partial:
+        plots.risk(result).savefig(partial)

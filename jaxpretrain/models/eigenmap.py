@@ -1,0 +1,99 @@
+"""Smooth functions on the data, from many small mixtures.
+
+Two rows are neighbours if the mixtures tend to put them in one cluster. Stacking every mixture's
+softened posteriors, each divided by the root of its cluster's mass, gives a matrix P for which P P'
+is a random walk between neighbours. Its leading eigenfunctions vary slowly within a connected
+group of rows, however the group is bent. Unlike a graph of nearest neighbours, this extends to new
+rows and costs time linear in their number.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxpretrain.core import lapack
+from jaxpretrain.core.data import Batch
+from jaxpretrain.core.numerics import divide
+from jaxpretrain.core.struct import Array
+from jaxpretrain.models.mixture.starts import lloyd
+
+_FEWEST_CLUSTERS, _MOST_CLUSTERS, _ROWS_A_CLUSTER = 40, 300, 4
+# Posteriors are softened to this share of the usual gap between a row's two nearest centres.
+_SOFTNESS = 0.4
+# The chance that the walk goes on after each step.
+_PERSISTENCE = 0.98
+_FAR = 1e8
+_CHUNK_ROWS = 1024
+
+
+class Eigenmap(NamedTuple):
+    centres: Array  # (members, clusters, width); a member's unused centres lie far away
+    temperatures: Array  # (members,)
+    slots: Array  # which of the flattened centres can be in use
+    offset: Array
+    projection: Array
+
+    def posteriors(self, x: Array) -> Array:
+        distances = jax.vmap(squared_distances, (None, 0))(x, self.centres)
+        return jax.nn.softmax(-distances / self.temperatures[:, None]).ravel()[self.slots]
+
+    def __call__(self, x: Array) -> Array:
+        """The eigenfunctions at one row, scaled to length 1."""
+        values = (self.posteriors(x) - self.offset) @ self.projection
+        return values * lax.rsqrt(values @ values + 1e-12)
+
+
+def squared_distances(x: Array, centres: Array) -> Array:
+    return jnp.maximum(x @ x - 2 * centres @ x + jnp.sum(centres**2, axis=1), 0)
+
+
+def _cluster_counts(rows: Array | int, members: int) -> Array:
+    most = jnp.clip(rows / _ROWS_A_CLUSTER, 2, _MOST_CLUSTERS)
+    fewest = jnp.clip(most / 5, 2, _FEWEST_CLUSTERS)
+    return jnp.round(most * (fewest / most) ** jnp.linspace(0, 1, members)).astype(int)
+
+
+def fit_eigenmap(key: Array, data: Batch, members: int, size: int) -> Eigenmap:
+    """Fit `members` mixtures in one vmapped call, and keep up to `size` eigenfunctions."""
+    x, dtype = data.rows, data.rows.dtype
+    with jax.ensure_compile_time_eval():
+        room = np.asarray(_cluster_counts(data.size, members))
+    slots = np.flatnonzero(np.arange(room[0]) < room[:, None])
+    counts = jnp.minimum(_cluster_counts(jnp.sum(data.weight > 0), members), room)
+
+    def fit_member(lots: Array, count: Array) -> tuple[Array, Array]:
+        # Hard EM, in float32: a partition needs few digits.
+        rows, weight = x.astype(jnp.float32), data.weight.astype(jnp.float32)
+        seeds = rows[lax.top_k(lots + jnp.log(weight), min(room[0], data.size))[1]]
+        seeds = jnp.pad(seeds, ((0, room[0] - len(seeds)), (0, 0)))
+        centres, mass = lloyd(
+            rows, weight, jnp.where(jnp.arange(room[0])[:, None] < count, seeds, _FAR)
+        )
+        centres = jnp.where(mass[:, None] > 0, centres, _FAR)
+        distances = jax.vmap(squared_distances, (0, None))(rows, centres)
+        nearest = jnp.min(distances, axis=1, keepdims=True)
+        gaps = jnp.min(jnp.where(distances > nearest, distances, jnp.inf), axis=1) - nearest[:, 0]
+        gap = data.average(jnp.where(gaps < _FAR, gaps, 0).astype(dtype))
+        return centres.astype(dtype), jnp.where(gap > 0, _SOFTNESS * gap, 1)
+
+    lots = jax.random.gumbel(key, (members, data.size), jnp.float32)
+    blank = jnp.zeros(len(slots), dtype)
+    eigenmap = Eigenmap(*jax.vmap(fit_member)(lots, counts), jnp.asarray(slots), blank, blank)
+
+    def overlaps(batch: Batch) -> Array:
+        scaled = jnp.sqrt(batch.weight / data.count)[:, None] * jax.vmap(eigenmap.posteriors)(
+            batch.rows
+        )
+        return scaled.astype(jnp.float32).T @ scaled.astype(jnp.float32)
+
+    overlap = data.accumulate(overlaps, _CHUNK_ROWS)
+    # Each mixture's posteriors sum to 1, so a row of `overlap` sums to members x its cluster's mass.
+    degree = jnp.sum(overlap, axis=1)
+    scale, mass = divide(jnp.ones_like(degree), jnp.sqrt(degree)), degree / members
+    values, vectors = lapack.eigh(scale[:, None] * (overlap - jnp.outer(mass, mass)) * scale)
+    values, vectors = jnp.minimum(values[-size:], 1), vectors[:, -size:]
+    projection = scale[:, None] * vectors * (values > 1e-5) * lax.rsqrt(1 - _PERSISTENCE * values)
+    return eigenmap._replace(offset=mass.astype(dtype), projection=projection.astype(dtype))

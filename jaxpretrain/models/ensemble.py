@@ -1,0 +1,206 @@
+"""The default pretraining for real tables."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxpretrain.core import lapack
+from jaxpretrain.core.checks import as_matrix, as_row, check_count
+from jaxpretrain.core.data import Batch
+from jaxpretrain.core.numerics import divide, precise
+from jaxpretrain.core.solution import Solution
+from jaxpretrain.core.struct import Array, static
+from jaxpretrain.core.target import Solver
+from jaxpretrain.models.base import Model
+from jaxpretrain.models.eigenmap import Eigenmap, fit_eigenmap, squared_distances
+from jaxpretrain.models.factor import Factor, FactorParams
+from jaxpretrain.solvers import Exact
+
+FACTORS, CLUSTERS, KERNEL = 30, 200, 300
+LEARNED_WIDTH = FACTORS + CLUSTERS + KERNEL
+_MIXTURE_DIMENSIONS = 50
+_POWER_STEPS = 6
+_IMPUTER_RANK, _IMPUTER_STEPS, _IMPUTER_ROWS = 10, 20, 4096
+
+
+class EnsembleParams(NamedTuple):
+    mean: Array
+    inverse_deviation: Array  # zero for a constant column
+    imputer: FactorParams | None
+    damping: Array  # from standardised columns to the metric of the nonlinear blocks
+    factors: Array
+    axes: Array
+    eigenmap: Eigenmap
+    landmarks: Array
+    sharpness: Array
+    kernel_map: Array
+    block_scales: Array
+
+
+class Ensemble(Model):
+    """Four representations side by side, each scaled to total variance 1, for `Blend` to weigh.
+
+    - factors (30 wide): the denoised signal of probabilistic PCA. Directions that do not stand out
+      from the noise are left at zero.
+    - clusters (200): the smoothest functions on the graph that many small mixtures draw together.
+    - kernel (300): Gaussian-kernel features.
+    - raw (d): the standardised columns.
+
+    It needs no scaling of the columns. It has no likelihood of its own, and no derivative.
+
+    Attributes:
+        members: how many mixtures.
+        most_rows: pretraining looks at a sample of at most this many rows.
+        missing: whether NaN marks a missing cell, which a factor model then fills in.
+    """
+
+    members: int = static(default=12)
+    most_rows: int = static(default=16_384)
+    missing: bool = static(default=False)
+
+    def check_settings(self) -> None:
+        check_count("members", self.members)
+        check_count("most_rows", self.most_rows, least=16)
+
+    @property
+    def accepts_nan(self) -> bool:
+        return self.missing
+
+    @property
+    def differentiable(self) -> bool:
+        return False
+
+    def default_solver(self) -> Solver:
+        return Exact()
+
+    def prepare(self, data: Any) -> Batch:
+        rows = as_matrix("The unlabeled data", data.rows)
+        return Batch(rows, data.weight.astype(rows.dtype))
+
+    def loss(self, params: EnsembleParams, data: Batch) -> Array:
+        return jnp.zeros((), data.weight.dtype)
+
+    @precise
+    def encode(self, params: EnsembleParams, x: Array) -> Array:
+        """The four blocks of one row: (530 + d,)."""
+        x = _standardise(params, as_row(x, len(params.mean)))
+        blocks = zip(params.block_scales, _blocks(params, x), strict=True)
+        return jnp.concatenate([scale * block for scale, block in blocks])
+
+    def exact(self, key: Array, data: Batch) -> Solution:
+        sample_key, imputer_key, axes_key, mixture_key, landmark_key = jax.random.split(key, 5)
+        data = data.subsample(sample_key, self.most_rows)
+        mean, deviation = data.mean(), jnp.sqrt(data.variance())
+        inverse = divide(jnp.ones_like(mean), deviation)
+        x, imputer = (data.rows - mean) * inverse, None
+        if self.missing:
+            imputer = _fit_imputer(imputer_key, Batch(x, data.weight))
+            x = lax.map(lambda row: _fill(imputer, row), x, batch_size=256)
+
+        # Standardising blows up columns that are nearly always the same, such as corner pixels,
+        # and dividing by the range squashes those with outliers. Take the geometric mean.
+        used = jnp.where(data.weight[:, None] > 0, x, 0)
+        damping = jnp.sqrt(divide(jnp.ones_like(mean), jnp.ptp(used, axis=0)))
+        share = jnp.sqrt(data.weight / data.count)[:, None]
+        start = jax.random.normal(
+            axes_key, (len(mean), min(len(mean), _MIXTURE_DIMENSIONS + 14)), x.dtype
+        )
+        variances, axes = lax.map(
+            lambda scale: _principal_axes(share * x * scale, start),
+            jnp.stack([jnp.ones_like(mean), damping]),
+        )
+        factors = _denoiser(
+            variances[0], axes[0], jnp.sum((share * x) ** 2), jnp.sum(inverse > 0), data.count
+        )
+        axes = axes[1, :, :_MIXTURE_DIMENSIONS]
+        eigenmap = fit_eigenmap(
+            mixture_key, Batch((x * damping) @ axes, data.weight), self.members, CLUSTERS
+        )
+
+        landmarks = data.replace(rows=x * damping).subsample(landmark_key, KERNEL)
+        params = EnsembleParams(
+            mean,
+            inverse,
+            imputer,
+            damping,
+            factors,
+            axes,
+            eigenmap,
+            *_fit_kernel(landmarks),
+            jnp.ones(4, x.dtype),
+        )
+        probe = data.replace(rows=x).subsample(landmark_key, 1024)
+        blocks = jax.vmap(lambda row: _blocks(params, row))(probe.rows)
+        totals = jnp.stack([jnp.sum(Batch(block, probe.weight).variance()) for block in blocks])
+        # A block that is constant but for rounding must not be blown up into a feature.
+        params = params._replace(block_scales=jnp.where(totals > 1e-10, lax.rsqrt(totals), 0))
+        return Solution.judge(params, self.loss(params, data))
+
+
+def _blocks(params: EnsembleParams, x: Array) -> tuple[Array, ...]:
+    damped = x * params.damping
+    kernel = jnp.exp(-params.sharpness * squared_distances(damped, params.landmarks))
+    blocks = x @ params.factors, params.eigenmap(damped @ params.axes), kernel @ params.kernel_map
+    widths = zip(blocks, (FACTORS, CLUSTERS, KERNEL), strict=True)
+    return *(jnp.pad(block, (0, width - len(block))) for block, width in widths), x
+
+
+def _standardise(params: EnsembleParams, x: Array) -> Array:
+    x = (x - params.mean) * params.inverse_deviation
+    return x if params.imputer is None else _fill(params.imputer, x)
+
+
+def _fill(imputer: FactorParams, x: Array) -> Array:
+    return Factor(imputer.loadings.shape[1]).impute(imputer, x[None])[0]
+
+
+def _fit_imputer(key: Array, data: Batch) -> FactorParams:
+    data = data.subsample(key, _IMPUTER_ROWS)
+    rank = min(_IMPUTER_RANK, max(1, data.row_shape[0] - 1))
+    model = Factor(rank, "diagonal", missing=True, floor=1e-4)
+    start = model.replace(noise="isotropic").init(key, data)
+    start = start.replace(log_noise=jnp.log(start.noise_variance))
+    return lax.fori_loop(0, _IMPUTER_STEPS, lambda _, params: model.em_step(params, data)[0], start)
+
+
+def _principal_axes(root: Array, start: Array) -> tuple[Array, Array]:
+    """Leading variances and axes, by a few power steps: features need no more accuracy."""
+    basis = lax.fori_loop(
+        0, _POWER_STEPS, lambda _, basis: lapack.qr(root.T @ (root @ basis))[0], start
+    )
+    scores = root @ basis
+    variances, turn = lapack.eigh(scores.T @ scores)
+    return jnp.maximum(variances[::-1], 0), basis @ turn[:, ::-1]
+
+
+def _denoiser(variances: Array, axes: Array, total: Array, columns: Array, rows: Array) -> Array:
+    """Maps x to its shrunken scores on the axes that rise above Marchenko and Pastur's edge."""
+    variances, axes = variances[:FACTORS], axes[:, :FACTORS]
+    index = jnp.arange(len(variances))
+    # The noise level, were the axes before each one all signal.
+    noise = divide(
+        total - (jnp.cumsum(variances) - variances),
+        jnp.maximum(columns - index, 1).astype(total.dtype),
+    )
+    stands_out = variances > 1.02 * noise * (1 + jnp.sqrt(columns / rows)) ** 2
+    kept = jnp.cumprod((stands_out & (index < columns // 2)) | (index == 0)).astype(bool)
+    level = (total - jnp.sum(kept * variances)) / jnp.maximum(columns - jnp.sum(kept), 1)
+    return axes * kept * jnp.sqrt(jnp.clip(1 - divide(level, variances), 0, 1))
+
+
+def _fit_kernel(landmarks: Batch) -> tuple[Array, Array, Array]:
+    """Nystrom's features: landmarks, 1 / their median squared distance, and the whitening map."""
+    points, used = landmarks.rows, landmarks.weight > 0
+    distances = jax.vmap(squared_distances, (0, None))(points, points)
+    typical = jnp.nanmedian(
+        jnp.where(used & used[:, None] & (distances > 1e-6), distances, jnp.nan)
+    )
+    sharpness = jnp.nan_to_num(1 / typical)
+    values, vectors = lapack.eigh(jnp.exp(-sharpness * distances) * used * used[:, None])
+    return (
+        points,
+        sharpness,
+        used[:, None] * vectors * lax.rsqrt(jnp.maximum(values, 1e-6 * values[-1])),
+    )

@@ -1,0 +1,6 @@
+"""Figures. Each function returns a matplotlib `Figure`, and needs no screen."""
+
+from jaxpretrain.plots.comparisons import learning_curves, representation
+from jaxpretrain.plots.sweeps import risk
+
+__all__ = ["learning_curves", "representation", "risk"]

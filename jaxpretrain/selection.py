@@ -1,0 +1,94 @@
+"""Choosing a rank or a number of components."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxpretrain.core.checks import check_choice, check_count
+from jaxpretrain.core.data import Batch, as_data
+from jaxpretrain.core.progress import progress_bar
+from jaxpretrain.core.solution import FitError, Solution, Status
+from jaxpretrain.core.struct import Array
+from jaxpretrain.models import Model
+from jaxpretrain.solvers import solve
+
+CRITERIA = ("bic", "heldout")
+
+
+class Selection(NamedTuple):
+    """The chosen model, its fit on all the rows, and the whole curve.
+
+    Attributes:
+        scores: each candidate's BIC or held-out loss; less is better.
+        eligible: False where a fit was not finite or owed its likelihood to a spike on a few rows.
+    """
+
+    model: Model
+    solution: Solution
+    scores: np.ndarray
+    eligible: np.ndarray
+
+
+def select(
+    key: Array,
+    models: Sequence[Model],
+    data: Any,
+    criterion: str = "bic",
+    *,
+    weight: Any = None,
+    folds: int = 5,
+    progress: bool = True,
+) -> Selection:
+    """Fit each of `models` and keep the best. Not for use under jit.
+
+    Args:
+        criterion: "bic", -2 log-likelihood + parameters x log(rows); or "heldout", the mean negative
+            log-likelihood of rows that were left out of the fit, over `folds` folds.
+    """
+    check_choice("criterion", criterion, CRITERIA)
+    check_count("The number of models", len(models))
+    check_count("folds", folds, least=2)
+    data = as_data(data, weight)
+    count, solutions, scores, eligible = float(data.count), [], [], []
+    with progress_bar("Candidates", len(models), progress) as advance:
+        for model in models:
+            solution = solve(key, model, data)
+            if criterion == "bic":
+                score = 2 * count * solution.loss
+                score += model.parameter_count(solution.params) * math.log(count)
+            else:
+                score = _held_out_loss(key, model, data, _folds(data, folds))
+            sound = solution.status != Status.NON_FINITE and jnp.isfinite(score)
+            solutions.append(solution)
+            scores.append(float(score))
+            eligible.append(bool(sound) and not model.spurious(solution, count))
+            advance(1)
+    if not np.isfinite(scores).any():
+        raise FitError("No candidate has a finite score. Look for NaN or infinity in the data.")
+    best = np.lexsort((np.nan_to_num(scores, nan=np.inf), np.logical_not(eligible)))[0]
+    return Selection(models[best], solutions[best], np.array(scores), np.array(eligible))
+
+
+def _folds(data: Any, folds: int) -> np.ndarray:
+    """Which rows each fold holds out: (folds, rows). Rows without weight are in none."""
+    used = np.flatnonzero(np.asarray(Batch(data.rows, data.weight).weight) > 0)
+    if len(used) < folds:
+        raise ValueError(f"folds={folds} is more than the {len(used)} rows.")
+    fold = np.full(data.size, -1)
+    fold[used] = np.random.default_rng(0).permutation(len(used)) % folds
+    return fold == np.arange(folds)[:, None]
+
+
+@jax.jit
+def _held_out_loss(key: Array, model: Model, data: Batch, held: Array) -> Array:
+    data = model.prepare(data)
+
+    def one_fold(held: Array) -> Array:
+        params = solve(key, model, Batch(data.rows, data.weight * ~held)).params
+        return -jnp.sum(jnp.where(held, data.weight * model.log_probs(params, data.rows), 0))
+
+    return jnp.sum(jax.lax.map(one_fold, held)) / data.count

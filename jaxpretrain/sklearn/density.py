@@ -1,0 +1,139 @@
+"""What FactorAnalysis and GaussianMixture share."""
+
+import math
+import warnings
+from collections.abc import Sequence
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.validation import check_is_fitted
+
+from jaxpretrain.core.checks import check_count
+from jaxpretrain.core.struct import Array, PyTree
+from jaxpretrain.selection import select
+from jaxpretrain.sklearn.inputs import apply_rows, call, keeps_float64, read_fitted
+from jaxpretrain.streams import Stream, StreamFit
+from jaxpretrain.streams.source import check_weights, padded_size
+
+_AUTO_SIZES = 10
+_SELECTION_NUMBERS = 2**27
+
+
+class DensityEstimator(BaseEstimator):
+    """A subclass supplies `_model(size, missing)`, `_params()` and `_row_cost(missing)`."""
+
+    n_components: Any
+    n_components_: int
+    criterion: str
+    max_iter: int
+
+    def _model(self, size: int, missing: bool) -> Any:
+        raise NotImplementedError
+
+    def _params(self) -> PyTree:
+        """The core's parameters, from the public attributes, which users may have edited."""
+        raise NotImplementedError
+
+    def _row_cost(self, missing: bool) -> int:
+        raise NotImplementedError
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def _choose_size(self, key: Array, stream: Stream, missing: bool, most: int) -> int:
+        """`n_components`, or the best of the candidates that it lists."""
+        self.__dict__.pop("selection_", None)
+        if isinstance(self.n_components, Integral):
+            check_count("n_components", self.n_components)
+            return int(self.n_components)
+        auto = isinstance(self.n_components, str) and self.n_components == "auto"
+        sizes = range(1, max(1, min(most, _AUTO_SIZES)) + 1) if auto else self.n_components
+        if isinstance(sizes, str) or not isinstance(sizes, Sequence | np.ndarray):
+            raise ValueError(
+                f"n_components must be a whole number, a list or 'auto', not {sizes!r}."
+            )
+        pieces = []
+        for piece in stream.pieces():
+            pieces.append((piece[0].copy(), piece[1]))
+            if len(pieces) * piece[0].size > _SELECTION_NUMBERS:
+                raise ValueError("The data is too large to choose n_components on. Pass a sample.")
+        rows, weight = map(np.concatenate, zip(*pieces, strict=True))
+        data = stream.to_device(rows, weight, padded_size(len(rows)))
+        for size in sizes:
+            check_count("Each of n_components", size)
+        models = [self._model(int(size), missing) for size in sizes]
+        chosen = select(
+            key, models, data, self.criterion, progress=bool(getattr(self, "verbose", 0))
+        )
+        self.selection_ = {
+            "n_components": np.array(sizes),
+            self.criterion: chosen.scores,
+            "eligible": chosen.eligible,
+        }
+        return int(sizes[models.index(chosen.model)])
+
+    def _climb(
+        self, state: StreamFit, stream: Stream, tol: float, last: float = -np.inf
+    ) -> tuple[StreamFit, list[float], bool]:
+        """EM under scikit-learn's rule: stop when the mean log-likelihood changes by under `tol`."""
+        history = [last]
+        for state in state.passes(stream, self.max_iter, bool(getattr(self, "verbose", 0))):  # noqa: B020
+            history.append(state.log_likelihood)
+            if not math.isfinite(history[-1]):
+                raise ValueError("The likelihood overflowed. Rescale the columns, or use float64.")
+            if abs(history[-1] - history[-2]) < tol:
+                return state, history[1:], True
+        return state, history[1:], False
+
+    def _warn_unless(self, converged: bool) -> None:
+        if not converged:
+            message = f"{type(self).__name__} did not converge. Raise max_iter or tol."
+            warnings.warn(message, ConvergenceWarning, stacklevel=4)
+
+    @keeps_float64
+    def _apply(self, method: str, X: Any) -> np.ndarray:
+        rows = read_fitted(self, X)
+        missing = rows.dtype.kind == "f" and bool(np.isnan(rows.min()))
+        model, params = self._model(self.n_components_, missing), self._params()
+        dtype = np.result_type(rows, self._dtype, np.float32)
+        cost = self._row_cost(missing or method == "impute")
+        return apply_rows(lambda part: call(method, model, params, part), rows, dtype, cost)
+
+    @property
+    def _dtype(self) -> Any:
+        return np.float64
+
+    def score_samples(self, X: Any) -> np.ndarray:
+        """Each row's log-density (n,), with its NaN cells integrated out."""
+        return self._apply("log_probs", X)
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """The mean log-density."""
+        scores = self.score_samples(X).astype(float)
+        return float(np.average(scores, weights=check_weights(sample_weight, len(scores))))
+
+    def impute(self, X: Any) -> np.ndarray:
+        """X with each NaN replaced by its mean given the row's other cells."""
+        return self._apply("impute", X)
+
+    def bic(self, X: Any, sample_weight: Any = None) -> float:
+        """-2 log-likelihood + parameters x log(rows)."""
+        return self._information(X, sample_weight, math.log)
+
+    def aic(self, X: Any, sample_weight: Any = None) -> float:
+        """-2 log-likelihood + 2 parameters."""
+        return self._information(X, sample_weight, lambda _: 2)
+
+    def _information(self, X: Any, weight: Any, price: Any) -> float:
+        scores = self.score_samples(X).astype(float)
+        weight = check_weights(weight, len(scores))
+        return float(-2 * weight @ scores + self._n_parameters() * price(weight.sum()))
+
+    def _n_parameters(self) -> int:
+        check_is_fitted(self)
+        return self._model(self.n_components_, False).parameter_count(self._params())

@@ -1,0 +1,119 @@
+"""From users' tables to the core's arrays, and back."""
+
+import functools
+import itertools
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from jaxpretrain.core.struct import Array
+from jaxpretrain.streams.source import Stream, is_batches, pad, padded_size
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_APPLY_NUMBERS = 2**22
+
+
+def keeps_float64(method: F) -> F:
+    """Let JAX use float64 during this call, in this thread only. float32 input stays float32."""
+
+    @functools.wraps(method)
+    def wrapped(*args: Any, **kwargs: Any) -> Any:
+        with jax.enable_x64():
+            return method(*args, **kwargs)
+
+    return wrapped  # type: ignore[return-value]
+
+
+def key_from(random_state: Any) -> Array:
+    return jax.random.key(check_random_state(random_state).randint(2**31))
+
+
+def column_name(estimator: Any, index: Any) -> str:
+    names = getattr(estimator, "feature_names_in_", None)
+    return f"column {index}" if names is None else f"column {names[index]!r}"
+
+
+def read_rows(estimator: Any, X: Any, *, reset: bool, least_rows: int = 1) -> np.ndarray:
+    """Numbers of shape (rows, columns), with NaN allowed. A memory map is not copied."""
+    if isinstance(X, np.ndarray | jax.Array) and X.dtype.kind in "iuf":
+        dtype: Any = "numeric"
+    else:
+        dtype = [np.float64, np.float32]
+    try:
+        rows = validate_data(
+            estimator,
+            X,
+            reset=reset,
+            dtype=dtype,
+            ensure_all_finite=False,
+            ensure_min_samples=least_rows,
+        )
+    except (ValueError, TypeError) as error:
+        _name_the_text(X, error)
+        raise
+    if (
+        rows.dtype.kind == "f"
+        and (infinite := np.isinf([np.fmin.reduce(rows), np.fmax.reduce(rows)])).any()
+    ):
+        column = column_name(estimator, infinite.any(0).argmax())
+        raise ValueError(f"X holds infinity in {column}. Use NaN for a missing cell.")
+    return rows
+
+
+def _name_the_text(X: Any, error: Exception) -> None:
+    if not any(words in str(error) for words in ("could not convert", "DType", "Cannot cast")):
+        return
+    import pandas as pd
+
+    for name, cells in pd.DataFrame(X).items():
+        text = cells[pd.to_numeric(cells, errors="coerce").isna() & cells.notna()]
+        text = cells.dropna() if cells.dtype.kind in "mM" else text
+        if len(text):
+            raise ValueError(
+                f"X holds {text.iloc[0]!r} in column {name!r}, which is not a number. "
+                "Encode or drop that column, and use NaN for a missing cell."
+            ) from error
+
+
+def read_stream(estimator: Any, X: Any, weight: Any, *, reset: bool, least_rows: int) -> Stream:
+    """A table, or batches of one, with each batch checked against the first."""
+    if not is_batches(X):
+        X = read_rows(estimator, X, reset=reset, least_rows=least_rows)
+        return Stream(X, weight, getattr(estimator, "feature_names_in_", None))
+    resets = itertools.chain([reset], itertools.repeat(False))
+
+    def checked() -> Iterator[tuple[np.ndarray, Any]]:
+        for part in X() if callable(X) else X:
+            rows, weights = part if isinstance(part, tuple) else (part, None)
+            if len(rows):
+                yield read_rows(estimator, rows, reset=next(resets)), weights
+
+    return Stream(checked() if isinstance(X, Iterator) else checked, weight)
+
+
+def read_fitted(estimator: Any, X: Any) -> np.ndarray:
+    check_is_fitted(estimator)
+    return read_rows(estimator, X, reset=False)
+
+
+def apply_rows(
+    function: Callable[[Any], Array], rows: np.ndarray, dtype: Any, cost: int
+) -> np.ndarray:
+    """`function` of the rows, in padded batches that hold `cost` numbers a row at once."""
+    size = min(padded_size(len(rows)), padded_size(_APPLY_NUMBERS // cost + 1, 16))
+    results = []
+    for start in range(0, len(rows), size):
+        part = np.asarray(rows[start : start + size], dtype)
+        results.append(np.asarray(function(pad(part, np.ones(len(part)), size)[0]))[: len(part)])
+    return np.concatenate(results)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def call(method: str, model: Any, params: Any, rows: Array) -> Array:
+    """`model.method(params, rows)`, compiled once for all estimators."""
+    return getattr(model, method)(params, rows)

@@ -1,0 +1,120 @@
+"""Which rows are labeled, and with what."""
+
+import numbers
+import warnings
+from typing import Any
+
+import numpy as np
+from sklearn.utils.validation import check_array, column_or_1d
+
+TASKS = ("classification", "regression")
+MOST_CLASSES = 200
+_MOST_INFERRED_CLASSES = 20
+
+
+def infer_task(y: Any) -> str:
+    """Text, or up to 20 whole numbers that repeat, are classes."""
+    import pandas as pd
+
+    _require(y)
+    labels = pd.Series(np.asarray(y, object).ravel()).dropna().infer_objects()
+    if labels.dtype.kind not in "iuf":
+        return "classification"
+    distinct = labels.nunique()
+    few = distinct <= max(2, min(_MOST_INFERRED_CLASSES, len(labels) / 2))
+    return "classification" if few and (labels % 1 == 0).all() else "regression"
+
+
+def encode_classes(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The classes, sorted, and each label's place among them."""
+    classes, codes = np.unique(labels, return_inverse=True)
+    if len(classes) < 2:
+        raise ValueError(f"y has only one class, {classes.tolist()[0]!r}. Label rows of another.")
+    if len(classes) > MOST_CLASSES:
+        raise ValueError(f"y has {len(classes)} classes; the most is {MOST_CLASSES}.")
+    return classes, codes
+
+
+def read_values(y: Any, rows: int) -> tuple[np.ndarray, np.ndarray]:
+    """Real targets (n,) or (n, targets), and which rows have them. NaN or None marks the others."""
+    _require(y)
+    try:
+        y = check_array(
+            y, ensure_2d=False, dtype=np.float64, ensure_all_finite="allow-nan", input_name="y"
+        )
+    except ValueError as error:
+        if "could not convert" not in str(error):
+            raise
+        raise ValueError(
+            f"y must hold numbers, but {error}. For classes use PretrainedClassifier."
+        ) from error
+    _check_length(y, rows)
+    empty = np.isnan(y.reshape(len(y), -1))
+    if np.any(partial := empty.any(axis=1) != empty.all(axis=1)):
+        raise ValueError(
+            f"Row {partial.argmax()} of y has some targets and lacks others. Fit each target apart."
+        )
+    return y, _labeled(empty[:, 0], "NaN")
+
+
+def read_classes(y: Any, rows: int, known: Any = None) -> tuple[np.ndarray, np.ndarray]:
+    """The labels of the labeled rows, and which rows those are.
+
+    None, NaN and the number -1 mark an unlabeled row. `known` are a fitted estimator's classes.
+    """
+    import pandas as pd
+
+    _require(y)
+    # Without this NumPy would turn a list's -1 into the text "-1".
+    mixed = isinstance(y, list | tuple) or not isinstance(
+        getattr(y, "dtype", np.dtype(int)), np.dtype
+    )
+    y = column_or_1d(np.asarray(y, object if mixed else None), warn=True)
+    _check_length(y, rows)
+    empty = np.array(pd.isna(y))
+    marked = np.zeros(len(y), bool)
+    marked[~empty] = y[~empty] == -1
+    labels = y[~empty & ~marked]
+    if labels.dtype == object:
+        kinds = {isinstance(label, numbers.Number | np.bool_) for label in labels}
+        if len(kinds) > 1:
+            raise ValueError("y mixes numbers and text. Use one kind, and None for unlabeled rows.")
+        labels = np.array(labels.tolist()) if kinds == {True} else labels
+    if labels.dtype.kind in "OU" and np.any(
+        np.isin(labels.astype(str), ["-1", "-1.0", "nan", "None", ""])
+    ):
+        raise ValueError(
+            'y holds "-1", "nan", "None" or "" as text, which is what NumPy makes of unlabeled rows '
+            "among text labels. Mark those rows with None, in a list or an array of dtype object."
+        )
+    if labels.dtype.kind == "f" and not np.all(np.isfinite(labels) & (labels == np.round(labels))):
+        raise ValueError(
+            "Unknown label type: y is continuous or infinite. Use PretrainedRegressor."
+        )
+    if known is None and marked.any() and len(np.unique(labels)) == 1:
+        raise ValueError(
+            f"y holds only -1 and {labels[0]}, and -1 marks an unlabeled row, which leaves one "
+            "class. If -1 is a class, recode it as 0."
+        )
+    if known is None and marked.any() and empty.any():
+        message = (
+            "y marks unlabeled rows with NaN or None, and also holds -1, which is unlabeled too."
+        )
+        warnings.warn(message + " If -1 is a class, recode it.", stacklevel=4)
+    return labels, _labeled(empty | marked, "-1, None or NaN")
+
+
+def _require(y: Any) -> None:
+    if y is None:
+        raise ValueError("This estimator requires y to be passed, but the target y is None.")
+
+
+def _check_length(y: np.ndarray, rows: int) -> None:
+    if len(y) != rows:
+        raise ValueError(f"X has {rows} rows and y has {len(y)}. Give every row a value of y.")
+
+
+def _labeled(unlabeled: np.ndarray, marks: str) -> np.ndarray:
+    if unlabeled.all():
+        raise ValueError(f"There is no labeled row: every value of y is {marks}.")
+    return ~unlabeled

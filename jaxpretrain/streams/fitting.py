@@ -1,0 +1,164 @@
+"""Factor models and mixtures fitted from sums over batches."""
+
+import functools
+from collections.abc import Iterator
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxpretrain.core.data import Batch, Moments
+from jaxpretrain.core.numerics import precise
+from jaxpretrain.core.progress import progress_bar
+from jaxpretrain.core.solution import Solution
+from jaxpretrain.core.struct import Array, PyTree, Scalar, Struct
+from jaxpretrain.models import Factor, Mixture
+from jaxpretrain.solvers import EM, solve
+from jaxpretrain.streams.source import Stream
+
+# Online EM weighs the newest batch by its share of all rows, raised to this power. It converges for
+# powers above 1/2; at 1 it would never forget its first, poor, statistics.
+_FORGETTING = 0.6
+
+
+def stream_moments(stream: Stream) -> Moments:
+    """The moments of all the rows, in one pass."""
+    parts = (jax.block_until_ready(_moments(batch)) for batch in stream)
+    return functools.reduce(merge_moments, parts)
+
+
+class StreamFit(Struct):
+    """The state of EM between passes, or between batches.
+
+    Attributes:
+        spread: each column's mean and variance, which set the floors.
+        statistics: the sums behind `params`.
+        moved: the length of the last step.
+    """
+
+    model: Factor | Mixture
+    params: PyTree
+    spread: Moments
+    statistics: Any = None
+    moved: Scalar = np.inf
+
+    @property
+    def log_likelihood(self) -> float:
+        """The mean over rows, before the last step."""
+        return float(self.statistics.log_likelihood) / float(self.spread.count)
+
+    def expect(self, stream: Stream) -> Any:
+        total = None
+        for batch in stream:
+            # Summed in float64 on the host, which also keeps batches from queueing up in memory.
+            part = jax.tree.map(
+                lambda a: np.asarray(a, float), _expect(self.model, self.params, batch)
+            )
+            total = part if total is None else jax.tree.map(np.add, total, part)
+        return jax.tree.map(lambda a: np.asarray(a, stream.dtype), total)
+
+    def maximise(self, statistics: Any) -> Self:
+        params, statistics, moved = _maximise(self.model, self.params, statistics, self.spread)
+        return self.replace(params=params, statistics=statistics, moved=moved)
+
+    def passes(self, stream: Stream, most: int, progress: bool) -> Iterator[Self]:
+        """The state after each of up to `most` EM steps."""
+        with progress_bar("EM passes", None, progress) as advance:
+            for _ in range(most):
+                self = self.maximise(self.expect(stream))
+                advance(1)
+                yield self
+
+    def absorb(self, stream: Stream) -> Self:
+        """One step of online EM on new rows."""
+        spread, _, missing = stream.survey(1, earlier=self.spread)
+        self = self.replace(model=self.model.replace(missing=self.model.missing or missing))
+        merged = _merge_spreads(self.spread, spread)
+        share = float(spread.count / merged.count) ** _FORGETTING
+        kept, added = (1 - share) / float(self.spread.count), share / float(spread.count)
+        statistics = jax.tree.map(
+            lambda old, new: float(merged.count) * (kept * np.asarray(old) + added * new),
+            self.statistics,
+            self.expect(stream),
+        )
+        return self.replace(spread=merged).maximise(statistics)
+
+    def boundary(self) -> Array | None:
+        return _boundary(self.model, self.params, self.spread)
+
+
+def solve_stream(
+    key: Array,
+    model: Factor | Mixture,
+    source: Any,
+    solver: EM | None = None,
+    *,
+    weight: Any = None,
+    start: PyTree | None = None,
+    progress: bool = True,
+) -> Solution:
+    """`solve` for data larger than memory. Not for use under jit.
+
+    A factor model on complete rows takes one pass. Anything else takes one pass an EM step, from a
+    start found on a sample of rows.
+
+    Args:
+        source: an array (m, d), which may be memory-mapped; or batches, each an array or a tuple
+            (array, weights), from a list, a function that returns an iterable, or an iterator. An
+            iterator is copied to a temporary file, since it can be read only once.
+        weight: (m,), for an array.
+    """
+    if not isinstance(model, Factor | Mixture) or not isinstance(solver, EM | None):
+        raise TypeError("solve_stream fits a Factor or a Mixture, and its solver must be EM.")
+    stream = Stream(source, weight)
+    if solver is None and isinstance(model, Factor) and not model.missing:
+        return solve(key, model, stream_moments(stream))
+    solver = solver or EM()
+    spread, sample, missing = stream.survey(model.start_rows)
+    if missing and not model.missing:
+        raise ValueError("The data holds NaN. Give the model missing=True.")
+    jax.eval_shape(model.prepare, sample.take(np.arange(min(stream.rows, sample.size))))
+    if start is None:
+        start = initial_params(key, model, sample)
+    state, tol, steps = StreamFit(model, start, spread), solver.tolerance(stream.dtype), 0
+    for state in state.passes(stream, int(solver.max_steps), progress):  # noqa: B020
+        steps += 1
+        if not state.moved > tol:
+            break
+    loss = -jnp.asarray(state.expect(stream).log_likelihood / spread.count)
+    solution = Solution.judge(state.params, loss, state.moved, tol, steps)
+    return solution.replace(boundary=state.boundary())
+
+
+@jax.jit
+@precise
+def initial_params(key: Array, model: Any, sample: Batch) -> PyTree:
+    return model.init(key, sample)
+
+
+_moments = jax.jit(Batch.moments)
+merge_moments = jax.jit(Moments.merge)
+
+
+@jax.jit
+def _merge_spreads(old: Moments, new: Moments) -> Moments:
+    merged = old.merge(new)
+    return merged.replace(root=jnp.sqrt(merged.variance())[None])
+
+
+@jax.jit
+def _expect(model: Any, params: PyTree, batch: Batch) -> Any:
+    return model.expect(params, batch)
+
+
+@jax.jit
+def _maximise(model: Any, params: PyTree, statistics: Any, spread: Moments) -> tuple[Any, ...]:
+    new, moved = model.maximise(params, statistics, model.floors(spread))
+    return new, model.carry(statistics, params, new), moved
+
+
+@jax.jit
+@precise
+def _boundary(model: Any, params: PyTree, spread: Moments) -> Array | None:
+    return model.boundary(params, spread)

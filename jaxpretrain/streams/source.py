@@ -1,0 +1,243 @@
+"""Rows from an array, a memory map or batches, as padded batches of one shape."""
+
+import functools
+import tempfile
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxpretrain.core.checks import as_array
+from jaxpretrain.core.data import Batch, Moments
+
+Piece = tuple[np.ndarray, np.ndarray]
+
+_BATCH_NUMBERS = 2**21
+_CACHE_BYTES = 2**27
+
+
+def padded_size(rows: int, least: int = 64) -> int:
+    """The next power of two. Data of similar size, such as folds, then shares one compilation."""
+    return max(least, 1 << (rows - 1).bit_length())
+
+
+def pad(rows: np.ndarray, weight: np.ndarray, size: int) -> Piece:
+    """Fill up to `size` with copies of the first row that weigh nothing."""
+    extra = size - len(rows)
+    if not extra:
+        return rows, weight
+    return np.concatenate([rows, rows[:1].repeat(extra, 0)]), np.pad(weight, (0, extra))
+
+
+def is_batches(source: Any) -> bool:
+    """Whether `source` yields batches, as opposed to being one table."""
+    if isinstance(source, list | tuple):
+        first = source[0] if source else None
+        first = first[0] if isinstance(first, tuple) and first else first
+        return getattr(first, "ndim", 0) == 2
+    return callable(source) or isinstance(source, Iterator)
+
+
+class Stream:
+    """Rows that can be read again and again.
+
+    Args:
+        source: an array (m, d), which may be memory-mapped; or batches, each an array or a tuple
+            (array, weights), from a list, a function that returns an iterable, or an iterator. An
+            iterator is copied to a temporary file, since it can be read only once.
+        weight: (m,), for an array.
+        names: the columns' names, for error messages.
+    """
+
+    def __init__(self, source: Any, weight: Any = None, names: Any = None) -> None:
+        self.names = names
+        if not is_batches(source):
+            source = [(source, weight)]
+        elif weight is not None:
+            raise ValueError("With batches, give weights in each batch: (rows, weights).")
+        self._open = source if callable(source) else lambda: source
+        if isinstance(source, Iterator):
+            spooled = [self._spool()]
+            self._open = lambda: spooled
+        self._cache: list[Batch] | None = None
+        self.rows = 0  # of positive weight; known after `survey`
+
+    def in_type(self, dtype: Any) -> "Stream":
+        """The same rows, converted as they are read."""
+        other = Stream(self._open, names=self.names)
+        other.first_row = self.first_row.astype(dtype)
+        return other
+
+    def _checked(self) -> Iterator[Piece]:
+        width = None
+        for part in self._open():
+            rows, weight = part if isinstance(part, tuple) else (part, None)
+            rows = np.asarray(rows)
+            if rows.ndim != 2 or rows.dtype.kind not in "biuf":
+                raise ValueError(
+                    f"A batch must be numbers of shape (rows, columns), not {rows.dtype} {rows.shape}."
+                )
+            width = rows.shape[1] if width is None else width
+            if rows.shape[1] != width:
+                raise ValueError(f"A batch has {rows.shape[1]} columns, after batches of {width}.")
+            if len(rows):
+                yield rows, check_weights(weight, len(rows))
+        if width is None:
+            raise ValueError(
+                "The data has no rows. A function must return fresh batches each time."
+            )
+
+    def _spool(self) -> Piece:
+        files, count, dtype = [tempfile.TemporaryFile() for _ in "xw"], 0, None  # noqa: SIM115
+        for rows, weight in self._checked():
+            dtype = dtype or _float_type(rows)
+            files[0].write(np.ascontiguousarray(rows, dtype).data)
+            files[1].write(np.ascontiguousarray(weight, float).data)
+            count += len(rows)
+        if not count:
+            raise ValueError("The data has no rows.")
+        with files[0], files[1]:
+            rows = np.memmap(files[0], dtype, "r+", shape=(count, rows.shape[1]))
+            return rows, np.memmap(files[1], float, "r+", shape=(count,))
+
+    @functools.cached_property
+    def first_row(self) -> np.ndarray:
+        for rows, _ in self._checked():
+            return rows[0].astype(_float_type(rows))
+        raise ValueError("The data has no rows.")
+
+    @property
+    def dtype(self) -> np.dtype:
+        return jax.dtypes.canonicalize_dtype(self.first_row.dtype)
+
+    @property
+    def batch_size(self) -> int:
+        return padded_size(_BATCH_NUMBERS // len(self.first_row) // 2)
+
+    def pieces(self) -> Iterator[Piece]:
+        """Rows and weights cut to one size, the last aside, however the source was cut."""
+        size, held, count = self.batch_size, [], 0
+        for rows, weight in self._checked():
+            start = 0
+            while start < len(rows):
+                stop = min(start + size - count, len(rows))
+                # A copy, unless it leaves at once: the source may reuse its buffer.
+                part = rows[start:stop].astype(self.first_row.dtype, copy=stop - start < size)
+                held.append((part, np.array(weight[start:stop], float)))
+                count, start = count + stop - start, stop
+                if count == size:
+                    yield _join(held)
+                    held, count = [], 0
+        if held:
+            yield _join(held)
+
+    def to_device(self, rows: np.ndarray, weight: np.ndarray, size: int) -> Batch:
+        rows, weight = pad(rows, weight, size)
+        return Batch(as_array("the data", rows), jax.device_put(weight.astype(self.dtype)))
+
+    def __iter__(self) -> Iterator[Batch]:
+        if self._cache is not None:
+            yield from self._cache
+            return
+        kept: list[Batch] | None = []
+        size = 0
+        for rows, weight in self.pieces():
+            size = size or padded_size(len(rows))
+            batch = self.to_device(rows, weight, size)
+            if kept is not None and len(kept) * batch.rows.nbytes < _CACHE_BYTES:
+                kept.append(self.to_device(rows.copy(), weight, size))
+            else:
+                kept = None
+            yield batch
+        self._cache = kept
+
+    def name(self, column: Any) -> str:
+        return f"column {column}" if self.names is None else f"column {self.names[column]!r}"
+
+    def survey(
+        self, sample_rows: int, earlier: Moments | None = None
+    ) -> tuple[Moments, Batch, bool]:
+        """In one pass: each column's mean and variance, a sample of rows, and whether any is NaN.
+
+        `earlier` stands in for the mean of a column that has no value here.
+        """
+        self.rows = 0
+        width = len(self.first_row)
+        seen, mean, squares = np.zeros((3, width))
+        total, missing = 0.0, False
+        sample: Piece = np.empty((0, width), self.first_row.dtype), np.empty(0)
+        for rows, weight in self.pieces():
+            if np.isinf(rows).any():
+                column = self.name(np.isinf(rows).any(0).argmax())
+                raise ValueError(
+                    f"The data holds infinity in {column}. Use NaN for a missing cell."
+                )
+            self.rows += int(np.count_nonzero(weight))
+            present = ~np.isnan(rows)
+            missing |= not present.all()
+            # Until a column has been seen, centre it on one of its own values.
+            origin = np.where(seen > 0, mean, np.nan_to_num(np.fmax.reduce(rows)))
+            offsets = np.where(present, rows - origin, 0)
+            seen, total = seen + weight @ present, total + weight.sum()
+            shift = np.divide(weight @ offsets, seen, out=np.zeros(width), where=seen > 0)
+            mean, squares = origin + shift, squares + weight @ offsets**2 - seen * shift**2
+            sample = _resample(sample, (rows[weight > 0], weight[weight > 0]), sample_rows)
+        if not total:
+            raise ValueError("Every weight is zero. At least one must be positive.")
+        if earlier is not None:
+            mean, seen = np.where(seen > 0, mean, earlier.mean), np.where(seen > 0, seen, 1)
+        if not seen.all():
+            raise ValueError(f"Every cell of {self.name(seen.argmin())} is NaN. Drop the column.")
+        deviation = np.sqrt(np.maximum(squares, 0) / seen)
+        spread = Moments(
+            *jax.device_put([mean.astype(self.dtype), deviation[None].astype(self.dtype)]), total
+        )
+        order = np.lexsort(sample[0].T[::-1])
+        return (
+            spread,
+            self.to_device(sample[0][order], sample[1][order], padded_size(len(order))),
+            missing,
+        )
+
+
+def check_weights(weight: Any, rows: int) -> np.ndarray:
+    weight = np.asarray(1.0 if weight is None else weight)
+    if weight.shape not in ((), (rows,)) or weight.dtype.kind not in "biuf":
+        raise ValueError(f"The weights must be numbers of shape ({rows},), not {weight.shape}.")
+    if not (weight.min() >= 0 and np.isfinite(weight.max())):
+        raise ValueError("The weights must be finite and not negative.")
+    return np.broadcast_to(weight, (rows,))
+
+
+def _float_type(rows: np.ndarray) -> type:
+    return np.float32 if rows.dtype in (np.float16, np.float32) else np.float64
+
+
+def _join(pieces: list[Piece]) -> Piece:
+    if len(pieces) == 1:
+        return pieces[0]
+    return np.concatenate([p[0] for p in pieces]), np.concatenate([p[1] for p in pieces])
+
+
+def _resample(sample: Piece, new: Piece, size: int) -> Piece:
+    """Keep the `size` distinct rows of least hash, with their weights summed.
+
+    That is a uniform sample which depends on neither the rows' order nor the batching, and which is
+    the same for a repeated row as for a weighted one.
+    """
+    hashes = _hash(new[0])
+    if len(sample[0]) == size:
+        close = hashes <= _hash(sample[0][-1:])
+        new, hashes = (new[0][close], new[1][close]), hashes[close]
+    rows, weight = _join([sample, new])
+    hashes = np.concatenate([_hash(sample[0]), hashes])
+    _, first, group = np.unique(hashes, return_index=True, return_inverse=True)
+    return rows[first[:size]], np.bincount(group, weight)[:size]
+
+
+def _hash(rows: np.ndarray) -> np.ndarray:
+    words = np.ascontiguousarray(rows + 0.0).view(np.uint32)
+    factors = np.random.default_rng(0).integers(2**63, size=words.shape[1], dtype=np.uint64)
+    hashes = np.einsum("ij,j->i", words, 2 * factors + 1)
+    return (hashes ^ (hashes >> np.uint64(32))) * factors[0]
