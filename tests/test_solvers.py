@@ -26,6 +26,10 @@ def test_optax_reaches_the_exact_optimum(key, rng, factor_data, blobs, name, sol
     target, data, start = TARGETS[name], factor_data[0], None
     if "mixture" in name:
         data = blobs[0]
+    if name == "full mixture":
+        start = jp.MixtureParams(
+            jnp.array(blobs[1]), jnp.zeros(3), None, jnp.tile(jnp.eye(3), (3, 1, 1))
+        )
     if name == "truncated":
         z = rng.normal(size=(200, 2)) * [1, 0.3]
         data, start = (
@@ -35,7 +39,8 @@ def test_optax_reaches_the_exact_optimum(key, rng, factor_data, blobs, name, sol
     exact = jp.solve(key, target, data).check()
     fit = jp.solve(key, target, data, SOLVERS[solver], start=start).check()
     assert fit.steps > 2
-    assert fit.loss == pytest.approx(float(exact.loss), abs=1e-4)
+    # Against a constraint the loss is as far off as the residual, whose tolerance differs.
+    assert fit.loss == pytest.approx(float(exact.loss), abs=1e-3 if solver == "minibatch" else 1e-4)
     if name == "bounded factor":
         assert np.linalg.norm(fit.params.loadings, 2) == pytest.approx(2.3, abs=2e-3)
     if name == "bounded mixture":

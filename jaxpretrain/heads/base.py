@@ -48,6 +48,11 @@ def one_hot(y: Array, classes: int) -> Array:
     return (y[:, None] == jnp.arange(classes)).astype(y.dtype)
 
 
+def testable_weight(labels: Array, weight: Array) -> Array:
+    """`weight`, but zero for a class's only row: once that is left out, no fit can get it right."""
+    return weight * (labels @ ((weight > 0) @ labels) > 1)
+
+
 def as_targets(y: Array) -> Array:
     """Real labels of shape (n,) or (n, targets)."""
     if y.ndim > 2:

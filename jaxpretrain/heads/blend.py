@@ -13,7 +13,7 @@ from jaxpretrain.core.numerics import divide, epsilon, precise
 from jaxpretrain.core.solution import Solution
 from jaxpretrain.core.struct import Array, static
 from jaxpretrain.core.target import Solver
-from jaxpretrain.heads.base import Head, as_classes, as_targets, one_hot
+from jaxpretrain.heads.base import Head, as_classes, as_targets, one_hot, testable_weight
 from jaxpretrain.heads.linear import LinearParams
 from jaxpretrain.heads.logistic import cross_validated_path
 from jaxpretrain.heads.spectrum import Spectrum
@@ -142,7 +142,8 @@ class Blend(Head):
             left_out = labels - divide(errors, jnp.sqrt(weight / data.count)[:, None])
             sharpness = jnp.array(_SHARPNESS, z.dtype)
             logits = sharpness[:, None, None, None] * left_out.mT
-            log_weight = jnp.sum(labels.T * jax.nn.log_softmax(logits, axis=2), axis=2) @ weight
+            log_weight = jnp.sum(labels.T * jax.nn.log_softmax(logits, axis=2), axis=2)
+            log_weight @= testable_weight(labels, weight)
         else:
             variance = jnp.sum(spectrum.labels**2, axis=0)
             unexplained = divide(jnp.sum(errors**2, axis=1), variance) + epsilon(z.dtype) ** 2

@@ -10,7 +10,7 @@ from jaxpretrain.core.checks import check_count, check_positive
 from jaxpretrain.core.data import Batch
 from jaxpretrain.core.numerics import divide, precise
 from jaxpretrain.core.struct import Array, Scalar, static
-from jaxpretrain.heads.base import Head, as_classes, one_hot
+from jaxpretrain.heads.base import Head, as_classes, one_hot, testable_weight
 from jaxpretrain.heads.linear import LinearParams
 from jaxpretrain.heads.spectrum import Spectrum
 
@@ -95,6 +95,7 @@ def cross_validated_path(data: Batch, classes: int) -> Path:
     zeros = jnp.zeros((design.shape[1], classes, len(_STRENGTHS), _FOLDS + 1), z.dtype)
     coef = lax.fori_loop(0, _STEPS, accelerate, (zeros, zeros))[0]
     log_probs = jax.nn.log_softmax(jnp.tensordot(design, coef, 1), axis=1)
-    held_out = jnp.sum(data.weight[:, None, None, None] * held * labels * log_probs, axis=(0, 1, 3))
+    weight = testable_weight(one_hot(y, classes), data.weight)
+    held_out = jnp.sum(weight[:, None, None, None] * held * labels * log_probs, axis=(0, 1, 3))
     weights = jnp.einsum("kp,kcs->spc", spectrum.right, coef[:-1, ..., -1])
     return Path(weights, coef[-1, ..., -1].T - spectrum.feature_mean @ weights, held_out)

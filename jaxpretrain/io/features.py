@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+import unicodedata
 from typing import NamedTuple
 
 import numpy as np
@@ -131,7 +132,9 @@ def _keys(table: Table, name: str, words: pd.Series | None = None) -> pd.Series:
     words = table.words(name) if words is None else words
     distinct = pd.Series(words.dropna().unique(), dtype="string")
     keys = [
-        " ".join(word.casefold().split()) if np.isnan(number) else f"{number:.17g}"
+        " ".join(unicodedata.normalize("NFKC", word).casefold().split())
+        if np.isnan(number)
+        else f"{number:.17g}"
         for word, number in zip(distinct, table.parse(distinct), strict=True)
     ]
     return words.map(dict(zip(distinct, keys, strict=True))).astype("string")
@@ -155,7 +158,7 @@ def _useless(name: str, cells: pd.Series, insisted: bool) -> str | None:
             else None
         )
     if (
-        distinct == len(cells) > 10
+        distinct == len(present) > max(10, 0.9 * len(cells))
         and (present % 1 == 0).all()
         and (np.ptp(present) == distinct - 1 or _IDENTIFIER.fullmatch(name))
     ):
@@ -215,6 +218,8 @@ def _read_target(
     table.notes.append(
         f"Classification of {name!r} ({how}) into {len(spelling)} classes: {_some(list(spelling), 12)}."
     )
+    if lonely := list(spelling[keys.value_counts()[spelling.index] == 1]):
+        table.notes.append(f"Only one row is labeled {_some(lonely)}. Check the spelling.")
     if words.nunique() > len(spelling):
         table.notes.append(
             "Labels that differ only in letter case, spacing or trailing zeros are one class."

@@ -5,6 +5,7 @@ import tempfile
 import zipfile
 from collections.abc import Collection
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -81,52 +82,43 @@ def text_grid(path: Path, options: ReadOptions, notes: list[str]) -> pd.DataFram
     if not kept:
         raise ValueError(f"{path} is empty.")
     numbers = np.array(list(kept))
+    # An empty cell reads as "" and a cell that a short row lacks as NA, so none goes unnoticed.
+    settings: dict[str, Any] = {"null_padding": True, "na_values": "\x01", "parallel": False}
+    settings |= {"header": False, "auto_detect": False, "comment": "", "skiprows": 0}
+    settings |= {"quotechar": '"', "escapechar": '"'}
     with tempfile.TemporaryDirectory() as folder, duckdb.connect() as database:
         copy = Path(folder, "table.csv")
         copy.write_text("\n".join(kept.values()) + "\n", encoding="utf-8")
-        separator = {} if options.sep is None else {"sep": options.sep}
         try:
+            separator = options.sep or _separator(database, copy)
+            widths = [line.count(separator) + 1 for line in kept.values()]
+            check_size(len(widths), int(np.median(widths)))
+            settings["columns"] = {f"c{index}": "VARCHAR" for index in range(max(widths))}
             grid = (
-                database.read_csv(
-                    str(copy),
-                    header=False,
-                    all_varchar=True,
-                    comment="",
-                    store_rejects=True,
-                    **separator,
-                )
-                .to_arrow_table()
-                .to_pandas()
+                database.read_csv(str(copy), sep=separator, **settings).to_arrow_table().to_pandas()
             )
         except duckdb.Error as error:
+            cause = " ".join(str(error).replace(str(copy), path.name).splitlines()[:3])[:300]
             raise ValueError(
-                f"The rows of {path} do not fit one layout. Look for an unclosed quote, or name the "
-                f"separator with --sep. ({str(error).splitlines()[0].replace(str(copy), path.name)})"
+                f"The rows of {path} do not fit one layout. Look for an unclosed quote, "
+                f"or name the separator with --sep. {cause}"
             ) from error
-        rejected = database.sql(
-            "SELECT DISTINCT line, csv_line FROM reject_errors ORDER BY 1"
-        ).fetchall()
-
-    # A quoted cell may span lines. What the rows do not account for was skipped above the header.
     spans = np.ones(len(grid), int)
-    if len(grid) + len(rejected) < len(numbers):
+    if len(grid) < len(numbers):  # a quoted cell spans lines
         spans += sum(grid[column].str.count("\n").fillna(0).to_numpy(int) for column in grid)
-    if rejected:
-        line = next(
-            (n for n, line in kept.items() if line.strip() == rejected[0][1].strip()),
-            rejected[0][0],
-        )
-        raise ValueError(
-            f"Line {line} does not have the {grid.shape[1]} cells of the other rows: "
-            f"{rejected[0][1].strip()[:60]!r}. Mend it, or leave it out with --skip-lines {line}. If "
-            "numbers have decimal commas, quote them or use another separator (--sep, --decimal)."
-        )
-    above = len(numbers) - spans.sum()
-    if above > 0:
-        notes.append(
-            f"Skipped {above} line(s) above the header, from {kept[numbers[0]].strip()[:40]!r}."
-        )
-    return grid.set_axis(numbers[np.clip(above + np.cumsum(spans) - spans, 0, None)])
+    if spans.sum() != len(numbers):
+        raise ValueError(f"Some lines of {path} were not read. Look for an unclosed quote.")
+    return grid.dropna(axis=1, how="all").set_axis(numbers[np.cumsum(spans) - spans])
+
+
+def _separator(database: Any, path: Path) -> str:
+    """DuckDB's finding. Its lenient mode trusts the first line, and its strict one skips titles."""
+    query = "SELECT Delimiter, len(Columns) FROM sniff_csv(?, ignore_errors = {}, comment = '')"
+    separator, columns = database.execute(query.format(True), [str(path)]).fetchall()[0]
+    if columns > 2:
+        return separator
+    strict, strict_columns = database.execute(query.format(False), [str(path)]).fetchall()[0]
+    return strict if strict_columns > columns + (columns > 1) else separator
 
 
 def sheet_grid(path: Path, options: ReadOptions, notes: list[str]) -> pd.DataFrame:

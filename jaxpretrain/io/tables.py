@@ -12,13 +12,14 @@ import pandas as pd
 from jaxpretrain.io import grids
 from jaxpretrain.io.files import PathLike
 from jaxpretrain.io.grids import ReadOptions
+from jaxpretrain.io.layout import under_header
 
 MISSING = ("", "?", "na", "n/a", "#n/a", "nan", "null", "<na>")
 # Among words these could be categories.
 _MISSING_NUMBERS = ("none", "-", "--", ".", "\N{EN DASH}", "\N{EM DASH}")
-_TOTALS = ("total", "totals", "grand total", "sum", "mean", "average")
 _WITH_COMMA = r"[+-]?[\d.]*\d,\d[\d.,]*(?:[eE][+-]?\d+)?"
-_DECORATED = r"[+(-]?[^\w\s]?\s?[+-]?\d[\d.,'\s\xa0\x{202f}]*(?:[^\d\s:/-]{1,3}|\d)"
+_DECORATED = r"[+(-]?[^\w\s]?\s?[+-]?\d[\d.,'\s\xa0\x{202f}]*(?:[^\d\s:/]{1,3}|\d)"
+_DATE = r"\d{1,4}\.\d{1,2}\.\d{1,4}\.?"
 
 
 @dataclasses.dataclass
@@ -46,12 +47,11 @@ class Table:
         names = {_plain(column): column for column in self.cells}
         near = difflib.get_close_matches(_plain(name), names, n=3, cutoff=0.5)
         listed = ", ".join(repr(names[plain][:40]) for plain in near or list(names)[:8])
-        hint = (
-            f"Did you mean {listed}?"
-            if near
-            else f"The columns start with {listed}. If that is no header, add one, or pass --skip-rows."
+        hint = f"Did you mean {listed}?" if near else f"The columns start with {listed}."
+        raise ValueError(
+            f"{flag}: there is no column {name!r}. {hint} If the first row is no header, add one "
+            "or pass --skip-rows."
         )
-        raise ValueError(f"{flag}: there is no column {name!r}. {hint}")
 
     def listed(self, items: Iterable[str], flag: str) -> list[str]:
         """The columns that `items` name, each being one name or several with commas between."""
@@ -128,8 +128,9 @@ class Table:
                 f"{where}. Pass --decimal , if the comma is a decimal point, or --decimal . if it "
                 f"separates thousands. {others}"
             )
-        decorated = stray.str.fullmatch(_DECORATED).mean() > 0.5
-        if required or len(numbers) >= len(stray) or numbers.nunique() > stray.nunique():
+        decorated = (stray.str.fullmatch(_DECORATED) & ~stray.str.fullmatch(_DATE)).mean() > 0.5
+        mixed = len(numbers) > 10 and numbers.nunique() > len(numbers) / 2
+        if required or mixed or len(numbers) >= len(stray) or numbers.nunique() > stray.nunique():
             raise ValueError(
                 f"{where}, where numbers belong. If it means missing, pass --na {stray.iloc[0]!r}. If "
                 f"the row is broken, mend it or pass --skip-lines {stray.index[0]}. "
@@ -163,7 +164,7 @@ def read_table(path: PathLike, options: ReadOptions | None = None) -> Table:
                 path, options, notes
             )
             grids.check_size(*grid.shape)
-            cells = _under_header(grid, notes)
+            cells = under_header(grid, notes)
     except (zipfile.BadZipFile, KeyError) as error:
         raise ValueError(f"{path} is damaged, or is no {suffix} file: {error}.") from error
     if cells.columns.has_duplicates:
@@ -194,43 +195,3 @@ def _typed_frame(path: Path, options: ReadOptions) -> pd.DataFrame:
         raise ValueError(f"Cannot read {path}: {str(error).rstrip('.')}.") from error
     frame.index, frame.columns = frame.index + 1, [str(name).strip() for name in frame.columns]
     return frame[[not options.skips(line) for line in frame.index]]
-
-
-def _under_header(grid: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
-    """Drop empty rows, empty columns and titles, and name the columns by the first row left."""
-    grid = grid.apply(lambda column: column.astype("string").str.strip()).fillna("")
-    filled = (grid != "").to_numpy(bool)
-    grid, counts = grid.loc[filled.any(1), filled.any(0)], filled.sum(1)[filled.any(1)]
-    if grid.empty:
-        raise ValueError("The table is empty.")
-    if grid.shape[1] < 2 and grid.iloc[:, 0].str.contains(r"[,;\t| ]").mean() > 0.5:
-        raise ValueError(
-            "Each row was read as one cell. Name the separator with --sep, and check that all rows "
-            "have equally many cells."
-        )
-    top = int(np.argmax(counts > grid.shape[1] / 2)) if grid.shape[1] > 2 else 0
-    if top:
-        notes.append(f"Skipped {top} title line(s) above the header on line {grid.index[top]}.")
-    header, body = grid.iloc[top], grid.iloc[top + 1 :]
-    named = np.flatnonzero(header != "")
-    again = body[body.iloc[:, named[0]].str.lower() == header.iloc[named[0]].lower()]
-    for line, row in again.iterrows():
-        if row.str.lower().equals(header.str.lower().rename(line)) and grid.shape[1] > 1:
-            place = grid.index.get_loc(line)
-            lines = f"{grid.index[place - 1]}-{line}" if counts[place - 1] == 1 else line
-            raise ValueError(
-                f"Line {line} repeats the header, so a second table starts there. Save each table in "
-                f"its own file, or join them with --skip-lines {lines}."
-            )
-    if (
-        len(body) > 1
-        and body.iat[-1, 0].lower().rstrip(":") in _TOTALS
-        and body.iloc[:, 0].eq(body.iat[-1, 0]).sum() == 1
-    ):
-        raise ValueError(
-            f"The last row is a {body.iat[-1, 0]!r}, not data. Pass --skip-lines {body.index[-1]}."
-        )
-    names = [
-        name or f"unnamed {index}" for index, name in enumerate(header.str.normalize("NFC"), 1)
-    ]
-    return body.set_axis(names, axis=1)

@@ -1,0 +1,59 @@
+"""python -m benchmarks [SUITE ...]: print tables, and write them with the hardware and versions."""
+
+import argparse
+import importlib
+import os
+import platform
+from pathlib import Path
+
+import joblib
+
+SUITES = {
+    "w1": "factor_sweep",
+    "w2": "mixture_em",
+    "w3": "factor_analysis",
+    "optimum": "optimum",
+    "memory": "memory",
+    "likelihood": "likelihood",
+    "labels": "few_labels",
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("suites", nargs="*", default=["w1", "w2", "w3"], help=", ".join(SUITES))
+    parser.add_argument("--out", type=Path, default=Path("out/benchmarks"))
+    parser.add_argument("--data", type=Path, help="a folder of .npz tables: see docs/benchmarks.md")
+    parser.add_argument("--quick", action="store_true", help="tiny sizes, to check that it runs")
+    options = parser.parse_args()
+    if unknown := set(options.suites) - set(SUITES):
+        parser.error(f"no suite {', '.join(unknown)}; choose among {', '.join(SUITES)}")
+
+    import jax
+
+    if "JAX_NUM_CPU_DEVICES" not in os.environ:
+        jax.config.update("jax_num_cpu_devices", joblib.cpu_count())
+    from benchmarks.tools import markdown, processor
+    from jaxpretrain.core.versions import environment
+    from jaxpretrain.io.files import write_json, write_text
+
+    machine = {"processor": processor(), "cores": joblib.cpu_count(), "system": platform.system()}
+    print(machine | environment())
+    for suite in options.suites:
+        module = importlib.import_module(f"benchmarks.{SUITES[suite]}")
+        rows = list(module.run(options))
+        table = f"\n{suite}: {module.__doc__}\n\n{markdown(rows)}\n"
+        print(table, flush=True)
+        result = {
+            "format_version": 1,
+            "quick": options.quick,
+            **machine,
+            **environment(),
+            "rows": rows,
+        }
+        write_json(options.out / f"{suite}.json", result)
+        write_text(options.out / f"{suite}.md", table)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,104 @@
+"""The default estimators at 20, 50 and 100 labels: mean accuracy in %, or median R^2."""
+
+import argparse
+import warnings
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+from sklearn import datasets
+from sklearn.decomposition import PCA
+from sklearn.linear_model import LogisticRegression, RidgeCV
+from sklearn.metrics import r2_score
+from sklearn.model_selection import train_test_split
+from sklearn.preprocessing import StandardScaler
+from sklearn.semi_supervised import LabelSpreading
+
+from benchmarks.tools import Row, load_table
+from jaxpretrain.comparison.splits import stratified_order
+from jaxpretrain.sklearn import PretrainedClassifier, PretrainedRegressor
+
+BUDGETS = (20, 50, 100)
+MOST_ROWS = 4000
+
+
+def classifiers(x: np.ndarray, y: np.ndarray, test: np.ndarray, seed: int) -> dict[str, np.ndarray]:
+    """Predictions for `test`. The peers get every setting here, and are scored at their best."""
+    labeled = y >= 0
+    predictions = {"jaxpretrain": PretrainedClassifier(random_state=seed).fit(x, y).predict(test)}
+    for standardise in (False, True):
+        scaler = StandardScaler(with_std=standardise).fit(x)
+        train, held = scaler.transform(x), scaler.transform(test)
+        unit = train.std()
+        for strength in (0.1, 1, 10):
+            fit = LogisticRegression(C=strength, max_iter=500).fit(
+                train[labeled] / unit, y[labeled]
+            )
+            predictions[f"logistic/{standardise}{strength}"] = fit.predict(held / unit)
+        pca = PCA(min(30, x.shape[1]), random_state=0).fit(train)
+        spreading = LabelSpreading("knn", n_neighbors=10, alpha=0.9).fit(pca.transform(train), y)
+        predictions[f"LabelSpreading/{standardise}"] = spreading.predict(pca.transform(held))
+    return predictions
+
+
+def regressors(x: np.ndarray, y: np.ndarray, test: np.ndarray, seed: int) -> dict[str, np.ndarray]:
+    labeled, scaler = ~np.isnan(y), StandardScaler().fit(x)
+    ridge = RidgeCV(np.geomspace(1e-4, 1e4, 33)).fit(scaler.transform(x[labeled]), y[labeled])
+    return {
+        "jaxpretrain": PretrainedRegressor(random_state=seed).fit(x, y).predict(test),
+        "ridge": ridge.predict(scaler.transform(test)),
+    }
+
+
+def evaluate(name: str, x: np.ndarray, y: np.ndarray, classify: bool, splits: int) -> Iterator[Row]:
+    kept = np.random.default_rng(0).permutation(len(x))[:MOST_ROWS]
+    x, y = (
+        x[kept],
+        np.unique(y[kept], return_inverse=True)[1] if classify else y[kept].astype(float),
+    )
+    known, scores = np.flatnonzero(~np.isnan(y)), []
+    for seed in range(splits):
+        strata = y if classify else np.zeros(len(y))
+        pool, test = train_test_split(
+            known, test_size=0.3, random_state=seed, stratify=strata[known]
+        )
+        order = pool[stratified_order(np.random.default_rng(seed), strata[pool])]
+        train = np.setdiff1d(np.arange(len(x)), test)
+        for n in BUDGETS:
+            shown = np.where(np.isin(train, order[:n]), y[train], -1 if classify else np.nan)
+            learners = (classifiers if classify else regressors)(x[train], shown, x[test], seed)
+            for learner, guess in learners.items():
+                score = 100 * np.mean(guess == y[test]) if classify else r2_score(y[test], guess)
+                scores.append((learner, n, score))
+    table = pd.DataFrame(scores).groupby([0, 1])[2].agg("mean" if classify else "median").unstack()
+    best = table.groupby(lambda learner: learner.split("/")[0]).max()
+    for learner, row in best.iterrows():
+        yield {"data": name, "learner": learner, **{f"n={n}": row[n] for n in BUDGETS}}
+
+
+def simulated() -> Iterator[tuple[str, np.ndarray, np.ndarray, bool]]:
+    rng = np.random.default_rng(1)
+    x, z = rng.normal(size=(1400, 100)), rng.normal(size=(1400, 5))
+    yield "no clusters", x[:, :20], x[:, :3].sum(axis=1) + 0.5 * z[:, 0] > 0, True
+    loadings = 2 * np.linalg.qr(rng.normal(size=(100, 5)))[0]
+    yield (
+        "factor model",
+        x + z @ loadings.T,
+        z.sum(axis=1) / 5**0.5 + 0.5 * rng.normal(size=1400),
+        False,
+    )
+
+
+def run(options: argparse.Namespace) -> Iterator[Row]:
+    warnings.simplefilter("ignore")
+    sets = [("breast cancer", *datasets.load_breast_cancer(return_X_y=True), True)]
+    if not options.quick:
+        sets.append(("digits", *datasets.load_digits(return_X_y=True), True))
+        sets.append(("diabetes", *datasets.load_diabetes(return_X_y=True), False))
+        sets.extend(simulated())
+    for name in ("pendigits", "mfeat pix", "pbmc", "crime", "nirsoil", "tecator", "gas"):
+        if table := load_table(options.data, name):
+            sets.append((name, *table, name in ("pendigits", "mfeat pix", "pbmc")))
+    for name, x, y, classify in sorted(sets, key=lambda entry: not entry[3]):
+        print(f"{name}...", flush=True)
+        yield from evaluate(name, x, y, classify, 1 if options.quick else 5 if classify else 10)
