@@ -1,8 +1,10 @@
 from . import encoders as encoders
+from . import inference as inference
 from . import io as io
 from . import losses as losses
 from . import plots as plots
 from . import problems as problems
+from . import theory as theory
 from .comparison import Comparison as Comparison
 from .comparison import compare as compare
 from .core.data import Batch as Batch
@@ -35,6 +37,7 @@ from .models import Raw as Raw
 from .models.factor.rotation import rotate as rotate
 from .pipeline import TwoPhase as TwoPhase
 from .pipeline import TwoPhaseFit as TwoPhaseFit
+from .reproduction import reproduce as reproduce
 from .selection import select as select
 from .solvers import EM as EM
 from .solvers import Exact as Exact

@@ -39,6 +39,12 @@ class TwoPhaseFit(Struct):
         return self.status == Status.CONVERGED
 
     @property
+    def differentiable(self) -> Array:
+        """Whether derivatives through both phases are those of an optimum."""
+        flags = self.pretraining.differentiable, self.downstream.differentiable
+        return jnp.logical_and(*(False if flag is None else flag for flag in flags))
+
+    @property
     def affine(self) -> bool:
         """Whether `predict` is affine in x."""
         return self.model.affine and self.head.affine
@@ -109,7 +115,8 @@ class TwoPhase(Struct):
         x = _as_rows(x)
         if x.shape[1:] != unlabeled.row_shape:
             raise ValueError(
-                f"Rows of x have shape {x.shape[1:]}, and rows of x_unlabeled {unlabeled.row_shape}."
+                f"Rows of x have shape {x.shape[1:]}, and rows of x_unlabeled "
+                f"{unlabeled.row_shape}."
             )
         first, second = jax.random.split(key)
         pretraining = solve(first, self.model, unlabeled, self.solver)

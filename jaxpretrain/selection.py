@@ -46,8 +46,8 @@ def select(
     """Fit each of `models` and keep the best. Not for use under jit.
 
     Args:
-        criterion: "bic", -2 log-likelihood + parameters x log(rows); or "heldout", the mean negative
-            log-likelihood of rows that were left out of the fit, over `folds` folds.
+        criterion: "bic", -2 log-likelihood + parameters x log(rows); or "heldout", the mean
+            negative log-likelihood of rows that were left out of the fit, over `folds` folds.
     """
     check_choice("criterion", criterion, CRITERIA)
     check_count("The number of models", len(models))

@@ -37,7 +37,8 @@ def test_help_does_not_import_jax(command):
 
 def test_a_sweep_on_two_devices_gives_the_librarys_trials(command, tmp_path):
     output = command(
-        "sweep factor --m 30 --n 10,20 --seeds 5 --dim 12 --rank 2 --noise 0.5,1 --learners pretrained --out s"
+        "sweep factor --m 30 --n 10,20 --seeds 5 --dim 12 --rank 2 --noise 0.5,1 --learners "
+        "pretrained --out s"
     )
     trials = pd.read_csv(tmp_path / "s/trials.csv")
     assert list(trials) == ["learner", "m", "n", "seed", "excess_risk", "status", "noise"]

@@ -126,7 +126,8 @@ def test_the_report_opens_in_a_browser_and_users_text_stays_text(result, tmp_pat
     if not browser:
         assert not os.environ.get("CI"), "CI must install a browser"
         pytest.skip("needs Chromium or Chrome on PATH")
-    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync --dump-dom"
+    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking"
+    flags += " --disable-component-update --disable-sync --dump-dom"
     as_root = ["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
     command = [
         browser,

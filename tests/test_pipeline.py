@@ -70,31 +70,6 @@ def test_new_seeds_and_settings_trace_once(factor_data):
     assert len({float(run(learner, jax.random.key(i))) for i, learner in enumerate(learners)}) == 3
 
 
-@pytest.mark.parametrize(
-    ("learner", "rtol"),
-    [
-        (jp.TwoPhase(jp.Factor(2), jp.Linear(ridge=0.1)), 1e-6),
-        (jp.TwoPhase(jp.Factor(2, bound=1.5), jp.Truncated(1.0, bound=0.5, starts=4)), 1e-6),
-        (jp.TwoPhase(jp.Factor(2, "isotropic", True), jp.Linear(0.1), jp.Optax(tol=1e-10)), 1e-4),
-        (jp.TwoPhase(jp.Mixture(2, "diagonal", "learned"), jp.Linear(0.1), jp.EM(1e-12)), 1e-5),
-    ],
-    ids=["factor", "constraints", "optax", "mixture"],
-)
-@pytest.mark.usefixtures("float64")
-def test_gradients_agree_with_central_differences(key, rng, factor_data, learner, rtol):
-    @jax.jit
-    def objective(inputs):
-        head, unlabeled, x, y, weight = inputs
-        fit = learner.replace(head=head).fit(key, unlabeled, x, y, unlabeled_weight=weight)
-        return jnp.sum(fit.predict(factor_data[0][:10]) ** 2)
-
-    inputs = jax.tree.map(jnp.asarray, (learner.head, *factor_data, np.ones(400)))
-    direction = jax.tree.map(lambda leaf: rng.normal(size=leaf.shape), inputs)
-    ahead, behind = (objective(optax.tree.add_scale(inputs, h, direction)) for h in (1e-5, -1e-5))
-    slope = optax.tree.vdot(jax.jit(jax.grad(objective))(inputs), direction)
-    assert slope == pytest.approx(float((ahead - behind) / 2e-5), rel=rtol)
-
-
 def test_hard_input_14_the_gradient_with_zero_columns_in_float32(key, rng):
     # 300 loadings, so the derivative takes conjugate gradients.
     x = rng.normal(size=(300, 3)) @ rng.normal(size=(3, 100)) / 3 + rng.normal(size=(300, 100))

@@ -52,5 +52,5 @@ def test_damaged_and_newer_files_are_refused(saved):
         with pytest.raises(ValueError, match="is damaged"):
             jp.io.load_model(path)
     path.write_bytes(whole.replace(b'"format_version":"1"', b'"format_version":"2"'))
-    with pytest.raises(ValueError, match="version 2, newer than 1. Upgrade"):
+    with pytest.raises(ValueError, match="version 2, newer than 1"):
         jp.io.load_model(path)

@@ -187,7 +187,7 @@ def test_prediction_matches_columns_by_name(load, tmp_path):
         to_features(table, columns), [[1, 7, 1, 0, 0], [2, np.nan, 0, 0, 0]]
     )
     assert "no category 'pink'" in table.notes[0]
-    with pytest.raises(ValueError, match="lacks 2 column.*'width', 'colour'"):
+    with pytest.raises(ValueError, match=r"lacks 2 column.*'width', 'colour'"):
         to_features(read_table(tmp_path / "new.csv", ReadOptions(drop=["width,colour"])), columns)
 
 

@@ -130,5 +130,7 @@ def _run(
     summary = result.summary().rename(columns={"mean": "excess_risk"})
     for name in ("excess_risk", "standard_error"):
         summary[name] = summary[name].map("{:.4g}".format)
+    if "predicted" in summary:
+        summary["predicted"] = summary["predicted"].map("{:.4g}".format).replace("nan", "")
     print_table(summary.columns, summary.itertuples(index=False))
     print(f"Wrote trials.csv, summary.csv, settings.json and risk.png in {out}")

@@ -147,15 +147,14 @@ def predict(
     from jaxpretrain.io.files import write_csv
 
     loaded = io.load_model(model)
-    if not isinstance(loaded, io.TableModel):
-        loaded = io.TableModel.around(loaded)
+    fitted = loaded if isinstance(loaded, io.TableModel) else io.TableModel.around(loaded)
     cells = _read(table, flags)
     _check_output(out, table, model)
-    predictions = pd.DataFrame({**loaded.predict(cells), "line": cells.cells.index})
+    predictions = pd.DataFrame({**fitted.predict(cells), "line": cells.cells.index})
     write_csv(out, predictions)
     print(
         *cells.notes,
-        f"Wrote {len(predictions):,} predictions of {loaded.target!r} to {out}",
+        f"Wrote {len(predictions):,} predictions of {fitted.target!r} to {out}",
         sep="\n",
     )
 

@@ -19,7 +19,7 @@ def deal_folds(rng: np.random.Generator, strata: np.ndarray, folds: int) -> np.n
 
 
 def stratified_order(rng: np.random.Generator, strata: np.ndarray) -> np.ndarray:
-    """A random order whose every prefix holds the strata in proportion, one of each coming first."""
+    """A random order whose prefixes hold the strata in proportion, one of each coming first."""
     order = np.lexsort((rng.random(len(strata)), strata))
     _, starts, group, sizes = np.unique(strata[order], True, True, True)
     rank = np.arange(len(strata)) - starts[group]
@@ -44,7 +44,7 @@ def choose_budgets(asked: Sequence[int] | None, classes: int, available: int) ->
         if not least <= budget <= min(available, MOST_BUDGET):
             raise ValueError(
                 f"A budget of {budget} labels is out of range. Here budgets run from {least} to "
-                f"{min(available, MOST_BUDGET)}: every class needs a label, some labels are held out "
-                f"to test on, and {MOST_BUDGET} is the limit."
+                f"{min(available, MOST_BUDGET)}: every class needs a label, some labels are "
+                f"held out to test on, and {MOST_BUDGET} is the limit."
             )
     return sorted({int(budget) for budget in asked})

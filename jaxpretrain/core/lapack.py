@@ -19,10 +19,11 @@ from jaxpretrain.core.numerics import precise
 from jaxpretrain.core.struct import Array
 
 T = TypeVar("T")
+Pair = tuple[Array, Array]
 
 
 def one_blas_thread() -> AbstractContextManager[object]:
-    """For many small decompositions, where LAPACK's threads would only fight JAX's for the cores."""
+    """For many small decompositions, where LAPACK's threads would fight JAX's for the cores."""
     import scipy.linalg  # noqa: F401 - loads the library that jaxlib borrows, so the limit finds it
     from threadpoolctl import threadpool_limits
 
@@ -107,7 +108,7 @@ def qr(matrix: Array) -> tuple[Array, Array]:
 
 @qr.defjvp
 @precise
-def _qr_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[tuple[Array, Array], ...]:
+def _qr_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Pair, Pair]:
     basis, upper = qr(primals[0])
     moved = tangents[0] @ inverse(upper)
     inside = basis.mT @ moved

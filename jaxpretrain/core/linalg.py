@@ -6,7 +6,7 @@ import numpy as np
 from jax import lax
 
 from jaxpretrain.core import lapack
-from jaxpretrain.core.numerics import epsilon, unless
+from jaxpretrain.core.numerics import divide, epsilon, unless
 from jaxpretrain.core.struct import Array, Scalar
 
 _SUBSPACE_ROUNDS = 12
@@ -58,7 +58,8 @@ def top_singular(matrix: Array, rank: int, start: Array | None = None) -> tuple[
     if start is None:
         start = jnp.asarray(np.random.default_rng(0).normal(size=(width, rank)), matrix.dtype)
     image = matrix.T @ (matrix @ start)
-    state = (jnp.array(0), jnp.array(False), jnp.zeros(rank, matrix.dtype), start, image)
+    values = jnp.zeros(rank, matrix.dtype)
+    state: tuple[Array, ...] = (jnp.array(0), jnp.array(False), values, start, image)
     _, settled, values, basis, _ = lax.while_loop(
         lambda state: (state[0] < _SUBSPACE_ROUNDS) & ~state[1], refine, state
     )
@@ -69,6 +70,25 @@ def fix_signs(columns: Array) -> Array:
     """Flip each column so that its largest entry is positive."""
     largest = jnp.take_along_axis(columns, jnp.argmax(jnp.abs(columns), axis=0)[None], axis=0)
     return jnp.where(largest < 0, -columns, columns)
+
+
+def procrustes(matrix: Array, reference: Array) -> Array:
+    """The orthogonal R (r, r) that brings `matrix` R nearest to `reference`, both (k, r)."""
+    return _polar(matrix.T @ reference)
+
+
+@jax.custom_jvp
+def _polar(matrix: Array) -> Array:
+    left, _, right = lapack.svd(matrix)
+    return left @ right
+
+
+@_polar.defjvp
+def _polar_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    # This divides by sums of singular values, so ties, which break the SVD's own rule, are fine.
+    left, values, right = lapack.svd(primals[0])
+    inside = left.T @ tangents[0] @ right.T
+    return left @ right, left @ divide(inside - inside.T, values[:, None] + values) @ right
 
 
 def project_ball(vectors: Array, radius: Scalar, axis: int | None = -1) -> Array:

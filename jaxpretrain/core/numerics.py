@@ -52,6 +52,10 @@ def all_finite(tree: PyTree, *, allow_nan: bool = False) -> Array:
     return jnp.all(jnp.array(checks, bool))
 
 
+def all_floats(tree: PyTree) -> bool:
+    return all(jnp.issubdtype(leaf.dtype, jnp.floating) for leaf in jax.tree.leaves(tree))
+
+
 def take_best(losses: Array, stacked: T) -> T:
     """Pick the entry of `stacked` with the least loss. A non-finite loss never wins."""
     best = jnp.argmin(jnp.where(jnp.isfinite(losses), losses, jnp.inf))

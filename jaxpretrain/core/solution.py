@@ -45,6 +45,8 @@ class Solution(Struct):
         steps: how many updates were made.
         status: a `Status` code.
         boundary: which variances ended on their floor, for models that have one.
+        differentiable: whether derivatives through this fit are those of an optimum. False if it
+            did not converge, or has discrete parameters.
     """
 
     params: PyTree
@@ -53,6 +55,7 @@ class Solution(Struct):
     steps: Array
     status: Array
     boundary: Array | None = None
+    differentiable: Array | None = None
 
     @classmethod
     def judge(

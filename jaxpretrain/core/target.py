@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
+import jax.numpy as jnp
+
 from jaxpretrain.core.solution import Solution
 from jaxpretrain.core.struct import Array, PyTree, Struct
 
@@ -42,6 +44,10 @@ class Target(Struct):
     def differentiable(self) -> bool:
         """Whether the fit is a stationary point of `loss`, which its derivative relies on."""
         return True
+
+    def smooth_at(self, params: PyTree, data: Any) -> Array:
+        """False at a fit whose derivative the loss does not determine; it is then NaN."""
+        return jnp.array(True)
 
     def exact(self, key: Array, data: Any) -> Solution:
         """The fit by an algorithm particular to this target, for `Exact`."""

@@ -21,11 +21,11 @@ _MOST_LABELINGS = 4096
 
 
 class ClusterLabels(Head):
-    """g(z) = argmax_c sum_k z_k [label_k = c], for posteriors z. The parameters are the labels (K,).
+    """g(z) = argmax_c sum_k z_k [label_k = c], for posteriors z and labels (K,).
 
-    Up to 4,096 labelings are enumerated, which is exact. Above that, the search changes one label at
-    a time from the clusters' votes, and ends at a local optimum. Among labelings with equally few
-    errors, the one that agrees best with the votes wins.
+    Up to 4,096 labelings are enumerated, which is exact. Above that, the search changes one label
+    at a time from the clusters' votes, and ends at a local optimum. Among labelings with equally
+    few errors, the one that agrees best with the votes wins.
 
     Attributes:
         classes: how many there are. y holds numbers from 0 to classes - 1.
@@ -95,6 +95,6 @@ class ClusterLabels(Head):
             )
 
         labels = self.init(key, data)
-        start = (labels, self.loss(labels, data), jnp.array(True), jnp.array(0))
+        start: tuple[Array, ...] = (labels, self.loss(labels, data), jnp.array(True), jnp.array(0))
         labels, loss, _, steps = lax.while_loop(lambda state: state[2], improve, start)
         return Solution.judge(labels, loss, steps=steps)

@@ -104,6 +104,11 @@ class Linear(AffineHead):
         penalty = self.ridge * jnp.sum(params.coef**2)
         return data.average(self.squared_errors(params, data)) + penalty
 
+    def smooth_at(self, params: LinearParams, data: Batch) -> Array:
+        # Among many least-squares solutions, the loss does not say how the shortest moves.
+        columns = jnp.sum(jnp.any(data.rows[0] != 0, axis=0)) + self.intercept
+        return (self.ridge > 0) | (jnp.sum(data.weight > 0) >= columns)
+
     def closed_form(self, data: Batch) -> LinearParams:
         spectrum = Spectrum.of(data, self.intercept)
         return _params(
@@ -141,7 +146,8 @@ class TunedRidge(AffineHead):
         return _params(spectrum, ridge, data, self.intercept).replace(ridge=ridge)
 
     def loss(self, params: LinearParams, data: Batch) -> Array:
-        penalty = lax.stop_gradient(params.ridge) * jnp.sum(params.coef**2)
+        ridge = 0.0 if params.ridge is None else lax.stop_gradient(params.ridge)
+        penalty = ridge * jnp.sum(params.coef**2)
         return data.average(self.squared_errors(params, data)) + penalty
 
     def exact(self, key: Array, data: Batch) -> Solution:

@@ -1,3 +1,4 @@
+from .claims import save_claims as save_claims
 from .features import to_dataset as to_dataset
 from .grids import ReadOptions as ReadOptions
 from .models import TableModel as TableModel

@@ -28,7 +28,8 @@ class Dataset:
     """A table, ready to learn from.
 
     Attributes:
-        y: floats, with NaN for unlabeled rows; or class numbers, which index `classes`, with -1 for unlabeled rows.
+        y: floats, with NaN for unlabeled rows; or class numbers, which index `classes`, with -1 for
+            unlabeled rows.
     """
 
     X: np.ndarray
@@ -196,8 +197,9 @@ def _read_target(
         suspect = marks.mean() > 0.1 and (others >= 0).all()
     if suspect and unlabeled is None:
         raise ValueError(
-            f"Column {name!r} holds -1 in {marks.sum()} row(s). If that marks an unlabeled row, pass "
-            "--unlabeled=-1. If it is a real label, pass --unlabeled '' so that only empty cells do."
+            f"Column {name!r} holds -1 in {marks.sum()} row(s). If that marks an unlabeled row, "
+            "pass --unlabeled=-1. If it is a real label, pass --unlabeled '' so that only empty "
+            "cells do."
         )
     if task == "regression":
         values = np.asarray(table.numbers(name, required=True))
@@ -206,7 +208,8 @@ def _read_target(
     keys = _keys(table, name, words)
     if keys.nunique() > MOST_CLASSES:
         raise ValueError(
-            f"Column {name!r} has {keys.nunique():,} classes; the most is {MOST_CLASSES}. Check --target and --task."
+            f"Column {name!r} has {keys.nunique():,} classes; the most is {MOST_CLASSES}. Check "
+            "--target and --task."
         )
     spelling = words.groupby(keys).agg(lambda group: group.mode().iloc[0])
     numeric = table.parse(spelling)
@@ -216,7 +219,8 @@ def _read_target(
             f"Column {name!r} has only one class, {spelling.iloc[0]!r}. Label rows of another."
         )
     table.notes.append(
-        f"Classification of {name!r} ({how}) into {len(spelling)} classes: {_some(list(spelling), 12)}."
+        f"Classification of {name!r} ({how}) into {len(spelling)} classes: "
+        f"{_some(list(spelling), 12)}."
     )
     if lonely := list(spelling[keys.value_counts()[spelling.index] == 1]):
         table.notes.append(f"Only one row is labeled {_some(lonely)}. Check the spelling.")

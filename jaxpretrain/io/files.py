@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     import pandas as pd
+    from matplotlib.figure import Figure
 
 PathLike = str | os.PathLike[str]
 
@@ -33,6 +34,11 @@ def atomic(path: PathLike) -> Iterator[Path]:
 def write_text(path: PathLike, text: str) -> None:
     with atomic(path) as partial:
         partial.write_text(text, encoding="utf-8")
+
+
+def write_figure(path: PathLike, figure: "Figure") -> None:
+    with atomic(path) as partial:
+        figure.savefig(partial)
 
 
 def write_json(path: PathLike, content: Any) -> None:

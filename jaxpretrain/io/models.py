@@ -129,18 +129,19 @@ def load_model(path: PathLike) -> TableModel | Estimator:
         with safetensors.safe_open(path, "numpy") as file:
             metadata = file.metadata() or {}
             version = int(metadata["format_version"]) if metadata["format"] == "jaxpretrain" else 0
-            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 - no dict
+            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
     except (safetensors.SafetensorError, KeyError, ValueError, TypeError) as error:
         raise ValueError(damaged) from error
     if version > FORMAT_VERSION:
         raise ValueError(
-            f"{path} has format version {version}, newer than {FORMAT_VERSION}. Upgrade jaxpretrain."
+            f"{path} has format version {version}, newer than {FORMAT_VERSION}. Upgrade "
+            "jaxpretrain."
         )
     if not version or metadata.get("sha256") != _digest(metadata.get("content", ""), arrays):
         raise ValueError(damaged)
     try:
         content = json.loads(metadata["content"])
-        estimator = _ESTIMATORS[content["estimator"]](**_unpack(content["settings"], arrays))
+        estimator: Any = _ESTIMATORS[content["estimator"]](**_unpack(content["settings"], arrays))
         fitted = _unpack(content["fitted"], arrays)
         vars(estimator).update({name: fitted[name] for name in _FITTED if name in fitted})
         return (
@@ -177,7 +178,7 @@ def _pack(value: Any, arrays: dict[str, np.ndarray]) -> Any:
         raise TypeError(
             f"A {type(value).__name__} cannot be saved: loading it would have to run your code."
         )
-    fields = value._asdict() if isinstance(value, tuple) else vars(value)
+    fields = value._asdict() if hasattr(value, "_asdict") else vars(value)
     return {"type": type(value).__name__, **_pack(fields, arrays)}
 
 

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from jaxpretrain import plots
-from jaxpretrain.io.files import PathLike, atomic, write_csv, write_json
+from jaxpretrain.io.files import PathLike, write_csv, write_figure, write_json
 
 if TYPE_CHECKING:
     from jaxpretrain.sweeps import SweepResult
@@ -18,5 +18,4 @@ def save_sweep(result: "SweepResult", folder: PathLike) -> None:
     write_csv(folder / "trials.csv", result.trials)
     write_csv(folder / "summary.csv", result.summary())
     write_json(folder / "settings.json", {"format_version": FORMAT_VERSION, **result.settings})
-    with atomic(folder / "risk.png") as partial:
-        plots.risk(result).savefig(partial)
+    write_figure(folder / "risk.png", plots.risk(result))

@@ -132,7 +132,8 @@ class Table:
         mixed = len(numbers) > 10 and numbers.nunique() > len(numbers) / 2
         if required or mixed or len(numbers) >= len(stray) or numbers.nunique() > stray.nunique():
             raise ValueError(
-                f"{where}, where numbers belong. If it means missing, pass --na {stray.iloc[0]!r}. If "
+                f"{where}, where numbers belong. If it means missing, pass --na "
+                f"{stray.iloc[0]!r}. If "
                 f"the row is broken, mend it or pass --skip-lines {stray.index[0]}. "
                 + ("" if required else others)
             )
@@ -170,8 +171,8 @@ def read_table(path: PathLike, options: ReadOptions | None = None) -> Table:
     if cells.columns.has_duplicates:
         twice = cells.columns[cells.columns.duplicated()][0]
         raise ValueError(
-            f"Two columns are called {twice!r}. Rename one. If the first row is no header, add one, "
-            "or pass --skip-rows."
+            f"Two columns are called {twice!r}. Rename one. If the first row is no header, add "
+            "one, or pass --skip-rows."
         )
     if cells.empty:
         raise ValueError(f"{path} has a header and no rows.")

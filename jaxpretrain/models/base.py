@@ -16,7 +16,8 @@ from jaxpretrain.solvers import Exact, Optax
 class Model(Target):
     """A distribution over rows, with a representation.
 
-    Write `init`, `log_prob` and `encode`, and the model can be fitted. Add `sample` for sweeps.
+    Write `init`, `log_prob` and `encode`, and the model can be fitted. Add `sample` for sweeps
+    and divergences, and `align` for kappa.
     Parameters live outside the model, so the truth and an estimate share one description.
     """
 
@@ -55,6 +56,22 @@ class Model(Target):
     def parameter_count(self, params: PyTree) -> int:
         """The number of free parameters, for BIC."""
         return sum(leaf.size for leaf in jax.tree.leaves(params))
+
+    def align(self, params: PyTree, reference: PyTree) -> PyTree:
+        """The same law of x, with z rotated or relabeled to come nearest to `reference`'s."""
+        return params
+
+    def log_joint(self, params: PyTree, row: PyTree, z: Array) -> Array:
+        """log p(row, z). For a whole number z it follows from `encode`, read as P(z | x)."""
+        if not jnp.issubdtype(z.dtype, jnp.integer):
+            raise NotImplementedError(
+                f"{type(self).__name__} must define log_joint(params, row, z)."
+            )
+        return self.log_prob(params, row) + jnp.log(self.encode(params, row)[z])
+
+    def gaussian(self, params: PyTree) -> tuple[Array, Array] | None:
+        """The mean and covariance of a row if it is Gaussian, for distances in closed form."""
+        return None
 
     def spurious(self, solution: Solution, rows: float) -> bool:
         """Whether a fit owes its likelihood to a spike on a few rows, so `select` must skip it."""

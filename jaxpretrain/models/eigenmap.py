@@ -90,7 +90,8 @@ def fit_eigenmap(key: Array, data: Batch, members: int, size: int) -> Eigenmap:
         return scaled.astype(jnp.float32).T @ scaled.astype(jnp.float32)
 
     overlap = data.accumulate(overlaps, _CHUNK_ROWS)
-    # Each mixture's posteriors sum to 1, so a row of `overlap` sums to members x its cluster's mass.
+    # Each mixture's posteriors sum to 1, so a row of `overlap` sums to members x its cluster's
+    # mass.
     degree = jnp.sum(overlap, axis=1)
     scale, mass = divide(jnp.ones_like(degree), jnp.sqrt(degree)), degree / members
     values, vectors = lapack.eigh(scale[:, None] * (overlap - jnp.outer(mass, mass)) * scale)

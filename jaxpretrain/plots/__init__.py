@@ -1,6 +1,7 @@
 """Figures. Each function returns a matplotlib `Figure`, and needs no screen."""
 
+from jaxpretrain.plots.claims import rates
 from jaxpretrain.plots.comparisons import learning_curves, representation
 from jaxpretrain.plots.sweeps import risk
 
-__all__ = ["learning_curves", "representation", "risk"]
+__all__ = ["learning_curves", "rates", "representation", "risk"]

@@ -1,6 +1,6 @@
 """Learning curves, and a picture of the representation."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import matplotlib
 import numpy as np
@@ -29,7 +29,7 @@ def learning_curves(comparison: "Comparison") -> Figure:
     axes, budgets, curves = canvas.add_subplot(), comparison.budgets, comparison.curves
     for name, (colour, dashes) in _STYLES.items():
         curve, main = curves[name], dashes == "-"
-        size = {"lw": 2.4, "ms": 5, "zorder": 3} if main else {"lw": 1.3, "ms": 2.5}
+        size: dict[str, Any] = {"lw": 2.4, "ms": 5, "zorder": 3} if main else {"lw": 1.3, "ms": 2.5}
         axes.plot(budgets, curve["score"], color=colour, ls=dashes, marker="o", label=name, **size)
         axes.fill_between(
             budgets, curve["low"], curve["high"], color=colour, alpha=0.2 if main else 0.06, lw=0
@@ -49,19 +49,20 @@ def learning_curves(comparison: "Comparison") -> Figure:
 def representation(comparison: "Comparison") -> Figure:
     """Held-out rows in the representation's two leading directions, coloured by their labels."""
     canvas = figure(size=(7.4, 4.4))
-    axes, points, labels = canvas.add_subplot(), comparison.picture, comparison.picture_labels
+    axes, (x, y), labels = canvas.add_subplot(), comparison.picture.T, comparison.picture_labels
     if comparison.task == "regression":
         low, high = np.quantile(labels, [0.02, 0.98])
-        canvas.colorbar(
-            axes.scatter(*points.T, c=labels, s=14, vmin=low, vmax=high), label="target"
-        )
+        canvas.colorbar(axes.scatter(x, y, c=labels, s=14, vmin=low, vmax=high), label="target")
     else:
         names, counts = np.unique(labels, return_counts=True)
         shown = names[np.sort(np.argsort(-counts)[:_MOST_CLASSES])]
         colours = matplotlib.colormaps["tab10" if len(shown) <= 10 else "tab20"]
-        axes.scatter(*points[~np.isin(labels, shown)].T, color="lightgrey", s=10)
+        rare = ~np.isin(labels, shown)
+        axes.scatter(x[rare], y[rare], color="lightgrey", s=10)
         dots = [
-            axes.scatter(*points[labels == name].T, color=colours(i), s=14, alpha=0.8, lw=0)
+            axes.scatter(
+                x[labels == name], y[labels == name], color=colours(i), s=14, alpha=0.8, lw=0
+            )
             for i, name in enumerate(shown)
         ]
         legend = canvas.legend(

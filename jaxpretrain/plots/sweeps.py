@@ -37,7 +37,7 @@ def risk(result: "SweepResult", along: str | None = None) -> Figure:
         failures = table["failures"].sum()
         axes.set_title(literal(title) + (f" ({failures} failed)" if failures else ""), fontsize=10)
         axes.set_ylabel("" if index % columns else "mean excess risk")
-    canvas.axes[0].legend(frameon=False)
+    max(canvas.axes, key=lambda axes: len(axes.lines)).legend(frameon=False)
     cut = f" (first {len(shown)} of {len(panels)} panels)" if len(shown) < len(panels) else ""
     canvas.suptitle(literal(result.settings["problem"]) + cut)
     return canvas
@@ -55,6 +55,10 @@ def _panel(axes: Axes, table: Any, along: str) -> None:
         axes.plot(x, mean, marker="o", color=colour, label=literal(learner), **style)
         axes.fill_between(x, low, mean + half, color=colour, alpha=0.2, lw=0)
         axes.vlines(x, low, mean + half, color=colour, lw=1)
+    if "predicted" in table and numeric:
+        for index, (_, curve) in enumerate(table.dropna(subset="predicted").groupby("learner")):
+            label = None if index else "theory"
+            axes.plot(curve[along], curve["predicted"], "k:", marker="x", ms=4, lw=1, label=label)
     if (table["mean"] > 0).any():
         axes.set_yscale("log")
     if numeric:

@@ -1,5 +1,6 @@
 """What a sweep needs to know of a problem."""
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
@@ -50,6 +51,10 @@ class Problem(Struct):
     def pretrained(self, n: int) -> TwoPhase:
         """Algorithm 1, for n labels."""
         raise NotImplementedError
+
+    def predicted_risk(self, learner: str, m: int, n: int) -> float:
+        """The mean excess risk of a named learner by theory, or NaN where there is no formula."""
+        return math.nan
 
     def supervised(self, n: int) -> Learner:
         """A tuned learner that sees the labeled rows alone."""

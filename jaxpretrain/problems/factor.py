@@ -4,6 +4,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxpretrain.core.checks import check_choice, check_count, check_positive
 from jaxpretrain.core.data import Data, Moments, as_data
@@ -23,6 +24,7 @@ from jaxpretrain.problems.base import (
 )
 from jaxpretrain.problems.learners import BestOf, LabeledOnly
 from jaxpretrain.problems.wishart import standard_moments
+from jaxpretrain.theory import FactorRisk
 
 
 class FactorProblem(Problem):
@@ -102,6 +104,16 @@ class FactorProblem(Problem):
         at_origin, weights = jax.value_and_grad(lambda x: fit.predict(x[None]).sum())(0 * best)
         error = weights - best
         return error @ error + jnp.sum((error @ loadings) ** 2) + at_origin**2
+
+    def predicted_risk(self, learner: str, m: int, n: int) -> float:
+        signals = np.broadcast_to(self.signal, self.rank)
+        plain = self.head == "least-squares" and self.bound is None and signals.min() > 0
+        if not plain or learner == "supervised" or n <= self.rank + 1:
+            return np.nan
+        risk = FactorRisk(self.dim, signals, np.full(self.rank, self.rank**-0.5), float(self.noise))
+        if learner == "oracle":
+            return float(risk.pretrained(np.inf, n))
+        return float(risk.pretrained(m, n)) if m >= risk.least_m else np.nan
 
     def supervised(self, n: int) -> Learner:
         ridge = super().supervised(n)

@@ -32,7 +32,7 @@ class LatentRegression(Problem):
     params: PyTree
     beta: Array
     noise: Scalar = 1.0
-    head: Head = Linear()  # noqa: RUF009 - frozen
+    head: Head = Linear()
     solver: Solver | None = None
     test_rows: int = static(default=2000)
 

@@ -80,9 +80,10 @@ class DensityEstimator(BaseEstimator):
     def _climb(
         self, state: StreamFit, stream: Stream, tol: float, last: float = -np.inf
     ) -> tuple[StreamFit, list[float], bool]:
-        """EM under scikit-learn's rule: stop when the mean log-likelihood changes by under `tol`."""
+        """EM, by scikit-learn's rule: until the mean log-likelihood changes by under `tol`."""
         history = [last]
-        for state in state.passes(stream, self.max_iter, bool(getattr(self, "verbose", 0))):  # noqa: B020
+        passes = state.passes(stream, self.max_iter, bool(getattr(self, "verbose", 0)))
+        for state in passes:
             history.append(state.log_likelihood)
             if not math.isfinite(history[-1]):
                 raise ValueError("The likelihood overflowed. Rescale the columns, or use float64.")

@@ -77,9 +77,10 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityE
         return Factor(size, self.noise, mean=True, missing=missing)
 
     def _params(self) -> FactorParams:
+        mean: Any = self.mean_
         loadings = self.components_.T @ np.linalg.cholesky(self.factor_correlation_)
         log_noise = np.log(self.noise_variance_[: 1 if self.noise == "isotropic" else None])
-        return FactorParams(loadings, self.mean_, None if self.noise == "unit" else log_noise)
+        return FactorParams(loadings, mean, None if self.noise == "unit" else log_noise)
 
     def _row_cost(self, missing: bool) -> int:
         return self.components_.size if missing else self.n_features_in_
@@ -90,7 +91,7 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityE
 
     @keeps_float64
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Fit to rows (m, d), a memory map of them, or batches as for `jaxpretrain.solve_stream`."""
+        """Fit to rows (m, d), a memory map of them, or batches as for `solve_stream`."""
         check_choice("noise", self.noise, NOISES)
         if self.rotation is not None:
             check_choice("rotation", self.rotation, ROTATIONS)
@@ -115,9 +116,10 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityE
         model = self._model(self.n_components_, True)
         spread, sample, _ = stream.survey(model.start_rows)
         state = StreamFit(model, initial_params(key, model, sample), spread)
-        state, history, converged = self._climb(state, stream, self.tol / spread.count)
+        count = float(spread.count)
+        state, history, converged = self._climb(state, stream, self.tol / count)
         self._warn_unless(converged)
-        return self._store(state, [value * spread.count for value in history], len(history))
+        return self._store(state, [value * count for value in history], len(history))
 
     @keeps_float64
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:

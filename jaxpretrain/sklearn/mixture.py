@@ -133,7 +133,7 @@ class GaussianMixture(DensityMixin, DensityEstimator):
 
     @keeps_float64
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Fit to rows (m, d), a memory map of them, or batches as for `jaxpretrain.solve_stream`."""
+        """Fit to rows (m, d), a memory map of them, or batches as for `solve_stream`."""
         self._check_settings()
         warm = self.warm_start and hasattr(self, "converged_")
         stream = read_stream(self, X, sample_weight, reset=not warm, least_rows=2)
@@ -222,7 +222,8 @@ class GaussianMixture(DensityMixin, DensityEstimator):
         self.collapsed_ = np.zeros(len(weights), bool) if boundary is None else np.array(boundary)
         if self.collapsed_.any():
             warnings.warn(
-                f"Components {np.flatnonzero(self.collapsed_).tolist()} collapsed onto a point or a "
+                f"Components {np.flatnonzero(self.collapsed_).tolist()} collapsed onto a point "
+                "or a "
                 "flat, and their variances rest on the floor. Lower n_components, choose a simpler "
                 "covariance_type, drop constant columns, or set reg_covar.",
                 BoundaryWarning,

@@ -55,13 +55,14 @@ class _Pretrained(BaseEstimator):
         if not learner.model.accepts_nan:
             self._refuse_nan(X)
         model_key, head_key = jax.random.split(key_from(self.random_state))
-        unlabeled, most = X, getattr(learner.model, "most_rows", np.inf)
+        unlabeled: Any = X
+        most = getattr(learner.model, "most_rows", np.inf)
         if len(X) > most:
             # Sampled here as well as in the model, so that a huge table is never copied whole.
             unlabeled = X[np.sort(check_random_state(self.random_state).permutation(len(X))[:most])]
         # Padding would hide too few rows from the model's own check.
         unlabeled = self._columns(unlabeled)
-        jax.eval_shape(learner.model.prepare, Batch(unlabeled, np.ones(len(unlabeled))))
+        jax.eval_shape(learner.model.prepare, Batch(unlabeled, unlabeled[:, 0]))
         size = int(min(padded_size(len(unlabeled), _LEAST_ROWS), most))
         unlabeled, weight = pad(unlabeled, np.ones(len(unlabeled)), size)
         pretraining = solve(model_key, learner.model, unlabeled, weight=weight)
@@ -82,7 +83,7 @@ class _Pretrained(BaseEstimator):
             column = column_name(self, np.isnan(X).any(axis=0).argmax())
             raise ValueError(f"X holds NaN in {column}. Give the model missing=True, or impute.")
 
-    def _columns(self, X: np.ndarray) -> np.ndarray:
+    def _columns(self, X: np.ndarray) -> Any:
         X = np.asarray(X, float)
         if not self._blends:
             return X

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxpretrain.core.data import Data, as_data
-from jaxpretrain.core.numerics import all_finite, precise
+from jaxpretrain.core.numerics import all_finite, all_floats, precise
 from jaxpretrain.core.solution import Solution, Status
 from jaxpretrain.core.struct import Array, PyTree
 from jaxpretrain.core.target import Solver, Target
@@ -60,7 +60,10 @@ def _solve(key: Array, target: Target, data: Data, solver: Solver, start: PyTree
     loss = target.loss(params, data)
     # A saturating encoder or a truncated loss can hide an infinity in the data.
     finite = all_finite(data, allow_nan=target.accepts_nan) & all_finite(loss)
+    smooth = fixed_target.smooth_at(solution.params, fixed_data)
+    smooth &= target.differentiable and all_floats(params)
     return solution.replace(
+        differentiable=smooth & finite & solution.converged,
         params=params,
         loss=loss,
         status=jnp.where(finite, solution.status, Status.NON_FINITE),

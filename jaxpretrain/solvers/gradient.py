@@ -10,7 +10,7 @@ from jax import lax
 
 from jaxpretrain.core.checks import check_count, check_positive
 from jaxpretrain.core.data import Batch
-from jaxpretrain.core.numerics import by_precision
+from jaxpretrain.core.numerics import all_floats, by_precision
 from jaxpretrain.core.solution import Solution
 from jaxpretrain.core.struct import Array, PyTree, Scalar, static
 from jaxpretrain.core.target import Solver, Target
@@ -83,7 +83,7 @@ class Optax(Solver):
         start_key, order_key = jax.random.split(key)
         project = target.projection(data)
         params = project(target.init(start_key, data) if start is None else start)
-        if not all(jnp.issubdtype(leaf.dtype, jnp.floating) for leaf in jax.tree.leaves(params)):
+        if not all_floats(params):
             raise ValueError(f"{type(target).__name__} has discrete parameters: Optax cannot help.")
         # Weak types would change between the first pass of the loop and the second.
         params = jax.tree.map(lambda leaf: leaf.astype(leaf.dtype), params)
@@ -124,9 +124,10 @@ class Optax(Solver):
             return params, optax.tree.cast_like(changed, memory)
 
         def one_step(state: _State) -> tuple[PyTree, PyTree, Any]:
-            return *step(
+            params, memory = step(
                 state, state.point.params, state.optimizer, lambda p: target.loss(p, data)
-            ), 1
+            )
+            return params, memory, 1
 
         def one_pass(state: _State) -> tuple[PyTree, PyTree, Any]:
             batches = _shuffle(jax.random.fold_in(order_key, state.steps), data, self.batch_size)

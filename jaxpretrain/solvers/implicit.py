@@ -19,7 +19,7 @@ from jax import lax
 from jax.flatten_util import ravel_pytree
 
 from jaxpretrain.core.linalg import pseudo_inverse
-from jaxpretrain.core.numerics import epsilon, precise
+from jaxpretrain.core.numerics import all_floats, epsilon, precise
 from jaxpretrain.core.struct import Array, PyTree
 from jaxpretrain.core.target import Target
 
@@ -30,8 +30,7 @@ Operator = Callable[[Array], Array]
 
 def at_optimum(params: PyTree, target: Target, data: Any) -> PyTree:
     """Return `params` unchanged, carrying the derivative of the optimum in `target` and `data`."""
-    leaves = jax.tree.leaves(params)
-    if not leaves or not all(jnp.issubdtype(leaf.dtype, jnp.floating) for leaf in leaves):
+    if not jax.tree.leaves(params) or not all_floats(params):
         return params
     return _optimum(params, target, data)
 
@@ -68,7 +67,10 @@ def _optimum_jvp(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[P
     right = free(wall_change - hessian(wall_change) - slope_change)
     solver = _dense_solve if flat.size <= _DENSE_LIMIT else _conjugate_gradients
     change = lax.custom_linear_solve(system, right, solver, symmetric=True)
-    return params, unravel(wall_change + free(change))
+    fixed_params, (target, data) = lax.stop_gradient((params, inputs))
+    smooth = target.smooth_at(fixed_params, data)
+    defined = jnp.where(smooth, 1, jnp.nan)
+    return params, unravel(defined.astype(flat.dtype) * (wall_change + free(change)))
 
 
 @precise

@@ -118,11 +118,11 @@ def solve_stream(
     spread, sample, missing = stream.survey(model.start_rows)
     if missing and not model.missing:
         raise ValueError("The data holds NaN. Give the model missing=True.")
-    jax.eval_shape(model.prepare, sample.take(np.arange(min(stream.rows, sample.size))))
+    jax.eval_shape(model.prepare, sample.take(jnp.arange(min(stream.rows, sample.size))))
     if start is None:
         start = initial_params(key, model, sample)
-    state, tol, steps = StreamFit(model, start, spread), solver.tolerance(stream.dtype), 0
-    for state in state.passes(stream, int(solver.max_steps), progress):  # noqa: B020
+    tol, steps = solver.tolerance(stream.dtype), 0
+    for state in StreamFit(model, start, spread).passes(stream, int(solver.max_steps), progress):
         steps += 1
         if not state.moved > tol:
             break

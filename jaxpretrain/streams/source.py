@@ -76,7 +76,8 @@ class Stream:
             rows = np.asarray(rows)
             if rows.ndim != 2 or rows.dtype.kind not in "biuf":
                 raise ValueError(
-                    f"A batch must be numbers of shape (rows, columns), not {rows.dtype} {rows.shape}."
+                    f"A batch must be numbers of shape (rows, columns), not {rows.dtype} "
+                    f"{rows.shape}."
                 )
             width = rows.shape[1] if width is None else width
             if rows.shape[1] != width:
@@ -89,7 +90,8 @@ class Stream:
             )
 
     def _spool(self) -> Piece:
-        files, count, dtype = [tempfile.TemporaryFile() for _ in "xw"], 0, None  # noqa: SIM115
+        files: list[Any] = [tempfile.TemporaryFile() for _ in "xw"]  # noqa: SIM115
+        count, dtype = 0, None
         for rows, weight in self._checked():
             dtype = dtype or _float_type(rows)
             files[0].write(np.ascontiguousarray(rows, dtype).data)
@@ -190,9 +192,8 @@ class Stream:
         if not seen.all():
             raise ValueError(f"Every cell of {self.name(seen.argmin())} is NaN. Drop the column.")
         deviation = np.sqrt(np.maximum(squares, 0) / seen)
-        spread = Moments(
-            *jax.device_put([mean.astype(self.dtype), deviation[None].astype(self.dtype)]), total
-        )
+        centre, root = jax.device_put([mean.astype(self.dtype), deviation[None].astype(self.dtype)])
+        spread = Moments(centre, root, total)
         order = np.lexsort(sample[0].T[::-1])
         return (
             spread,
@@ -210,7 +211,7 @@ def check_weights(weight: Any, rows: int) -> np.ndarray:
     return np.broadcast_to(weight, (rows,))
 
 
-def _float_type(rows: np.ndarray) -> type:
+def _float_type(rows: np.ndarray) -> Any:
     return np.float32 if rows.dtype in (np.float16, np.float32) else np.float64
 
 
@@ -238,6 +239,6 @@ def _resample(sample: Piece, new: Piece, size: int) -> Piece:
 
 def _hash(rows: np.ndarray) -> np.ndarray:
     words = np.ascontiguousarray(rows + 0.0).view(np.uint32)
-    factors = np.random.default_rng(0).integers(2**63, size=words.shape[1], dtype=np.uint64)
+    factors: Any = np.random.default_rng(0).integers(2**63, size=words.shape[1], dtype=np.uint64)
     hashes = np.einsum("ij,j->i", words, 2 * factors + 1)
     return (hashes ^ (hashes >> np.uint64(32))) * factors[0]

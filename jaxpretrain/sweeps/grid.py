@@ -68,14 +68,17 @@ def sweep(
     # Every cell's settings are checked before the first one runs.
     problems = [problem.replace(**{name: cell[name] for name in vary}) for cell in cells]
 
-    tables = []
+    tables, predicted = [], []
     status_names = [status.name.lower() for status in Status]
     with progress_bar("Seeds", len(cells) * len(seed_values), progress) as advance:
         for cell, variant in zip(cells, problems, strict=True):
             risks, codes = run_cell(
                 variant, built, cell["m"], cell["n"], seed_values, chunk, advance
             )
-            for index, name in enumerate(learners):
+            for index, (name, learner) in enumerate(learners.items()):
+                named = isinstance(learner, str)
+                theory = variant.predicted_risk(learner, cell["m"], cell["n"]) if named else np.nan
+                predicted.append(theory)
                 columns = {
                     "learner": name,
                     **sizes,
@@ -93,7 +96,7 @@ def sweep(
         "seeds": int(seeds) if isinstance(seeds, int | np.integer) else seed_values.tolist(),
         "environment": environment(),
     }
-    return SweepResult(pd.concat(tables, ignore_index=True), settings)
+    return SweepResult(pd.concat(tables, ignore_index=True), settings, predicted)
 
 
 def _values(name: str, values: Any) -> list[Any]:

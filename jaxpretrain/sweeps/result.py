@@ -14,13 +14,15 @@ class SweepResult:
     Attributes:
         trials: one row a trial: learner, m, n, seed, excess_risk, status, and each varied field.
         settings: the problem, the grid, the learners, the seeds and the package versions.
+        predicted: the theory's risk for each row of `summary()`, or NaN.
     """
 
     trials: "pd.DataFrame"
     settings: dict[str, Any]
+    predicted: list[float]
 
     def summary(self) -> "pd.DataFrame":
-        """One row a learner and cell: mean, standard_error, trials and failures.
+        """One row a learner and cell: mean, standard_error, trials, failures and predicted.
 
         No trial is dropped. One that did not converge counts in the mean with the risk that it
         reached, and one whose risk is not finite makes the mean NaN.
@@ -33,4 +35,5 @@ class SweepResult:
             trials=("seed", "size"),
             failures=("failed", "sum"),
         )
-        return summary.reset_index()
+        summary = summary.reset_index().assign(predicted=self.predicted)
+        return summary if summary["predicted"].notna().any() else summary.drop(columns="predicted")

@@ -37,7 +37,7 @@ class Trial(NamedTuple):
 
 
 class Recipe(Struct):
-    """A learner that is built inside the trial: a name in `LEARNERS`, or a function of the problem."""
+    """A learner built inside the trial, from a name in `LEARNERS` or a function of the problem."""
 
     source: Any = static()
 
@@ -63,7 +63,7 @@ def as_learner(learner: Any) -> Any:
 
 
 def key_for(seed: Any, purpose: Purpose) -> Array:
-    """Keys follow from the seed and the purpose, never from the chunk, the device or the learner."""
+    """Keys follow from the seed and the purpose, never from the chunk or the device."""
     # Any two distinct keys give independent streams, and each fold_in is slow to compile.
     words = jnp.stack([jnp.uint32(purpose), jnp.asarray(seed, jnp.uint32)])
     return jax.random.wrap_key_data(words, impl="threefry2x32")

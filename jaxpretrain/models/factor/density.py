@@ -41,7 +41,7 @@ class FactorParams(Struct):
 
 
 class Posterior(NamedTuple):
-    """z given a row is N(mean, root root'), and the row's log-density is -(normaliser + distance)."""
+    """z given a row is N(mean, root root'), and log p(row) is -(normaliser + distance)."""
 
     mean: Array
     root: Array

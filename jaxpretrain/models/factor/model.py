@@ -5,10 +5,11 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.scipy.stats import norm
 
 from jaxpretrain.core.checks import as_matrix, as_row, check_choice, check_count, check_positive
 from jaxpretrain.core.data import Batch, Data, Moments
-from jaxpretrain.core.linalg import fix_signs, project_spectral, top_singular
+from jaxpretrain.core.linalg import fix_signs, procrustes, project_spectral, top_singular
 from jaxpretrain.core.numerics import by_precision, precise
 from jaxpretrain.core.solution import Solution
 from jaxpretrain.core.struct import Array, Scalar, static
@@ -110,6 +111,21 @@ class Factor(Model):
         draws = jax.random.normal(key, (count, width + self.rank), dtype)
         noise, z = draws[:, :width] * jnp.sqrt(params.noise_variance), draws[:, width:]
         return params.centre + z @ params.loadings.T + noise, z
+
+    @precise
+    def align(self, params: FactorParams, reference: FactorParams) -> FactorParams:
+        """Rotate the loadings to the least distance from `reference`'s."""
+        return params.replace(
+            loadings=params.loadings @ procrustes(params.loadings, reference.loadings)
+        )
+
+    @precise
+    def log_joint(self, params: FactorParams, row: Array, z: Array) -> Array:
+        mean, deviation = params.centre + params.loadings @ z, jnp.sqrt(params.noise_variance)
+        return jnp.sum(norm.logpdf(row, mean, deviation)) + jnp.sum(norm.logpdf(z))
+
+    def gaussian(self, params: FactorParams) -> tuple[Array, Array]:
+        return params.centre, params.covariance()
 
     def floors(self, data: Any) -> Array:
         """The least noise variance: (d,), or (1,) if it is shared."""

@@ -275,7 +275,7 @@ def _lowest(values: Array) -> Array:
 
 
 def _pairs(width: int) -> tuple[np.ndarray, ...]:
-    """For each of `Dense.quadratic`'s products its i, j and multiplicity; for each (i, j) its place."""
+    """The i, j and multiplicity of each of `Dense.quadratic`'s products, and each pair's place."""
     shift, first = np.divmod(np.arange((width // 2 + 1) * width), width)
     second = (first + shift) % width
     place = np.empty((width, width), int)

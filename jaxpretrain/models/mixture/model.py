@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import optax
 
 from jaxpretrain.core import lapack
 from jaxpretrain.core.checks import as_matrix, as_row, check_choice, check_count, check_positive
@@ -138,6 +139,24 @@ class Mixture(Model):
             lambda row: row[0] @ roots[row[1] % len(roots)], (noise, z), batch_size=256
         )
         return params.means[z] + noise, z
+
+    def align(self, params: MixtureParams, reference: MixtureParams) -> MixtureParams:
+        """Reorder the components to the least squared distance from `reference`'s means."""
+        costs = jnp.sum((reference.means[:, None] - params.means) ** 2, axis=2)
+        # The assignment would never end on NaN.
+        rows, columns = optax.assignment.hungarian_algorithm(
+            jnp.nan_to_num(jax.lax.stop_gradient(costs), posinf=0)
+        )
+        order = columns[jnp.argsort(rows)]
+        return jax.tree.map(lambda leaf: leaf[order] if len(leaf) > 1 else leaf, params)
+
+    def gaussian(self, params: MixtureParams) -> tuple[Array, Array] | None:
+        return (params.means[0], params.covariances()[0]) if self.components == 1 else None
+
+    def smooth_at(self, params: MixtureParams, data: Any) -> Array:
+        # The floor on a dense covariance is no Euclidean projection, as the derivative needs.
+        collapsed = self.boundary(params, data) if isinstance(self.family, Dense) else None
+        return jnp.array(True) if collapsed is None else ~jnp.any(collapsed)
 
     def floors(self, data: Any) -> Array:
         """Each column's least variance: (d,)."""

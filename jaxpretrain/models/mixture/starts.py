@@ -31,7 +31,7 @@ def partition(key: Array, x: Array, weight: Array, count: int, start: str) -> Ar
 
 
 def least_gaussian_view(x: Array, share: Array) -> Array:
-    """Whiten centred rows, then stretch the directions whose kurtosis is least like a Gaussian's."""
+    """Whiten centred rows, then stretch the directions whose kurtosis hints at clusters."""
     values, vectors = lapack.eigh((x.T * share) @ x)
     white = x @ (vectors / jnp.sqrt(jnp.maximum(values, 1e-4)))
     values, vectors = lapack.eigh((white.T * (share * jnp.sum(white**2, axis=1))) @ white)

@@ -1,0 +1,41 @@
+"""`jaxpretrain reproduce`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from jaxpretrain import io
+from jaxpretrain.cli.common import check_writable, parse_list, print_table, start_jax
+
+app = typer.Typer()
+
+
+@app.command()
+def reproduce(
+    out: Annotated[Path, typer.Option(help="The folder for claims.csv and the figures.")],
+    only: Annotated[
+        str, typer.Option(help="Which experiments to run.")
+    ] = "factor,mixture,contrastive,advantage,negative",
+    effort: Annotated[float, typer.Option(help="Scales the number of seeds.")] = 1.0,
+) -> None:
+    """Test each claim of the paper by simulation."""
+    check_writable(out)
+    start_jax(device_a_core=True)
+    from jaxpretrain import reproduction
+
+    results = reproduction.reproduce(parse_list("--only", only, str.lower), effort=effort)
+    io.save_claims(results, out)
+    rows = [
+        [
+            c.claim,
+            f"{c.relation} {c.predicted:.3g}",
+            f"{c.measured:.3g}",
+            f"{c.standard_error:.2g}",
+            c.verdict,
+        ]
+        for claims in results.values()
+        for c in claims
+    ]
+    print_table(["claim", "predicted", "measured", "standard error", "verdict"], rows)
+    print(f"Wrote claims.csv and the figures in {out}")

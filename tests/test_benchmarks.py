@@ -1,0 +1,15 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+
+def test_the_speed_benchmarks_run_and_their_answers_agree(tmp_path):
+    command = [sys.executable, "-m", "benchmarks", "--quick", "--out", tmp_path]
+    subprocess.run(command, cwd=Path(__file__).parents[1], check=True)
+    w1, w2, w3 = (json.loads((tmp_path / f"w{index}.json").read_text()) for index in (1, 2, 3))
+    assert {"processor", "cores", "jax"} <= set(w1)
+    assert all(0.01 < row["excess risk"] < 0.15 for row in w1["rows"])
+    assert all(
+        abs(row["log-likelihood, ours less theirs"]) < 1e-3 for row in w2["rows"] + w3["rows"]
+    )

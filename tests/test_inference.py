@@ -1,0 +1,110 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxpretrain as jp
+from jaxpretrain.inference import bootstrap, estimate, influence
+
+LEARNER = jp.TwoPhase(jp.Factor(2), jp.Linear())
+
+
+def test_without_pretraining_the_errors_are_whites(key, factor_data):
+    unlabeled, x, y = factor_data
+    result = estimate(
+        key,
+        jp.TwoPhase(jp.Raw(), jp.Linear()),
+        lambda fit: fit.downstream.params.coef,
+        unlabeled,
+        x,
+        y,
+    )
+    scores = np.linalg.pinv(x) * (y - x @ np.linalg.lstsq(x, y)[0])
+    np.testing.assert_allclose(
+        result.standard_error, np.sqrt((scores**2).sum(1) * 30 / 22), rtol=1e-3
+    )
+    assert not result.pretraining_error.any()
+
+
+def test_intervals_cover_where_those_that_ignore_pretraining_do_not(key):
+    problem = jp.problems.FactorProblem(6, 2, jnp.array([3.0, 2.0]), draw="rows")
+    truth, point = problem.truth(key), jnp.ones((1, 6))
+
+    def quantities(model, coef):
+        prediction = problem.model.transform(model, point) @ coef
+        return jnp.concatenate([prediction, coef, model.loadings[0]])
+
+    def covers(key):
+        first, second = jax.random.split(key)
+        data = problem.unlabeled(first, truth, 200), *problem.labeled(second, truth, 1000)
+        result = estimate(
+            key,
+            LEARNER,
+            lambda fit: quantities(fit.pretraining.params, fit.downstream.params.coef),
+            *data,
+            reference=truth.model,
+        )
+        true = quantities(*truth)
+        return (result.low < true) & (true < result.high), jnp.abs(
+            result.value - true
+        ) < 1.96 * result.head_error
+
+    both, head_only = jax.jit(lambda keys: jax.lax.map(covers, keys, batch_size=50))(
+        jax.random.split(key, 2000)
+    )
+    np.testing.assert_allclose(both.mean(0), 0.95, atol=0.02)
+    assert head_only.mean(0).max() < 0.85
+
+
+@pytest.mark.usefixtures("float64")
+def test_influence_predicts_leave_one_out_refits(key, factor_data):
+    unlabeled, x, y = factor_data
+    x, y, x_held, y_held = x[:20], y[:20], x[20:], y[20:]
+
+    def loss(fit):
+        return jnp.mean((fit.predict(x_held) - y_held) ** 2)
+
+    def refit(weight):
+        return loss(
+            LEARNER.fit(key, unlabeled, x, y, unlabeled_weight=weight[:400], weight=weight[400:])
+        )
+
+    changes = jax.jit(jax.vmap(refit))(1 - jnp.eye(420)) - refit(jnp.ones(420))
+    result = influence(key, LEARNER, loss, unlabeled, x, y)
+    assert np.corrcoef(result.unlabeled, changes[:400])[0, 1] > 0.99
+    assert np.corrcoef(result.labeled, changes[400:])[0, 1] > 0.95
+    np.testing.assert_allclose(
+        result.unlabeled, changes[:400], atol=0.1 * np.abs(changes[:400]).max()
+    )
+
+
+def test_centres_have_the_errors_of_cluster_means_by_both_methods(key, rng):
+    cluster = np.arange(300) % 3
+    x = 20 * np.eye(3)[cluster] + rng.normal(size=(300, 3))
+    arguments = (
+        key,
+        jp.TwoPhase(jp.Mixture(3), jp.Linear(0.1), jp.EM()),
+        lambda fit: fit.pretraining.params.means,
+        x,
+        x[:30],
+        x[:30, 0],
+    )
+    reference = jp.MixtureParams(20 * jnp.eye(3))
+    expected = [x[cluster == k].std(0) / 10 for k in range(3)]
+    np.testing.assert_allclose(
+        estimate(*arguments, reference=reference).standard_error, expected, rtol=1e-3
+    )
+    resampled = bootstrap(*arguments, replicates=300, reference=reference)
+    assert not resampled.status.any()
+    np.testing.assert_allclose(resampled.values.std(0), expected, rtol=0.15)
+
+
+def test_a_fit_without_a_derivative_gets_no_interval(key, factor_data):
+    result = estimate(
+        key,
+        jp.TwoPhase(jp.Raw(), jp.Linear(), None, jp.Optax(max_steps=1)),
+        lambda fit: fit.downstream.loss,
+        *factor_data,
+    )
+    assert not result.valid
+    assert np.isnan(result.low)
