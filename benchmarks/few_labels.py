@@ -20,6 +20,7 @@ from jaxpretrain.sklearn import PretrainedClassifier, PretrainedRegressor
 
 BUDGETS = (20, 50, 100)
 MOST_ROWS = 4000
+CLASS_TABLES = ("pendigits", "mfeat pix", "pbmc", "mfeat kar", "mfeat zer")
 
 
 def classifiers(x: np.ndarray, y: np.ndarray, test: np.ndarray, seed: int) -> dict[str, np.ndarray]:
@@ -96,9 +97,9 @@ def run(options: argparse.Namespace) -> Iterator[Row]:
         sets.append(("digits", *datasets.load_digits(return_X_y=True), True))
         sets.append(("diabetes", *datasets.load_diabetes(return_X_y=True), False))
         sets.extend(simulated())
-    for name in ("pendigits", "mfeat pix", "pbmc", "crime", "nirsoil", "tecator", "gas"):
+    for name in (*CLASS_TABLES, "crime", "nirsoil", "tecator", "gas"):
         if table := load_table(options.data, name):
-            sets.append((name, *table, name in ("pendigits", "mfeat pix", "pbmc")))
+            sets.append((name, *table, name in CLASS_TABLES))
     for name, x, y, classify in sorted(sets, key=lambda entry: not entry[3]):
         print(f"{name}...", flush=True)
         yield from evaluate(name, x, y, classify, 1 if options.quick else 5 if classify else 10)

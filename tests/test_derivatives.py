@@ -57,11 +57,11 @@ def test_derivatives_in_rows_weights_labels_and_settings_match_central_differenc
     (_, differentiable), gradient = run(inputs, False)
     ahead, behind = (
         float(run(optax.tree.add_scale(inputs, h, direction), chosen is not None)[0][0])
-        for h in (1e-4, -1e-4)
+        for h in (1e-5, -1e-5)
     )
     assert differentiable
     assert float(optax.tree.vdot(gradient, direction)) == pytest.approx(
-        (ahead - behind) / 2e-4, rel=1e-4
+        (ahead - behind) / 2e-5, rel=1e-4
     )
 
 

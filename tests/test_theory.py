@@ -156,14 +156,24 @@ def test_the_cheapest_plan_is_that_of_a_full_search(target, price):
 
 def test_simulation_at_the_planned_sizes_lands_on_the_target():
     problem = FactorProblem(50, 3, jnp.array([3.0, 2.0, 1.0]), 1.0)
-    pilot = jp.trial(problem, m=600, n=2000, seed=0)
-    risk = theory.FactorRisk.from_pilot(pilot.fit, pilot.x, pilot.y, m=600)
+    pilot = jp.trial(problem, m=4000, n=4000, seed=0)
+    risk = theory.FactorRisk.from_pilot(pilot.fit, pilot.x, pilot.y, m=4000)
     plan = risk.cheapest(0.04, row_price=1, label_price=10)
     result = jp.sweep(
         problem, m=plan.m, n=plan.n, seeds=2000, learners=["pretrained"], progress=False
     )
     assert result.summary()["mean"][0] == pytest.approx(0.04, rel=0.1)
     assert "theory" in [line.get_label() for line in jp.plots.risk(result).axes[0].lines]
+
+
+def test_a_small_pilot_is_noisy_but_not_biased():
+    problem = FactorProblem(50, 3, jnp.array([3.0, 2.0, 1.0]), 1.0)
+    pilots = (jp.trial(problem, m=400, n=4000, seed=seed) for seed in range(40))
+    risks = [theory.FactorRisk.from_pilot(p.fit, p.x, p.y, m=400) for p in pilots]
+    np.testing.assert_allclose(np.mean([risk.signals for risk in risks], 0), [3, 2, 1], rtol=0.04)
+    assert np.mean([risk.pretrained(500, 1000) for risk in risks]) == pytest.approx(
+        0.02145, rel=0.1
+    )
 
 
 def test_the_negative_results_and_their_files(tmp_path):

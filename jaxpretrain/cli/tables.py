@@ -147,7 +147,7 @@ def predict(
     from jaxpretrain.io.files import write_csv
 
     loaded = io.load_model(model)
-    fitted = loaded if isinstance(loaded, io.TableModel) else io.TableModel.around(loaded)
+    fitted: Any = loaded if isinstance(loaded, io.TableModel) else io.TableModel.around(loaded)
     cells = _read(table, flags)
     _check_output(out, table, model)
     predictions = pd.DataFrame({**fitted.predict(cells), "line": cells.cells.index})

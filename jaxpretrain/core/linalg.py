@@ -12,10 +12,12 @@ from jaxpretrain.core.struct import Array, Scalar
 _SUBSPACE_ROUNDS = 12
 
 
-def pseudo_inverse(matrix: Array, cutoff: float) -> Array:
-    """Singular values below `cutoff` times the largest count as zero."""
+def least_squares(matrix: Array, targets: Array, cutoff: float) -> Array:
+    """The shortest solution. Singular values below `cutoff` times the largest count as zero."""
     left, values, right = lapack.svd(matrix)
-    return (right.T * jnp.where(values <= cutoff * values[0], 0, 1 / values)) @ left.T
+    # Factor by factor: a pseudo-inverse's huge entries would spread their rounding over everything.
+    gain = jnp.where(values <= cutoff * values[0], 0, 1 / values)
+    return right.T @ (gain * (targets.T @ left)).T
 
 
 def top_singular(matrix: Array, rank: int, start: Array | None = None) -> tuple[Array, Array]:

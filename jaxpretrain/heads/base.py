@@ -5,9 +5,9 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from jaxpretrain.core.checks import as_floats, as_matrix, concrete
+from jaxpretrain.core.checks import as_floats, as_matrix, check_count, concrete
 from jaxpretrain.core.data import Batch
-from jaxpretrain.core.struct import Array, PyTree
+from jaxpretrain.core.struct import Array, PyTree, static
 from jaxpretrain.core.target import Solver, Target
 from jaxpretrain.solvers import Optax
 
@@ -41,6 +41,18 @@ class Head(Target):
     def affine(self) -> bool:
         """Whether `predict` is affine in z."""
         return False
+
+
+class ClassHead(Head):
+    """A head for y that holds class numbers, from 0 to `classes` - 1."""
+
+    classes: int = static(default=2)
+
+    def check_settings(self) -> None:
+        check_count("classes", self.classes, least=2)
+
+    def prepare_labels(self, y: Array) -> Array:
+        return as_classes(y, self.classes)
 
 
 def one_hot(y: Array, classes: int) -> Array:

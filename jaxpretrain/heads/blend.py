@@ -35,6 +35,7 @@ _CLASS_RIDGES = np.geomspace(1e-5, 0.3, 9)
 _SHARPNESS = (2.0, 4.0, 7.0, 12.0, 20.0)
 # Leave-one-out errors on few labels are noisy, so they count for half a likelihood.
 _TRUST = 0.5
+_MOST_LABEL_CELLS = 2**22
 
 
 class Candidates(NamedTuple):
@@ -114,6 +115,11 @@ class Blend(Head):
         if z.shape[1] <= LEARNED_WIDTH:
             raise ValueError(
                 "Blend takes the features of Ensemble. For others use TunedRidge or Logistic."
+            )
+        if len(y) > (most := _MOST_LABEL_CELLS // max(32, self.classes or y[0].size)):
+            raise ValueError(
+                f"Blend takes at most {most:,} labels here. With so many, pretraining gains "
+                "little: use a supervised learner, or keep a sample of the labels."
             )
         odds, mixes = (np.array(part, float) for part in zip(*CANDIDATES.values(), strict=True))
         mixes = np.sqrt(mixes / mixes.sum(axis=1, keepdims=True))

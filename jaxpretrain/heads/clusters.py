@@ -7,20 +7,19 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxpretrain.core.checks import check_count
 from jaxpretrain.core.data import Batch
 from jaxpretrain.core.numerics import precise
 from jaxpretrain.core.solution import Solution
-from jaxpretrain.core.struct import Array, static
+from jaxpretrain.core.struct import Array
 from jaxpretrain.core.target import Solver
-from jaxpretrain.heads.base import Head, as_classes, one_hot
+from jaxpretrain.heads.base import ClassHead, one_hot
 from jaxpretrain.losses import zero_one
 from jaxpretrain.solvers import Exact
 
 _MOST_LABELINGS = 4096
 
 
-class ClusterLabels(Head):
+class ClusterLabels(ClassHead):
     """g(z) = argmax_c sum_k z_k [label_k = c], for posteriors z and labels (K,).
 
     Up to 4,096 labelings are enumerated, which is exact. Above that, the search changes one label
@@ -31,16 +30,8 @@ class ClusterLabels(Head):
         classes: how many there are. y holds numbers from 0 to classes - 1.
     """
 
-    classes: int = static(default=2)
-
-    def check_settings(self) -> None:
-        check_count("classes", self.classes, least=2)
-
     def default_solver(self) -> Solver:
         return Exact()
-
-    def prepare_labels(self, y: Array) -> Array:
-        return as_classes(y, self.classes)
 
     @precise
     def predict_proba(self, params: Array, z: Array) -> Array:

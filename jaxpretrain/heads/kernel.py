@@ -5,13 +5,12 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxpretrain.core import lapack
-from jaxpretrain.core.checks import check_count
 from jaxpretrain.core.data import Batch
 from jaxpretrain.core.numerics import divide, precise, take_best
 from jaxpretrain.core.solution import Solution
-from jaxpretrain.core.struct import Array, Struct, static
+from jaxpretrain.core.struct import Array, Struct
 from jaxpretrain.core.target import Solver
-from jaxpretrain.heads.base import Head, as_classes, one_hot
+from jaxpretrain.heads.base import ClassHead, one_hot
 from jaxpretrain.solvers import Exact
 
 _SHARPNESS = (0.5, 1.5, 4.0, 10.0)
@@ -28,7 +27,7 @@ class KernelParams(Struct):
     ridge: Array
 
 
-class KernelClassifier(Head):
+class KernelClassifier(ClassHead):
     """Gaussian-kernel ridge regression on one-hot labels. O(n^3).
 
     The kernel's width and the penalty are those of least leave-one-out error.
@@ -37,16 +36,8 @@ class KernelClassifier(Head):
         classes: how many there are. y holds numbers from 0 to classes - 1.
     """
 
-    classes: int = static(default=2)
-
-    def check_settings(self) -> None:
-        check_count("classes", self.classes, least=2)
-
     def default_solver(self) -> Solver:
         return Exact()
-
-    def prepare_labels(self, y: Array) -> Array:
-        return as_classes(y, self.classes)
 
     @property
     def differentiable(self) -> bool:

@@ -6,11 +6,11 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxpretrain.core.checks import check_count, check_positive
+from jaxpretrain.core.checks import check_positive
 from jaxpretrain.core.data import Batch
 from jaxpretrain.core.numerics import divide, precise
-from jaxpretrain.core.struct import Array, Scalar, static
-from jaxpretrain.heads.base import Head, as_classes, one_hot, testable_weight
+from jaxpretrain.core.struct import Array, Scalar
+from jaxpretrain.heads.base import ClassHead, one_hot, testable_weight
 from jaxpretrain.heads.linear import LinearParams
 from jaxpretrain.heads.spectrum import Spectrum
 
@@ -20,7 +20,7 @@ _FOLDS = 5
 _STEPS = 60
 
 
-class Logistic(Head):
+class Logistic(ClassHead):
     """P(y | z) = softmax(z coef + intercept); minimises -mean log P(y | z) + ridge |coef|^2.
 
     Attributes:
@@ -28,15 +28,11 @@ class Logistic(Head):
         ridge: the penalty. Without one, separable labels have no optimum.
     """
 
-    classes: int = static(default=2)
     ridge: Scalar = 1e-3
 
     def check_settings(self) -> None:
-        check_count("classes", self.classes, least=2)
+        super().check_settings()
         check_positive("ridge", self.ridge, or_zero=True)
-
-    def prepare_labels(self, y: Array) -> Array:
-        return as_classes(y, self.classes)
 
     def init(self, key: Array, data: Batch) -> LinearParams:
         z = data.rows[0]

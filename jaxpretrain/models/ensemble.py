@@ -89,6 +89,11 @@ class Ensemble(Model):
         blocks = zip(params.block_scales, _blocks(params, x), strict=True)
         return jnp.concatenate([scale * block for scale, block in blocks])
 
+    def transform(self, params: EnsembleParams, x: Any) -> Array:
+        x = as_matrix("x", x)
+        # In chunks: each row meets thousands of centres.
+        return lax.map(lambda row: self.encode(params, row), x, batch_size=min(len(x), 1024))
+
     def exact(self, key: Array, data: Batch) -> Solution:
         sample_key, imputer_key, axes_key, mixture_key, landmark_key = jax.random.split(key, 5)
         data = data.subsample(sample_key, self.most_rows)

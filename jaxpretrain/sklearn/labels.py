@@ -84,8 +84,8 @@ def read_classes(y: Any, rows: int, known: Any = None) -> tuple[np.ndarray, np.n
         np.isin(labels.astype(str), ["-1", "-1.0", "nan", "None", ""])
     ):
         raise ValueError(
-            'y holds "-1", "nan", "None" or "" as text, which is what NumPy makes of unlabeled rows
-            ' "among text labels. Mark those rows with None, in a list or an array of dtype object."
+            'y holds "-1", "nan", "None" or "" as text, which is what NumPy makes of unlabeled '
+            "rows among text labels. Mark them with None, in a list or an array of dtype object."
         )
     if labels.dtype.kind == "f" and not np.all(np.isfinite(labels) & (labels == np.round(labels))):
         raise ValueError(

@@ -139,7 +139,8 @@ class Optax(Solver):
                 share = batch.count * batches.size / data.count
                 return step(state, *carry, lambda params: share * target.loss(params, batch))
 
-            return *lax.fori_loop(0, count, body, (state.point.params, state.optimizer)), count
+            params, memory = lax.fori_loop(0, count, body, (state.point.params, state.optimizer))
+            return params, memory, count
 
         point = measure(params)
         tol = self.tol

@@ -18,7 +18,7 @@ import jax.numpy as jnp
 from jax import lax
 from jax.flatten_util import ravel_pytree
 
-from jaxpretrain.core.linalg import pseudo_inverse
+from jaxpretrain.core.linalg import least_squares
 from jaxpretrain.core.numerics import all_floats, epsilon, precise
 from jaxpretrain.core.struct import Array, PyTree
 from jaxpretrain.core.target import Target
@@ -81,8 +81,7 @@ def _dense_solve(system: Operator, right: Array) -> Array:
     alive = diagonal > epsilon(right.dtype) ** 1.5 * jnp.max(diagonal)
     scale = jnp.where(alive, lax.rsqrt(diagonal), 0)
     scaled = scale[:, None] * matrix * scale
-    inverse = pseudo_inverse(scaled, 20 * epsilon(right.dtype))
-    return scale * (inverse @ (scale * right))
+    return scale * least_squares(scaled, scale * right, epsilon(right.dtype) ** 0.8)
 
 
 @precise

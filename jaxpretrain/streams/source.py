@@ -91,7 +91,8 @@ class Stream:
 
     def _spool(self) -> Piece:
         files: list[Any] = [tempfile.TemporaryFile() for _ in "xw"]  # noqa: SIM115
-        count, dtype = 0, None
+        count = 0
+        dtype: Any = None
         for rows, weight in self._checked():
             dtype = dtype or _float_type(rows)
             files[0].write(np.ascontiguousarray(rows, dtype).data)

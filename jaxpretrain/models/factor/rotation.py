@@ -8,7 +8,7 @@ from jax import lax
 
 from jaxpretrain.core import lapack
 from jaxpretrain.core.checks import as_matrix, check_choice
-from jaxpretrain.core.linalg import pseudo_inverse
+from jaxpretrain.core.linalg import least_squares
 from jaxpretrain.core.numerics import divide, epsilon, precise
 from jaxpretrain.core.struct import Array
 
@@ -43,7 +43,7 @@ def rotate(loadings: Array, method: str = "varimax", *, normalise: bool = False)
     simple = divide(loadings @ matrix, jnp.max(lengths))
     # A factor without loadings has nothing to regress, and stays as it is.
     empty = jnp.linalg.norm(simple, axis=0) < epsilon(simple.dtype) ** 0.5
-    oblique = pseudo_inverse(simple, 10 * epsilon(simple.dtype)) @ (simple * jnp.abs(simple) ** 3)
+    oblique = least_squares(simple, simple * jnp.abs(simple) ** 3, 10 * epsilon(simple.dtype))
     oblique = jnp.where(empty, identity, oblique)
     oblique *= jnp.linalg.norm(lapack.inverse(oblique), axis=1)
     inverse = lapack.inverse(oblique)
