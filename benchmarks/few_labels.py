@@ -24,7 +24,7 @@ CLASS_TABLES = ("pendigits", "mfeat pix", "pbmc", "mfeat kar", "mfeat zer")
 
 
 def classifiers(x: np.ndarray, y: np.ndarray, test: np.ndarray, seed: int) -> dict[str, np.ndarray]:
-    """Predictions for `test`. The peers get every setting here, and are scored at their best."""
+    """Predictions for `test`. Peers that share a name up to "/" are scored at their best."""
     labeled = y >= 0
     predictions = {"jaxpretrain": PretrainedClassifier(random_state=seed).fit(x, y).predict(test)}
     for standardise in (False, True):
@@ -35,10 +35,14 @@ def classifiers(x: np.ndarray, y: np.ndarray, test: np.ndarray, seed: int) -> di
             fit = LogisticRegression(C=strength, max_iter=500).fit(
                 train[labeled] / unit, y[labeled]
             )
-            predictions[f"logistic/{standardise}{strength}"] = fit.predict(held / unit)
+            predictions[f"logistic, best of 6/{standardise}{strength}"] = fit.predict(held / unit)
+            if standardise and strength == 1:
+                predictions["logistic"] = fit.predict(held / unit)
         pca = PCA(min(30, x.shape[1]), random_state=0).fit(train)
         spreading = LabelSpreading("knn", n_neighbors=10, alpha=0.9).fit(pca.transform(train), y)
-        predictions[f"LabelSpreading/{standardise}"] = spreading.predict(pca.transform(held))
+        predictions[f"LabelSpreading, best of 2/{standardise}"] = spreading.predict(
+            pca.transform(held)
+        )
     return predictions
 
 

@@ -20,11 +20,13 @@ from jaxpretrain.core.numerics import divide
 from jaxpretrain.core.struct import Array
 from jaxpretrain.models.mixture.starts import lloyd
 
-_FEWEST_CLUSTERS, _MOST_CLUSTERS, _ROWS_A_CLUSTER = 40, 300, 4
+_FEWEST_CLUSTERS, _MOST_CLUSTERS, _ROWS_A_CLUSTER = 100, 500, 2.5
 # Posteriors are softened to this share of the usual gap between a row's two nearest centres.
-_SOFTNESS = 0.4
+_SOFTNESS = 0.3
 # The chance that the walk goes on after each step.
 _PERSISTENCE = 0.98
+# How strongly the slowest functions are favoured; 1/2 would give the walk's own kernel.
+_SMOOTHNESS = 0.75
 _FAR = 1e8
 _CHUNK_ROWS = 1024
 
@@ -52,7 +54,7 @@ def squared_distances(x: Array, centres: Array) -> Array:
 
 def _cluster_counts(rows: Array | int, members: int) -> Array:
     most = jnp.clip(rows / _ROWS_A_CLUSTER, 2, _MOST_CLUSTERS)
-    fewest = jnp.clip(most / 5, 2, _FEWEST_CLUSTERS)
+    fewest = jnp.clip(most / 4, 2, _FEWEST_CLUSTERS)
     return jnp.round(most * (fewest / most) ** jnp.linspace(0, 1, members)).astype(int)
 
 
@@ -96,5 +98,7 @@ def fit_eigenmap(key: Array, data: Batch, members: int, size: int) -> Eigenmap:
     scale, mass = divide(jnp.ones_like(degree), jnp.sqrt(degree)), degree / members
     values, vectors = lapack.eigh(scale[:, None] * (overlap - jnp.outer(mass, mass)) * scale)
     values, vectors = jnp.minimum(values[-size:], 1), vectors[:, -size:]
-    projection = scale[:, None] * vectors * (values > 1e-5) * lax.rsqrt(1 - _PERSISTENCE * values)
+    projection = (
+        scale[:, None] * vectors * (values > 1e-5) * (1 - _PERSISTENCE * values) ** -_SMOOTHNESS
+    )
     return eigenmap._replace(offset=mass.astype(dtype), projection=projection.astype(dtype))

@@ -56,7 +56,7 @@ class Ensemble(Model):
         missing: whether NaN marks a missing cell, which a factor model then fills in.
     """
 
-    members: int = static(default=12)
+    members: int = static(default=8)
     most_rows: int = static(default=16_384)
     missing: bool = static(default=False)
 
