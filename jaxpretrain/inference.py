@@ -14,7 +14,7 @@ from jax import lax
 
 from jaxpretrain.core.checks import check_count, concrete
 from jaxpretrain.core.data import Batch, as_data
-from jaxpretrain.core.numerics import precise
+from jaxpretrain.core.numerics import divide, precise
 from jaxpretrain.core.struct import Array, PyTree, Scalar
 from jaxpretrain.pipeline import TwoPhase, TwoPhaseFit
 
@@ -22,6 +22,7 @@ __all__ = ["Bootstrap", "Estimate", "Influence", "bootstrap", "estimate", "influ
 
 Function = Callable[[TwoPhaseFit], Array]
 _OUTPUTS_AT_ONCE = 16
+_LEAST_FREEDOM = 2.5
 
 
 class Estimate(NamedTuple):
@@ -29,7 +30,7 @@ class Estimate(NamedTuple):
 
     Attributes:
         pretraining_error, head_error: the two phases' parts; their squares sum to the whole's.
-        valid: whether the fit has a derivative. If not, the errors are NaN.
+        valid: whether the fit has a derivative, and 3 labels to spare. If not, the errors are NaN.
     """
 
     value: Array
@@ -46,7 +47,7 @@ class Influence(NamedTuple):
 
     Attributes:
         unlabeled, labeled: the function's shape, then (m,) or (n,).
-        valid: whether the fit has a derivative. If not, they are NaN.
+        valid: as for `Estimate`.
     """
 
     unlabeled: Array
@@ -72,11 +73,12 @@ def estimate(
     level: Scalar = 0.95,
     reference: PyTree | None = None,
 ) -> Estimate:
-    """`function(fit)`, with a normal interval that carries the uncertainty of both phases.
+    """`function(fit)`, with an interval that carries the uncertainty of both phases.
 
     The variance is sum_i (d function / d w_i)^2 over the unlabeled and the labeled rows' weights,
-    which is the sandwich formula of the two phases' stacked estimating equations. The labeled part
-    is scaled by n / (n - head parameters). The two sets of rows must be independent.
+    which is the sandwich formula of the two phases' stacked estimating equations. For few labels,
+    each labeled term is divided by (1 - leverage)^2 (HC3), and the quantile is Student's. The two
+    sets of rows must be independent.
 
     Args:
         function: from a `TwoPhaseFit` to an array, such as `lambda fit: fit.predict(x_new)`.
@@ -84,15 +86,25 @@ def estimate(
     """
     if concrete(level) and not 0 < level < 1:
         raise ValueError(f"level must lie between 0 and 1, not {level}.")
-    value, fit, effects = _effects(key, learner, function, x_unlabeled, x, y, reference)
-    rows = effects.labeled.shape[-1]
-    size = sum(leaf.size for leaf in jax.tree.leaves(fit.downstream.params))
-    size //= jnp.asarray(y)[0].size
+    value, freedom, effects = _effects(key, learner, function, x_unlabeled, x, y, reference)
     first = jnp.linalg.norm(effects.unlabeled, axis=-1)
-    second = jnp.linalg.norm(effects.labeled, axis=-1) * (rows / max(rows - size, 1)) ** 0.5
+    second = jnp.linalg.norm(effects.labeled, axis=-1)
     error = jnp.hypot(first, second)
-    half = jax.scipy.special.ndtri(jnp.asarray((1 + level) / 2, error.dtype)) * error
+    # Welch's degrees of freedom, counting the unlabeled rows as endless.
+    half = _student_quantile((1 + level) / 2, divide(second, error) ** 4 / freedom) * error
     return Estimate(value, error, value - half, value + half, first, second, effects.valid)
+
+
+def _student_quantile(chance: Scalar, inverse_freedom: Array) -> Array:
+    """Fisher's expansion. At 97.5% it is within 1% from 3 degrees of freedom up."""
+    z = jax.scipy.special.ndtri(jnp.asarray(chance, inverse_freedom.dtype))
+    terms = [
+        (3 * z**7 + 19 * z**5 + 17 * z**3 - 15 * z) / 384,
+        (5 * z**5 + 16 * z**3 + 3 * z) / 96,
+        (z**3 + z) / 4,
+        z,
+    ]
+    return jnp.polyval(jnp.stack(terms), inverse_freedom)
 
 
 def influence(
@@ -100,7 +112,9 @@ def influence(
 ) -> Influence:
     """-d function(fit) / d w_i for every row, at the cost of one fit and one linear solve.
 
-    For a validation loss, a negative influence marks a row that the fit is better without.
+    A labeled row's is divided by 1 - its leverage, which for least squares gives the exact change
+    in the coefficients. For a validation loss, a negative influence marks a row that the fit is
+    better without.
     """
     return _effects(key, learner, function, x_unlabeled, x, y, None)[2]
 
@@ -174,7 +188,8 @@ def _effects(
     x: Any,
     y: Any,
     reference: PyTree,
-) -> tuple[Array, TwoPhaseFit, Influence]:
+) -> tuple[Array, Array, Influence]:
+    """The function's value, the head's residual degrees of freedom, and every row's influence."""
     refit, weights = _refitter(key, learner, x_unlabeled, x, y)
 
     def measure(weights: Any) -> tuple[Array, TwoPhaseFit]:
@@ -195,8 +210,12 @@ def _effects(
 
     chunk = min(value.size, _OUTPUTS_AT_ONCE)
     slopes = lax.map(of_output, jnp.arange(-(-value.size // chunk) * chunk), batch_size=chunk)
+    leverage = learner.head.leverage(fit.downstream.params, fit.transform(x))
+    freedom = jnp.sum(1 - leverage)
+    # With hardly more labels than parameters, the residuals say nothing of the noise.
+    valid = fit.differentiable & (freedom > _LEAST_FREEDOM)
     unlabeled, labeled = (
-        jnp.where(fit.differentiable, -slope[: value.size].reshape(*value.shape, -1), jnp.nan)
+        jnp.where(valid, -slope[: value.size].reshape(*value.shape, -1), jnp.nan)
         for slope in slopes
     )
-    return value, fit, Influence(unlabeled, labeled, fit.differentiable)
+    return value, freedom, Influence(unlabeled, labeled / (1 - leverage), valid)

@@ -2,6 +2,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from scipy import stats
 
 import jaxpretrain as jp
 from jaxpretrain.inference import bootstrap, estimate, influence
@@ -9,7 +10,7 @@ from jaxpretrain.inference import bootstrap, estimate, influence
 LEARNER = jp.TwoPhase(jp.Factor(2), jp.Linear())
 
 
-def test_without_pretraining_the_errors_are_whites(key, factor_data):
+def test_without_pretraining_the_errors_are_hc3s(key, factor_data):
     unlabeled, x, y = factor_data
     result = estimate(
         key,
@@ -20,13 +21,16 @@ def test_without_pretraining_the_errors_are_whites(key, factor_data):
         y,
     )
     scores = np.linalg.pinv(x) * (y - x @ np.linalg.lstsq(x, y)[0])
+    errors = np.linalg.norm(scores / (1 - np.diag(x @ np.linalg.pinv(x))), axis=1)
+    np.testing.assert_allclose(result.standard_error, errors, rtol=1e-3)
     np.testing.assert_allclose(
-        result.standard_error, np.sqrt((scores**2).sum(1) * 30 / 22), rtol=1e-3
+        result.high - result.value, stats.t.ppf(0.975, 22) * errors, rtol=1e-3
     )
     assert not result.pretraining_error.any()
 
 
-def test_intervals_cover_where_those_that_ignore_pretraining_do_not(key):
+@pytest.mark.parametrize("n", [1000, 12])
+def test_intervals_cover_and_with_many_labels_those_that_ignore_pretraining_do_not(key, n):
     problem = jp.problems.FactorProblem(6, 2, jnp.array([3.0, 2.0]), draw="rows")
     truth, point = problem.truth(key), jnp.ones((1, 6))
 
@@ -36,7 +40,7 @@ def test_intervals_cover_where_those_that_ignore_pretraining_do_not(key):
 
     def covers(key):
         first, second = jax.random.split(key)
-        data = problem.unlabeled(first, truth, 200), *problem.labeled(second, truth, 1000)
+        data = problem.unlabeled(first, truth, 200), *problem.labeled(second, truth, n)
         result = estimate(
             key,
             LEARNER,
@@ -53,7 +57,7 @@ def test_intervals_cover_where_those_that_ignore_pretraining_do_not(key):
         jax.random.split(key, 2000)
     )
     np.testing.assert_allclose(both.mean(0), 0.95, atol=0.02)
-    assert head_only.mean(0).max() < 0.85
+    assert n < 1000 or head_only.mean(0).max() < 0.85
 
 
 @pytest.mark.usefixtures("float64")
@@ -108,3 +112,10 @@ def test_a_fit_without_a_derivative_gets_no_interval(key, factor_data):
     )
     assert not result.valid
     assert np.isnan(result.low)
+
+
+def test_as_many_labels_as_parameters_give_no_interval(key, factor_data):
+    unlabeled, x, y = factor_data
+    result = estimate(key, LEARNER, lambda fit: fit.predict(x[:1]), unlabeled, x[:2], y[:2])
+    assert not result.valid
+    assert np.isnan(result.standard_error).all()

@@ -122,7 +122,7 @@ def test_hard_inputs_6_and_9(rng):
     np.testing.assert_allclose([fit.means_.item(), fit.covariances_.item()], [0.25, 0.1875])
     white = np.linalg.qr(np.c_[np.ones(100), rng.normal(size=(100, 3))])[0][:, 1:] * 10
     x = white @ np.linalg.cholesky([[1, 0.8, 0.7], [0.8, 1, 0.4], [0.7, 0.4, 1]]).T
-    with pytest.warns(jp.BoundaryWarning, match="Heywood case. in column 0. Lower"):
+    with pytest.warns(jp.BoundaryWarning, match="Heywood case. in column 0. The"):
         np.testing.assert_allclose(
             FactorAnalysis(1).fit(x).noise_variance_, [0, 0.36, 0.51], atol=1e-3
         )

@@ -7,7 +7,7 @@ from sklearn.metrics import log_loss
 
 import jaxpretrain as jp
 from jaxpretrain.sklearn import PretrainedClassifier, PretrainedRegressor
-from jaxpretrain.sklearn.labels import read_classes
+from jaxpretrain.sklearn.labels import read_classes, read_values
 
 
 def hide(y, keep, mark):
@@ -110,3 +110,10 @@ def test_hard_input_15_unlabeled_marks_are_never_a_class(y):
 def test_hard_inputs_15_and_16_ambiguous_labels_are_refused(rng, estimator, y, message):
     with pytest.raises(ValueError, match=message):
         estimator().fit(rng.normal(size=(6, 2)), y)
+
+
+def test_a_doubtful_minus_one_draws_a_warning():
+    with pytest.warns(UserWarning, match="NaN marks an unlabeled row"):
+        read_values([0.5, 2.5, -1, -1, -1], 5)
+    with pytest.warns(UserWarning, match="If -1 is a class"):
+        read_classes([-1, 0, 1] * 3, 9)

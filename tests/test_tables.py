@@ -226,3 +226,41 @@ def test_a_failed_write_leaves_the_old_file(tmp_path):
     with pytest.raises(OSError, match="disk full"):
         write_half()
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+@pytest.mark.parametrize(
+    ("labels", "mark"),
+    [
+        ([-2.5, 0.3, 1.7, 4.1, -1, -1, -1], "-1"),
+        ([2.5, 0.3, 1.7, -999, -999, -999], "-999"),
+        (["a", "b", "-", "-"], "-"),
+    ],
+)
+def test_a_likely_mark_of_unlabeled_rows_is_never_silently_a_label(load, labels, mark):
+    with pytest.raises(ValueError, match=f"--unlabeled={mark}. "):
+        load(labeled(*labels), "y")
+    assert f"rows are unlabeled, marked '{mark}'" in " ".join(
+        load(labeled(*labels), "y", unlabeled=mark).notes
+    )
+
+
+def test_a_dot_is_unlabeled_and_plus_and_minus_are_classes(load):
+    data = load(labeled("+", "-", ".", "-"), "y")
+    assert (data.classes, data.y.tolist()) == (["+", "-"], [0, 1, -1, 1])
+
+
+def test_consecutive_years_are_no_identifier(load):
+    data = load("year,y\n" + "".join(f"{1990 + i},{i / 3}\n" for i in range(20)), "y")
+    assert data.columns[0].name == "year"
+
+
+def test_a_header_that_lacks_a_name_is_named_as_the_cause(load):
+    with pytest.raises(ValueError, match="header has 3 names and every row 4"):
+        load(CLEAN.removeprefix("width,"))
+
+
+def test_a_column_coded_another_way_is_refused(load, tmp_path):
+    columns = load(CLEAN).columns
+    (tmp_path / "new.csv").write_text(re.sub("red|blue|green", "7", CLEAN))
+    with pytest.raises(ValueError, match="as in training: 'blue', 'green', 'red'"):
+        to_features(read_table(tmp_path / "new.csv"), columns)

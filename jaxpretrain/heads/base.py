@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -36,6 +37,11 @@ class Head(Target):
     def prepare_labels(self, y: Array) -> Array:
         """Check the labels and convert their type."""
         return y
+
+    def leverage(self, params: PyTree, z: Array) -> Array:
+        """Each labeled row's pull on its own prediction: (n,). By default all rows pull alike."""
+        size = sum(leaf.size for leaf in jax.tree.leaves(params))
+        return jnp.full(len(z), min(size / len(z), 1), z.dtype)
 
     @property
     def affine(self) -> bool:

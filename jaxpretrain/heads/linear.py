@@ -53,6 +53,13 @@ class AffineHead(Head):
     def affine(self) -> bool:
         return True
 
+    def leverage(self, params: LinearParams, z: Array) -> Array:
+        """The diagonal of the hat matrix."""
+        ridge = getattr(self, "ridge", 0.0) if params.ridge is None else params.ridge
+        data = Batch((z, z[:, 0]), jnp.ones(len(z), z.dtype))
+        spectrum = Spectrum.of(data, params.intercept is not None)
+        return spectrum.mean_leverage + spectrum.left**2 @ (spectrum.values * spectrum.gain(ridge))
+
     def squared_errors(self, params: LinearParams, data: Batch) -> Array:
         """|y - prediction|^2 of each row: (n,)."""
         z, y = data.rows

@@ -57,6 +57,11 @@ def _refuse_uneven_rows(
 ) -> None:
     if width < 2 and grid.iloc[:, 0].str.contains(r"[,;\t| ]").mean() > 0.5:
         raise ValueError("Each row was read as one cell. Name the separator with --sep.")
+    if lengths[0] == width - 1 and not uneven[1:].any():
+        raise ValueError(
+            f"The header has {width - 1} names and every row {width} cells. Add the missing name. "
+            "If the first cells are R's row names, write the table with row.names=FALSE."
+        )
     if uneven.any():
         place = int(uneven.argmax())
         line, start = grid.index[place], ", ".join(grid.iloc[place, : lengths[place]])[:60]

@@ -2,6 +2,7 @@
 
 import dataclasses
 import difflib
+import unicodedata
 import zipfile
 from collections.abc import Iterable
 from pathlib import Path
@@ -28,11 +29,13 @@ class Table:
 
     Attributes:
         notes: what reading did that the user should know.
+        target: the column that is being read as the target, which error messages must know.
     """
 
     cells: pd.DataFrame
     options: ReadOptions
     notes: list[str]
+    target: str | None = None
 
     def find(self, name: str) -> str | None:
         """The column called `name`, in any letter case."""
@@ -44,6 +47,8 @@ class Table:
     def require(self, name: str, flag: str) -> str:
         if (found := self.find(name)) is not None:
             return found
+        if _plain(name) in map(_plain, ",".join(self.options.drop).split(",")) and flag != "--drop":
+            raise ValueError(f"{flag} needs column {name!r}, which --drop leaves out.")
         names = {_plain(column): column for column in self.cells}
         near = difflib.get_close_matches(_plain(name), names, n=3, cutoff=0.5)
         listed = ", ".join(repr(names[plain][:40]) for plain in near or list(names)[:8])
@@ -66,6 +71,15 @@ class Table:
         cells = cells.astype("string").str.strip().str.normalize("NFC")
         marks = [*MISSING, *(mark.strip().lower() for mark in self.options.na)]
         return cells.mask(cells.str.lower().isin(marks))
+
+    def keys(self, words: pd.Series) -> pd.Series:
+        """Text that is equal for "Yes" and "yes", and for "1" and "1.0"."""
+        distinct = pd.Series(words.dropna().unique(), dtype="string")
+        keys = [
+            _plain(word) if np.isnan(number) else f"{number:.17g}"
+            for word, number in zip(distinct, self.parse(distinct), strict=True)
+        ]
+        return words.map(dict(zip(distinct, keys, strict=True))).astype("string")
 
     def numbers(self, name: str, *, required: bool = False) -> np.ndarray | None:
         """A column as floats, or None if it holds words. A mix of the two is an error."""
@@ -120,9 +134,8 @@ class Table:
         self, name: str, stray: pd.Series, numbers: pd.Series, required: bool
     ) -> None:
         where = f"Column {name!r} holds {stray.iloc[0]!r} on line {stray.index[0]}"
-        others = (
-            f"--drop {name!r} leaves the column out; --categorical {name!r} reads it as categories."
-        )
+        others = f"--categorical {name!r} reads the column as categories"
+        others += "." if name == self.target else f", and --drop {name!r} leaves it out."
         if self.options.decimal is None and stray.str.fullmatch(_WITH_COMMA).all():
             raise ValueError(
                 f"{where}. Pass --decimal , if the comma is a decimal point, or --decimal . if it "
@@ -133,9 +146,8 @@ class Table:
         if required or mixed or len(numbers) >= len(stray) or numbers.nunique() > stray.nunique():
             raise ValueError(
                 f"{where}, where numbers belong. If it means missing, pass --na "
-                f"{stray.iloc[0]!r}. If "
-                f"the row is broken, mend it or pass --skip-lines {stray.index[0]}. "
-                + ("" if required else others)
+                f"{stray.iloc[0]!r}. If the row is broken, "
+                f"mend it or pass --skip-lines {stray.index[0]}. " + ("" if required else others)
             )
         if decorated and (stray.nunique() > 10 or stray.str.contains(r"[.,%]").any()):
             raise ValueError(
@@ -183,8 +195,13 @@ def read_table(path: PathLike, options: ReadOptions | None = None) -> Table:
     return table
 
 
+def some(names: list[str], most: int = 6) -> str:
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(map(repr, names[:most])) + more
+
+
 def _plain(name: str) -> str:
-    return " ".join(name.casefold().split())
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
 def _typed_frame(path: Path, options: ReadOptions) -> pd.DataFrame:

@@ -175,8 +175,8 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityE
             columns = [column_name(self, index) for index in np.flatnonzero(self.boundary_)]
             warnings.warn(
                 f"The noise variance vanished (a Heywood case) in {', '.join(columns[:5])}"
-                f"{' and others' if columns[5:] else ''}. Lower n_components, or drop constant "
-                "and redundant columns.",
+                f"{' and others' if columns[5:] else ''}. The factors explain such a column "
+                "entirely. Drop redundant columns, or try fewer factors or noise='isotropic'.",
                 BoundaryWarning,
                 stacklevel=4,
             )

@@ -25,6 +25,16 @@ def infer_task(y: Any) -> str:
     return "classification" if few and (labels % 1 == 0).all() else "regression"
 
 
+def suspected_mark(values: np.ndarray) -> str | None:
+    """A number such as -1 or -999 that is too common among real values to be one of them."""
+    for mark in (-1, -9, -99, -999, -9999):
+        others = values[values != mark]
+        unlike = np.all(others >= 0) or len(np.unique(others)) > len(others) / 2
+        if len(values) - len(others) > max(2, len(values) / 10) and unlike:
+            return str(mark)
+    return None
+
+
 def encode_classes(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The classes, sorted, and each label's place among them."""
     classes, codes = np.unique(labels, return_inverse=True)
@@ -54,6 +64,9 @@ def read_values(y: Any, rows: int) -> tuple[np.ndarray, np.ndarray]:
         raise ValueError(
             f"Row {partial.argmax()} of y has some targets and lacks others. Fit each target apart."
         )
+    if (mark := suspected_mark(y[~np.isnan(y)])) is not None:
+        message = f"y often holds {mark}, which counts as a real value. NaN marks an unlabeled row."
+        warnings.warn(message, stacklevel=4)
     return y, _labeled(empty[:, 0], "NaN")
 
 
@@ -96,11 +109,13 @@ def read_classes(y: Any, rows: int, known: Any = None) -> tuple[np.ndarray, np.n
             f"y holds only -1 and {labels[0]}, and -1 marks an unlabeled row, which leaves one "
             "class. If -1 is a class, recode it as 0."
         )
-    if known is None and marked.any() and empty.any():
+    # Beside NaN, or as a minority beside 0 and 1, -1 may well have been meant as a class.
+    signed = marked.mean() < 0.5 and set(labels.tolist()) == {0, 1}
+    if known is None and marked.any() and (empty.any() or signed):
         message = (
-            "y marks unlabeled rows with NaN or None, and also holds -1, which is unlabeled too."
+            f"The {marked.sum()} rows whose y is -1 are unlabeled. If -1 is a class, recode it."
         )
-        warnings.warn(message + " If -1 is a class, recode it.", stacklevel=4)
+        warnings.warn(message, stacklevel=4)
     return labels, _labeled(empty | marked, "-1, None or NaN")
 
 

@@ -1,0 +1,92 @@
+"""A table's target column: which rows are labeled, and whether with classes or with values."""
+
+import dataclasses
+
+import numpy as np
+import pandas as pd
+
+from jaxpretrain.io.tables import Table, some
+from jaxpretrain.sklearn.labels import MOST_CLASSES, infer_task, suspected_mark
+
+
+def read_target(
+    table: Table, name: str, task: str | None, unlabeled: str | None
+) -> tuple[np.ndarray, list[str] | None]:
+    """Values with NaN for unlabeled rows; or class numbers with -1 for them, and the classes."""
+    marks = [*table.options.na, ".", *([unlabeled] if unlabeled else [])]
+    options = dataclasses.replace(table.options, na=marks)
+    table = dataclasses.replace(table, options=options, target=name)
+    words = table.words(name)
+    words = words.mask(
+        table.parse(words).isin(table.parse(pd.Series(marks, dtype="string")).dropna())
+    )
+    if words.isna().all():
+        raise ValueError(f"There is no labeled row: column {name!r} is empty.")
+    minus_one = (table.parse(words) == -1).to_numpy()
+    values = None
+    if task != "classification" and not minus_one.all():
+        # Words or numbers? Asked without the -1s, which may only mark unlabeled rows.
+        rest = dataclasses.replace(table, cells=table.cells.loc[~minus_one, [name]])
+        if rest.numbers(name, required=task == "regression") is not None:
+            values = table.numbers(name)
+    how = "as asked" if task else "inferred; --task overrides it"
+    task = task or ("classification" if values is None else infer_task(values))
+
+    if task == "regression":
+        values = np.asarray(table.numbers(name, required=True))
+        mark = suspected_mark(values[~np.isnan(values)])
+    else:
+        mark = _suspected_class(table, words.dropna())
+    if mark is not None and unlabeled is None:
+        raise ValueError(
+            f"Column {name!r} holds {mark}. If that marks an unlabeled row, pass "
+            f"--unlabeled={mark}. If it is a real label, pass --unlabeled '' to keep it."
+        )
+    if task == "regression":
+        table.notes.append(f"Regression on {name!r} ({how}).")
+        result = np.asarray(values), None
+    else:
+        result = _classes(table, name, words, how)
+    spellings = sorted(set(table.cells[name][words.isna()].dropna().astype(str)) - {""})
+    marked = f", marked {some(spellings)}" if spellings else ""
+    if words.isna().any():
+        table.notes.append(f"{words.isna().sum():,} of {len(words):,} rows are unlabeled{marked}.")
+    return result
+
+
+def _suspected_class(table: Table, words: pd.Series) -> str | None:
+    """-1 or a dash, unless its only partner is +1 or a plus sign."""
+    numbers = table.parse(words)
+    if (numbers == -1).any() and set(numbers.fillna(0)) != {-1, 1}:
+        return "-1"
+    dashes = words[words.str.fullmatch("[-\N{EN DASH}\N{EM DASH}]+")]
+    return dashes.iloc[0] if len(dashes) and not (words == "+").any() else None
+
+
+def _classes(
+    table: Table, name: str, words: pd.Series, how: str
+) -> tuple[np.ndarray, list[str] | None]:
+    keys = table.keys(words)
+    if keys.nunique() > MOST_CLASSES:
+        raise ValueError(
+            f"Column {name!r} has {keys.nunique():,} classes; the most is {MOST_CLASSES}. Check "
+            "--target and --task."
+        )
+    spelling = words.groupby(keys).agg(lambda group: group.mode().iloc[0])
+    numeric = table.parse(spelling)
+    spelling = spelling[numeric.sort_values().index] if numeric.notna().all() else spelling
+    if len(spelling) < 2:
+        raise ValueError(
+            f"Column {name!r} has only one class, {spelling.iloc[0]!r}. Label rows of another."
+        )
+    table.notes.append(
+        f"Classification of {name!r} ({how}) into {len(spelling)} classes: "
+        f"{some(list(spelling), 12)}."
+    )
+    if lonely := list(spelling[keys.value_counts()[spelling.index] == 1]):
+        table.notes.append(f"Only one row is labeled {some(lonely)}. Check the spelling.")
+    if words.nunique() > len(spelling):
+        table.notes.append(
+            "Labels that differ only in letter case, spacing or trailing zeros are one class."
+        )
+    return spelling.index.get_indexer(keys), list(spelling)
