@@ -42,6 +42,7 @@ def read_target(
             f"Column {name!r} holds {mark}. If that marks an unlabeled row, pass "
             f"--unlabeled={mark}. If it is a real label, pass --unlabeled '' to keep it."
         )
+    result: tuple[np.ndarray, list[str] | None]
     if task == "regression":
         table.notes.append(f"Regression on {name!r} ({how}).")
         result = np.asarray(values), None
