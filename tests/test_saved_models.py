@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -54,3 +56,14 @@ def test_damaged_and_newer_files_are_refused(saved):
     path.write_bytes(whole.replace(b'"format_version":"1"', b'"format_version":"2"'))
     with pytest.raises(ValueError, match="version 2, newer than 1"):
         jp.io.load_model(path)
+
+
+def test_a_version_1_file_still_gives_its_predictions():
+    # These files stay as they are: what a release stored must open in every later one.
+    folder = Path(__file__).parent / "stored"
+    table = jp.io.read_table(folder / "version-1.csv")
+    predictions = jp.io.load_model(folder / "version-1.model").predict(table)
+    assert predictions["prediction"].tolist() == table.words("prediction").tolist()
+    np.testing.assert_allclose(
+        predictions["probability in"], table.numbers("probability in"), atol=1e-6
+    )

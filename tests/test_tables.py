@@ -31,9 +31,13 @@ def load(tmp_path):
     return load
 
 
+def codes(data):
+    return np.nan_to_num(data.y, nan=-1).tolist()
+
+
 def assert_clean(data):
     np.testing.assert_array_equal(data.X, X)
-    assert (data.y.tolist(), data.classes) == ([0, 1, -1, 0, 1], ["cat", "dog"])
+    assert (codes(data), data.classes) == ([0, 1, -1, 0, 1], ["cat", "dog"])
 
 
 ORDINARY = {
@@ -170,13 +174,13 @@ def test_hard_input_15_minus_one_is_never_silently_a_class(load, classes):
     with pytest.raises(ValueError, match="--unlabeled=-1"):
         load(table, "y")
     data = load(table, "y", "classification", unlabeled="-1")
-    assert (data.classes, data.y.tolist()) == (classes, [0, -1, -1, -1, -1, 1])
+    assert (data.classes, codes(data)) == (classes, [0, -1, -1, -1, -1, 1])
     assert "-1" in load(table, "y", unlabeled="").classes
 
 
 def test_hard_input_16_minus_and_plus_one_are_two_classes(load):
     data = load(labeled("-1", "+1", "", "-1", "+1"), "y")
-    assert (data.classes, data.y.tolist()) == (["-1", "+1"], [0, 1, -1, 0, 1])
+    assert (data.classes, codes(data)) == (["-1", "+1"], [0, 1, -1, 0, 1])
 
 
 def test_prediction_matches_columns_by_name(load, tmp_path):
@@ -246,7 +250,7 @@ def test_a_likely_mark_of_unlabeled_rows_is_never_silently_a_label(load, labels,
 
 def test_a_dot_is_unlabeled_and_plus_and_minus_are_classes(load):
     data = load(labeled("+", "-", ".", "-"), "y")
-    assert (data.classes, data.y.tolist()) == (["+", "-"], [0, 1, -1, 1])
+    assert (data.classes, codes(data)) == (["+", "-"], [0, 1, -1, 1])
 
 
 def test_consecutive_years_are_no_identifier(load):

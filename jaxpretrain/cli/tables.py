@@ -83,7 +83,7 @@ def compare(
         import numpy as np
 
         result = dataclasses.replace(
-            result, picture_labels=np.array(data.classes)[result.picture_labels]
+            result, picture_labels=np.array(data.classes)[result.picture_labels.astype(int)]
         )
     title = f"{data.target} in {table.name if table else 'the digits example'}"
     command = shlex.join(["jaxpretrain", *sys.argv[1:]])

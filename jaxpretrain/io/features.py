@@ -29,8 +29,7 @@ class Dataset:
     """A table, ready to learn from.
 
     Attributes:
-        y: floats, with NaN for unlabeled rows; or class numbers, which index `classes`, with -1 for
-            unlabeled rows.
+        y: values, or class numbers that index `classes`. Unlabeled rows are NaN.
     """
 
     X: np.ndarray
@@ -88,7 +87,7 @@ def to_dataset(
         ],
         0,
     )
-    blank &= np.isnan(y) if classes is None else y < 0
+    blank &= np.isnan(y)
     if blank.any():
         table.notes.append(f"Left out {blank.sum()} row(s) with no feature and no label.")
     task = "regression" if classes is None else "classification"

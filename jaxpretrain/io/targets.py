@@ -12,7 +12,7 @@ from jaxpretrain.sklearn.labels import MOST_CLASSES, infer_task, suspected_mark
 def read_target(
     table: Table, name: str, task: str | None, unlabeled: str | None
 ) -> tuple[np.ndarray, list[str] | None]:
-    """Values with NaN for unlabeled rows; or class numbers with -1 for them, and the classes."""
+    """Values, or class numbers and the classes. Unlabeled rows are NaN."""
     marks = [*table.options.na, ".", *([unlabeled] if unlabeled else [])]
     options = dataclasses.replace(table.options, na=marks)
     table = dataclasses.replace(table, options=options, target=name)
@@ -90,4 +90,4 @@ def _classes(
         table.notes.append(
             "Labels that differ only in letter case, spacing or trailing zeros are one class."
         )
-    return spelling.index.get_indexer(keys), list(spelling)
+    return np.where(keys.isna(), np.nan, spelling.index.get_indexer(keys)), list(spelling)

@@ -147,12 +147,13 @@ class Stream:
         size = 0
         for rows, weight in self.pieces():
             size = size or padded_size(len(rows))
-            batch = self.to_device(rows, weight, size)
-            if kept is not None and len(kept) * batch.rows.nbytes < _CACHE_BYTES:
+            if kept is not None and len(kept) * size * rows[0].nbytes < _CACHE_BYTES:
+                # Copied, since JAX may share memory with a buffer that the source reuses.
                 kept.append(self.to_device(rows.copy(), weight, size))
+                yield kept[-1]
             else:
                 kept = None
-            yield batch
+                yield self.to_device(rows, weight, size)
         self._cache = kept
 
     def name(self, column: Any) -> str:
