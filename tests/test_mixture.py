@@ -118,7 +118,7 @@ def test_the_fit_follows_shifts_scales_and_row_order(blobs, key, seed, shift, sp
     scale = 10 ** rng.uniform(-spread, spread, 3)
     changed = jp.solve(key, model, rng.permutation((x + shift) * scale))
     assert changed.loss - np.log(scale).sum() == pytest.approx(
-        jp.solve(key, model, x).loss, abs=1e-6
+        float(jp.solve(key, model, x).loss), abs=1e-6
     )
 
 

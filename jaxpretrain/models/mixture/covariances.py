@@ -88,13 +88,12 @@ class AxisAligned:
     def pool(self, columns: Array) -> Array:
         return jnp.mean(columns, axis=-1, keepdims=True) if self.spherical else columns
 
-    def from_variances(self, params: MixtureParams, variances: Array) -> MixtureParams:
-        """Give every component the column variances (d,)."""
+    def from_residuals(self, params: MixtureParams, root: Array, floors: Array) -> MixtureParams:
+        """Give every component the covariance root' root, from scaled residuals (m, d)."""
         if not self.learned:
             return params
-        return params.replace(
-            log_variances=jnp.tile(jnp.log(self.pool(variances)), (len(params.means), 1))
-        )
+        variances = self.pool(jnp.maximum(jnp.sum(root**2, axis=0), floors))
+        return params.replace(log_variances=jnp.tile(jnp.log(variances), (len(params.means), 1)))
 
     def condition(self, params: MixtureParams, x: Array, missing: bool) -> Conditional:
         seen = ~jnp.isnan(x) if missing else jnp.ones(len(x), bool)
@@ -173,9 +172,12 @@ class Dense:
     def pool(self, matrices: Array) -> Array:
         return jnp.sum(matrices, axis=0, keepdims=True) if self.tied else matrices
 
-    def from_variances(self, params: MixtureParams, variances: Array) -> MixtureParams:
+    def from_residuals(self, params: MixtureParams, root: Array, floors: Array) -> MixtureParams:
+        # Correlations are kept: without them a partition across a slanted band would be forgotten.
+        covariance = root.T @ root + jnp.diag(1e-3 * jnp.sum(root**2, axis=0) + floors)
+        whitener = lapack.inverse(lapack.cholesky(covariance)).T
         copies = 1 if self.tied else len(params.means)
-        return params.replace(whiteners=jnp.tile(jnp.diag(variances**-0.5), (copies, 1, 1)))
+        return params.replace(whiteners=jnp.tile(whitener, (copies, 1, 1)))
 
     def condition(self, params: MixtureParams, x: Array, missing: bool) -> Conditional:
         whiteners = _whiteners(params)

@@ -189,9 +189,9 @@ class Mixture(Model):
             shares = members * data.weight[:, None]
             counts = jnp.sum(shares, axis=0)
             centres = divide(shares.T @ x, counts[:, None])
-            within = jnp.maximum(data.average((x - members @ centres) ** 2), floors)
+            within = jnp.sqrt(data.weight / data.count)[:, None] * (x - members @ centres)
             params = MixtureParams(mean + centres, self._log_weights(counts))
-            return self._bounded(self.family.from_variances(params, within))
+            return self._bounded(self.family.from_residuals(params, within, floors))
 
         def after_trial(view: Array) -> tuple[Array, MixtureParams]:
             def step(params: MixtureParams, _: None) -> tuple[MixtureParams, Array]:
