@@ -35,6 +35,7 @@ _CLASS_RIDGES = np.geomspace(1e-5, 0.3, 9)
 _SHARPNESS = (2.0, 4.0, 7.0, 12.0, 20.0)
 # Leave-one-out errors on few labels are noisy, so they count for half a likelihood.
 _TRUST = 0.5
+_BLIND_ODDS = 30
 _MOST_LABEL_CELLS = 2**22
 
 
@@ -131,6 +132,11 @@ class Blend(Head):
         fits = fits._replace(log_weight=fits.log_weight + np.log(odds).astype(z.dtype))
         if not self.classes:
             return fits
+        # With one label a class nothing can be cross-validated, and only the clusters can carry
+        # a label far from its row.
+        blind = ~jnp.any(testable_weight(labels, data.weight))
+        favour = jnp.asarray(np.log(_BLIND_ODDS) * (mixes[:, 1] > 0), z.dtype)
+        fits = fits._replace(log_weight=fits.log_weight + blind * favour)
         path = cross_validated_path(Batch((z[:, LEARNED_WIDTH:], y), data.weight), self.classes)
         coef, intercept, log_weight = Candidates(*path).average()
         logistic = jnp.pad(coef, ((LEARNED_WIDTH, 0), (0, 0))), intercept, log_weight
