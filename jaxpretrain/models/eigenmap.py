@@ -28,7 +28,7 @@ _PERSISTENCE = 0.98
 # How strongly the slowest functions are favoured; 1/2 would give the walk's own kernel.
 _SMOOTHNESS = 0.75
 _FAR = 1e8
-_CHUNK_ROWS = 1024
+_CHUNK_ROWS, _CENTRE_ROWS = 1024, 4096
 
 
 class Eigenmap(NamedTuple):
@@ -60,7 +60,8 @@ def _cluster_counts(rows: Array | int, members: int) -> Array:
 
 def fit_eigenmap(key: Array, data: Batch, members: int, size: int) -> Eigenmap:
     """Fit `members` mixtures in one vmapped call, and keep up to `size` eigenfunctions."""
-    x, dtype = data.rows, data.rows.dtype
+    # A sample places the centres; every row then weighs in on the graph between them.
+    sample, dtype = data.subsample(jax.random.fold_in(key, 1), _CENTRE_ROWS), data.rows.dtype
     with jax.ensure_compile_time_eval():
         room = np.asarray(_cluster_counts(data.size, members))
     slots = np.flatnonzero(np.arange(room[0]) < room[:, None])
@@ -68,8 +69,8 @@ def fit_eigenmap(key: Array, data: Batch, members: int, size: int) -> Eigenmap:
 
     def fit_member(lots: Array, count: Array) -> tuple[Array, Array]:
         # Hard EM, in float32: a partition needs few digits.
-        rows, weight = x.astype(jnp.float32), data.weight.astype(jnp.float32)
-        seeds = rows[lax.top_k(lots + jnp.log(weight), min(room[0], data.size))[1]]
+        rows, weight = sample.rows.astype(jnp.float32), sample.weight.astype(jnp.float32)
+        seeds = rows[lax.top_k(lots + jnp.log(weight), min(room[0], sample.size))[1]]
         seeds = jnp.pad(seeds, ((0, room[0] - len(seeds)), (0, 0)))
         centres, mass = lloyd(
             rows, weight, jnp.where(jnp.arange(room[0])[:, None] < count, seeds, _FAR)
@@ -78,10 +79,10 @@ def fit_eigenmap(key: Array, data: Batch, members: int, size: int) -> Eigenmap:
         distances = jax.vmap(squared_distances, (0, None))(rows, centres)
         nearest = jnp.min(distances, axis=1, keepdims=True)
         gaps = jnp.min(jnp.where(distances > nearest, distances, jnp.inf), axis=1) - nearest[:, 0]
-        gap = data.average(jnp.where(gaps < _FAR, gaps, 0).astype(dtype))
+        gap = sample.average(jnp.where(gaps < _FAR, gaps, 0).astype(dtype))
         return centres.astype(dtype), jnp.where(gap > 0, _SOFTNESS * gap, 1)
 
-    lots = jax.random.gumbel(key, (members, data.size), jnp.float32)
+    lots = jax.random.gumbel(key, (members, sample.size), jnp.float32)
     blank = jnp.zeros(len(slots), dtype)
     eigenmap = Eigenmap(*jax.vmap(fit_member)(lots, counts), jnp.asarray(slots), blank, blank)
 
