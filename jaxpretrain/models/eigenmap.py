@@ -93,6 +93,8 @@ def fit_eigenmap(key: Array, data: Batch, members: int, size: int) -> Eigenmap:
         return scaled.astype(jnp.float32).T @ scaled.astype(jnp.float32)
 
     overlap = data.accumulate(overlaps, _CHUNK_ROWS)
+    # Negligible, and their products would be subnormal numbers, which LAPACK is slow on.
+    overlap = jnp.where(overlap < 1e-15, 0, overlap)
     # Each mixture's posteriors sum to 1, so a row of `overlap` sums to members x its cluster's
     # mass.
     degree = jnp.sum(overlap, axis=1)
