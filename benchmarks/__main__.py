@@ -16,6 +16,10 @@ SUITES = {
     "memory": "memory",
     "likelihood": "likelihood",
     "labels": "few_labels",
+    "resnet": "resnet",
+    "mfeat": "paired_tables",
+    "omniglot": "pen_paths",
+    "recipes": "recipes",
 }
 
 
@@ -35,7 +39,7 @@ def main() -> None:
         jax.config.update("jax_num_cpu_devices", joblib.cpu_count())
     from benchmarks.tools import markdown, processor
     from jaxpretrain.core.versions import environment
-    from jaxpretrain.io.files import write_json, write_text
+    from jaxpretrain.storage.files import write_json, write_text
 
     machine = {"processor": processor(), "cores": joblib.cpu_count(), "system": platform.system()}
     print(machine | environment())

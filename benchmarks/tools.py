@@ -65,3 +65,8 @@ def load_table(folder: Path | None, name: str) -> tuple[np.ndarray, np.ndarray] 
         return None
     with np.load(folder / f"{file}.npz") as arrays:
         return arrays[view or "x"].astype(float), arrays["y"]
+
+
+def mean_and_error(values: Any) -> str:
+    """The mean over seeds, and its standard error."""
+    return f"{np.mean(values):.1f} ± {np.std(values, ddof=1) / len(values) ** 0.5:.1f}"

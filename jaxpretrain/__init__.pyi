@@ -4,6 +4,7 @@ from . import io as io
 from . import losses as losses
 from . import plots as plots
 from . import problems as problems
+from . import recipes as recipes
 from . import theory as theory
 from .comparison import Comparison as Comparison
 from .comparison import compare as compare
@@ -15,6 +16,7 @@ from .core.solution import Solution as Solution
 from .core.solution import Status as Status
 from .core.struct import Struct as Struct
 from .core.struct import static as static
+from .finetuning import fine_tune as fine_tune
 from .heads import Blend as Blend
 from .heads import ClusterLabels as ClusterLabels
 from .heads import Head as Head
@@ -22,6 +24,7 @@ from .heads import KernelClassifier as KernelClassifier
 from .heads import Linear as Linear
 from .heads import LinearParams as LinearParams
 from .heads import Logistic as Logistic
+from .heads import PixelLogistic as PixelLogistic
 from .heads import Truncated as Truncated
 from .heads import TunedRidge as TunedRidge
 from .models import Contrastive as Contrastive
@@ -29,12 +32,17 @@ from .models import Ensemble as Ensemble
 from .models import Factor as Factor
 from .models import FactorParams as FactorParams
 from .models import Frozen as Frozen
+from .models import InfoNCE as InfoNCE
 from .models import Mixture as Mixture
 from .models import MixtureParams as MixtureParams
 from .models import Model as Model
+from .models import Paired as Paired
 from .models import Pairs as Pairs
 from .models import Raw as Raw
+from .models import Student as Student
 from .models.factor.rotation import rotate as rotate
+from .models.views import Crop as Crop
+from .models.views import Jitter as Jitter
 from .pipeline import TwoPhase as TwoPhase
 from .pipeline import TwoPhaseFit as TwoPhaseFit
 from .reproduction import reproduce as reproduce
@@ -43,8 +51,10 @@ from .solvers import EM as EM
 from .solvers import Exact as Exact
 from .solvers import Optax as Optax
 from .solvers import Restarts as Restarts
+from .solvers import Training as Training
 from .solvers import solve as solve
 from .streams import solve_stream as solve_stream
+from .streams import train_stream as train_stream
 from .sweeps import SweepResult as SweepResult
 from .sweeps import sweep as sweep
 from .sweeps import trial as trial

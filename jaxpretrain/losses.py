@@ -1,11 +1,23 @@
 """Losses, as pure functions of arrays."""
 
+import jax
 import jax.numpy as jnp
+from jax import lax
 from jax.typing import ArrayLike
 
+from jaxpretrain.core.checks import as_floats, as_matrix, check_positive
+from jaxpretrain.core.numerics import divide, precise, unit_rows
 from jaxpretrain.core.struct import Array
 
-__all__ = ["contrastive_level", "factor_level", "truncated_squared", "zero_one"]
+__all__ = [
+    "cmc",
+    "cmd",
+    "contrastive_level",
+    "factor_level",
+    "info_nce",
+    "truncated_squared",
+    "zero_one",
+]
 
 
 def truncated_squared(prediction: ArrayLike, y: ArrayLike, level: ArrayLike) -> Array:
@@ -42,3 +54,130 @@ def contrastive_level(bound: ArrayLike, n: ArrayLike) -> Array:
     704
     """
     return 36 * (jnp.square(bound) + 1) * jnp.log(n)
+
+
+@precise
+def cmd(
+    teacher: ArrayLike,
+    student: ArrayLike,
+    temperature: ArrayLike = 0.5,
+    *,
+    mask: ArrayLike | None = None,
+) -> Array:
+    """Cross-modality distillation: mean_j -sum_i p_a(i | j) log p_b(i | j).
+
+    p_a(i | j) is the softmax over i, j included, of a_i . a_j / temperature, with the rows of the
+    teacher a (m, k) and of the student b (m, l) scaled to length 1. Pairs that share a teacher row
+    are each other's likeliest neighbours, so they need no marking. The teacher gets no gradient.
+
+    Args:
+        mask: (m,). A row marked False takes no part; a weight of k counts as k copies of its row.
+
+    >>> a, b = jnp.array([[1, 0], [0, 1], [0.6, 0.8]]), jnp.array([[0.8, 0.6], [0, 1], [-1, 0]])
+    >>> round(float(cmd(a, b, 0.5)), 4)
+    1.4293
+    """
+    a, b, weight = _paired(lax.stop_gradient(as_matrix("teacher", teacher)), student, mask)
+    wanted = jax.nn.softmax(_logits(a, a, temperature) + _log(weight))
+    logits = _logits(b, b, temperature)
+    surprise = jax.nn.logsumexp(logits + _log(weight), axis=1) - jnp.sum(wanted * logits, axis=1)
+    return _mean(surprise, weight)
+
+
+@precise
+def cmc(
+    teacher: ArrayLike,
+    student: ArrayLike,
+    temperature: ArrayLike = 0.5,
+    *,
+    mask: ArrayLike | None = None,
+    groups: ArrayLike | None = None,
+    symmetric: bool = False,
+) -> Array:
+    """Cross-modality contrast: mean_j -log softmax_i(a_i . b_j / temperature) at i = j.
+
+    The rows of the teacher a and of the student b, both (m, k), are scaled to length 1. The teacher
+    gets no gradient.
+
+    Args:
+        mask: as for `cmd`.
+        groups: (m,). Pairs with one group share a source, and are never each other's negatives.
+        symmetric: average with the other direction, in which a_j picks among the b_i.
+
+    >>> a, b = jnp.array([[1, 0], [0, 1], [0.6, 0.8]]), jnp.array([[0.8, 0.6], [0, 1], [-1, 0]])
+    >>> round(float(cmc(a, b, 0.5)), 4)
+    1.0892
+    """
+    a, b, weight = _paired(lax.stop_gradient(as_matrix("teacher", teacher)), student, mask)
+    logits, rivals = _logits(b, a, temperature), _rivals(weight, groups)
+    directions = (logits, logits.T) if symmetric else (logits,)
+    surprises = [_surprise(jnp.diag(logits), scores + rivals) for scores in directions]
+    return _mean(sum(surprises) / len(surprises), weight)
+
+
+@precise
+def info_nce(
+    view: ArrayLike,
+    other: ArrayLike,
+    temperature: ArrayLike = 0.5,
+    *,
+    mask: ArrayLike | None = None,
+    groups: ArrayLike | None = None,
+) -> Array:
+    """InfoNCE on two views (m, k) of the same rows: each of the 2m picks its twin from the rest.
+
+    The mean over j of -log softmax_i(z_i . z_j / temperature) at the twin, for i != j and rows
+    scaled to length 1. `mask` and `groups` are as for `cmc`.
+
+    >>> float(info_nce(jnp.eye(4), jnp.roll(jnp.eye(4), 1, axis=0), 0.005))
+    200.0
+    """
+    a, b, weight = _paired(as_matrix("view", view), other, mask)
+    twins = jnp.tile(jnp.diag(_logits(a, b, temperature)), 2)
+    both = jnp.vstack([a, b])
+    scores = _logits(both, both, temperature) + jnp.tile(_rivals(weight, groups), (2, 2))
+    return _mean(_surprise(twins, scores), jnp.tile(weight, 2))
+
+
+def _paired(a: Array, b: ArrayLike, mask: ArrayLike | None) -> tuple[Array, Array, Array]:
+    """Unit rows in float32 or wider, and their weights. What a masked row holds never matters."""
+    b = as_matrix("The second embedding", b)
+    weight = jnp.ones(len(a), b.dtype) if mask is None else as_floats("mask", mask).astype(b.dtype)
+    if len(a) != len(b) or weight.shape != (len(a),):
+        raise ValueError(
+            f"The embeddings and the mask must have one entry a pair, not shapes {a.shape}, "
+            f"{b.shape} and {weight.shape}."
+        )
+    a, b = (unit_rows(jnp.where(weight[:, None] > 0, rows, 0)) for rows in (a, b))
+    return a, b, weight
+
+
+def _logits(anchors: Array, candidates: Array, temperature: ArrayLike) -> Array:
+    check_positive("temperature", temperature)
+    if anchors.shape != candidates.shape:
+        raise ValueError(
+            f"This loss needs embeddings of one width, not {candidates.shape[1]} and "
+            f"{anchors.shape[1]}. Project the student to the teacher's width, or use cmd."
+        )
+    return anchors @ candidates.T / temperature
+
+
+def _log(weight: Array) -> Array:
+    # Finite, so that a batch with every row masked gives zero and not NaN.
+    return jnp.where(weight > 0, jnp.log(jnp.where(weight > 0, weight, 1)), -1e30)
+
+
+def _rivals(weight: Array, groups: ArrayLike | None) -> Array:
+    """The log of each column's weight as a negative for each row."""
+    groups = jnp.arange(len(weight)) if groups is None else jnp.asarray(groups)
+    if groups.shape != weight.shape:
+        raise ValueError(f"groups must have shape {weight.shape}, not {groups.shape}.")
+    return jnp.where(groups[:, None] == groups, -1e30, _log(weight))
+
+
+def _surprise(positive: Array, negatives: Array) -> Array:
+    return jax.nn.softplus(jax.nn.logsumexp(negatives, axis=1) - positive)
+
+
+def _mean(values: Array, weight: Array) -> Array:
+    return divide(weight @ values, jnp.sum(weight))

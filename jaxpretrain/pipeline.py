@@ -105,7 +105,7 @@ class TwoPhase(Struct):
         """Run both phases. Works under jit, vmap and grad.
 
         Args:
-            x_unlabeled: (m, d); `Pairs` for a contrastive model.
+            x_unlabeled: (m, d); `Pairs` for a contrastive model, `Paired` for a student.
             x, y: the labeled rows (n, d), and their labels (n,) or (n, targets).
             unlabeled_weight, weight: (m,) and (n,).
         """
@@ -126,15 +126,20 @@ class TwoPhase(Struct):
         self, key: Array, pretraining: Solution, x: Any, y: Any, *, weight: Any = None
     ) -> TwoPhaseFit:
         """Run phase 2 alone, on the result of `solve`, so that many heads share one pretraining."""
-        x, y = _as_rows(x), as_array("y", y)
-        if y.shape[:1] != x.shape[:1] or not y.size:
-            raise ValueError(
-                f"y must hold a label for each row of x, and at least one: x has {len(x)} rows, "
-                f"and y has shape {y.shape}."
-            )
+        x, y = as_labeled(x, y)
         z = _transform(self.model, pretraining.params, x)
         downstream = solve(key, self.head, (z, y), self.head_solver, weight=weight)
         return TwoPhaseFit(self.model, self.head, pretraining, downstream)
+
+
+def as_labeled(x: Any, y: Any) -> tuple[Array, Array]:
+    x, y = _as_rows(x), as_array("y", y)
+    if y.shape[:1] != x.shape[:1] or not y.size:
+        raise ValueError(
+            f"y must hold a label for each row of x, and at least one: x has {len(x)} rows, "
+            f"and y has shape {y.shape}."
+        )
+    return x, y
 
 
 def _as_rows(x: Any) -> Array:

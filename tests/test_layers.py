@@ -6,15 +6,16 @@ PACKAGE = Path(__file__).parents[1] / "jaxpretrain"
 # Each line may import from itself and from the lines above it.
 LAYERS = [
     "core",
+    "storage",
     "losses",
     "solvers",
     "encoders",
     "models heads",
-    "pipeline streams selection inference",
+    "pipeline finetuning streams selection inference",
     "problems theory",
     "sweeps reproduction",
     "sklearn comparison",
-    "io plots cli __main__ __init__",
+    "io plots recipes throughput cli __main__ __init__",
 ]
 RANK = {name: rank for rank, line in enumerate(LAYERS) for name in line.split()}
 

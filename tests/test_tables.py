@@ -7,7 +7,7 @@ import pytest
 
 from jaxpretrain.io import ReadOptions, grids, read_table, to_dataset
 from jaxpretrain.io.features import to_features
-from jaxpretrain.io.files import atomic, write_csv
+from jaxpretrain.storage.files import atomic, write_csv
 
 HEADER = "width,height,colour,kind"
 ROWS = ["1.5,10,red,cat", "2.25,,blue,dog", "-3.5,30,red,", "4,45,green,cat", "5.5,52,blue,dog"]

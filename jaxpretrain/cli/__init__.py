@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from jaxpretrain.cli import reproduce, sweep, tables
+from jaxpretrain.cli import distill, reproduce, sweep, tables
 
 app = typer.Typer(
     help="Pretrain on unlabeled rows, fit a head on few labels, and measure what that gains.",
@@ -14,6 +14,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.add_typer(tables.app)
+app.add_typer(distill.app)
 app.add_typer(reproduce.app)
 app.add_typer(sweep.app, name="sweep")
 

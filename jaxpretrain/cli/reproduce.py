@@ -16,10 +16,10 @@ def reproduce(
     out: Annotated[Path, typer.Option(help="The folder for claims.csv and the figures.")],
     only: Annotated[
         str, typer.Option(help="Which experiments to run.")
-    ] = "factor,mixture,contrastive,advantage,negative",
+    ] = "factor,mixture,contrastive,advantage,negative,distill",
     effort: Annotated[float, typer.Option(help="Scales the number of seeds.")] = 1.0,
 ) -> None:
-    """Test each claim of the paper by simulation."""
+    """Test each claim of the two papers by simulation."""
     check_writable(out)
     start_jax(device_a_core=True)
     from jaxpretrain import reproduction

@@ -29,8 +29,8 @@ HeadName = Annotated[str | None, _option("least-squares (default), ridge or trun
 Bound = Annotated[str | None, _option("The paper's D, imposed on the learner. Default none.")]
 
 _ALL = "pretrained,supervised,oracle"
-_WHOLE = {"dim", "rank", "components", "classes", "hidden"}
-_WORDS = {"head", "draw"}
+_WHOLE = {"dim", "rank", "components", "classes", "hidden", "steps"}
+_WORDS = {"head", "draw", "loss"}
 
 
 @app.command()
@@ -96,6 +96,28 @@ def contrastive(
     _run("ContrastiveProblem", **locals())
 
 
+@app.command()
+def distill(
+    out: Out,
+    m: Unlabeled = "2000",
+    n: Labeled = "20,50,100",
+    seeds: Seeds = 100,
+    learners: Learners = _ALL,
+    gap: Annotated[str | None, _option("Between the modalities, 0 to 1. Default 0.2.")] = None,
+    loss: Annotated[str | None, _option("cmd (default) or cmc.")] = None,
+    dim: Annotated[str | None, _option("The target's columns, d. Default 50.")] = None,
+    rank: Annotated[str | None, _option("The embeddings' width, r. Default 3.")] = None,
+    teacher_noise: Annotated[str | None, _option("In the teacher's rows. Default 0.5.")] = None,
+    noise: Annotated[str | None, _option("The deviation of y's noise. Default 0.5.")] = None,
+    temperature: Annotated[str | None, _option("Default 0.5.")] = None,
+    steps: Annotated[str | None, _option("Of the student's training. Default 600.")] = None,
+    chunk: Chunk = None,
+    float64: Float64 = False,
+) -> None:
+    """Regression on a student taught by another modality. --m counts pairs."""
+    _run("DistillationProblem", **locals())
+
+
 def _run(
     kind: str,
     out: Path,
@@ -112,7 +134,7 @@ def _run(
     for name, text in options.items():
         if text is not None:
             convert = whole_number if name in _WHOLE else str.lower if name in _WORDS else float
-            settings[name] = parse_list(f"--{name}", text, convert)
+            settings[name] = parse_list(f"--{name.replace('_', '-')}", text, convert)
     check_writable(out)
     start_jax(device_a_core=True, float64=float64)
     from jaxpretrain import io, problems, sweeps

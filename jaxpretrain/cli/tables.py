@@ -144,7 +144,7 @@ def predict(
     start_jax()
     import pandas as pd
 
-    from jaxpretrain.io.files import write_csv
+    from jaxpretrain.storage.files import write_csv
 
     loaded = io.load_model(model)
     fitted: Any = loaded if isinstance(loaded, io.TableModel) else io.TableModel.around(loaded)

@@ -35,6 +35,14 @@ def check_positive(name: str, value: Any, *, or_zero: bool = False) -> None:
         raise ValueError(f"{name} must be {wanted}, not {value!r}.")
 
 
+def check_encoder(encoder: Any) -> None:
+    if not (hasattr(encoder, "init") and hasattr(encoder, "apply")):
+        raise TypeError(
+            "encoder must be a flax.linen module, such as jp.encoders.MLP([16, 3]). "
+            "For flax.nnx, use jp.encoders.FromNNX."
+        )
+
+
 def as_array(name: str, value: Any) -> Array:
     """Move numbers to the device, unless float32 would round their variation away."""
     if isinstance(value, jax.Array):

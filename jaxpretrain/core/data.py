@@ -36,6 +36,8 @@ class Moments(Struct):
             "in a factor sweep, set draw='rows'."
         )
 
+    weight = rows
+
     @property
     def row_shape(self) -> tuple[int, ...]:
         return self.mean.shape
@@ -166,7 +168,7 @@ def as_data(rows: Any, weight: Any = None, names: tuple[str, str] = ("data", "we
     rows = jax.tree.map(
         lambda leaf: as_array(names[0], leaf),
         rows,
-        is_leaf=lambda node: node is None or isinstance(node, list),
+        is_leaf=lambda node: isinstance(node, list),
     )
     leaves = jax.tree.leaves(rows)
     sizes = [len(leaf) if leaf.ndim else 0 for leaf in leaves]

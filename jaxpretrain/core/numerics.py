@@ -66,3 +66,10 @@ def divide(numerator: Array, denominator: Array) -> Array:
     """numerator / denominator, and zero with a zero gradient where the denominator is zero."""
     zero = denominator == 0
     return jnp.where(zero, 0, numerator / jnp.where(zero, 1, denominator))
+
+
+def unit_rows(rows: Array) -> Array:
+    """Each row over its length. A row of zeros stays zero, with a zero gradient."""
+    # Scaled first, so that the squares neither overflow nor vanish.
+    rows = divide(rows, lax.stop_gradient(jnp.max(jnp.abs(rows), axis=-1, keepdims=True)))
+    return rows * lax.rsqrt(jnp.maximum(jnp.sum(rows**2, axis=-1, keepdims=True), 0.5))

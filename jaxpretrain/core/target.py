@@ -20,6 +20,10 @@ class Target(Struct):
         """The scalar to minimise: a weighted mean over rows, plus any penalty."""
         raise NotImplementedError(f"{type(self).__name__} must define loss(params, data).")
 
+    def training_loss(self, params: PyTree, batch: Any, key: Array) -> tuple[Array, PyTree]:
+        """For `Training`: a loss that may be random, and `params` with their running statistics."""
+        return self.loss(params, batch), params
+
     def default_solver(self) -> "Solver":
         raise NotImplementedError(f"{type(self).__name__} has no default solver: pass one.")
 
@@ -64,3 +68,8 @@ class Solver(Struct):
     def run(self, target: Target, data: Any, key: Array, start: PyTree | None) -> Solution:
         """Fit from `start`, or from `target.init` when that is None."""
         raise NotImplementedError
+
+    @property
+    def seeks_optimum(self) -> bool:
+        """Whether a converged run is a stationary point, which its derivative relies on."""
+        return True

@@ -1,9 +1,12 @@
-"""Encoders for `Contrastive`: the only package that imports flax.
+"""Encoders for `Contrastive`, `InfoNCE` and `Student`: the only package that imports flax.
 
 Any `flax.linen` module is an encoder as it stands. Wrap a `flax.nnx` module in `FromNNX`.
 """
 
+from jaxpretrain.encoders.convolutional import ConvNet, FramePool
 from jaxpretrain.encoders.dense import MLP, Linear
 from jaxpretrain.encoders.nnx import FromNNX
+from jaxpretrain.encoders.resnet import ResNet
+from jaxpretrain.encoders.weights import load_resnet
 
-__all__ = ["MLP", "FromNNX", "Linear"]
+__all__ = ["MLP", "ConvNet", "FramePool", "FromNNX", "Linear", "ResNet", "load_resnet"]

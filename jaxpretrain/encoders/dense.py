@@ -9,6 +9,14 @@ from jaxpretrain.core.checks import check_count
 from jaxpretrain.core.struct import Array
 
 
+def checked_widths(widths: Sequence[int]) -> tuple[int, ...]:
+    """A tuple, since jit must hash it."""
+    check_count("The number of widths", len(widths))
+    for width in widths:
+        check_count("Each of widths", width)
+    return tuple(widths)
+
+
 class Linear(nn.Module):
     """h(x) = x W, from (rows, d) to (rows, width)."""
 
@@ -30,10 +38,7 @@ class MLP(nn.Module):
     activation: Callable[[Array], Array] = jnp.tanh
 
     def __post_init__(self) -> None:
-        self.widths = tuple(self.widths)  # hashable, as jit requires
-        check_count("The number of widths", len(self.widths))
-        for width in self.widths:
-            check_count("Each of widths", width)
+        self.widths = checked_widths(self.widths)
         super().__post_init__()
 
     @nn.compact

@@ -6,6 +6,7 @@ from jaxpretrain.heads.clusters import ClusterLabels
 from jaxpretrain.heads.kernel import KernelClassifier
 from jaxpretrain.heads.linear import Linear, LinearParams, TunedRidge
 from jaxpretrain.heads.logistic import Logistic
+from jaxpretrain.heads.pixels import PixelLogistic
 from jaxpretrain.heads.truncated import Truncated
 
 __all__ = [
@@ -16,6 +17,7 @@ __all__ = [
     "Linear",
     "LinearParams",
     "Logistic",
+    "PixelLogistic",
     "Truncated",
     "TunedRidge",
 ]

@@ -8,7 +8,7 @@ import pandas as pd
 
 from jaxpretrain import plots
 from jaxpretrain.core.versions import environment
-from jaxpretrain.io.files import PathLike, write_csv, write_figure, write_json
+from jaxpretrain.storage.files import PathLike, write_csv, write_figure, write_json
 
 if TYPE_CHECKING:
     from jaxpretrain.reproduction import Claim

@@ -16,12 +16,12 @@ from jaxpretrain import heads, models
 from jaxpretrain.core.solution import Solution
 from jaxpretrain.heads.kernel import KernelParams
 from jaxpretrain.io.features import Column, Dataset, to_features
-from jaxpretrain.io.files import PathLike, atomic
 from jaxpretrain.io.tables import Table
 from jaxpretrain.models.eigenmap import Eigenmap
 from jaxpretrain.models.ensemble import EnsembleParams
 from jaxpretrain.pipeline import TwoPhaseFit
 from jaxpretrain.sklearn import PretrainedClassifier, PretrainedRegressor
+from jaxpretrain.storage.files import PathLike, atomic
 
 FORMAT_VERSION = 1
 

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 
 from jaxpretrain import plots
 from jaxpretrain.core.versions import environment
-from jaxpretrain.io.files import PathLike, atomic, write_json, write_text
+from jaxpretrain.storage.files import PathLike, atomic, write_json, write_text
 
 if TYPE_CHECKING:
     from jaxpretrain.comparison import Comparison

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from jaxpretrain import plots
-from jaxpretrain.io.files import PathLike, write_csv, write_figure, write_json
+from jaxpretrain.storage.files import PathLike, write_csv, write_figure, write_json
 
 if TYPE_CHECKING:
     from jaxpretrain.sweeps import SweepResult

@@ -11,9 +11,9 @@ import numpy as np
 import pandas as pd
 
 from jaxpretrain.io import grids
-from jaxpretrain.io.files import PathLike
 from jaxpretrain.io.grids import ReadOptions
 from jaxpretrain.io.layout import under_header
+from jaxpretrain.storage.files import PathLike
 
 MISSING = ("", "?", "na", "n/a", "#n/a", "nan", "null", "<na>")
 # Among words these could be categories.

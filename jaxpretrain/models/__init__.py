@@ -2,6 +2,7 @@
 
 from jaxpretrain.models.base import Frozen, Model, Raw
 from jaxpretrain.models.contrastive import Contrastive, Pairs
+from jaxpretrain.models.embedding import InfoNCE, Paired, Student
 from jaxpretrain.models.ensemble import Ensemble
 from jaxpretrain.models.factor import Factor, FactorParams
 from jaxpretrain.models.mixture import Mixture, MixtureParams
@@ -12,9 +13,12 @@ __all__ = [
     "Factor",
     "FactorParams",
     "Frozen",
+    "InfoNCE",
     "Mixture",
     "MixtureParams",
     "Model",
+    "Paired",
     "Pairs",
     "Raw",
+    "Student",
 ]

@@ -46,6 +46,10 @@ class Model(Target):
         """`encode` of each row: (rows, width)."""
         return jax.vmap(self.encode, (None, 0))(params, as_array("x", x))
 
+    def training_transform(self, params: PyTree, x: Array) -> tuple[Any, PyTree]:
+        """`transform` during training, and `params` with their running statistics."""
+        return self.transform(params, x), params
+
     def loss(self, params: PyTree, data: Any) -> Array:
         """-sum_i w_i log p(row_i) / sum_i w_i."""
         return -data.average(self.log_probs(params, data.rows))

@@ -8,7 +8,7 @@ import numpy as np
 import optax
 from jax import lax
 
-from jaxpretrain.core.checks import as_floats, check_positive, concrete
+from jaxpretrain.core.checks import as_floats, check_encoder, check_positive, concrete
 from jaxpretrain.core.data import Batch
 from jaxpretrain.core.numerics import precise
 from jaxpretrain.core.struct import Array, PyTree, Scalar, static
@@ -38,11 +38,7 @@ class Contrastive(Model):
 
     def check_settings(self) -> None:
         check_positive("penalty", self.penalty, or_zero=True)
-        if not (hasattr(self.encoder, "init") and hasattr(self.encoder, "apply")):
-            raise TypeError(
-                "encoder must be a flax.linen module, such as jp.encoders.MLP([16, 3]). "
-                "For flax.nnx, use jp.encoders.FromNNX."
-            )
+        check_encoder(self.encoder)
 
     def prepare(self, data: Any) -> Batch:
         if not isinstance(data.rows, tuple) or len(data.rows) != 3:

@@ -2,6 +2,7 @@
 
 from jaxpretrain.problems.base import Problem
 from jaxpretrain.problems.contrastive import ContrastiveProblem
+from jaxpretrain.problems.distillation import DistillationProblem
 from jaxpretrain.problems.factor import FactorProblem
 from jaxpretrain.problems.latent import LatentRegression
 from jaxpretrain.problems.learners import BestOf, LabeledOnly
@@ -10,6 +11,7 @@ from jaxpretrain.problems.mixture import MixtureProblem
 __all__ = [
     "BestOf",
     "ContrastiveProblem",
+    "DistillationProblem",
     "FactorProblem",
     "LabeledOnly",
     "LatentRegression",

@@ -1,6 +1,6 @@
 """A claim, and how its verdict follows from the figures."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -81,3 +81,13 @@ def rate(name: str, curve: Curve, relation: str, predicted: float, note: str = "
 
 def mean_and_error(values: np.ndarray) -> tuple[float, float]:
     return float(np.mean(values)), float(np.std(values, ddof=1) / len(values) ** 0.5)
+
+
+def seed_count(usual: int, effort: float) -> int:
+    return max(8, round(usual * effort))
+
+
+def by_seed(trials: Any, learner: str, column: str) -> np.ndarray:
+    """A sweep's excess risks for one learner: (seeds, values of `column`)."""
+    own = trials[trials["learner"] == learner]
+    return own.pivot(index="seed", columns=column, values="excess_risk").to_numpy()

@@ -14,7 +14,8 @@ from jaxpretrain.core.progress import progress_bar
 from jaxpretrain.core.struct import Array
 from jaxpretrain.problems import ContrastiveProblem, FactorProblem, LatentRegression, MixtureProblem
 from jaxpretrain.problems.base import Truth
-from jaxpretrain.reproduction.claims import Claim, Curve, mean_and_error, rate
+from jaxpretrain.reproduction.claims import Claim, Curve, by_seed, mean_and_error, rate, seed_count
+from jaxpretrain.reproduction.distillation import distill
 from jaxpretrain.reproduction.study import Study, run_study
 from jaxpretrain.sweeps import sweep
 
@@ -23,10 +24,6 @@ MIXTURE = MixtureProblem(dim=10, components=4, separation=4.0, test_rows=8000)
 CONTRASTIVE = ContrastiveProblem(dim=6, penalty=1e-6)
 _DRAWS = 4000
 _DELTA = 0.05
-
-
-def _seeds(usual: int, effort: float) -> int:
-    return max(8, round(usual * effort))
 
 
 def _probe(key: Array, problem: Any, params: Any, truth: Truth) -> tuple[Array, Array]:
@@ -87,7 +84,11 @@ def _kappa(name: str, study: Study, formula: Any) -> Claim:
 
 def factor(effort: float, problem: FactorProblem = FACTOR) -> Iterator[Claim]:
     study = run_study(
-        problem, _probe, (250, 1000, 4000, 16_000), (40, 80, 160, 320, 4000), _seeds(600, effort)
+        problem,
+        _probe,
+        (250, 1000, 4000, 16_000),
+        (40, 80, 160, 320, 4000),
+        seed_count(600, effort),
     )
     yield from _rates("theorem-4.3", study, -0.5)
     yield from _rates("theorem-B.9", study, -1.0)
@@ -111,7 +112,7 @@ def factor(effort: float, problem: FactorProblem = FACTOR) -> Iterator[Claim]:
 
 def mixture(effort: float, problem: MixtureProblem = MIXTURE) -> Iterator[Claim]:
     sizes = (125, 500, 2000, 8000), (4, 8, 16, 32, 400)
-    study = run_study(problem, _probe, *sizes, _seeds(400, effort))
+    study = run_study(problem, _probe, *sizes, seed_count(400, effort))
     note = f"At separation {problem.separation:g}: at the paper's the m term is not measurable."
     yield from _rates("theorem-5.3", study, -0.5, note)
     unit = math.sqrt(problem.dim * math.log(problem.components))
@@ -123,7 +124,7 @@ def mixture(effort: float, problem: MixtureProblem = MIXTURE) -> Iterator[Claim]
         study,
         theory.mixture_log_bracketing(problem.dim, problem.components, bound, study.m[-1]),
     )
-    study = run_study(far, _probe, *sizes, _seeds(60, effort))
+    study = run_study(far, _probe, *sizes, seed_count(60, effort))
     yield _kappa("lemma-5.2", study, theory.mixture_kappa_bound(far_centres, constant=1))
 
 
@@ -133,7 +134,7 @@ def contrastive(effort: float, problem: ContrastiveProblem = CONTRASTIVE) -> Ite
         _contrastive_probe,
         (4000, 16_000, 64_000),
         (20, 40, 80, 160, 8000),
-        _seeds(120, effort),
+        seed_count(120, effort),
     )
     yield from _rates("theorem-6.2", study, -0.5)
     yield from _distances("contrastive", study)
@@ -148,26 +149,18 @@ def contrastive(effort: float, problem: ContrastiveProblem = CONTRASTIVE) -> Ite
     )
 
 
-def _by_seed(trials: Any, learner: str, column: str) -> np.ndarray:
-    return (
-        trials[trials["learner"] == learner]
-        .pivot(index="seed", columns=column, values="excess_risk")
-        .to_numpy()
-    )
-
-
 def advantage(effort: float) -> Iterator[Claim]:
     dims, learners = np.array([10, 40, 160]), ["pretrained", "supervised"]
     trials = sweep(
         FactorProblem(rank=2),
         m=100_000,
         n=50,
-        seeds=_seeds(400, effort),
+        seeds=seed_count(400, effort),
         learners=learners,
         vary={"dim": dims.tolist()},
         progress=False,
     ).trials
-    pretrained, supervised = (_by_seed(trials, learner, "dim") for learner in learners)
+    pretrained, supervised = (by_seed(trials, learner, "dim") for learner in learners)
     yield rate(
         "pretrained-risk-free-of-d",
         Curve(dims, pretrained, "d", "pretrained risk"),
@@ -193,14 +186,14 @@ def negative(effort: float) -> Iterator[Claim]:
         problem,
         m=sizes.tolist(),
         n=50,
-        seeds=_seeds(200, effort),
+        seeds=seed_count(200, effort),
         learners=["pretrained"],
         progress=False,
     ).trials
-    curve = Curve(sizes, _by_seed(trials, "pretrained", "m"), "m", "excess risk")
+    curve = Curve(sizes, by_seed(trials, "pretrained", "m"), "m", "excess risk")
     yield rate("proposition-3.1", curve, "equals", 0.0, "More unlabeled rows change nothing.")
 
-    keys = jax.random.split(jax.random.key(0), _seeds(20_000, effort))
+    keys = jax.random.split(jax.random.key(0), seed_count(20_000, effort))
     distances = jax.lax.map(
         lambda key: theory.two_phase_mle_counterexample(key, 1024, 1024), keys, batch_size=100
     )
@@ -217,6 +210,7 @@ EXPERIMENTS: dict[str, Callable[[float], Iterator[Claim]]] = {
     "contrastive": contrastive,
     "advantage": advantage,
     "negative": negative,
+    "distill": distill,
 }
 
 

@@ -3,5 +3,6 @@
 from jaxpretrain.solvers.basic import EM, Exact, Restarts
 from jaxpretrain.solvers.driver import solve
 from jaxpretrain.solvers.gradient import Optax
+from jaxpretrain.solvers.training import Training
 
-__all__ = ["EM", "Exact", "Optax", "Restarts", "solve"]
+__all__ = ["EM", "Exact", "Optax", "Restarts", "Training", "solve"]

@@ -69,6 +69,10 @@ class Restarts(Solver):
     def check_settings(self) -> None:
         check_count("count", self.count)
 
+    @property
+    def seeks_optimum(self) -> bool:
+        return self.solver.seeks_optimum
+
     def run(self, target: Target, data: Any, key: Array, start: PyTree | None) -> Solution:
         if start is not None:
             return self.solver.run(target, data, key, start)

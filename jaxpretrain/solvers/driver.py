@@ -56,12 +56,12 @@ def check_key(key: Any) -> None:
 def _solve(key: Array, target: Target, data: Data, solver: Solver, start: PyTree) -> Solution:
     solver, fixed_target, fixed_data, start = lax.stop_gradient((solver, target, data, start))
     solution = solver.run(fixed_target, fixed_data, key, start)
-    params = at_optimum(solution.params, target, data)
+    params = at_optimum(solution.params, target, data, solver.seeks_optimum)
     loss = target.loss(params, data)
     # A saturating encoder or a truncated loss can hide an infinity in the data.
     finite = all_finite(data, allow_nan=target.accepts_nan) & all_finite(loss)
     smooth = fixed_target.smooth_at(solution.params, fixed_data)
-    smooth &= target.differentiable and all_floats(params)
+    smooth &= target.differentiable and solver.seeks_optimum and all_floats(params)
     return solution.replace(
         differentiable=smooth & finite & solution.converged,
         params=params,

@@ -130,7 +130,8 @@ class Optax(Solver):
             return params, memory, 1
 
         def one_pass(state: _State) -> tuple[PyTree, PyTree, Any]:
-            batches = _shuffle(jax.random.fold_in(order_key, state.steps), data, self.batch_size)
+            order = jax.random.fold_in(order_key, state.steps)
+            batches = shuffle(order, data.weight, self.batch_size)
             count = jnp.minimum(batches.size, self.max_steps - state.steps).astype(int)
 
             def body(index: Array, carry: tuple[PyTree, PyTree]) -> tuple[PyTree, PyTree]:
@@ -175,13 +176,13 @@ class Optax(Solver):
         )
 
 
-def _shuffle(key: Array, data: Batch, batch_size: Any) -> Batch:
+def shuffle(key: Array, weight: Array, batch_size: Any) -> Batch:
     """Row indices and weights, both (batches, batch_size). Padding weighs nothing."""
-    size = len(jax.tree.leaves(data.rows)[0])
+    size = len(weight)
     batch_size = min(batch_size, size)
     order = jax.random.permutation(key, size)
     padding = (0, -size % batch_size)
     return Batch(
         jnp.pad(order, padding, mode="wrap").reshape(-1, batch_size),
-        jnp.pad(data.weight[order], padding).reshape(-1, batch_size),
+        jnp.pad(weight[order], padding).reshape(-1, batch_size),
     )

@@ -10,6 +10,7 @@ Without an active constraint J = I and this is H w = -dg. The matrix is symmetri
 along symmetries of the model, such as rotations, which leave every prediction unchanged.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -28,25 +29,27 @@ _DENSE_LIMIT = 256
 Operator = Callable[[Array], Array]
 
 
-def at_optimum(params: PyTree, target: Target, data: Any) -> PyTree:
+def at_optimum(params: PyTree, target: Target, data: Any, stationary: bool) -> PyTree:
     """Return `params` unchanged, carrying the derivative of the optimum in `target` and `data`."""
     if not jax.tree.leaves(params) or not all_floats(params):
         return params
-    return _optimum(params, target, data)
+    return _optimum(stationary and target.differentiable, params, target, data)
 
 
-@jax.custom_jvp
-def _optimum(params: PyTree, target: Target, data: Any) -> PyTree:
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _optimum(differentiable: bool, params: PyTree, target: Target, data: Any) -> PyTree:
     return params
 
 
 @_optimum.defjvp
 @precise
-def _optimum_jvp(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[PyTree, PyTree]:
-    if not primals[1].differentiable:
+def _optimum_jvp(
+    differentiable: bool, primals: tuple[Any, ...], tangents: tuple[Any, ...]
+) -> tuple[PyTree, PyTree]:
+    if not differentiable:
         raise NotImplementedError(f"The fit of this {type(primals[1]).__name__} has no derivative.")
     # Calling the rule's own function makes higher derivatives right too.
-    params, inputs = _optimum(*primals), primals[1:]
+    params, inputs = _optimum(True, *primals), primals[1:]
     flat, unravel = ravel_pytree(params)
 
     def gradient(flat: Array, target: Target, data: Any) -> Array:

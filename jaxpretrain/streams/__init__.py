@@ -2,5 +2,6 @@
 
 from jaxpretrain.streams.fitting import StreamFit, solve_stream
 from jaxpretrain.streams.source import Stream
+from jaxpretrain.streams.training import train_stream
 
-__all__ = ["Stream", "StreamFit", "solve_stream"]
+__all__ = ["Stream", "StreamFit", "solve_stream", "train_stream"]

@@ -18,6 +18,11 @@ from jaxpretrain.theory.complexity import (
     linear_rademacher_bound,
     mixture_log_bracketing,
 )
+from jaxpretrain.theory.distillation import (
+    cross_modal_risk_bound,
+    distillation_bound,
+    teacher_bound,
+)
 from jaxpretrain.theory.divergences import Measured, hellinger, total_variation
 from jaxpretrain.theory.kappa import (
     contrastive_kappa,
@@ -38,6 +43,8 @@ __all__ = [
     "contrastive_kappa_bound",
     "contrastive_risk_bound",
     "covering_risk_bound",
+    "cross_modal_risk_bound",
+    "distillation_bound",
     "excess_risk_bound",
     "factor_fast_risk_bound",
     "factor_kappa_bound",
@@ -53,6 +60,7 @@ __all__ = [
     "mixture_kappa_bound",
     "mixture_log_bracketing",
     "mixture_risk_bound",
+    "teacher_bound",
     "total_variation",
     "total_variation_bound",
     "two_phase_mle",

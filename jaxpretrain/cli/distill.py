@@ -1,0 +1,86 @@
+"""`jaxpretrain distill` and `jaxpretrain scenes`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from jaxpretrain.cli.common import check_writable, print_table, start_jax
+
+app = typer.Typer()
+
+Task = Annotated[str, typer.Argument(help="sketch, depth or audio.")]
+
+
+@app.command()
+def distill(
+    task: Task,
+    data: Annotated[Path, typer.Argument(help="A folder with pairs/, train/ and test/.")],
+    out: Annotated[Path, typer.Option(help="The folder for the student, scores and checkpoints.")],
+    teacher: Annotated[
+        str,
+        typer.Option(
+            help="infonce trains one here. Or a ResNet: a Hugging Face name, such as "
+            "timm/resnet18.a1_in1k, or a .safetensors file. Or an .npz file of embeddings."
+        ),
+    ] = "infonce",
+    loss: Annotated[str, typer.Option(help="cmd or cmc.")] = "cmd",
+    network: Annotated[
+        str, typer.Option(help="resnet18, resnet50 or the small conv.")
+    ] = "resnet18",
+    width: Annotated[int, typer.Option(help="Multiplies the network's channels.")] = 1,
+    size: Annotated[int, typer.Option(help="Inputs are resized to this many pixels a side.")] = 224,
+    epochs: Annotated[int, typer.Option(help="For each of the three steps.")] = 100,
+    batch_size: Annotated[int | None, typer.Option(help="Default 64 for sketch, else 16.")] = None,
+    learning_rate: Annotated[float, typer.Option(help="For the teacher and the student.")] = 1e-3,
+    downstream_rate: Annotated[
+        float | None, typer.Option(help="For the labels. Default 1e-3 for sketch, else 1e-2.")
+    ] = None,
+    temperature: Annotated[float, typer.Option(help="Of the losses.")] = 0.2,
+    frozen: Annotated[bool, typer.Option("--frozen", help="Fit the head alone.")] = False,
+    seed: Annotated[int, typer.Option(help="For the starts, the order and the views.")] = 0,
+    baseline: Annotated[bool, typer.Option(help="Also train on the labels alone.")] = True,
+    save_seconds: Annotated[float, typer.Option(help="The time between checkpoints.")] = 60.0,
+) -> None:
+    """Teach a network for sketches, depth maps or sounds from paired images or videos.
+
+    If it is stopped, the same command carries on.
+    """
+    check_writable(out)
+    start_jax()
+    from jaxpretrain import recipes
+
+    recipe = recipes.Recipe(
+        task.lower(),
+        teacher,
+        loss.lower(),
+        network.lower(),
+        width,
+        size,
+        epochs,
+        batch_size,
+        learning_rate,
+        downstream_rate,
+        temperature,
+        frozen,
+        seed,
+    )
+    scores = recipes.run_recipe(recipe, data, out, baseline=baseline, save_seconds=save_seconds)
+    metric = scores.pop("metric")
+    print_table(["network", metric], [[name, f"{score:.1%}"] for name, score in scores.items()])
+    print(f"Wrote student.safetensors and scores.json in {out}")
+
+
+@app.command()
+def scenes(
+    task: Task,
+    out: Annotated[Path, typer.Option(help="An empty or new folder.")],
+    pairs: Annotated[int, typer.Option(help="Unlabeled sources.")] = 192,
+    labels: Annotated[int, typer.Option(help="Labeled files for each of 6 classes.")] = 3,
+    seed: Annotated[int, typer.Option(help="For the scenes.", min=0)] = 0,
+) -> None:
+    """Write small synthetic data in the layout that `distill` reads."""
+    from jaxpretrain import recipes
+
+    recipes.write_scenes(task.lower(), out, pairs=pairs, labels=labels, seed=seed)
+    print(f"Wrote synthetic scenes in {out}. Try --network conv --size 32 on them.")

@@ -1,0 +1,140 @@
+"""Images, depth maps, videos and sounds, as arrays of one size."""
+
+import contextlib
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageOps
+
+IMAGES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp", ".gif", ".pgm", ".ppm")
+MAPS = (".png", ".tif", ".tiff", ".pgm", ".npy")
+VIDEOS = (".mp4", ".mov", ".avi", ".mkv", ".webm", ".gif")
+SOUNDS = (".wav", ".flac", ".mp3", ".ogg", ".m4a", ".opus", ".mp4")
+
+FRAMES = 12
+# What published ImageNet weights expect.
+_MEAN, _DEVIATION = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
+_SAMPLE_RATE, _WINDOW = 16_000, 512
+_NO_LABEL = 255
+
+
+def natural_order(path: Path) -> list[Any]:
+    """A sort key that puts frame2 before frame10."""
+    parts = re.split(r"(\d+)", path.as_posix())
+    return [int(part) if index % 2 else part for index, part in enumerate(parts)]
+
+
+@contextlib.contextmanager
+def _naming(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # decoders raise many kinds
+        raise ValueError(f"Cannot read {path}: {error}. Repair or remove it.") from error
+
+
+def read_image(path: Path, size: int) -> np.ndarray:
+    """(size, size, 3), upright, on white where it is transparent."""
+    with _naming(path), Image.open(path) as image:
+        return _colours(ImageOps.exif_transpose(image), size)
+
+
+def _colours(image: Image.Image, size: int) -> np.ndarray:
+    if image.mode.startswith("I"):
+        # Pillow would clip 16 bits to 8, not scale them.
+        image = Image.fromarray((np.asarray(image) // 257).astype(np.uint8))
+    if image.has_transparency_data:
+        white = Image.new("RGBA", image.size, "white")
+        image = Image.alpha_composite(white, image.convert("RGBA"))
+    pixels = image.convert("RGB").resize((size, size), Image.Resampling.BILINEAR)
+    return (np.asarray(pixels, np.float32) / 255 - _MEAN) / _DEVIATION
+
+
+def read_map(path: Path) -> np.ndarray:
+    """One number a pixel, as stored: (height, width)."""
+    with _naming(path):
+        if path.suffix.lower() == ".npy":
+            values = np.load(path, allow_pickle=False)
+        else:
+            with Image.open(path) as image:
+                values = np.asarray(ImageOps.exif_transpose(image))
+        if values.ndim == 3 and np.all(values[..., :3] == values[..., :1]):
+            values = values[..., 0]
+        if values.ndim != 2 or values.dtype.kind not in "biuf":
+            raise ValueError("it must hold one number a pixel, not colours")
+        return values
+
+
+def _resized(values: np.ndarray, size: int, how: Image.Resampling) -> np.ndarray:
+    return np.asarray(Image.fromarray(values.astype(np.float32)).resize((size, size), how))
+
+
+def read_depth(path: Path, size: int) -> np.ndarray:
+    """(size, size, 1), standardised so that the unit does not matter. 0 and NaN are holes."""
+    depth = read_map(path).astype(np.float32)
+    seen = np.isfinite(depth) & (depth != 0)
+    if not seen.any():
+        raise ValueError(f"{path} has no depth in any pixel. Repair or remove it.")
+    depth = np.where(seen, (depth - depth[seen].mean()) / (depth[seen].std() or 1), 0)
+    return _resized(depth, size, Image.Resampling.BILINEAR)[..., None]
+
+
+def read_mask(path: Path, size: int) -> np.ndarray:
+    """Class numbers (size, size), with -1 for 255 or a negative number, which mean no label."""
+    mask = read_map(path).astype(np.float32)
+    if np.any(mask != np.round(mask)):
+        raise ValueError(f"{path} must hold whole class numbers, with {_NO_LABEL} for no label.")
+    mask = _resized(mask, size, Image.Resampling.NEAREST).astype(np.int32)
+    return np.where((mask < 0) | (mask == _NO_LABEL), -1, mask)
+
+
+def read_video(path: Path, size: int) -> np.ndarray:
+    """(12, size, size, 3): evenly spaced frames of a video, or of a folder of images."""
+
+    def chosen(count: int) -> np.ndarray:
+        if not count:
+            raise ValueError("it has no frames")
+        return np.linspace(0, count - 1, FRAMES).round().astype(int)
+
+    if path.is_dir():
+        frames = (f for f in path.glob("[!.]*") if f.suffix.lower() in IMAGES)
+        files = sorted(frames, key=natural_order)
+        return np.stack([read_image(files[index], size) for index in chosen(len(files))])
+    with _naming(path):
+        # Counted in a first pass, so that a long video is never held whole.
+        wanted = chosen(sum(1 for _ in _decoded(path, "video")))
+        kept = {
+            index: _colours(frame.to_image(), size)
+            for index, frame in enumerate(_decoded(path, "video"))
+            if index in wanted
+        }
+        return np.stack([kept[index] for index in wanted])
+
+
+def read_sound(path: Path, size: int) -> np.ndarray:
+    """(size, size, 1): the standardised log spectrogram of the whole clip, in mono at 16 kHz."""
+    import av
+
+    with _naming(path):
+        resampler = av.AudioResampler("flt", "mono", _SAMPLE_RATE)
+        frames = (*_decoded(path, "audio"), None)
+        wave = np.hstack([p.to_ndarray()[0] for frame in frames for p in resampler.resample(frame)])
+    wave = np.pad(wave, (0, max(0, _WINDOW - len(wave))))
+    windows = np.lib.stride_tricks.sliding_window_view(wave, _WINDOW)[:: _WINDOW // 2]
+    power = np.abs(np.fft.rfft(windows * np.hanning(_WINDOW))).T ** 2
+    power = _resized(power / (power.mean() or 1), size, Image.Resampling.BILINEAR)
+    level = np.log(power + 1e-4)
+    return ((level - level.mean()) / (level.std() or 1))[..., None]
+
+
+def _decoded(path: Path, kind: str) -> Iterator[Any]:
+    import av
+
+    # A playlist under a video's name must not be able to reach other files or the network.
+    only_this_file = {"protocol_whitelist": "none"}
+    with path.open("rb") as file, av.open(file, "r", options=only_this_file) as container:
+        if not getattr(container.streams, kind):
+            raise ValueError(f"it has no {kind}")
+        yield from container.decode(**{kind: 0})

@@ -1,0 +1,196 @@
+"""CrossModalDistiller."""
+
+from typing import Any, Self
+
+import jax
+import numpy as np
+import optax
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.preprocessing import StandardScaler, normalize
+
+from jaxpretrain.core.checks import check_choice, check_count, check_positive
+from jaxpretrain.core.struct import Array
+from jaxpretrain.models import Ensemble, InfoNCE, Model, Paired, Student
+from jaxpretrain.models.embedding import OBJECTIVES
+from jaxpretrain.models.ensemble import CLUSTERS, FACTORS
+from jaxpretrain.models.views import Jitter
+from jaxpretrain.sklearn.inputs import apply_rows, call, key_from, read_fitted, read_rows
+from jaxpretrain.solvers import Training, solve
+from jaxpretrain.streams.source import pad, padded_size
+
+TEACHERS = ("ensemble", "infonce", "precomputed")
+_LARGEST_DEVIATION = 8
+
+
+class CrossModalDistiller(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+    """Teach a network on the columns of X what a paired table, the source, knows of the rows.
+
+    Only X is needed afterwards. Both tables are standardised here, and NaN marks a missing cell.
+
+    Args:
+        loss: "cmd" or "cmc". Rows with one source are positives, never each other's negatives.
+        teacher: how the source becomes embeddings. "ensemble" takes the factors and the clusters
+            of `Ensemble`; "infonce" trains a network on noisy views; "precomputed" takes the source
+            as it is. Or any `Model`.
+        n_components: the width of the result.
+        hidden: the widths of the network's hidden layers.
+        noise: the deviation of the noise added to standardised rows in training.
+        max_iter: how many steps each network is trained for.
+
+    Attributes:
+        student_, params_: the `Student`, and its parameters for standardised rows.
+        loss_: its loss on the training pairs.
+    """
+
+    def __init__(
+        self,
+        loss: str = "cmd",
+        *,
+        teacher: str | Model = "ensemble",
+        n_components: int = 32,
+        hidden: tuple[int, ...] = (256, 256),
+        temperature: float = 0.5,
+        noise: float = 0.6,
+        max_iter: int = 1000,
+        batch_size: int = 128,
+        learning_rate: float = 3e-3,
+        random_state: Any = None,
+    ) -> None:
+        self.loss = loss
+        self.teacher = teacher
+        self.n_components = n_components
+        self.hidden = hidden
+        self.temperature = temperature
+        self.noise = noise
+        self.max_iter = max_iter
+        self.batch_size = batch_size
+        self.learning_rate = learning_rate
+        self.random_state = random_state
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.target_tags.required = True
+        tags.transformer_tags.preserves_dtype = ["float32"]
+        return tags
+
+    def fit(self, X: Any, source: Any = None, *, y: Any = None) -> Self:
+        """Fit to X (m, d) and the source (m, k), whose row i is about the same thing as X's.
+
+        `y` is another name for `source`, for scikit-learn's tools.
+        """
+        from jaxpretrain import encoders  # flax is slow to import
+
+        check_choice("loss", self.loss, OBJECTIVES)
+        check_count("n_components", self.n_components)
+        check_count("max_iter", self.max_iter)
+        check_positive("noise", self.noise, or_zero=True)
+        rows = read_rows(self, X, reset=True, least_rows=2)
+        source = _read_source(X, y if source is None else source, len(rows))
+        encoder = encoders.MLP((*self.hidden, self.n_components), jax.nn.relu)
+        student = Student(
+            encoder, objective=self.loss, views=Jitter(self.noise), temperature=self.temperature
+        )
+        solver = Training(self.max_iter, self.batch_size, self.learning_rate, optax.adam)
+        teacher_key, student_key = jax.random.split(key_from(self.random_state))
+
+        distinct, group = _distinct_rows(source)
+        taught = self._teach(teacher_key, distinct, encoder, solver)
+        if self.loss == "cmc":
+            taught = _to_width(taught, self.n_components)
+        self.scaler_ = _fit_scaler(rows)
+        pairs = Paired(_standardise(self.scaler_, rows), taught[group], group)
+        fit = solve(student_key, student, pairs, solver).check("Training the student")
+        self.student_, self.params_, self.loss_ = (
+            student,
+            jax.device_get(fit.params),
+            float(fit.loss),
+        )
+        self.n_iter_, self._n_features_out = int(fit.steps), self.n_components
+        return self
+
+    def _teach(self, key: Array, source: np.ndarray, encoder: Any, solver: Training) -> np.ndarray:
+        """The frozen teacher's embedding of each source row, at length 1."""
+        model = self.teacher
+        if not isinstance(model, Model):
+            check_choice("teacher", model, TEACHERS)
+        if isinstance(model, str) and model == "precomputed":
+            if np.isnan(source).any():
+                raise ValueError("Precomputed embeddings must not hold NaN. Drop those pairs.")
+            return normalize(source).astype(np.float32)
+        rows, own_solver = _standardise(_fit_scaler(source), source), None
+        if not isinstance(model, Model):
+            networks = InfoNCE(encoder, views=Jitter(self.noise), temperature=self.temperature)
+            model, own_solver = (Ensemble(), None) if model == "ensemble" else (networks, solver)
+        size = len(rows) if own_solver else padded_size(len(rows), 256)
+        padded, weight = pad(rows, np.ones(len(rows)), size)
+        params = solve(key, model, padded, own_solver, weight=weight).check("The teacher").params
+        taught = _transform(model, params, rows)
+        if isinstance(model, Ensemble):
+            taught = taught[:, : FACTORS + CLUSTERS]
+        return normalize(taught - taught.mean(axis=0))
+
+    def transform(self, X: Any) -> np.ndarray:
+        """The student's embeddings (n, n_components), with a mean square of 1 in each row."""
+        rows = read_fitted(self, X)
+        embedded = _transform(self.student_, self.params_, _standardise(self.scaler_, rows))
+        return normalize(embedded) * np.float32(embedded.shape[1] ** 0.5)
+
+
+def _read_source(X: Any, source: Any, rows: int) -> np.ndarray:
+    if source is None:
+        raise ValueError(
+            "CrossModalDistiller requires y to be passed, but the target y is None: call "
+            "fit(X, source), with a row of the source modality for each row of X."
+        )
+    labels = [getattr(table, "index", None) for table in (X, source)]
+    source = source if hasattr(source, "ndim") else np.asarray(source)
+    source = np.asarray(source)[:, None] if source.ndim == 1 else source
+    try:
+        source = read_rows(BaseEstimator(), source, reset=True)
+    except ValueError as error:
+        raise ValueError(str(error).replace("X holds", "source holds")) from error
+    if len(source) != rows:
+        raise ValueError(f"X has {rows} rows and source has {len(source)}. They must be paired.")
+    if all(hasattr(index, "equals") for index in labels):
+        first, second = labels
+        if not first.equals(second) and set(first) == set(second):  # type: ignore[union-attr, arg-type]
+            raise ValueError(
+                "X and source have the same index in another order, and rows are paired by "
+                "position. Pass source.loc[X.index], or plain arrays."
+            )
+    return source
+
+
+def _distinct_rows(source: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct rows, and the number of each row among them."""
+    marked = np.where(np.isnan(source), np.inf, source)
+    _, first, group = np.unique(marked, axis=0, return_index=True, return_inverse=True)
+    if len(first) < 2:
+        raise ValueError("Every row of source is the same, so it has nothing to teach.")
+    return source[first], group.ravel().astype(np.int32)
+
+
+def _fit_scaler(rows: np.ndarray) -> StandardScaler:
+    # A column with no value at all stands as a constant one.
+    return (
+        StandardScaler()
+        .set_output(transform="default")
+        .fit(np.where(np.isnan(rows).all(axis=0), 0.0, rows.astype(float)))
+    )
+
+
+def _standardise(scaler: StandardScaler, rows: np.ndarray) -> np.ndarray:
+    # The network learned nothing of a column that was constant, or of a wild value.
+    scaled = np.nan_to_num(scaler.transform(rows.astype(float))) * (scaler.var_ > 0)
+    return np.clip(scaled, -_LARGEST_DEVIATION, _LARGEST_DEVIATION).astype(np.float32)
+
+
+def _transform(model: Model, params: Any, rows: np.ndarray) -> np.ndarray:
+    cost = 4096 + rows.shape[1]
+    return apply_rows(lambda part: call("transform", model, params, part), rows, np.float32, cost)
+
+
+def _to_width(embeddings: np.ndarray, width: int) -> np.ndarray:
+    """The `width` columns that best keep the rows' inner products."""
+    axes = np.linalg.eigh(embeddings.T @ embeddings)[1][:, -width:]
+    return np.pad(embeddings @ axes, ((0, 0), (0, width - axes.shape[1])))

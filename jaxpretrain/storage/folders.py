@@ -1,0 +1,45 @@
+"""A folder that belongs to one run, so that work of another is never mixed in or overwritten."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from jaxpretrain.storage.files import write_json
+
+_MOST_DIFFERENCES = 5
+
+
+def read_versioned(path: Path, newest: int) -> dict[str, Any]:
+    """A JSON file of ours, whose format_version is at most `newest`."""
+    try:
+        content = json.loads(path.read_bytes())
+        version = int(content["format_version"])
+    except (ValueError, KeyError, TypeError) as error:
+        raise ValueError(f"{path} is damaged, or was not written by jaxpretrain.") from error
+    if version > newest:
+        raise ValueError(
+            f"{path} has format version {version}, newer than {newest}. Upgrade jaxpretrain."
+        )
+    return content
+
+
+def claim(manifest: Path, version: int, settings: dict[str, Any]) -> None:
+    """Record `settings` in `manifest`, or raise if it holds other ones."""
+    if not manifest.exists():
+        write_json(manifest, {"format_version": version, "settings": settings})
+    stored = read_versioned(manifest, version).get("settings")
+    wanted = json.loads(json.dumps(settings), parse_constant=lambda _: None)
+    if differences := list(_differences("", stored, wanted))[:_MOST_DIFFERENCES]:
+        raise ValueError(
+            f"{manifest.parent} holds a run with other settings: {'; '.join(differences)}. "
+            "Nothing was changed. Repeat those settings, or choose another folder."
+        )
+
+
+def _differences(name: str, stored: Any, wanted: Any) -> Iterator[str]:
+    if isinstance(stored, dict) and isinstance(wanted, dict):
+        for key in {**stored, **wanted}:
+            yield from _differences(key, stored.get(key), wanted.get(key))
+    elif stored != wanted:
+        yield f"{name} was {json.dumps(stored)} and is now {json.dumps(wanted)}"
