@@ -19,7 +19,7 @@ PAIRS, LABELS_A_CLASS, LABEL_DRAWS = 1000, 3, 5
 
 
 def probe(features: np.ndarray, y: np.ndarray, paired: np.ndarray, seed: int) -> float:
-    """Logistic regression on standardised features, over several draws of labels among the pairs."""
+    """Logistic regression on standardised features, over draws of labels among the pairs."""
     rng, test = np.random.default_rng(seed), np.delete(np.arange(len(y)), paired)
     x, scores = StandardScaler().fit(features[paired]).transform(features), []
     for _ in range(LABEL_DRAWS):

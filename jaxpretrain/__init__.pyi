@@ -10,6 +10,8 @@ from .comparison import Comparison as Comparison
 from .comparison import compare as compare
 from .core.data import Batch as Batch
 from .core.data import Moments as Moments
+from .core.data import shard_rows as shard_rows
+from .core.devices import over_seeds as over_seeds
 from .core.solution import BoundaryWarning as BoundaryWarning
 from .core.solution import FitError as FitError
 from .core.solution import Solution as Solution

@@ -9,8 +9,7 @@ from hypothesis import HealthCheck, settings
 from jaxpretrain.core.lapack import one_blas_thread
 
 # Nearly all of the suite's time is compilation, which these cut to a quarter. XLA reads them when
-# the first program runs. Commands run in a subprocess get the flags that users get.
-USERS_ENVIRONMENT = dict(os.environ)
+# the first program runs. Subprocesses inherit them.
 os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + " --xla_backend_optimization_level=0"
 if version("jaxlib").startswith("0.10."):
     os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"

@@ -1,6 +1,7 @@
 """What the commands share: JAX's settings, lists of values, and printed tables."""
 
 import os
+import re
 import tempfile
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
@@ -27,6 +28,35 @@ def start_jax(*, device_a_core: bool = False, float64: bool = False) -> None:
     for name, value in settings.items():
         if name.upper() not in os.environ:
             jax.config.update(name, value)
+
+
+def join_cluster(
+    detect: bool, coordinator: str | None, processes: int | None, process: int | None
+) -> bool:
+    """Start `jax.distributed` if asked to, and say whether this is the process that reports."""
+    import jax
+
+    if (coordinator, processes, process) != (None, None, None):
+        if not coordinator or process is None or not 0 <= process < (processes or 0):
+            raise ValueError(
+                "Give --coordinator HOST:PORT, --processes N, and --process from 0 to N - 1."
+            )
+        if not re.fullmatch(r".+:\d+", coordinator):
+            raise ValueError(f"--coordinator takes HOST:PORT, not {coordinator!r}.")
+        jax.distributed.initialize(
+            coordinator,
+            processes,
+            process,
+            cluster_detection_method="deactivate",
+            # Otherwise it would listen on every interface.
+            coordinator_bind_address=coordinator,
+        )
+    elif detect:
+        try:
+            jax.distributed.initialize()
+        except ValueError as error:
+            raise ValueError("--cluster found no cluster. Use --coordinator instead.") from error
+    return jax.process_index() == 0
 
 
 def parse_list(flag: str, text: str, convert: Callable[[str], T]) -> list[T]:

@@ -1,6 +1,6 @@
 """What a fit sees: weighted rows, or their moments."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import jax
@@ -10,6 +10,7 @@ from jax import lax
 
 from jaxpretrain.core import lapack
 from jaxpretrain.core.checks import as_array, as_floats, concrete
+from jaxpretrain.core.devices import row_sharding, sum_over_shards
 from jaxpretrain.core.numerics import divide, epsilon, precise, unless
 from jaxpretrain.core.struct import Array, PyTree, Scalar, Struct
 
@@ -111,6 +112,11 @@ class Batch(Struct):
 
     def accumulate(self, total_of: Callable[["Batch"], T], chunk: int, when: Any = True) -> T:
         """Sum `total_of` over chunks of rows, to bound memory; zeros, at no cost, unless `when`."""
+        return sum_over_shards(
+            lambda own: own._accumulate(total_of, chunk, when), self, self.weight
+        )
+
+    def _accumulate(self, total_of: Callable[["Batch"], T], chunk: int, when: Any) -> T:
         chunks = -(-self.size // chunk)
         chunk = -(-self.size // chunks)
 
@@ -186,3 +192,19 @@ def as_data(rows: Any, weight: Any = None, names: tuple[str, str] = ("data", "we
         raise ValueError(f"{names[1]} must not be negative, nor zero for every row.")
     # Traced weights cannot raise; NaN turns them into a failed status.
     return Batch(rows, jnp.where((weight >= 0) & jnp.any(weight > 0), weight, jnp.nan))
+
+
+def shard_rows(rows: Any, weight: Any = None, *, devices: Sequence[Any] | None = None) -> Batch:
+    """Deal rows out among devices, by default the local ones, for `solve`. Not under jit.
+
+    Each device then sums the statistics or the gradients of its own rows, and only sums travel.
+    """
+    devices = devices or jax.local_devices()
+    # Checked on the host's side, since the whole may not fit on one accelerator.
+    with jax.default_device(jax.local_devices(backend="cpu")[0]):
+        data = as_data(rows, weight)
+        data = Batch(data.rows, data.weight)
+        if extra := -data.size % len(devices):
+            order = jnp.arange(data.size + extra) % data.size
+            data = Batch(data.take(order).rows, jnp.pad(data.weight, (0, extra)))
+    return jax.device_put(data, row_sharding(devices))

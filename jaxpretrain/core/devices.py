@@ -1,13 +1,28 @@
-"""Independent lanes of work, spread over the local devices."""
+"""Work spread over devices: independent lanes, or the rows of one fit."""
 
-from collections.abc import Callable
-from typing import Any
+import functools
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
 
 import jax
-from jax.sharding import Mesh, PartitionSpec
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from jaxpretrain.core.checks import check_count
+from jaxpretrain.core.struct import Array, PyTree
+
+T = TypeVar("T")
+
+_ROWS = "rows"
+_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
-def over_devices(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+def over_devices(
+    function: Callable[[Any, Any], Any], devices: Sequence[Any] | None = None
+) -> Callable[[Any, Any], Any]:
     """Run `function(shared, lanes)` on each device's share of the lanes, with no communication.
 
     The device count must divide the number of lanes.
@@ -15,8 +30,80 @@ def over_devices(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], An
     split = PartitionSpec("lanes")
     return jax.shard_map(
         function,
-        mesh=Mesh(jax.local_devices(), "lanes"),
+        mesh=Mesh(np.array(devices or jax.local_devices()), "lanes"),
         in_specs=(PartitionSpec(), split),
         out_specs=split,
         check_vma=False,
     )
+
+
+def over_seeds(
+    function: Callable[..., T], *, chunk: int | None = None, devices: Sequence[Any] | None = None
+) -> Callable[..., T]:
+    """`jax.jit(jax.vmap(function))`, with the first axis shared out among the local devices.
+
+    Args:
+        chunk: how many lanes a device runs together, which bounds memory. By default one on a CPU,
+            where a fit is fastest alone in the cache, and otherwise all.
+    """
+    if chunk is not None:
+        check_count("chunk", chunk)
+
+    @jax.jit
+    @functools.wraps(function)
+    def mapped(*lanes: Any) -> T:
+        used = devices or jax.local_devices()
+        count = len(jax.tree.leaves(lanes)[0])
+        share = -(-count // len(used))
+        size = min(share, chunk or (1 if used[0].platform == "cpu" else share))
+        # Filled up to whole chunks: a remainder would be compiled apart.
+        filled = jnp.arange(-(-share // size) * size * len(used)) % count
+        results = over_devices(
+            lambda _, own: lax.map(
+                lambda lane: function(*lane), own, batch_size=size if size > 1 else None
+            ),
+            used,
+        )(None, jax.tree.map(lambda leaf: leaf[filled], lanes))
+        return jax.tree.map(lambda leaf: leaf[:count], results)
+
+    return mapped
+
+
+def row_sharding(devices: Sequence[Any]) -> NamedSharding:
+    return NamedSharding(Mesh(np.array(devices), _ROWS), PartitionSpec(_ROWS))
+
+
+def sum_over_shards(total_of: Callable[[PyTree], T], rows: PyTree, marker: Array) -> T:
+    """`total_of(rows)`, for a total that adds over rows.
+
+    If `marker` has a `row_sharding`, each device takes its own rows, and only the totals travel.
+    """
+    mesh = jax.typeof(marker).sharding.mesh
+    if _ROWS not in mesh.auto_axes or len(marker) % mesh.size:
+        return total_of(rows)
+    return jax.shard_map(
+        lambda own: lax.psum(total_of(own), _ROWS),
+        mesh=mesh,
+        in_specs=PartitionSpec(_ROWS),
+        out_specs=PartitionSpec(),
+        check_vma=False,
+    )(rows)
+
+
+def device_memory() -> int:
+    """The bytes that one local device may use. CPU devices share the host's."""
+    devices = jax.local_devices()
+    if limit := (devices[0].memory_stats() or {}).get("bytes_limit"):
+        return limit
+    import psutil
+
+    total = psutil.virtual_memory().total
+    if _CONTAINER_LIMIT.exists() and (text := _CONTAINER_LIMIT.read_text().strip()).isdigit():
+        total = min(total, int(text))
+    return total // len(devices)
+
+
+def program_bytes(compiled: Any) -> int:
+    """What the compiler sets aside on one device for arguments, results and working space."""
+    sizes = compiled.memory_analysis()
+    return sizes.argument_size_in_bytes + sizes.output_size_in_bytes + sizes.temp_size_in_bytes

@@ -31,14 +31,17 @@ class PixelLogistic(ClassHead):
     def default_solver(self) -> Solver:
         return Training(batch_size=16, learning_rate=1e-2)
 
+    def prepare_labels(self, y: Array) -> Array:
+        if y.shape[1:] != self.shape:
+            raise ValueError(f"Each label must have shape={self.shape}, not {y.shape[1:]}.")
+        # As with other class heads, a label out of range becomes NaN, so that the fit fails.
+        return jnp.where(y < self.classes, y, jnp.nan)
+
     def prepare(self, data: Any) -> Batch:
         maps, y = data.rows
         if not isinstance(maps, tuple):
             raise ValueError("PixelLogistic needs feature maps. Give the model dense=True.")
-        if y.shape[1:] != self.shape:
-            raise ValueError(f"Each label must have shape={self.shape}, not {y.shape[1:]}.")
-        # As with other class heads, a label out of range becomes NaN, so that the fit fails.
-        return Batch((maps, jnp.where(y < self.classes, y, jnp.nan)), data.weight)
+        return Batch((maps, self.prepare_labels(y)), data.weight)
 
     def init(self, key: Array, data: Batch) -> tuple[LinearParams, ...]:
         return tuple(

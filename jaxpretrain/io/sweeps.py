@@ -5,11 +5,10 @@ from typing import TYPE_CHECKING
 
 from jaxpretrain import plots
 from jaxpretrain.storage.files import PathLike, write_csv, write_figure, write_json
+from jaxpretrain.sweeps.store import FORMAT_VERSION
 
 if TYPE_CHECKING:
     from jaxpretrain.sweeps import SweepResult
-
-FORMAT_VERSION = 1
 
 
 def save_sweep(result: "SweepResult", folder: PathLike) -> None:

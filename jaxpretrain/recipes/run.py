@@ -1,7 +1,6 @@
 """Teacher, student and head, from files on disk to a score."""
 
 import dataclasses
-import hashlib
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +17,7 @@ from jaxpretrain.recipes.settings import SOUND, Recipe
 from jaxpretrain.recipes.teachers import embed_sources, given_teacher
 from jaxpretrain.recipes.trained import Trained
 from jaxpretrain.storage.files import PathLike, write_json
-from jaxpretrain.storage.folders import claim
+from jaxpretrain.storage.folders import claim, digest
 from jaxpretrain.streams import train_stream
 
 FORMAT_VERSION = 1
@@ -49,7 +48,7 @@ def run_recipe(
     teacher = given_teacher(recipe, folder)
     settings = dataclasses.asdict(recipe) | {
         "the data's digest": folder.fingerprint,
-        "the teacher's digest": _digest(teacher),
+        "the teacher's digest": digest(teacher),
     }
     claim(out / "run.json", FORMAT_VERSION, settings)
     teacher_key, student_key, head_key = jax.random.split(jax.random.key(recipe.seed), 3)
@@ -111,10 +110,3 @@ def _score(trained: Trained, folder: Folder, progress: bool) -> float:
     if trained.recipe.kind.dense:
         return mean_iou(confusion)
     return float(np.trace(confusion) / confusion.sum())
-
-
-def _digest(arrays: PyTree) -> str:
-    digest = hashlib.sha256()
-    for array in jax.tree.leaves(arrays):
-        digest.update(np.asarray(array).tobytes())
-    return digest.hexdigest()[:16]

@@ -73,10 +73,10 @@ class CrossModalDistiller(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Bas
         tags.transformer_tags.preserves_dtype = ["float32"]
         return tags
 
-    def fit(self, X: Any, source: Any = None, *, y: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None, *, source: Any = None) -> Self:
         """Fit to X (m, d) and the source (m, k), whose row i is about the same thing as X's.
 
-        `y` is another name for `source`, for scikit-learn's tools.
+        The source comes second, where scikit-learn has `y`, or by name.
         """
         from jaxpretrain import encoders  # flax is slow to import
 
@@ -86,7 +86,7 @@ class CrossModalDistiller(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Bas
         check_positive("noise", self.noise, or_zero=True)
         rows = read_rows(self, X, reset=True, least_rows=2)
         source = _read_source(X, y if source is None else source, len(rows))
-        encoder = encoders.MLP((*self.hidden, self.n_components), jax.nn.relu)
+        encoder = encoders.MLP((*self.hidden, self.n_components), _rectify)
         student = Student(
             encoder, objective=self.loss, views=Jitter(self.noise), temperature=self.temperature
         )
@@ -134,6 +134,11 @@ class CrossModalDistiller(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Bas
         rows = read_fitted(self, X)
         embedded = _transform(self.student_, self.params_, _standardise(self.scaler_, rows))
         return normalize(embedded) * np.float32(embedded.shape[1] ** 0.5)
+
+
+def _rectify(x: Array) -> Array:
+    """`jax.nn.relu` itself cannot be pickled."""
+    return jax.nn.relu(x)
 
 
 def _read_source(X: Any, source: Any, rows: int) -> np.ndarray:

@@ -29,7 +29,8 @@ class Drops:
     factor: float = 0.1
 
     def __call__(self, done: Array) -> Array:
-        return self.factor ** jnp.sum(done >= jnp.array(self.at))
+        # 60 / 100 rounds to just below 0.6.
+        return self.factor ** jnp.sum(done + 1e-6 >= jnp.array(self.at))
 
 
 class TrainingState(NamedTuple):
@@ -49,7 +50,7 @@ class Training(Solver):
 
     Attributes:
         optimizer: a factory such as `optax.adam`, called with `learning_rate`.
-        schedule: from the share of the steps done to a factor on the rate. By default half a cosine.
+        schedule: from the share of steps done to a factor on the rate. The default is a cosine.
     """
 
     steps: Scalar = 1000

@@ -1,13 +1,25 @@
 """A folder that belongs to one run, so that work of another is never mixed in or overwritten."""
 
+import hashlib
 import json
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import jax
+import numpy as np
+
 from jaxpretrain.storage.files import write_json
 
 _MOST_DIFFERENCES = 5
+
+
+def digest(tree: Any) -> str:
+    """A short fingerprint of the numbers in a pytree."""
+    total = hashlib.sha256()
+    for array in jax.tree.leaves(tree):
+        total.update(np.asarray(array).tobytes())
+    return total.hexdigest()[:16]
 
 
 def read_versioned(path: Path, newest: int) -> dict[str, Any]:
@@ -28,11 +40,14 @@ def claim(manifest: Path, version: int, settings: dict[str, Any]) -> None:
     """Record `settings` in `manifest`, or raise if it holds other ones."""
     if not manifest.exists():
         write_json(manifest, {"format_version": version, "settings": settings})
-    stored = read_versioned(manifest, version).get("settings")
+    check_same(manifest.parent, read_versioned(manifest, version).get("settings"), settings)
+
+
+def check_same(folder: Path, stored: Any, settings: dict[str, Any]) -> None:
     wanted = json.loads(json.dumps(settings), parse_constant=lambda _: None)
     if differences := list(_differences("", stored, wanted))[:_MOST_DIFFERENCES]:
         raise ValueError(
-            f"{manifest.parent} holds a run with other settings: {'; '.join(differences)}. "
+            f"{folder} holds a run with other settings: {'; '.join(differences)}. "
             "Nothing was changed. Repeat those settings, or choose another folder."
         )
 

@@ -1,69 +1,108 @@
-"""Many trials at once: vmapped over seeds, in chunks that bound memory, on every device."""
+"""Many trials at once: vmapped over seeds, in chunks that fit the memory, on every local device."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxpretrain.core.devices import over_devices
-from jaxpretrain.core.lapack import one_blas_thread
+from jaxpretrain.core.devices import device_memory, over_devices, program_bytes
 from jaxpretrain.core.struct import Array
 from jaxpretrain.problems import Problem
 from jaxpretrain.sweeps.trials import draw, learn
 
-# Bytes of drawn data on one device at a time. A CPU is fastest when a chunk stays in its cache.
-_CHUNK_BYTES = {"cpu": 2**22}
-_ACCELERATOR_CHUNK_BYTES = 2**28
+# A CPU is fastest when a chunk's data stays in its cache.
+_CPU_CHUNK_BYTES = 2**22
+# An accelerator's chunk gets this share of its memory for data; the fits take a multiple of that.
+_DATA_SHARE = 1 / 256
+# The most that a chunk may take. The next one is queued while it runs.
+_MEMORY_SHARE = 0.45
 _LEAST_TRIAL_BYTES = 2**14
 
 
-def default_chunk(problem: Problem, m: int, n: int) -> int:
-    """Seeds a device. It does not depend on the number of seeds, so more seeds compile nothing."""
-    shapes = jax.tree.leaves(_draw.eval_shape(problem, m, n, np.uint32(0)))
-    size = sum(shape.size * shape.dtype.itemsize for shape in shapes)
-    # Baselines may form a matrix of n by n.
-    size += 4 * n * min(n, 1024) + _LEAST_TRIAL_BYTES
-    return max(1, _CHUNK_BYTES.get(jax.default_backend(), _ACCELERATOR_CHUNK_BYTES) // size)
+class Chunk(NamedTuple):
+    """Finished trials: seeds (s,), and excess risks and statuses (s, learners)."""
+
+    seeds: np.ndarray
+    risks: np.ndarray
+    statuses: np.ndarray
 
 
-def run_cell(
-    problem: Problem,
-    learners: tuple[Any, ...],
-    m: int,
-    n: int,
-    seeds: np.ndarray,
-    chunk: int | None,
-    advance: Callable[[int], None],
-) -> tuple[np.ndarray, np.ndarray]:
-    """Excess risks and statuses, both (seeds, learners)."""
-    size = (chunk or default_chunk(problem, m, n)) * jax.local_device_count()
-    risks = np.empty((len(seeds), len(learners)))
-    statuses = np.empty(risks.shape, np.int8)
+class Cell(NamedTuple):
+    """One point of a sweep's grid."""
 
-    def launch(start: int) -> tuple[Array, Array]:
-        return _run_chunk(problem, learners, np.resize(seeds[start : start + size], size), m, n)
+    problem: Problem
+    learners: tuple[Any, ...]
+    m: int
+    n: int
 
-    with one_blas_thread():
-        running = launch(0)
-        for start in range(0, len(seeds), size):
+    def trace(self, chunk: int, devices: Sequence[Any]) -> Any:
+        seeds = np.zeros(chunk * len(devices), np.uint32)
+        return _run_chunk.trace(self.problem, self.learners, seeds, self.m, self.n, tuple(devices))
+
+    def default_chunk(self) -> int:
+        """Seeds a device. It is free of the number of seeds, so more seeds compile nothing."""
+        shapes = jax.tree.leaves(_draw.eval_shape(self.problem, self.m, self.n, np.uint32(0)))
+        size = sum(shape.size * shape.dtype.itemsize for shape in shapes)
+        self._check_fits(size, "Its data alone")
+        # Baselines may form a matrix of n by n.
+        size += 4 * self.n * min(self.n, 1024) + _LEAST_TRIAL_BYTES
+        cpu = jax.default_backend() == "cpu"
+        return max(1, int(_CPU_CHUNK_BYTES if cpu else _DATA_SHARE * device_memory()) // size)
+
+    def _check_fits(self, size: int, subject: str) -> None:
+        if size > device_memory():
+            raise ValueError(
+                f"A trial with m={self.m:,} and n={self.n:,} does not fit. {subject} needs about "
+                f"{size / 1e9:,.2f} GB, and each of the {jax.local_device_count()} devices has "
+                f"{device_memory() / 1e9:,.2f} GB. Lower m, n or the dimension, or use fewer CPU "
+                "devices (JAX_NUM_CPU_DEVICES=1)."
+            )
+
+    def compile(self, chunk: int | None) -> "Program":
+        """Compile for `chunk` seeds a device, or for fewer if the memory asks for it."""
+        default = self.default_chunk()
+        chunk = chunk or default
+        while True:
+            compiled = self.trace(chunk, jax.local_devices()).lower().compile()
+            excess = program_bytes(compiled) / (_MEMORY_SHARE * device_memory())
+            if excess <= 1 or chunk == 1:
+                self._check_fits(program_bytes(compiled), "It")
+                return Program(self, compiled, chunk * jax.local_device_count(), excess <= 1)
+            chunk = max(1, int(chunk / excess))
+
+
+class Program(NamedTuple):
+    cell: Cell
+    compiled: Any
+    size: int  # seeds in one call
+    room_for_two: bool
+
+    def run(self, seeds: np.ndarray) -> Iterator[Chunk]:
+        parts = (seeds[start : start + self.size] for start in range(0, len(seeds), self.size))
+        queue = []
+        for part in parts:
+            results = self.compiled(
+                self.cell.problem, self.cell.learners, np.resize(part, self.size)
+            )
+            queue.append((part, results))
             # The next chunk is queued before this one is read, so devices never wait for Python.
-            finished, stop = running, min(start + size, len(seeds))
-            if stop < len(seeds):
-                running = launch(stop)
-            risk, status = (np.asarray(column)[: stop - start] for column in finished)
-            risks[start:stop], statuses[start:stop] = risk, status
-            advance(stop - start)
-    return risks, statuses
+            if len(queue) > self.room_for_two:
+                yield _collect(*queue.pop(0))
+        yield from (_collect(*waiting) for waiting in queue)
+
+
+def _collect(seeds: np.ndarray, results: tuple[Array, Array]) -> Chunk:
+    return Chunk(seeds, *(np.asarray(column)[: len(seeds)] for column in results))
 
 
 _draw = jax.jit(draw, static_argnums=(1, 2))
 
 
-@jax.jit(static_argnums=(3, 4))
+@jax.jit(static_argnums=(3, 4, 5))
 def _run_chunk(
-    problem: Problem, learners: tuple[Any, ...], seeds: Array, m: int, n: int
+    problem: Problem, learners: tuple[Any, ...], seeds: Array, m: int, n: int, devices: Any
 ) -> tuple[Array, Array]:
     def one_seed(shared: tuple[Problem, tuple[Any, ...]], seed: Array) -> tuple[Array, Array]:
         problem, learners = shared
@@ -71,4 +110,4 @@ def _run_chunk(
         trials = [learn(problem, learner, drawn, seed) for learner in learners]
         return jnp.stack([t.excess_risk for t in trials]), jnp.stack([t.status for t in trials])
 
-    return over_devices(jax.vmap(one_seed, (None, 0)))((problem, learners), seeds)
+    return over_devices(jax.vmap(one_seed, (None, 0)), devices)((problem, learners), seeds)

@@ -2,18 +2,24 @@
 
 import dataclasses
 import itertools
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxpretrain.core.checks import check_count
-from jaxpretrain.core.progress import progress_bar
 from jaxpretrain.core.solution import Status
 from jaxpretrain.core.versions import environment
 from jaxpretrain.problems import Problem
-from jaxpretrain.sweeps.chunks import run_cell
+from jaxpretrain.storage.files import PathLike
+from jaxpretrain.storage.folders import digest
+from jaxpretrain.sweeps.chunks import Cell
+from jaxpretrain.sweeps.ledger import check_hosts_agree
 from jaxpretrain.sweeps.result import SweepResult
+from jaxpretrain.sweeps.running import run_cells
+from jaxpretrain.sweeps.store import Store
 from jaxpretrain.sweeps.trials import LEARNERS, as_learner
 
 MOST_TRIALS = 50_000_000
@@ -28,11 +34,13 @@ def sweep(
     learners: Sequence[str] | Mapping[str, Any] = LEARNERS,
     vary: Mapping[str, Sequence[Any]] | None = None,
     chunk: int | None = None,
+    out: PathLike | None = None,
     progress: bool = True,
 ) -> SweepResult:
     """Measure excess risk for every combination of m, n, `vary`, learner and seed.
 
-    Learners share each seed's data, and `trial` replays any one row.
+    Learners share each seed's data, and `trial` replays any one row. After
+    `jax.distributed.initialize`, the processes share the seeds out, and each returns them all.
 
     Args:
         m, n: the numbers of unlabeled and of labeled rows.
@@ -40,7 +48,9 @@ def sweep(
         learners: names among "pretrained", "supervised" and "oracle"; or a dict from your labels to
             such names, to learners such as `TwoPhase`, or to functions from a problem to a learner.
         vary: values for fields of the problem, such as {"noise": [0.1, 1.0]}.
-        chunk: seeds run together on one device. By default it follows the size of a trial.
+        chunk: seeds run together on one device. By default it follows the size of a trial, and it
+            shrinks to fit the memory.
+        out: a folder that keeps each finished chunk. The same call then runs only what is missing.
         progress: whether to show it on standard error.
     """
     import pandas as pd
@@ -63,36 +73,49 @@ def sweep(
     check_count("The number of learners", len(built))
 
     axes = {**sizes, **vary}
-    cells = [dict(zip(axes, cell, strict=True)) for cell in itertools.product(*axes.values())]
-    seed_values = _seeds(seeds, len(cells) * len(built))
+    points = [dict(zip(axes, point, strict=True)) for point in itertools.product(*axes.values())]
+    seed_values = _seeds(seeds, len(points) * len(built))
     # Every cell's settings are checked before the first one runs.
-    problems = [problem.replace(**{name: cell[name] for name in vary}) for cell in cells]
-
-    tables, predicted = [], []
-    status_names = [status.name.lower() for status in Status]
-    with progress_bar("Seeds", len(cells) * len(seed_values), progress) as advance:
-        for cell, variant in zip(cells, problems, strict=True):
-            risks, codes = run_cell(
-                variant, built, cell["m"], cell["n"], seed_values, chunk, advance
-            )
-            for index, (name, learner) in enumerate(learners.items()):
-                named = isinstance(learner, str)
-                theory = variant.predicted_risk(learner, cell["m"], cell["n"]) if named else np.nan
-                predicted.append(theory)
-                columns = {
-                    "learner": name,
-                    **sizes,
-                    "seed": seed_values.astype(np.int64),
-                    "excess_risk": risks[:, index],
-                    "status": pd.Categorical.from_codes(codes[:, index], status_names),
-                }
-                tables.append(pd.DataFrame(columns | {k: _label(v) for k, v in cell.items()}))
+    cells = [
+        Cell(problem.replace(**{name: point[name] for name in vary}), built, point["m"], point["n"])
+        for point in points
+    ]
+    for cell in cells:
+        cell.default_chunk()
 
     settings = {
         "problem": type(problem).__name__,
         "fixed": {name: _label(getattr(problem, name)) for name in fields if name not in vary},
         "grid": {name: [_label(value) for value in values] for name, values in axes.items()},
         "learners": {name: _label(learner) for name, learner in learners.items()},
+    }
+    # A label may cut a long array short, and JSON's objects have no order.
+    identity = settings | {
+        "float": environment()["float"],
+        "the order": [*axes, *learners],
+        "the arrays' digest": digest([a for a in jax.tree.leaves((problem, built)) if np.ndim(a)]),
+    }
+    check_hosts_agree(identity, seed_values)
+    store = None if out is None else Store(out, identity, seed_values)
+    ledgers = run_cells(cells, seed_values, chunk, store, progress)
+
+    tables, predicted = [], []
+    status_names = [status.name.lower() for status in Status]
+    for point, cell, ledger in zip(points, cells, ledgers, strict=True):
+        for index, (name, learner) in enumerate(learners.items()):
+            named = isinstance(learner, str)
+            predicted.append(
+                cell.problem.predicted_risk(learner, cell.m, cell.n) if named else np.nan
+            )
+            columns = {
+                "learner": name,
+                **sizes,
+                "seed": seed_values.astype(np.int64),
+                "excess_risk": ledger.risks[:, index],
+                "status": pd.Categorical.from_codes(ledger.statuses[:, index], status_names),
+            }
+            tables.append(pd.DataFrame(columns | {k: _label(v) for k, v in point.items()}))
+    settings |= {
         "seeds": int(seeds) if isinstance(seeds, int | np.integer) else seed_values.tolist(),
         "environment": environment(),
     }
@@ -137,4 +160,7 @@ def _label(value: Any) -> Any:
     """A setting as a table cell or a JSON value."""
     if hasattr(value, "tolist"):
         value = value.tolist()
-    return value if isinstance(value, int | float | str | None) else repr(value)
+    if isinstance(value, int | float | str | None):
+        return value
+    # A function's address would differ in the next run.
+    return re.sub(r" at 0x[0-9a-fA-F]+", "", repr(value))
