@@ -3,7 +3,7 @@
 import argparse
 import importlib
 import os
-import platform
+import sys
 from pathlib import Path
 
 import joblib
@@ -37,15 +37,19 @@ def main() -> None:
 
     if "JAX_NUM_CPU_DEVICES" not in os.environ:
         jax.config.update("jax_num_cpu_devices", joblib.cpu_count())
-    from benchmarks.tools import markdown, processor
+    from benchmarks.tools import markdown
     from jaxpretrain.core.versions import environment
     from jaxpretrain.storage.files import write_json, write_text
+    from jaxpretrain.throughput.measure import describe_host
 
-    machine = {"processor": processor(), "cores": joblib.cpu_count(), "system": platform.system()}
+    machine = describe_host()
     print(machine | environment())
     for suite in options.suites:
         module = importlib.import_module(f"benchmarks.{SUITES[suite]}")
-        rows = list(module.run(options))
+        rows = []
+        for row in module.run(options):
+            rows.append(row)
+            print(f"{suite}: {row}", file=sys.stderr)
         table = f"\n{suite}: {module.__doc__}\n\n{markdown(rows)}\n"
         print(table, flush=True)
         result = {

@@ -1,7 +1,5 @@
 """Timing, tables and data for the suites."""
 
-import platform
-import re
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -38,12 +36,6 @@ def at_best_threads(measure: Callable[[], Timing]) -> Timing:
         with threadpool_limits(threads):
             timings.append(measure())
     return min(timings, key=lambda timing: timing.seconds)
-
-
-def processor() -> str:
-    info = Path("/proc/cpuinfo")
-    found = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
-    return found[1] if found else platform.processor()
 
 
 def markdown(rows: list[Row]) -> str:

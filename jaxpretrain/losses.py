@@ -112,7 +112,7 @@ def cmc(
     logits, rivals = _logits(b, a, temperature), _rivals(weight, groups)
     directions = (logits, logits.T) if symmetric else (logits,)
     surprises = [_surprise(jnp.diag(logits), scores + rivals) for scores in directions]
-    return _mean(sum(surprises) / len(surprises), weight)
+    return _mean(jnp.mean(jnp.stack(surprises), axis=0), weight)
 
 
 @precise

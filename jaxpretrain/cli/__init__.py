@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from jaxpretrain.cli import distill, reproduce, sweep, tables
+from jaxpretrain.cli import benchmark, distill, reproduce, sweep, tables
 
 app = typer.Typer(
     help="Pretrain on unlabeled rows, fit a head on few labels, and measure what that gains.",
@@ -17,6 +17,7 @@ app.add_typer(tables.app)
 app.add_typer(distill.app)
 app.add_typer(reproduce.app)
 app.add_typer(sweep.app, name="sweep")
+app.add_typer(benchmark.app, name="benchmark")
 
 
 def main() -> None:

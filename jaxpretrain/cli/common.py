@@ -10,7 +10,7 @@ from typing import TypeVar
 T = TypeVar("T")
 
 
-def start_jax(*, device_a_core: bool = False, float64: bool = False) -> None:
+def start_jax(*, device_a_core: bool = False, float64: bool = False, cache: bool = True) -> None:
     """Keep compiled programs between runs. The user's own JAX_* variables take precedence."""
     import jax
     import platformdirs
@@ -19,6 +19,8 @@ def start_jax(*, device_a_core: bool = False, float64: bool = False) -> None:
         "jax_compilation_cache_dir": platformdirs.user_cache_dir("jaxpretrain"),
         "jax_persistent_cache_min_compile_time_secs": 0.1,
     }
+    if not cache:
+        jax.config.update("jax_enable_compilation_cache", False)
     if float64:
         settings["jax_enable_x64"] = True
     if device_a_core and "device_count" not in os.environ.get("XLA_FLAGS", ""):

@@ -7,3 +7,5 @@ from .models import save_model as save_model
 from .report import save_comparison as save_comparison
 from .sweeps import save_sweep as save_sweep
 from .tables import read_table as read_table
+from .throughput import load_throughput as load_throughput
+from .throughput import save_throughput as save_throughput

@@ -16,7 +16,7 @@ SOUNDS = (".wav", ".flac", ".mp3", ".ogg", ".m4a", ".opus", ".mp4")
 
 FRAMES = 12
 # What published ImageNet weights expect.
-_MEAN, _DEVIATION = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
+_MEAN, _DEVIATION = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], np.float32)
 _SAMPLE_RATE, _WINDOW = 16_000, 512
 _NO_LABEL = 255
 

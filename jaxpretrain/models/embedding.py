@@ -134,9 +134,9 @@ class Paired(NamedTuple):
     `group` (m,) numbers the sources, where several targets share one.
     """
 
-    x: Array
-    teacher: Array
-    group: Array | None = None
+    x: Any
+    teacher: Any
+    group: Any = None
 
 
 class Student(Embedding):

@@ -3,5 +3,6 @@
 from jaxpretrain.plots.claims import rates
 from jaxpretrain.plots.comparisons import learning_curves, representation
 from jaxpretrain.plots.sweeps import risk
+from jaxpretrain.plots.throughput import throughput
 
-__all__ = ["learning_curves", "rates", "representation", "risk"]
+__all__ = ["learning_curves", "rates", "representation", "risk", "throughput"]

@@ -76,7 +76,7 @@ def run_recipe(
         views=None if recipe.kind.target is SOUND else Crop(),
         temperature=recipe.temperature,
     )
-    pairs = Paired(folder.targets, embeddings[folder.group], folder.group)  # type: ignore[arg-type]
+    pairs = Paired(folder.targets, embeddings[folder.group], folder.group)
     learned = {**train("student", student_key, student, pairs, False), "projection": None}
 
     model, head = recipe.downstream(len(folder.classes))

@@ -26,6 +26,7 @@ def given_teacher(recipe: Recipe, folder: Folder) -> Any:
         return None
     if recipe.teacher.lower().endswith(".npz"):
         return _read_embeddings(Path(recipe.teacher), folder)
+    encoder: Any
     encoder, variables = encoders.load_resnet(recipe.teacher)
     if recipe.kind.source is VIDEO:
         encoder = encoders.FramePool(encoder)

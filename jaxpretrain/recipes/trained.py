@@ -11,7 +11,7 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from jaxpretrain.core.data import Batch
+from jaxpretrain.core.data import as_data
 from jaxpretrain.core.progress import progress_bar
 from jaxpretrain.core.struct import PyTree
 from jaxpretrain.finetuning import Joint
@@ -80,7 +80,7 @@ def load_trained(path: PathLike) -> Trained:
             x = np.zeros((1, recipe.size, recipe.size, 3 if recipe.kind.target is IMAGE else 1))
             y = np.zeros(x.shape[:3] if recipe.kind.dense else 1)
             joint = Joint(*recipe.downstream(len(classes)))
-            like = jax.eval_shape(joint.init, jax.random.key(0), Batch((x, y), np.ones(1)))
+            like = jax.eval_shape(joint.init, jax.random.key(0), as_data((x, y)))
             leaves = [file.get_tensor(name) for name in named_arrays(like, np.shape)]
     except NotImplementedError:
         raise ValueError(f"{path} has a newer format. Upgrade jaxpretrain.") from None

@@ -60,7 +60,7 @@ def train_stream(
     def read(numbers: np.ndarray) -> PyTree:
         return jax.tree.map(lambda column: column[numbers], rows)
 
-    def batch_of(rows: PyTree, weight: np.ndarray) -> Batch:
+    def batch_of(rows: PyTree, weight: Any) -> Batch:
         return target.prepare(Batch(as_data(rows).rows, weight))
 
     def plan(first: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -102,5 +102,5 @@ def read_ahead(read: Any, items: Iterable[Any]) -> Iterator[Any]:
             yield pending.result()
 
 
-_begin, _epoch, _update = map(jax.jit, (Training.begin, Training.epoch, Training.update))
+_begin, _epoch, _update = jax.jit(Training.begin), jax.jit(Training.epoch), jax.jit(Training.update)
 _judge = jax.jit(Solution.judge)

@@ -1,5 +1,6 @@
 """Many trials at once: vmapped over seeds, in chunks that fit the memory, on every local device."""
 
+import functools
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -37,9 +38,9 @@ class Cell(NamedTuple):
     m: int
     n: int
 
-    def trace(self, chunk: int, devices: Sequence[Any]) -> Any:
-        seeds = np.zeros(chunk * len(devices), np.uint32)
-        return _run_chunk.trace(self.problem, self.learners, seeds, self.m, self.n, tuple(devices))
+    def function(self, devices: Sequence[Any]) -> Any:
+        """From (problem, learners, seeds) to excess risks and statuses, both (seeds, learners)."""
+        return _chunk_function(self.m, self.n, tuple(devices))
 
     def default_chunk(self) -> int:
         """Seeds a device. It is free of the number of seeds, so more seeds compile nothing."""
@@ -65,11 +66,13 @@ class Cell(NamedTuple):
         default = self.default_chunk()
         chunk = chunk or default
         while True:
-            compiled = self.trace(chunk, jax.local_devices()).lower().compile()
+            seeds = np.zeros(chunk * jax.local_device_count(), np.uint32)
+            function = self.function(jax.local_devices())
+            compiled = function.lower(self.problem, self.learners, seeds).compile()
             excess = program_bytes(compiled) / (_MEMORY_SHARE * device_memory())
             if excess <= 1 or chunk == 1:
                 self._check_fits(program_bytes(compiled), "It")
-                return Program(self, compiled, chunk * jax.local_device_count(), excess <= 1)
+                return Program(self, compiled, len(seeds), excess <= 1)
             chunk = max(1, int(chunk / excess))
 
 
@@ -100,14 +103,13 @@ def _collect(seeds: np.ndarray, results: tuple[Array, Array]) -> Chunk:
 _draw = jax.jit(draw, static_argnums=(1, 2))
 
 
-@jax.jit(static_argnums=(3, 4, 5))
-def _run_chunk(
-    problem: Problem, learners: tuple[Any, ...], seeds: Array, m: int, n: int, devices: Any
-) -> tuple[Array, Array]:
+@functools.cache
+def _chunk_function(m: int, n: int, devices: tuple[Any, ...]) -> Any:
     def one_seed(shared: tuple[Problem, tuple[Any, ...]], seed: Array) -> tuple[Array, Array]:
         problem, learners = shared
         drawn = _draw(problem, m, n, seed)
         trials = [learn(problem, learner, drawn, seed) for learner in learners]
         return jnp.stack([t.excess_risk for t in trials]), jnp.stack([t.status for t in trials])
 
-    return over_devices(jax.vmap(one_seed, (None, 0)), devices)((problem, learners), seeds)
+    lanes = over_devices(jax.vmap(one_seed, (None, 0)), devices)
+    return jax.jit(lambda problem, learners, seeds: lanes((problem, learners), seeds))

@@ -83,7 +83,7 @@ def sweep(
     for cell in cells:
         cell.default_chunk()
 
-    settings = {
+    settings: dict[str, Any] = {
         "problem": type(problem).__name__,
         "fixed": {name: _label(getattr(problem, name)) for name in fields if name not in vary},
         "grid": {name: [_label(value) for value in values] for name, values in axes.items()},

@@ -1,0 +1,93 @@
+"""`jaxpretrain benchmark`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from jaxpretrain import io
+from jaxpretrain.cli.common import check_writable, parse_list, print_table, start_jax
+
+app = typer.Typer(help="Measure a CPU, GPU or TPU, and compare machines.", no_args_is_help=True)
+
+
+@app.command()
+def run(
+    out: Annotated[Path, typer.Option(help="The folder for throughput.json and throughput.png.")],
+    backend: Annotated[str | None, typer.Option(help="cpu, gpu or tpu. Default JAX's.")] = None,
+    only: Annotated[
+        str, typer.Option(help="Which workloads.", metavar="LIST")
+    ] = "em-diagonal,em-full,factor-fit,factor-sweep,contrastive,distillation",
+    scale: Annotated[float, typer.Option(help="Multiplies rows and seeds. Try 30 on a GPU.")] = 1.0,
+    repeats: Annotated[int, typer.Option(help="Timed runs, after one to warm up.")] = 5,
+    scaling: Annotated[bool, typer.Option(help="Vary m, d, seeds and devices too.")] = True,
+) -> None:
+    """Time the hot paths, beside a matrix product."""
+    check_writable(out)
+    # Without the cache, so that the compile times are real.
+    start_jax(device_a_core=True, cache=False)
+    from jaxpretrain.io.throughput import machine_name
+    from jaxpretrain.throughput import measure_throughput
+
+    result = measure_throughput(
+        backend and backend.lower(),
+        parse_list("--only", only, str.lower),
+        scale=scale,
+        repeats=repeats,
+        scaling=scaling,
+    )
+    io.save_throughput(result, out)
+    print(machine_name(result))
+    print_table(
+        ["workload", "sizes", "rate", "spread", "GFLOP/s", "of product", "compile s", "peak MB"],
+        [
+            [
+                row["workload"],
+                _sizes(row),
+                f"{row['rate']:,.0f} {row['unit']}/s",
+                f"{(row['slowest'] - row['fastest']) / row['seconds']:.0%}",
+                f"{row['flops'] / 1e9:,.1f}" if row["flops"] else "",
+                f"{row['share_of_product']:.0%}" if row["flops"] else "",
+                f"{row['compile_seconds']:.1f}",
+                f"{row['peak_bytes'] / 1e6:,.1f}",
+            ]
+            for row in result["rows"]
+        ],
+    )
+    print(f"Wrote throughput.json and throughput.png in {out}")
+
+
+@app.command()
+def compare(
+    files: Annotated[list[Path], typer.Argument(help="throughput.json files, or their folders.")],
+    out: Annotated[Path, typer.Option(help="The folder for machines.csv and machines.png.")],
+) -> None:
+    """Set the results of several machines side by side, as rates and as ratios to the first."""
+    import pandas as pd
+
+    from jaxpretrain import plots
+    from jaxpretrain.io.throughput import machine_name
+    from jaxpretrain.storage.files import write_csv, write_figure
+
+    loaded = enumerate(map(io.load_throughput, files), 1)
+    results = {f"{number}: {machine_name(result)}": result for number, result in loaded}
+    rates: dict[tuple[str, ...], dict[str, float]] = {}
+    for name, result in results.items():
+        for row in result["rows"]:
+            # Only equal sizes share a line. Each machine uses all its devices.
+            if row["varied"] != "devices":
+                line = row["workload"], _sizes(row, ("m", "d", "seeds")), f"{row['unit']}/s"
+                rates.setdefault(line, {})[name] = row["rate"]
+    table = pd.DataFrame(rates.values(), columns=list(results))
+    for number, name in enumerate(list(results)[1:], 2):
+        table[f"{number} over 1"] = table[name] / table.iloc[:, 0]
+    lines = pd.DataFrame(rates.keys(), columns=["workload", "sizes", "unit"])
+    write_csv(out / "machines.csv", lines.join(table))
+    write_figure(out / "machines.png", plots.throughput(results))
+    shown = table.map(lambda value: f"{value:,.{2 * (value < 100)}f}", na_action="ignore")
+    print_table([*lines, *table], lines.join(shown.fillna("")).itertuples(index=False))
+    print(f"Wrote machines.csv and machines.png in {out}")
+
+
+def _sizes(row: dict[str, Any], names: tuple[str, ...] = ("m", "d", "seeds", "devices")) -> str:
+    return " ".join(f"{name}={row[name]}" for name in names if name in row)

@@ -1,0 +1,38 @@
+"""Benchmark results on disk."""
+
+from pathlib import Path
+from typing import Any
+
+from jaxpretrain import plots
+from jaxpretrain.storage.files import PathLike, write_figure, write_json
+from jaxpretrain.storage.folders import read_versioned
+
+FORMAT_VERSION = 1
+_FIELDS = {"workload", "unit", "varied", "devices", "seconds", "fastest", "slowest", "rate"}
+
+
+def machine_name(result: dict[str, Any]) -> str:
+    machine = result["machine"]
+    if machine["backend"] == "cpu":
+        return f"{machine['processor']}, {machine['cores']} cores"
+    return f"{len(machine['devices'])} x {machine['devices'][0]}"
+
+
+def save_throughput(result: dict[str, Any], folder: PathLike) -> None:
+    """Write throughput.json and throughput.png."""
+    write_json(Path(folder, "throughput.json"), {"format_version": FORMAT_VERSION, **result})
+    write_figure(Path(folder, "throughput.png"), plots.throughput({machine_name(result): result}))
+
+
+def load_throughput(path: PathLike) -> dict[str, Any]:
+    """Read a throughput.json, or the one in a folder."""
+    path = Path(path, "throughput.json") if Path(path).is_dir() else Path(path)
+    result = read_versioned(path, FORMAT_VERSION)
+    try:
+        machine_name(result)
+        whole = result["rows"] and all(row.keys() >= _FIELDS for row in result["rows"])
+    except (KeyError, TypeError, AttributeError):
+        whole = False
+    if not whole:
+        raise ValueError(f"{path} is not a result of `jaxpretrain benchmark run`.")
+    return result
