@@ -53,12 +53,12 @@ def run_recipe(
     claim(out / "run.json", FORMAT_VERSION, settings)
     teacher_key, student_key, head_key = jax.random.split(jax.random.key(recipe.seed), 3)
 
-    def train(name: str, key: Any, target: Any, rows: Any, downstream: bool) -> PyTree:
+    def train(name: str, key: Any, target: Any, rows: Any, **phase: bool) -> PyTree:
         solution = train_stream(
             key,
             target,
             rows,
-            recipe.solver(len(rows[0]), downstream=downstream),
+            recipe.solver(len(rows[0]), **phase),
             checkpoint=out / "checkpoints" / name.replace(" ", "-"),
             save_seconds=save_seconds,
             progress=progress and name.capitalize(),
@@ -77,7 +77,7 @@ def run_recipe(
         temperature=recipe.temperature,
     )
     pairs = Paired(folder.targets, embeddings[folder.group], folder.group)
-    learned = {**train("student", student_key, student, pairs, False), "projection": None}
+    learned = {**train("student", student_key, student, pairs), "projection": None}
 
     model, head = recipe.downstream(len(folder.classes))
     targets = {"distilled": Joint(model, head, learned, recipe.frozen)}
@@ -85,7 +85,8 @@ def run_recipe(
         targets["from scratch"] = Joint(model, head)
     scores: dict[str, Any] = {"metric": "mean IoU" if recipe.kind.dense else "accuracy"}
     for name, target in targets.items():
-        params = train(f"head {name}", head_key, target, tuple(folder.train), True)
+        phase = {"downstream": True, "pretrained": target.pretrained is not None}
+        params = train(f"head {name}", head_key, target, tuple(folder.train), **phase)
         trained = Trained(recipe, folder.classes, params)
         if name == "distilled":
             trained.save(out / "student.safetensors")

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import optax
 
 from jaxpretrain import encoders
 from jaxpretrain.core.checks import check_choice, check_count, check_positive
@@ -17,6 +18,12 @@ from jaxpretrain.solvers.training import Drops, Training
 NETWORKS = ("resnet18", "resnet50", "conv")
 # Epochs 60, 70 and 80 of 100. The paper does not give the factor; 0.1 is PyTorch's default.
 _DROPS = Drops((0.6, 0.7, 0.8), 0.1)
+_STUDENT_RATE = 0.1
+
+
+def _sparing_adam(rate: Any) -> optax.GradientTransformation:
+    """Slower on the student than on its head: at the head's rate few labels erase what it knew."""
+    return optax.chain(optax.adam(rate), optax.masked(optax.scale(_STUDENT_RATE), (True, False)))
 
 
 class Modality(NamedTuple):
@@ -104,9 +111,10 @@ class Recipe:
             return model, PixelLogistic(classes, (self.size, self.size))
         return model, Logistic(classes, ridge=0.0)
 
-    def solver(self, rows: int, *, downstream: bool = False) -> Training:
+    def solver(self, rows: int, *, downstream: bool = False, pretrained: bool = False) -> Training:
         """Adam at a constant rate, or with three drops for the last step."""
         batch_size: Any = self.batch_size
         rate: Any = self.downstream_rate if downstream else self.learning_rate
         steps = self.epochs * -(-rows // batch_size)
-        return Training(steps, batch_size, rate, schedule=_DROPS if downstream else Drops())
+        optimizer = _sparing_adam if pretrained else optax.adam
+        return Training(steps, batch_size, rate, optimizer, _DROPS if downstream else Drops())

@@ -81,13 +81,22 @@ class Training(Solver):
         return shuffle(jax.random.fold_in(key, 2 * step + 1), weight, self.batch_size)
 
     def update(
-        self, target: Target, state: TrainingState, batch: Batch, key: Array
+        self,
+        target: Target,
+        state: TrainingState,
+        batch: Batch,
+        key: Array,
+        usual_weight: Scalar = 1.0,
     ) -> TrainingState:
         (loss, params), gradient = jax.value_and_grad(target.training_loss, has_aux=True)(
             state.params, batch, jax.random.fold_in(key, 2 * state.step + 2)
         )
         optimizer = self.optimizer(self.learning_rate * self.schedule(state.step / self.steps))
-        updates, memory = optimizer.update(gradient, state.memory, params)
+        # A light batch, such as the last one, pulls less.
+        gradient = optax.tree.scale(jnp.mean(batch.weight) / usual_weight, gradient)
+        updates, memory = optimizer.update(
+            optax.tree.cast_like(gradient, params), state.memory, params
+        )
         params = target.projection(batch)(optax.apply_updates(params, updates))
         memory = optax.tree.cast_like(memory, state.memory)
         return TrainingState(params, memory, state.step + 1, loss.astype(jnp.float32))
@@ -98,7 +107,7 @@ class Training(Solver):
 
             def body(index: Array, state: TrainingState) -> TrainingState:
                 batch = Batch(data.take(batches.rows[index]).rows, batches.weight[index])
-                return self.update(target, state, batch, key)
+                return self.update(target, state, batch, key, jnp.mean(data.weight))
 
             count = jnp.minimum(batches.size, jnp.ceil(self.steps - state.step).astype(int))
             return lax.fori_loop(0, count, body, state)
