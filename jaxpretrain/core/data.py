@@ -117,7 +117,7 @@ class Batch(Struct):
         )
 
     def _accumulate(self, total_of: Callable[["Batch"], T], chunk: int, when: Any) -> T:
-        chunks = -(-self.size // chunk)
+        chunks: Any = -(-self.size // chunk)
         chunk = -(-self.size // chunks)
 
         def part(index: Any) -> T:
@@ -127,9 +127,13 @@ class Batch(Struct):
             fresh = start + jnp.arange(chunk) >= index * chunk
             return total_of(Batch(piece.rows, piece.weight * fresh))
 
+        if when is not True:
+            # The loop's length is traced anyway, so it may as well stop before trailing padding.
+            used = jnp.max(jnp.where(self.weight != 0, jnp.arange(self.size) + 1, 0))
+            chunks = -(-used // chunk) * when
         zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(part, 0))
         return lax.fori_loop(
-            0, chunks * when, lambda index, total: jax.tree.map(jnp.add, total, part(index)), zeros
+            0, chunks, lambda index, total: jax.tree.map(jnp.add, total, part(index)), zeros
         )
 
     def mean(self) -> Array:
@@ -156,13 +160,16 @@ class Batch(Struct):
         if self.size > len(origin):
             covariance = scaled.T @ scaled
             root = lapack.cholesky(covariance).T
-            # Forming the covariance squares the condition number; QR of the rows does not.
-            sound = jnp.diag(root) ** 2 > epsilon(root.dtype) ** 0.5 * jnp.diag(covariance)
-            root = unless(jnp.all(sound), root, lapack.triangle, scaled)
+            root = unless(sound_root(root, covariance, root.dtype), root, lapack.triangle, scaled)
         return Moments(origin + offset, root, self.count)
 
 
 Data = Batch | Moments
+
+
+def sound_root(root: Any, covariance: Any, dtype: Any) -> Any:
+    """Whether a Cholesky root kept half its digits. If not, QR of the rows does better."""
+    return (root.diagonal() ** 2 > epsilon(dtype) ** 0.5 * covariance.diagonal()).all()
 
 
 def as_data(rows: Any, weight: Any = None, names: tuple[str, str] = ("data", "weight")) -> Data:

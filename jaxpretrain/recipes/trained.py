@@ -14,12 +14,12 @@ import safetensors.numpy
 from jaxpretrain.core.data import as_data
 from jaxpretrain.core.progress import progress_bar
 from jaxpretrain.core.struct import PyTree
+from jaxpretrain.core.threads import in_threads
 from jaxpretrain.finetuning import Joint
 from jaxpretrain.recipes.folders import Files
 from jaxpretrain.recipes.settings import IMAGE, Recipe
 from jaxpretrain.storage.checkpoints import named_arrays
 from jaxpretrain.storage.files import PathLike, atomic
-from jaxpretrain.streams.training import read_ahead
 
 FORMAT_VERSION = 1
 _BATCH = 16
@@ -29,7 +29,7 @@ def in_batches(function: Callable[[Any], Any], files: Files, title: Any) -> Iter
     """`function` of the files' rows, a batch at a time. A false `title` hides the progress."""
     batches = np.split(np.arange(len(files)), range(_BATCH, len(files), _BATCH))
     with progress_bar(title, len(files), bool(title)) as advance:
-        for rows in read_ahead(files.__getitem__, batches):
+        for rows in in_threads(files.__getitem__, batches):
             # The last batch is filled up, so that it needs no compilation of its own.
             yield np.asarray(function(np.resize(rows, (_BATCH, *rows.shape[1:]))))[: len(rows)]
             advance(len(rows))

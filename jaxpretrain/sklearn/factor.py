@@ -20,7 +20,8 @@ from jaxpretrain.models.factor.rotation import ROTATIONS, rotate
 from jaxpretrain.sklearn.density import DensityEstimator
 from jaxpretrain.sklearn.inputs import column_name, keeps_float64, key_from, read_stream
 from jaxpretrain.streams import Stream, StreamFit
-from jaxpretrain.streams.fitting import initial_params, merge_moments, stream_moments
+from jaxpretrain.streams.fitting import initial_params
+from jaxpretrain.streams.moments import merge_moments, stream_moments
 
 # scikit-learn's tol bounds one EM step's gain, which leaves it well short of the optimum. Scoring
 # bounds all the remaining gain, and by this much less.
@@ -204,7 +205,11 @@ def _complete_moments(stream: Stream) -> Moments | None:
     moments = jax.tree.map(lambda leaf: np.asarray(leaf, float), stream_moments(stream))
     if not moments.count:
         raise ValueError("Every weight is zero. At least one must be positive.")
-    return moments if np.isfinite(moments.root).all() else None
+    if np.isfinite(moments.root).all():
+        return moments
+    for rows, _ in stream.pieces():
+        stream.refuse_infinity(rows)
+    return None
 
 
 def _stand_ins(moments: Moments) -> tuple[np.ndarray, np.ndarray]:

@@ -40,6 +40,17 @@ def column_name(estimator: Any, index: Any) -> str:
 
 def read_rows(estimator: Any, X: Any, *, reset: bool, least_rows: int = 1) -> np.ndarray:
     """Numbers of shape (rows, columns), with NaN allowed. A memory map is not copied."""
+    rows = _read_numbers(estimator, X, reset=reset, least_rows=least_rows)
+    if (
+        rows.dtype.kind == "f"
+        and (infinite := np.isinf([np.fmin.reduce(rows), np.fmax.reduce(rows)])).any()
+    ):
+        column = column_name(estimator, infinite.any(0).argmax())
+        raise ValueError(f"X holds infinity in {column}. Use NaN for a missing cell.")
+    return rows
+
+
+def _read_numbers(estimator: Any, X: Any, *, reset: bool, least_rows: int = 1) -> np.ndarray:
     if isinstance(X, np.ndarray | jax.Array) and X.dtype.kind in "iuf":
         dtype: Any = "numeric"
     else:
@@ -56,12 +67,6 @@ def read_rows(estimator: Any, X: Any, *, reset: bool, least_rows: int = 1) -> np
     except (ValueError, TypeError) as error:
         _name_the_text(X, error)
         raise
-    if (
-        rows.dtype.kind == "f"
-        and (infinite := np.isinf([np.fmin.reduce(rows), np.fmax.reduce(rows)])).any()
-    ):
-        column = column_name(estimator, infinite.any(0).argmax())
-        raise ValueError(f"X holds infinity in {column}. Use NaN for a missing cell.")
     return rows
 
 
@@ -81,9 +86,9 @@ def _name_the_text(X: Any, error: Exception) -> None:
 
 
 def read_stream(estimator: Any, X: Any, weight: Any, *, reset: bool, least_rows: int) -> Stream:
-    """A table, or batches of one, with each batch checked against the first."""
+    """A table, or batches of one, each checked against the first. Its passes refuse infinity."""
     if not is_batches(X):
-        X = read_rows(estimator, X, reset=reset, least_rows=least_rows)
+        X = _read_numbers(estimator, X, reset=reset, least_rows=least_rows)
         return Stream(X, weight, getattr(estimator, "feature_names_in_", None))
     resets = itertools.chain([reset], itertools.repeat(False))
 
@@ -91,7 +96,7 @@ def read_stream(estimator: Any, X: Any, weight: Any, *, reset: bool, least_rows:
         for part in X() if callable(X) else X:
             rows, weights = part if isinstance(part, tuple) else (part, None)
             if len(rows):
-                yield read_rows(estimator, rows, reset=next(resets)), weights
+                yield _read_numbers(estimator, rows, reset=next(resets)), weights
 
     return Stream(checked() if isinstance(X, Iterator) else checked, weight)
 

@@ -13,19 +13,15 @@ from jaxpretrain.core.numerics import precise
 from jaxpretrain.core.progress import progress_bar
 from jaxpretrain.core.solution import Solution
 from jaxpretrain.core.struct import Array, PyTree, Scalar, Struct
+from jaxpretrain.core.threads import in_threads
 from jaxpretrain.models import Factor, Mixture
 from jaxpretrain.solvers import EM, solve
+from jaxpretrain.streams.moments import stream_moments
 from jaxpretrain.streams.source import Stream
 
 # Online EM weighs the newest batch by its share of all rows, raised to this power. It converges for
 # powers above 1/2; at 1 it would never forget its first, poor, statistics.
 _FORGETTING = 0.6
-
-
-def stream_moments(stream: Stream) -> Moments:
-    """The moments of all the rows, in one pass."""
-    parts = (jax.block_until_ready(_moments(batch)) for batch in stream)
-    return functools.reduce(merge_moments, parts)
 
 
 class StreamFit(Struct):
@@ -49,13 +45,13 @@ class StreamFit(Struct):
         return float(self.statistics.log_likelihood) / float(self.spread.count)
 
     def expect(self, stream: Stream) -> Any:
-        total = None
-        for batch in stream:
+        def of_batch(batch: Batch) -> Any:
             # Summed in float64 on the host, which also keeps batches from queueing up in memory.
-            part = jax.tree.map(
-                lambda a: np.asarray(a, float), _expect(self.model, self.params, batch)
-            )
-            total = part if total is None else jax.tree.map(np.add, total, part)
+            part = _expect(self.model, self.params, batch)
+            return jax.tree.map(lambda a: np.asarray(a, float), part)
+
+        parts = in_threads(of_batch, stream)
+        total = functools.reduce(lambda a, b: jax.tree.map(np.add, a, b), parts)
         return jax.tree.map(lambda a: np.asarray(a, stream.dtype), total)
 
     def maximise(self, statistics: Any) -> Self:
@@ -135,10 +131,6 @@ def solve_stream(
 @precise
 def initial_params(key: Array, model: Any, sample: Batch) -> PyTree:
     return model.init(key, sample)
-
-
-_moments = jax.jit(Batch.moments)
-merge_moments = jax.jit(Moments.merge)
 
 
 @jax.jit

@@ -56,6 +56,7 @@ class Stream:
             source = [(source, weight)]
         elif weight is not None:
             raise ValueError("With batches, give weights in each batch: (rows, weights).")
+        self._reuses_buffers = callable(source)
         self._open = source if callable(source) else lambda: source
         if isinstance(source, Iterator):
             spooled = [self._spool()]
@@ -125,8 +126,7 @@ class Stream:
             start = 0
             while start < len(rows):
                 stop = min(start + size - count, len(rows))
-                # A copy, unless it leaves at once: the source may reuse its buffer.
-                part = rows[start:stop].astype(self.first_row.dtype, copy=stop - start < size)
+                part = rows[start:stop].astype(self.first_row.dtype, copy=self._reuses_buffers)
                 held.append((part, np.array(weight[start:stop], float)))
                 count, start = count + stop - start, stop
                 if count == size:
@@ -148,8 +148,7 @@ class Stream:
         for rows, weight in self.pieces():
             size = size or padded_size(len(rows))
             if kept is not None and len(kept) * size * rows[0].nbytes < _CACHE_BYTES:
-                # Copied, since JAX may share memory with a buffer that the source reuses.
-                kept.append(self.to_device(rows.copy(), weight, size))
+                kept.append(self.to_device(rows, weight, size))
                 yield kept[-1]
             else:
                 kept = None
@@ -158,6 +157,11 @@ class Stream:
 
     def name(self, column: Any) -> str:
         return f"column {column}" if self.names is None else f"column {self.names[column]!r}"
+
+    def refuse_infinity(self, rows: np.ndarray) -> None:
+        if np.isinf(rows).any():
+            column = self.name(np.isinf(rows).any(0).argmax())
+            raise ValueError(f"The data holds infinity in {column}. Use NaN for a missing cell.")
 
     def survey(
         self, sample_rows: int, earlier: Moments | None = None
@@ -172,11 +176,7 @@ class Stream:
         total, missing = 0.0, False
         sample: Piece = np.empty((0, width), self.first_row.dtype), np.empty(0)
         for rows, weight in self.pieces():
-            if np.isinf(rows).any():
-                column = self.name(np.isinf(rows).any(0).argmax())
-                raise ValueError(
-                    f"The data holds infinity in {column}. Use NaN for a missing cell."
-                )
+            self.refuse_infinity(rows)
             self.rows += int(np.count_nonzero(weight))
             present = ~np.isnan(rows)
             missing |= not present.all()

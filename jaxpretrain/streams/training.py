@@ -6,8 +6,7 @@ same steps inside `solve`.
 
 import math
 import time
-from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -19,6 +18,7 @@ from jaxpretrain.core.progress import progress_bar
 from jaxpretrain.core.solution import Solution
 from jaxpretrain.core.struct import Array, PyTree
 from jaxpretrain.core.target import Target
+from jaxpretrain.core.threads import in_threads
 from jaxpretrain.solvers import Training
 from jaxpretrain.solvers.driver import check_key
 from jaxpretrain.storage.checkpoints import Checkpoints
@@ -78,7 +78,7 @@ def train_stream(
     title = progress if isinstance(progress, str) else "Steps"
     with progress_bar(title, steps, bool(progress) and done < steps) as advance:
         advance(done)
-        for batch, weight in read_ahead(lambda part: (read(part[0]), part[1]), plan(done)):
+        for batch, weight in in_threads(lambda part: (read(part[0]), part[1]), plan(done), 1):
             # Waiting for the step before keeps one in flight, and no more.
             if not math.isfinite(state.loss):
                 break
@@ -88,18 +88,6 @@ def train_stream(
                 saved = time.monotonic()
             advance(1)
     return _judge(state.params, state.loss, steps=state.step)
-
-
-def read_ahead(read: Any, items: Iterable[Any]) -> Iterator[Any]:
-    """`map(read, items)`, with the next item being read while this one is used."""
-    with ThreadPoolExecutor(1) as reader:
-        pending = None
-        for item in items:
-            ready, pending = pending, reader.submit(read, item)
-            if ready:
-                yield ready.result()
-        if pending:
-            yield pending.result()
 
 
 _begin, _epoch, _update = jax.jit(Training.begin), jax.jit(Training.epoch), jax.jit(Training.update)

@@ -118,14 +118,14 @@ class AxisAligned:
         return jnp.sum(jnp.log(params.variances), axis=1)
 
     def quadratic(self, params: MixtureParams, x: Array) -> tuple[Array, Array]:
-        """x' Sigma_k^-1 x for rows (n, d), and the products of x that `second_moments` needs."""
+        """x' Sigma_k^-1 x, (K, n), for rows (n, d); and the products for `second_moments`."""
         squares = self.pool(x * x)
         if self.spherical:
-            return squares * (x.shape[1] / params.variances[:, 0]), squares
-        return squares @ (1 / params.variances).T, squares
+            return (x.shape[1] / params.variances[:, :1]) * squares.T, squares
+        return (1 / params.variances) @ squares.T, squares
 
     def second_moments(self, shares: Array, x: Array, products: Array) -> Array:
-        return shares.T @ products
+        return shares @ products
 
     def reach(self, params: MixtureParams, offsets: Array) -> Array:
         """The size of the terms that cancel when distances are expanded about an origin."""
@@ -213,19 +213,19 @@ class Dense:
     def quadratic(self, params: MixtureParams, x: Array) -> tuple[Array, Array]:
         whiteners = _whiteners(params)
         if self.tied:
-            return jnp.sum((x @ whiteners[0]) ** 2, axis=1, keepdims=True), x
+            return jnp.sum((x @ whiteners[0]) ** 2, axis=1)[None], x
         # Every product x_i x_j once, as shifted copies of the row: no gather is needed.
         width = x.shape[1]
         doubled = jnp.hstack([x, x])
         products = jnp.hstack([x * doubled[:, s : s + width] for s in range(width // 2 + 1)])
         first, second, multiplicity, _ = _pairs(width)
         precisions = (whiteners @ whiteners.mT)[:, first, second] * multiplicity.astype(x.dtype)
-        return products @ precisions.T, products
+        return precisions @ products.T, products
 
     def second_moments(self, shares: Array, x: Array, products: Array) -> Array:
         if self.tied:
-            return ((jnp.sum(shares, axis=1, keepdims=True) * x).T @ x)[None]
-        return (shares.T @ products)[:, _pairs(x.shape[1])[3]]
+            return ((jnp.sum(shares, axis=0)[:, None] * x).T @ x)[None]
+        return (shares @ products)[:, _pairs(x.shape[1])[3]]
 
     def reach(self, params: MixtureParams, offsets: Array) -> Array:
         # Correlated columns cancel among themselves, even about the component's own mean.

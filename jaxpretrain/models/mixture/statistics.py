@@ -11,7 +11,7 @@ from jaxpretrain.core.struct import Array
 from jaxpretrain.models.mixture.covariances import LOG_2PI, Family, MixtureParams
 
 # Numbers held for one chunk of rows; more would fall out of a processor's cache.
-_CHUNK_NUMBERS = 2**18
+_CHUNK_NUMBERS = 2**15
 # The largest rounding error allowed in a squared distance, in variances.
 _DISTANCE_ERROR = 1e-3
 
@@ -37,13 +37,13 @@ def expect(family: Family, params: MixtureParams, data: Batch, missing: bool) ->
 
     def chunk(expanded: bool) -> int:
         cost = family.row_cost(*params.means.shape, expanded=expanded, missing=missing)
-        return max(16 if missing else 256, _CHUNK_NUMBERS // cost)
+        return max(16 if missing else 1024 if expanded else 256, _CHUNK_NUMBERS // cost)
 
     def by_differences(batch: Batch) -> Statistics:
         rows = jax.vmap(lambda x: family.condition(params, x, missing))(batch.rows)
-        total, shares = _normalise(rows.log_density + log_prior, batch.weight)
-        offsets = jnp.sum(shares[..., None] * rows.residual, axis=0)
-        return Statistics(total, jnp.sum(shares, axis=0), offsets, family.scatter(shares, rows))
+        total, shares = _normalise((rows.log_density + log_prior).T, batch.weight)
+        offsets = jnp.sum(shares.T[..., None] * rows.residual, axis=0)
+        return Statistics(total, jnp.sum(shares, axis=1), offsets, family.scatter(shares.T, rows))
 
     if missing:
         return data.accumulate(by_differences, chunk(False))
@@ -57,9 +57,9 @@ def expect(family: Family, params: MixtureParams, data: Batch, missing: bool) ->
     def by_products(batch: Batch) -> Statistics:
         x = batch.rows - origin
         quadratic, products = family.quadratic(params, x)
-        total, shares = _normalise(x @ slopes.T - quadratic / 2 + intercepts, batch.weight)
+        total, shares = _normalise(slopes @ x.T - quadratic / 2 + intercepts[:, None], batch.weight)
         second = family.second_moments(shares, x, products)
-        return Statistics(total, jnp.sum(shares, axis=0), shares.T @ x, second)
+        return Statistics(total, jnp.sum(shares, axis=1), shares @ x, second)
 
     safe = family.reach(params, means) * epsilon(means.dtype) < _DISTANCE_ERROR
     fast = data.accumulate(by_products, chunk(True), when=safe).moved(family, means)
@@ -67,8 +67,11 @@ def expect(family: Family, params: MixtureParams, data: Batch, missing: bool) ->
 
 
 def _normalise(joint: Array, weight: Array) -> tuple[Array, Array]:
-    """The weighted log-likelihood, and each row's weight shared out among the components."""
-    peak = jnp.max(joint, axis=1, keepdims=True)
+    """The weighted log-likelihood, and each row's weight shared out among the components.
+
+    Both `joint` and the shares are (K, rows): sums over few components then vectorise over rows.
+    """
+    peak = jnp.max(joint, axis=0)
     odds = jnp.exp(joint - peak)
-    total = jnp.sum(odds, axis=1, keepdims=True)
-    return weight @ (peak + jnp.log(total))[:, 0], odds * (weight[:, None] / total)
+    total = jnp.sum(odds, axis=0)
+    return jnp.sum(weight * (peak + jnp.log(total))), odds * (weight / total)
