@@ -12,6 +12,10 @@ SUITES = {
     "w1": "factor_sweep",
     "w2": "mixture_em",
     "w3": "factor_analysis",
+    "w4": "contrastive",
+    "mixture": "mixture_sweep",
+    "scaling": "scaling",
+    "first-call": "first_call",
     "optimum": "optimum",
     "memory": "memory",
     "likelihood": "likelihood",
@@ -25,7 +29,7 @@ SUITES = {
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("suites", nargs="*", default=["w1", "w2", "w3"], help=", ".join(SUITES))
+    parser.add_argument("suites", nargs="*", default=list(SUITES)[:5], help=", ".join(SUITES))
     parser.add_argument("--out", type=Path, default=Path("out/benchmarks"))
     parser.add_argument("--data", type=Path, help="a folder of .npz tables: see docs/benchmarks.md")
     parser.add_argument("--quick", action="store_true", help="tiny sizes, to check that it runs")
@@ -44,11 +48,12 @@ def main() -> None:
 
     machine = describe_host()
     print(machine | environment())
+    summary = []
     for suite in options.suites:
         module = importlib.import_module(f"benchmarks.{SUITES[suite]}")
         rows = []
         for row in module.run(options):
-            rows.append(row)
+            (summary if "target" in row and "ratio" in row else rows).append(row)
             print(f"{suite}: {row}", file=sys.stderr)
         table = f"\n{suite}: {module.__doc__}\n\n{markdown(rows)}\n"
         print(table, flush=True)
@@ -61,6 +66,9 @@ def main() -> None:
         }
         write_json(options.out / f"{suite}.json", result)
         write_text(options.out / f"{suite}.md", table)
+    if summary:
+        print(markdown(summary))
+        write_text(options.out / "summary.md", markdown(summary) + "\n")
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 from sklearn import decomposition
 
-from benchmarks.tools import Row, at_best_threads, timed
+from benchmarks.tools import Row, at_best_threads, headline, product_share, timed
 from jaxpretrain.sklearn import FactorAnalysis
 
 
@@ -20,7 +20,7 @@ def run(options: argparse.Namespace) -> Iterator[Row]:
     # scikit-learn computes in float64 whatever it is given, so that is the like-for-like row.
     theirs = at_best_threads(lambda: timed(lambda: decomposition.FactorAnalysis(r).fit(x), 1))
     for rows in (x, x.astype(np.float32)):
-        ours = timed(lambda rows=rows: FactorAnalysis(r).fit(rows))
+        ours = timed(lambda rows=rows: FactorAnalysis(r).fit(rows), 9)
         yield {
             "our input": rows.dtype.name,
             "scikit-learn (float64), s": theirs.seconds,
@@ -30,3 +30,8 @@ def run(options: argparse.Namespace) -> Iterator[Row]:
             "log-likelihood, ours less theirs": ours.result.score(x)
             - float(theirs.result.score(x)),
         }
+        if rows is x:
+            scores = f"log-likelihood {ours.result.score(x):.5f}; {theirs.result.score(x):.5f}"
+            share = product_share(m * d * d / ours.seconds, np.float64)
+            ratio = theirs.seconds / ours.seconds
+            yield headline("W3, factor analysis", "scikit-learn", ratio, 50, scores, share)

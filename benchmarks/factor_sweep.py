@@ -4,13 +4,12 @@ import argparse
 import functools
 from collections.abc import Iterator
 
-import joblib
 import numpy as np
 import scipy.linalg
 from sklearn.decomposition import PCA
 
 import jaxpretrain as jp
-from benchmarks.tools import Row, at_best_threads, timed
+from benchmarks.tools import Row, at_best_threads, drawing_share, headline, on_every_core, timed
 
 D, R, M, N, SIGNAL, NOISE = 100, 5, 10_000, 50, 2.0, 0.5
 FLOAT = np.float32
@@ -47,12 +46,6 @@ def loop(seeds: range, by_moments: bool) -> list[float]:
     return [peer_trial(seed, by_moments) for seed in seeds]
 
 
-def on_every_core(count: int, by_moments: bool) -> np.ndarray:
-    cores = joblib.cpu_count()
-    jobs = (joblib.delayed(loop)(range(core, count, cores), by_moments) for core in range(cores))
-    return np.concatenate(joblib.Parallel(cores)(jobs))
-
-
 def ours(count: int, draw: str) -> np.ndarray:
     problem = jp.problems.FactorProblem(D, R, SIGNAL, NOISE, draw=draw)
     result = jp.sweep(problem, m=M, n=N, seeds=count, learners=["pretrained"], progress=False)
@@ -66,28 +59,34 @@ def run(options: argparse.Namespace) -> Iterator[Row]:
             few,
             lambda: at_best_threads(lambda: timed(lambda: loop(range(few), False))),
         ),
-        "scikit-learn loop, every core": (few, lambda: timed(lambda: on_every_core(few, False))),
+        "scikit-learn loop, every core": (
+            few,
+            lambda: timed(lambda: on_every_core(lambda seeds: loop(seeds, False), few)),
+        ),
         "NumPy loop, drawing moments": (
             many,
             lambda: at_best_threads(lambda: timed(lambda: loop(range(many), True))),
         ),
         "NumPy loop, drawing moments, every core": (
             many,
-            lambda: timed(lambda: on_every_core(many, True)),
+            lambda: timed(lambda: on_every_core(lambda seeds: loop(seeds, True), many)),
         ),
         "jaxpretrain, drawing rows": (few, lambda: timed(lambda: ours(few, "rows"))),
         "jaxpretrain": (most, lambda: timed(lambda: ours(most, "moments"))),
     }
-    reference = None
+    rows = {}
     for name, (count, measure) in cases.items():
         timing = measure()
-        rate = count / timing.seconds
-        reference = reference or rate
-        yield {
+        rows[name] = {
             "method": name,
-            "trials/s": rate,
-            "ratio": rate / reference,
+            "trials/s": count / timing.seconds,
             "first call, extra s": timing.first_call_extra,
             "excess risk": float(np.mean(timing.result)),
             "standard error": float(np.std(timing.result) / count**0.5),
         }
+        yield rows[name]
+    pair = rows["jaxpretrain"], rows["scikit-learn loop"]
+    rate, ratio = pair[0]["trials/s"], pair[0]["trials/s"] / pair[1]["trials/s"]
+    risks = "; ".join(f"{row['excess risk']:.4f} ± {row['standard error']:.4f}" for row in pair)
+    share = drawing_share(rate * (D * (D + 1) // 2 + N * (D + R + 1) + D * R))
+    yield headline("W1, factor sweep", "scikit-learn loop", ratio, 100, f"risk {risks}", share)

@@ -1,5 +1,7 @@
 """Timing, tables and data for the suites."""
 
+import importlib.util
+import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -9,6 +11,8 @@ import jax
 import joblib
 import numpy as np
 from threadpoolctl import threadpool_limits
+
+import jaxpretrain as jp
 
 Row = dict[str, Any]
 
@@ -33,9 +37,48 @@ def at_best_threads(measure: Callable[[], Timing]) -> Timing:
     """A peer's timing with one thread or with one a core, whichever is faster."""
     timings = []
     for threads in {1, joblib.cpu_count()}:
+        if torch := sys.modules.get("torch"):
+            torch.set_num_threads(threads)
         with threadpool_limits(threads):
             timings.append(measure())
     return min(timings, key=lambda timing: timing.seconds)
+
+
+def on_every_core(loop: Callable[[range], Any], count: int) -> np.ndarray:
+    """A peer's loop over seeds, with a process for each core."""
+    cores = joblib.cpu_count()
+    jobs = (joblib.delayed(loop)(range(core, count, cores)) for core in range(cores))
+    return np.concatenate(joblib.Parallel(cores)(jobs))
+
+
+def installed(peer: str) -> bool:
+    if not (found := importlib.util.find_spec(peer)):
+        print(f"Skipped {peer}: install the extra `peers`.")
+    return bool(found)
+
+
+def product_share(operations_a_second: float, dtype: type = np.float32) -> str:
+    """The share of the faster of XLA's and NumPy's large matrix product, measured now."""
+    size = 1536
+    with jax.enable_x64(), jax.default_matmul_precision("highest"):
+        host = np.ones((size, size), dtype)
+        best = min(timed(lambda a=a: a @ a, 7).seconds for a in (host, jax.device_put(host)))
+    limit = 2 * size**3 / best
+    return f"{operations_a_second / limit:.0%} of {limit / 1e9:.0f} GFLOP/s"
+
+
+def drawing_share(normals_a_second: float) -> str:
+    """The share of the rate at which JAX draws normals and does nothing else, measured now."""
+    keys = jax.random.split(jax.random.key(0), 1024)
+    draw = jp.over_seeds(lambda key: jax.random.normal(key, (16_384,)).sum())
+    limit = 1024 * 16_384 / timed(lambda: draw(keys)).seconds
+    return f"{normals_a_second / limit:.0%} of {limit / 1e6:.0f} million normals/s"
+
+
+def headline(workload: str, peer: str, ratio: float, target: int, quality: str, limit: str) -> Row:
+    """A line of the summary that ends a run."""
+    names = ("workload", "beside", "ratio", "target", "quality: ours; theirs", "share of the limit")
+    return dict(zip(names, (workload, peer, ratio, target, quality, limit), strict=True))
 
 
 def markdown(rows: list[Row]) -> str:

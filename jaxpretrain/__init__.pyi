@@ -55,6 +55,7 @@ from .solvers import Optax as Optax
 from .solvers import Restarts as Restarts
 from .solvers import Training as Training
 from .solvers import solve as solve
+from .solvers.training import Drops as Drops
 from .streams import solve_stream as solve_stream
 from .streams import train_stream as train_stream
 from .sweeps import SweepResult as SweepResult

@@ -37,6 +37,20 @@ def over_devices(
     )
 
 
+def map_lanes(function: Callable[[Any], T], lanes: Any, together: int | None = None) -> T:
+    """`function` of each lane, vmapped over `together` lanes at a time, which must divide them.
+
+    By default an accelerator takes all at once. A CPU takes one: its batched products are slower.
+    """
+    count = len(jax.tree.leaves(lanes)[0])
+    together = together or (1 if jax.default_backend() == "cpu" else count)
+    if together == 1:
+        return lax.map(function, lanes)
+    if together == count:
+        return jax.vmap(function)(lanes)
+    return lax.map(function, lanes, batch_size=together)
+
+
 def over_seeds(
     function: Callable[..., T], *, chunk: int | None = None, devices: Sequence[Any] | None = None
 ) -> Callable[..., T]:
@@ -44,7 +58,7 @@ def over_seeds(
 
     Args:
         chunk: how many lanes a device runs together, which bounds memory. By default one on a CPU,
-            where a fit is fastest alone in the cache, and otherwise all.
+            and all on an accelerator.
     """
     if chunk is not None:
         check_count("chunk", chunk)
@@ -55,13 +69,11 @@ def over_seeds(
         used = devices or jax.local_devices()
         count = len(jax.tree.leaves(lanes)[0])
         share = -(-count // len(used))
-        size = min(share, chunk or (1 if used[0].platform == "cpu" else share))
+        size = chunk and min(share, chunk)
         # Filled up to whole chunks: a remainder would be compiled apart.
-        filled = jnp.arange(-(-share // size) * size * len(used)) % count
+        filled = jnp.arange((share + -share % (size or 1)) * len(used)) % count
         results = over_devices(
-            lambda _, own: lax.map(
-                lambda lane: function(*lane), own, batch_size=size if size > 1 else None
-            ),
+            lambda _, own: map_lanes(lambda lane: function(*lane), own, size),
             used,
         )(None, jax.tree.map(lambda leaf: leaf[filled], lanes))
         return jax.tree.map(lambda leaf: leaf[:count], results)

@@ -39,6 +39,11 @@ def top_singular(matrix: Array, rank: int, start: Array | None = None) -> tuple[
     energy = jnp.sum(matrix**2)
     eps = epsilon(matrix.dtype)
 
+    def back(block: Array) -> Array:
+        # matrix' block. Left to itself, XLA picks a layout that is three times slower on a CPU.
+        thin = lax.optimization_barrier
+        return thin(thin(thin(block).T) @ matrix).T
+
     def refine(state: tuple[Array, ...]) -> tuple[Array, ...]:
         rounds, _, values, basis, image = state
         # Centring the unwanted spectrum on zero speeds convergence. The cap keeps its low end
@@ -46,20 +51,20 @@ def top_singular(matrix: Array, rank: int, start: Array | None = None) -> tuple[
         shift = jnp.minimum((energy - values @ values) / (width - rank), values[-1] ** 2 / 3)
         for _ in range(2):
             basis = lapack.qr(image - shift * basis)[0]
-            image = matrix.T @ (matrix @ basis)
+            image = back(matrix @ lax.optimization_barrier(basis))
         return (rounds + 1, *rayleigh_ritz(image - shift * basis))
 
     def rayleigh_ritz(block: Array) -> tuple[Array, ...]:
         basis = lapack.qr(block)[0]
         left, values, turn = lapack.svd(matrix @ basis)
-        basis, back = basis @ turn.T, matrix.T @ left
-        error = jnp.linalg.norm(back - basis * values, axis=0)
+        basis, returned = basis @ turn.T, back(left)
+        error = jnp.linalg.norm(returned - basis * values, axis=0)
         unsettled = jnp.any(error > eps ** (2 / 3) * values + 16 * eps * values[0])
-        return ~unsettled, values, basis, back * values
+        return ~unsettled, values, basis, returned * values
 
     if start is None:
         start = jnp.asarray(np.random.default_rng(0).normal(size=(width, rank)), matrix.dtype)
-    image = matrix.T @ (matrix @ start)
+    image = back(matrix @ start)
     values = jnp.zeros(rank, matrix.dtype)
     state: tuple[Array, ...] = (jnp.array(0), jnp.array(False), values, start, image)
     _, settled, values, basis, _ = lax.while_loop(

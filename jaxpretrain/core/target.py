@@ -20,6 +20,10 @@ class Target(Struct):
         """The scalar to minimise: a weighted mean over rows, plus any penalty."""
         raise NotImplementedError(f"{type(self).__name__} must define loss(params, data).")
 
+    def loss_value(self, params: PyTree, data: Any) -> Array:
+        """`loss`, where no derivative is wanted."""
+        return self.loss(params, data)
+
     def training_loss(self, params: PyTree, batch: Any, key: Array) -> tuple[Array, PyTree]:
         """For `Training`: a loss that may be random, and `params` with their running statistics."""
         return self.loss(params, batch), params

@@ -86,4 +86,5 @@ class Contrastive(Model):
         return Pairs(x, other, jnp.where(alike, 1, -1).astype(jnp.result_type(x)))
 
     def _logits(self, params: PyTree, x: Array, other: Array) -> Array:
-        return jnp.sum(self.transform(params, x) * self.transform(params, other), axis=1)
+        first, second = jnp.split(self.transform(params, jnp.concatenate([x, other])), 2)
+        return jnp.sum(first * second, axis=1)

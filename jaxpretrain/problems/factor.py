@@ -23,7 +23,7 @@ from jaxpretrain.problems.base import (
     squared_regret,
 )
 from jaxpretrain.problems.learners import BestOf, LabeledOnly
-from jaxpretrain.problems.wishart import standard_moments
+from jaxpretrain.problems.wishart import normal, standard_moments
 from jaxpretrain.theory import FactorRisk
 
 
@@ -89,7 +89,7 @@ class FactorProblem(Problem):
 
     @precise
     def labeled(self, key: Array, truth: Truth, n: int) -> tuple[Array, Array]:
-        draws = jax.random.normal(key, (n, self.dim + self.rank + 1))
+        draws = normal(key, (n, self.dim + self.rank + 1))
         noise, z, error = draws[:, : self.dim], draws[:, self.dim : -1], draws[:, -1]
         return z @ truth.model.loadings.T + noise, z @ truth.head + self.noise * error
 

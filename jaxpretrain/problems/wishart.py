@@ -8,6 +8,12 @@ from jaxpretrain.core.data import Moments
 from jaxpretrain.core.struct import Array
 
 
+def normal(key: Array, shape: tuple[int, ...]) -> Array:
+    """Standard normal draws. JAX's partitionable generator uses half of the bits that it makes."""
+    with jax.threefry_partitionable(False):
+        return jax.random.normal(key, shape)
+
+
 def standard_moments(key: Array, m: int, width: int) -> Moments:
     """Bartlett's decomposition, for m >= width + 2.
 
@@ -18,8 +24,9 @@ def standard_moments(key: Array, m: int, width: int) -> Moments:
     # Drawing normals is the main cost. The top half's unused lower corner, turned over, fills
     # the bottom half.
     half = (width + 1) // 2
-    draws = lax.optimization_barrier(jax.random.normal(normal_key, (half + 1, width)))
-    above = jnp.triu(jnp.vstack([draws[:half], jnp.flip(draws[: width - half])]), 1)
+    draws, rest = lax.optimization_barrier(normal(normal_key, (half + 1, width))), width - half
+    filled = jnp.zeros((width, width), draws.dtype).at[:half].set(draws[:half])
+    above = jnp.triu(filled.at[half:, half:].set(draws[:rest, :rest].T), 1)
     diagonal = jnp.sqrt(chi_squared(diagonal_key, m - 1.0 - jnp.arange(width)))
     return Moments(draws[half] / m**0.5, (above + jnp.diag(diagonal)) / m**0.5, m)
 
@@ -33,9 +40,9 @@ def chi_squared(key: Array, freedom: Array) -> Array:
 
     def attempt(state: tuple[Array, Array]) -> tuple[Array, Array]:
         draws, attempts = state
-        normal, other = jax.random.normal(jax.random.fold_in(key, attempts), (2, len(freedom)))
-        step = normal * lax.rsqrt(9 * scale)
-        log_odds = normal**2 / 2 + scale * (3 * (jnp.log1p(step) - step - step**2) - step**3)
+        first, other = jax.random.normal(jax.random.fold_in(key, attempts), (2, len(freedom)))
+        step = first * lax.rsqrt(9 * scale)
+        log_odds = first**2 / 2 + scale * (3 * (jnp.log1p(step) - step - step**2) - step**3)
         accept = (step > -1) & (jnp.log(lax.erfc(other / 2**0.5) / 2) < log_odds) & (draws < 0)
         return jnp.where(accept, 2 * scale * (1 + step) ** 3, draws), attempts + 1
 

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxpretrain.core.checks import check_count, check_positive
+from jaxpretrain.core.devices import map_lanes
 from jaxpretrain.core.numerics import by_precision, take_best
 from jaxpretrain.core.solution import Solution, Status
 from jaxpretrain.core.struct import Array, PyTree, Scalar, static
@@ -54,11 +55,11 @@ class EM(Solver):
             advance,
             (params, jnp.array(jnp.inf, dtype), jnp.array(0)),
         )
-        return Solution.judge(params, target.loss(params, data), moved, tol, steps)
+        return Solution.judge(params, target.loss_value(params, data), moved, tol, steps)
 
 
 class Restarts(Solver):
-    """Run `solver` from `count` starts at once, and keep the finite run with the least loss.
+    """Run `solver` from `count` starts, and keep the finite run with the least loss.
 
     Given a `start`, it runs once from there.
     """
@@ -76,7 +77,6 @@ class Restarts(Solver):
     def run(self, target: Target, data: Any, key: Array, start: PyTree | None) -> Solution:
         if start is not None:
             return self.solver.run(target, data, key, start)
-        runs = jax.vmap(lambda key: self.solver.run(target, data, key, None))(
-            jax.random.split(key, self.count)
-        )
+        keys = jax.random.split(key, self.count)
+        runs = map_lanes(lambda key: self.solver.run(target, data, key, None), keys)
         return take_best(jnp.where(runs.status == Status.NON_FINITE, jnp.inf, runs.loss), runs)

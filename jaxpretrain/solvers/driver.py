@@ -59,7 +59,7 @@ def _solve(key: Array, target: Target, data: Data, solver: Solver, start: PyTree
     params = at_optimum(solution.params, target, data, solver.seeks_optimum)
     loss = target.loss(params, data)
     # A saturating encoder or a truncated loss can hide an infinity in the data.
-    finite = all_finite(data, allow_nan=target.accepts_nan) & all_finite(loss)
+    finite = all_finite(data, allow_nan=target.accepts_nan) & all_finite(solution.loss)
     smooth = fixed_target.smooth_at(solution.params, fixed_data)
     smooth &= target.differentiable and solver.seeks_optimum and all_floats(params)
     return solution.replace(

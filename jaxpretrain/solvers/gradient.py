@@ -14,6 +14,7 @@ from jaxpretrain.core.numerics import all_floats, by_precision
 from jaxpretrain.core.solution import Solution
 from jaxpretrain.core.struct import Array, PyTree, Scalar, static
 from jaxpretrain.core.target import Solver, Target
+from jaxpretrain.solvers.shuffling import shuffle
 
 _LEAST_DAMPING = 1e-6
 
@@ -174,15 +175,3 @@ class Optax(Solver):
         return Solution.judge(
             last.point.params, last.point.loss, last.point.residual, tol, last.steps
         )
-
-
-def shuffle(key: Array, weight: Array, batch_size: Any) -> Batch:
-    """Row indices and weights, both (batches, batch_size). Padding weighs nothing."""
-    size = len(weight)
-    batch_size = min(batch_size, size)
-    order = jax.random.permutation(key, size)
-    padding = (0, -size % batch_size)
-    return Batch(
-        jnp.pad(order, padding, mode="wrap").reshape(-1, batch_size),
-        jnp.pad(weight[order], padding).reshape(-1, batch_size),
-    )

@@ -14,7 +14,7 @@ from jaxpretrain.core.data import Batch
 from jaxpretrain.core.solution import Solution
 from jaxpretrain.core.struct import Array, PyTree, Scalar, static
 from jaxpretrain.core.target import Solver, Target
-from jaxpretrain.solvers.gradient import shuffle
+from jaxpretrain.solvers.shuffling import shuffle
 
 
 def cosine(done: Array) -> Array:

@@ -8,13 +8,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxpretrain.core.devices import device_memory, over_devices, program_bytes
+from jaxpretrain.core.devices import device_memory, map_lanes, over_devices, program_bytes
 from jaxpretrain.core.struct import Array
 from jaxpretrain.problems import Problem
 from jaxpretrain.sweeps.trials import draw, learn
 
 # A CPU is fastest when a chunk's data stays in its cache.
-_CPU_CHUNK_BYTES = 2**22
+_CPU_CHUNK_BYTES, _FEWEST_TOGETHER = 2**22, 8
 # An accelerator's chunk gets this share of its memory for data; the fits take a multiple of that.
 _DATA_SHARE = 1 / 256
 # The most that a chunk may take. The next one is queued while it runs.
@@ -49,8 +49,10 @@ class Cell(NamedTuple):
         self._check_fits(size, "Its data alone")
         # Baselines may form a matrix of n by n.
         size += 4 * self.n * min(self.n, 1024) + _LEAST_TRIAL_BYTES
-        cpu = jax.default_backend() == "cpu"
-        return max(1, int(_CPU_CHUNK_BYTES if cpu else _DATA_SHARE * device_memory()) // size)
+        if jax.default_backend() != "cpu":
+            return max(1, int(_DATA_SHARE * device_memory()) // size)
+        # A large trial gains nothing from a few others beside it, and must wait for the slowest.
+        return 1 if size * _FEWEST_TOGETHER > _CPU_CHUNK_BYTES else _CPU_CHUNK_BYTES // size
 
     def _check_fits(self, size: int, subject: str) -> None:
         if size > device_memory():
@@ -111,5 +113,8 @@ def _chunk_function(m: int, n: int, devices: tuple[Any, ...]) -> Any:
         trials = [learn(problem, learner, drawn, seed) for learner in learners]
         return jnp.stack([t.excess_risk for t in trials]), jnp.stack([t.status for t in trials])
 
-    lanes = over_devices(jax.vmap(one_seed, (None, 0)), devices)
+    def one_device(shared: Any, seeds: Array) -> tuple[Array, Array]:
+        return map_lanes(functools.partial(one_seed, shared), seeds, len(seeds))
+
+    lanes = over_devices(one_device, devices)
     return jax.jit(lambda problem, learners, seeds: lanes((problem, learners), seeds))

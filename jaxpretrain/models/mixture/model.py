@@ -238,5 +238,8 @@ class Mixture(Model):
         """Restate statistics gathered at `old`, so that they add to those gathered at `new`."""
         return statistics.moved(self.family, new.means - old.means)
 
+    def loss_value(self, params: MixtureParams, data: Batch) -> Array:
+        return -self.expect(params, data).log_likelihood / data.count
+
     def em_step(self, params: MixtureParams, data: Batch) -> tuple[MixtureParams, Array]:
         return self.maximise(params, self.expect(params, data), self.floors(data))

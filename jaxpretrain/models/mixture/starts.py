@@ -21,13 +21,13 @@ def partition(key: Array, x: Array, weight: Array, count: int, start: str) -> Ar
     """
     if start == "random":
         chosen = jax.random.choice(key, len(x), (count,), replace=False, p=weight / weight.sum())
-        return _assign(x, x[chosen])
+        return _assign(x, x[chosen]).T
     centres = _spread_seeds(key, x, weight, count * _SURPLUS if start == "merge" else count)
     if start == "merge":
         centres = _merge(*lloyd(x, weight, centres), count)
     if start != "kmeans++":
         centres = lloyd(x, weight, centres)[0]
-    return _assign(x, centres)
+    return _assign(x, centres).T
 
 
 def least_gaussian_view(x: Array, share: Array) -> Array:
@@ -40,8 +40,11 @@ def least_gaussian_view(x: Array, share: Array) -> Array:
 
 
 def _assign(x: Array, centres: Array) -> Array:
-    nearest = jnp.argmax(x @ centres.T - jnp.sum(centres**2, axis=1) / 2, axis=1)
-    return jax.nn.one_hot(nearest, len(centres), dtype=x.dtype)
+    """One-hot columns (count, m). Two plain reductions vectorise over rows, and argmax does not."""
+    scores = centres @ x.T - jnp.sum(centres**2, axis=1, keepdims=True) / 2
+    index = jnp.arange(len(centres), dtype=x.dtype)[:, None]
+    nearest = jnp.min(jnp.where(scores >= jnp.max(scores, axis=0), index, jnp.inf), axis=0)
+    return (index == nearest).astype(x.dtype)
 
 
 def _spread_seeds(key: Array, x: Array, weight: Array, count: int) -> Array:
@@ -50,8 +53,9 @@ def _spread_seeds(key: Array, x: Array, weight: Array, count: int) -> Array:
     def draw(nearest: Array, uniform: Array) -> tuple[Array, Array]:
         edges = jnp.cumsum(weight * jnp.where(jnp.isinf(nearest), 1, nearest))
         seed = x[jnp.minimum(jnp.sum(edges <= uniform * edges[-1]), len(x) - 1)]
-        return jnp.minimum(nearest, jnp.sum((x - seed) ** 2, axis=1)), seed
+        return jnp.clip(lengths - 2 * (seed @ columns) + seed @ seed, 0, nearest), seed
 
+    lengths, columns = jnp.sum(x**2, axis=1), x.T
     uniforms = jax.random.uniform(key, (count,), x.dtype)
     return lax.scan(draw, jnp.full(len(x), jnp.inf, x.dtype), uniforms)[1]
 
@@ -60,9 +64,9 @@ def lloyd(x: Array, weight: Array, centres: Array) -> tuple[Array, Array]:
     """Centres and their masses after a few steps of k-means."""
 
     def step(_: int, state: tuple[Array, Array]) -> tuple[Array, Array]:
-        shares = _assign(x, state[0]) * weight[:, None]
-        mass = jnp.sum(shares, axis=0)
-        return jnp.where(mass[:, None] > 0, divide(shares.T @ x, mass[:, None]), state[0]), mass
+        shares = _assign(x, state[0]) * weight
+        mass = jnp.sum(shares, axis=1)
+        return jnp.where(mass[:, None] > 0, divide(shares @ x, mass[:, None]), state[0]), mass
 
     return lax.fori_loop(0, _LLOYD_STEPS, step, (centres, jnp.zeros(len(centres), x.dtype)))
 

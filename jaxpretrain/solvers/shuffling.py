@@ -1,0 +1,44 @@
+"""One pass of minibatches, in a random order."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxpretrain.core.data import Batch
+from jaxpretrain.core.struct import Array
+
+# Each round moves a row, and parts it from its neighbour, with even odds.
+_ROUNDS = 16
+
+
+def shuffle(key: Array, weight: Array, batch_size: Any) -> Batch:
+    """Row indices and weights, both (batches, batch_size). Padding weighs nothing."""
+    size = len(weight)
+    batch_size = min(batch_size, size)
+    order = permutation(key, size)
+    padding = (0, -size % batch_size)
+    return Batch(
+        jnp.pad(order, padding, mode="wrap").reshape(-1, batch_size),
+        jnp.pad(weight[order], padding).reshape(-1, batch_size),
+    )
+
+
+def permutation(key: Array, size: int) -> Array:
+    """Hoang, Morris and Rogaway's swap-or-not shuffle of 0 to size - 1.
+
+    `jax.random.permutation` sorts, which on a CPU takes a quarter of a small network's training.
+    """
+
+    def swap_or_not(places: Array, draws: tuple[Array, Array]) -> tuple[Array, None]:
+        pivot, salt = draws
+        partners = jnp.where(places > pivot, pivot + size, pivot) - places
+        # Both of a pair toss the same coin: the top bit of a hash of the larger.
+        coin = (jnp.maximum(places, partners) ^ salt) * jnp.uint32(0x9E3779B1)
+        coin = (coin ^ (coin >> 15)) * jnp.uint32(0x85EBCA77)
+        return jnp.where(coin >> 31, partners, places), None
+
+    pivots, salts = jax.random.bits(key, (2, _ROUNDS), jnp.uint32)
+    places = jnp.arange(size, dtype=jnp.uint32)
+    return lax.scan(swap_or_not, places, (pivots % size, salts))[0].astype(jnp.int32)
