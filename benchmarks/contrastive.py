@@ -2,6 +2,7 @@
 
 import argparse
 import functools
+import itertools
 from collections.abc import Iterator
 
 import jax
@@ -27,7 +28,7 @@ def by_pytorch(pairs: list[np.ndarray], steps: int, seeds: range) -> np.ndarray:
 
     torch.manual_seed(seeds[0])
     rows, similar = torch.from_numpy(np.stack(pairs[:2], 1)), torch.from_numpy(pairs[2])
-    shapes = list(zip(WIDTHS, WIDTHS[1:], strict=False))
+    shapes = list(itertools.pairwise(WIDTHS))
     weights = [torch.randn(len(seeds), *shape) / shape[0] ** 0.5 for shape in shapes]
     biases = [torch.zeros(len(seeds), 1, shape[1]) for shape in shapes]
     optimizer = torch.optim.Adam([p.requires_grad_() for p in weights + biases], RATE, fused=True)

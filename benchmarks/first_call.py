@@ -1,4 +1,4 @@
-"""Seconds for a fresh process to import and fit once, with an empty and a filled compilation cache."""
+"""Seconds to import + to fit once in a fresh process, by the state of the compilation cache."""
 
 import argparse
 import os

@@ -59,7 +59,7 @@ def run(options: argparse.Namespace) -> Iterator[Row]:
         return
     with np.load(options.data / "omniglot.npz") as file:
         arrays = dict(file)
-    seeds, steps = (2, 20) if options.quick else (4, 1200)
+    seeds, steps = (2, 20) if options.quick else (3, 1200)
     runs = [one_seed(seed, arrays, steps) for seed in range(seeds)]
     scores = {name: np.array([run[name] for run in runs]) for name in runs[0]}
     # Training from scratch stands at the setting that did best on the test rows.

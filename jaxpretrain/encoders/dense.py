@@ -1,9 +1,12 @@
 """Encoders for rows of numbers."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
+from jax import lax
 
 from jaxpretrain.core.checks import check_count
 from jaxpretrain.core.struct import Array
@@ -44,5 +47,31 @@ class MLP(nn.Module):
     @nn.compact
     def __call__(self, x: Array) -> Array:
         for width in self.widths[:-1]:
-            x = self.activation(nn.Dense(width, param_dtype=jnp.result_type(x, 1.0))(x))
-        return nn.Dense(self.widths[-1], param_dtype=jnp.result_type(x, 1.0))(x)
+            x = self.activation(_dense(width, x))
+        return _dense(self.widths[-1], x)
+
+
+def _dense(width: int, x: Array) -> Array:
+    def dot(x: Array, kernel: Array, *_: Any, **__: Any) -> Array:
+        return _product(x.reshape(-1, x.shape[-1]), kernel).reshape(*x.shape[:-1], width)
+
+    return nn.Dense(width, param_dtype=jnp.result_type(x, 1.0), dot_general=dot)(x)
+
+
+@jax.custom_jvp
+def _product(x: Array, kernel: Array) -> Array:
+    return x @ kernel
+
+
+@_product.defjvp
+def _product_jvp(
+    primals: tuple[Array, Array], tangents: tuple[Array, Array]
+) -> tuple[Array, Array]:
+    # The kernel's gradient is x' g. A CPU forms that several times faster from a stored transpose
+    # of the narrower factor, which the barriers keep XLA from folding away.
+    (x, kernel), (x_change, change), stored = primals, tangents, lax.optimization_barrier
+    if kernel.shape[0] <= kernel.shape[1]:
+        moved = lax.dot_general(stored(x.T), change, (((0,), (0,)), ((), ())))
+    else:
+        moved = stored(lax.dot_general(stored(change.T), x, (((1,), (1,)), ((), ())))).T
+    return x @ kernel, x_change @ kernel + moved

@@ -10,7 +10,7 @@ from jaxpretrain.core.struct import Array
 
 STARTS = ("merge", "kmeans", "kmeans++", "random")
 _SURPLUS = 4
-_LLOYD_STEPS = 8
+_LLOYD_STEPS, _MERGE_STEPS = 8, 3
 
 
 def partition(key: Array, x: Array, weight: Array, count: int, start: str) -> Array:
@@ -24,9 +24,9 @@ def partition(key: Array, x: Array, weight: Array, count: int, start: str) -> Ar
         return _assign(x, x[chosen]).T
     centres = _spread_seeds(key, x, weight, count * _SURPLUS if start == "merge" else count)
     if start == "merge":
-        centres = _merge(*lloyd(x, weight, centres), count)
+        centres = _merge(*lloyd(x, weight, centres, _MERGE_STEPS), count)
     if start != "kmeans++":
-        centres = lloyd(x, weight, centres)[0]
+        centres = lloyd(x, weight, centres, _MERGE_STEPS if start == "merge" else _LLOYD_STEPS)[0]
     return _assign(x, centres).T
 
 
@@ -60,7 +60,9 @@ def _spread_seeds(key: Array, x: Array, weight: Array, count: int) -> Array:
     return lax.scan(draw, jnp.full(len(x), jnp.inf, x.dtype), uniforms)[1]
 
 
-def lloyd(x: Array, weight: Array, centres: Array) -> tuple[Array, Array]:
+def lloyd(
+    x: Array, weight: Array, centres: Array, steps: int = _LLOYD_STEPS
+) -> tuple[Array, Array]:
     """Centres and their masses after a few steps of k-means."""
 
     def step(_: int, state: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -68,7 +70,7 @@ def lloyd(x: Array, weight: Array, centres: Array) -> tuple[Array, Array]:
         mass = jnp.sum(shares, axis=1)
         return jnp.where(mass[:, None] > 0, divide(shares @ x, mass[:, None]), state[0]), mass
 
-    return lax.fori_loop(0, _LLOYD_STEPS, step, (centres, jnp.zeros(len(centres), x.dtype)))
+    return lax.fori_loop(0, steps, step, (centres, jnp.zeros(len(centres), x.dtype)))
 
 
 def _merge(centres: Array, mass: Array, count: int) -> Array:
