@@ -17,6 +17,7 @@ from jaxpretrain.core.data import Batch, as_data
 from jaxpretrain.core.numerics import divide, precise
 from jaxpretrain.core.struct import Array, PyTree, Scalar
 from jaxpretrain.pipeline import TwoPhase, TwoPhaseFit
+from jaxpretrain.solvers import solve
 
 __all__ = ["Bootstrap", "Estimate", "Influence", "bootstrap", "estimate", "influence"]
 
@@ -168,12 +169,11 @@ def _refitter(
     rows = unlabeled.rows
 
     def refit(weights: Any, reference: PyTree) -> TwoPhaseFit:
-        fit = learner.fit(key, rows, x, y, unlabeled_weight=weights[0])
-        params = fit.pretraining.params
-        reference = lax.stop_gradient(params if reference is None else reference)
-        aligned = fit.pretraining.replace(params=learner.model.align(params, reference))
-        # The first head is unused, so the compiler drops it.
-        return learner.fit_head(jax.random.split(key)[1], aligned, x, y, weight=weights[1])
+        first, second = jax.random.split(key)
+        fit = solve(first, learner.model, rows, learner.solver, weight=weights[0])
+        reference = lax.stop_gradient(fit.params if reference is None else reference)
+        aligned = fit.replace(params=learner.model.align(fit.params, reference))
+        return learner.fit_head(second, aligned, x, y, weight=weights[1])
 
     ones = unlabeled.weight  # type: ignore[union-attr]
     return refit, [ones, jnp.ones(len(x), ones.dtype)]

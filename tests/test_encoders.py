@@ -4,6 +4,7 @@ import jax
 import numpy as np
 import pytest
 import safetensors.numpy
+from jax.test_util import check_grads
 
 from jaxpretrain import encoders
 
@@ -57,3 +58,8 @@ def test_frames_are_pooled_by_their_mean(key, rng):
     variables = image.init(key, videos[0])
     pooled = encoders.FramePool(image).apply({"params": {"encoder": variables["params"]}}, videos)
     np.testing.assert_allclose(pooled, image.apply(variables, videos).mean(axis=1), atol=1e-6)
+
+
+def test_an_mlps_derivatives_match_finite_differences(key, rng, float64):
+    x, encoder = rng.normal(size=(5, 3)), encoders.MLP([4, 2])
+    check_grads(jax.jit(encoder.apply), (encoder.init(key, x), x), order=2)

@@ -128,3 +128,11 @@ def test_a_playlist_cannot_reach_other_files(tmp_path):
     playlist.write_text("ffconcat version 1.0\nfile scene00000.mp4\n")
     with pytest.raises(ValueError, match="Cannot read"):
         media.read_video(playlist, 8)
+
+
+def test_black_and_white_masks_are_not_read_as_one_class(tmp_path):
+    read = scenes("depth", tmp_path)
+    for path in tmp_path.glob("*/labels/*"):
+        Image.open(path).point(lambda value: 255 * (value > 0)).save(path)
+    with pytest.raises(ValueError, match="255 means no label"):
+        read()

@@ -2,6 +2,7 @@ import json
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -91,3 +92,13 @@ def test_the_defaults_are_those_of_tables_4_to_6():
         (400, 16, 1e-3, ()),
         (400, 16, 1e-2, drops),
     ]
+
+
+def test_a_student_stored_in_format_1_opens_whole(tmp_path):
+    stored = Path(__file__).parent / "stored"
+    trained = recipes.load_trained(stored / "version-1.student")
+    tests = sorted(scenes("depth", tmp_path).glob("test/target/*"))
+    assert np.mean(trained.predict(tests) == np.load(stored / "version-1.student.npy")) > 0.99
+    (tmp_path / "cut").write_bytes((stored / "version-1.student").read_bytes()[:-9])
+    with pytest.raises(ValueError, match="damaged"):
+        recipes.load_trained(tmp_path / "cut")

@@ -1,9 +1,11 @@
 import errno
 import os
+import shutil
 import socket
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -148,3 +150,11 @@ close(lanes, x[:7, 0] + x[:7].sum(axis=1))
 
 def test_a_fit_on_sharded_rows_is_the_fit_on_one_device(start):
     assert start(["-c", SHARDED], 2).wait(200) == 0
+
+
+def test_a_sweep_stored_in_format_1_carries_on(tmp_path):
+    shutil.copytree(Path(__file__).parent / "stored" / "version-1.sweep", tmp_path / "out")
+    stored = np.load(next(tmp_path.glob("out/chunks/0-*.npz")))["risks"][:, 0]
+    trials = sweep(6, out=tmp_path / "out").trials
+    assert trials["excess_risk"][:4].tolist() == stored.tolist()
+    assert stored_seeds(tmp_path / "out") == list(range(6))

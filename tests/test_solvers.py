@@ -1,9 +1,12 @@
+import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+from scipy import stats
 
 import jaxpretrain as jp
+from jaxpretrain.solvers.shuffling import permutation
 
 SOLVERS = {
     "lbfgs": jp.Optax(),
@@ -82,3 +85,12 @@ def test_new_rates_and_number_types_compile_nothing(key, factor_data, compilatio
     compilations.clear()
     assert all(float(run(rate).loss) != first for rate in (1, np.float32(0.2), np.float64(0.3)))
     assert not compilations
+
+
+@pytest.mark.parametrize("size", [1, 7, 64])
+def test_a_shuffle_is_a_permutation_with_no_favoured_place_or_neighbour(key, size):
+    orders = np.asarray(jax.vmap(lambda key: permutation(key, size))(jax.random.split(key, 20_000)))
+    assert (np.sort(orders) == np.arange(size)).all()
+    if size > 2:
+        steps = (orders[:, 1] - orders[:, 0]) % size - 1
+        assert min(stats.chisquare(np.bincount(v)).pvalue for v in (orders[:, 0], steps)) > 1e-3

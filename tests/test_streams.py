@@ -4,6 +4,7 @@ import pytest
 
 import jaxpretrain as jp
 from jaxpretrain.streams import Stream, source
+from jaxpretrain.streams.moments import stream_moments
 
 pytestmark = pytest.mark.usefixtures("float64")
 
@@ -73,3 +74,21 @@ def test_the_survey_ignores_order_batching_and_repetition(rng):
 def test_bad_batches_are_named(key, batches, message):
     with pytest.raises(ValueError, match=message):
         jp.solve_stream(key, jp.Mixture(2), batches)
+
+
+@pytest.mark.parametrize("collinear", [False, True])
+def test_streamed_moments_are_numpys_from_a_reused_buffer(rng, monkeypatch, collinear):
+    monkeypatch.setattr(source, "_BATCH_NUMBERS", 512)
+    x = (1e3 + rng.normal(size=(640, 4))).astype(np.float32)
+    x[:, 3] = x[:, 2] if collinear else x[:, 3]
+    weight, buffer = rng.integers(3, size=640) * (np.arange(640) >= 64), np.empty((64, 4), x.dtype)
+
+    def batches():
+        for rows, weights in zip(np.split(x, 10), np.split(weight, 10), strict=True):
+            buffer[:] = rows
+            yield buffer, weights
+
+    moments = stream_moments(source.Stream(batches))
+    expected = np.cov(x.T.astype(float), fweights=weight, bias=True)
+    np.testing.assert_allclose(moments.root.T @ moments.root, expected, atol=1e-4)
+    np.testing.assert_allclose(moments.mean, np.average(x, 0, weight), rtol=1e-6)

@@ -1,11 +1,12 @@
 """What the commands share: JAX's settings, lists of values, and printed tables."""
 
+import inspect
 import os
 import re
 import tempfile
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 
@@ -59,6 +60,19 @@ def join_cluster(
         except ValueError as error:
             raise ValueError("--cluster found no cluster. Use --coordinator instead.") from error
     return jax.process_index() == 0
+
+
+def options_of(function: Callable[..., Any]) -> list[inspect.Parameter]:
+    """The named parameters of `function`."""
+    parameters = inspect.signature(function).parameters.values()
+    return [p.replace(kind=p.KEYWORD_ONLY) for p in parameters if p.kind != p.VAR_KEYWORD]
+
+
+def with_options(command: Any, options: Sequence[inspect.Parameter]) -> Any:
+    """Show typer these options in place of the command's own, so that commands can share some."""
+    command.__signature__ = inspect.Signature(options)
+    command.__annotations__ = {option.name: option.annotation for option in options}
+    return command
 
 
 def parse_list(flag: str, text: str, convert: Callable[[str], T]) -> list[T]:

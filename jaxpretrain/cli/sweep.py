@@ -1,6 +1,5 @@
 """`jaxpretrain sweep`."""
 
-import inspect
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,10 +9,12 @@ import typer
 from jaxpretrain.cli.common import (
     check_writable,
     join_cluster,
+    options_of,
     parse_list,
     print_table,
     start_jax,
     whole_number,
+    with_options,
 )
 
 app = typer.Typer(
@@ -96,16 +97,9 @@ def _problem(kind: str, **defaults: Any) -> Callable[[Callable[..., None]], None
         def command(**options: Any) -> None:
             _run(kind, **options)
 
-        shared = list(inspect.signature(_run).parameters.values())[1:-1]
-        options = [
-            option.replace(
-                kind=option.KEYWORD_ONLY, default=defaults.get(option.name, option.default)
-            )
-            for option in (*shared[:5], *inspect.signature(own).parameters.values(), *shared[5:])
-        ]
-        command.__signature__ = inspect.Signature(options)  # type: ignore[attr-defined]
-        command.__annotations__ = {option.name: option.annotation for option in options}
-        app.command(own.__name__, help=own.__doc__)(command)
+        shared = [o.replace(default=defaults.get(o.name, o.default)) for o in options_of(_run)[1:]]
+        options = [*shared[:5], *options_of(own), *shared[5:]]
+        app.command(own.__name__, help=own.__doc__)(with_options(command, options))
 
     return register
 

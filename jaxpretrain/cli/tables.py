@@ -4,13 +4,22 @@ import dataclasses
 import enum
 import shlex
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from jaxpretrain import io
-from jaxpretrain.cli.common import check_writable, parse_list, print_table, start_jax, whole_number
+from jaxpretrain.cli.common import (
+    check_writable,
+    options_of,
+    parse_list,
+    print_table,
+    start_jax,
+    whole_number,
+    with_options,
+)
 
 if TYPE_CHECKING:
     from jaxpretrain.io.features import Dataset
@@ -30,22 +39,53 @@ class Example(enum.StrEnum):
 
 _FORMATS = "CSV, TSV, Parquet, xlsx or npz."
 _TARGET = "The column to predict. An empty cell is an unlabeled row."
+Many = list[str] | None
 TaskFlag = Annotated[Task | None, typer.Option(help="Default: inferred.", case_sensitive=False)]
 Unlabeled = Annotated[str | None, typer.Option(help="A target value that marks an unlabeled row.")]
 Seed = Annotated[int, typer.Option(min=0, max=2**31 - 1, help="Seeds every random choice.")]
-Sep = Annotated[str | None, typer.Option(help="The separator, such as ';' or tab. Default: found.")]
-Decimal = Annotated[str | None, typer.Option(help="The decimal point: . or ,")]
-Encoding = Annotated[str, typer.Option(help="Of a text file, such as cp1252 or utf-16.")]
-SkipRows = Annotated[int, typer.Option(min=0, help="Lines to skip at the top.")]
-SkipLines = Annotated[
-    list[str] | None, typer.Option(help="Other lines to skip, such as 7,125-127.")
-]
-Na = Annotated[list[str] | None, typer.Option(help="Another spelling of missing. Repeatable.")]
-Drop = Annotated[list[str] | None, typer.Option(help="Columns to leave out, such as id,date.")]
-Categorical = Annotated[list[str] | None, typer.Option(help="Columns to read as categories.")]
 
 
-@app.command()
+def _read(
+    path: Path,
+    sep: Annotated[
+        str | None, typer.Option(help="The separator, such as ';' or tab. Default: found.")
+    ] = None,
+    decimal: Annotated[str | None, typer.Option(help="The decimal point: . or ,")] = None,
+    encoding: Annotated[
+        str, typer.Option(help="Of a text file, such as cp1252 or utf-16.")
+    ] = "utf-8-sig",
+    skip_rows: Annotated[int, typer.Option(min=0, help="Lines to skip at the top.")] = 0,
+    skip_lines: Annotated[
+        Many, typer.Option(help="Other lines to skip, such as 7,125-127.")
+    ] = None,
+    na: Annotated[Many, typer.Option(help="Another spelling of missing. Repeatable.")] = None,
+    drop: Annotated[Many, typer.Option(help="Columns to leave out, such as id,date.")] = None,
+    categorical: Annotated[Many, typer.Option(help="Columns to read as categories.")] = None,
+) -> "Table":
+    lines: set[int] = set()
+    for text in skip_lines or ():
+        for span in parse_list("--skip-lines", text, lambda span: list(map(int, span.split("-")))):
+            lines.update(range(span[0], min(span[-1], 10**7) + 1))
+    options = io.ReadOptions(
+        sep=sep and {"tab": "\t", "\\t": "\t", "space": " "}.get(sep, sep),
+        decimal=decimal,
+        encoding=encoding,
+        skip_rows=skip_rows,
+        skip_lines=lines,
+        na=na or (),
+        drop=drop or (),
+        categorical=categorical or (),
+    )
+    return io.read_table(path, options)
+
+
+def _table_command(*without: str) -> Callable[[Callable[..., None]], Any]:
+    """A command that takes `_read`'s options too."""
+    reading = [option for option in options_of(_read)[1:] if option.name not in without]
+    return lambda own: app.command()(with_options(own, [*options_of(own), *reading]))
+
+
+@_table_command()
 def compare(
     out: Annotated[Path, typer.Option(help="The folder for report.html and summary.json.")],
     table: Annotated[Path | None, typer.Argument(help=_FORMATS)] = None,
@@ -58,22 +98,14 @@ def compare(
     task: TaskFlag = None,
     unlabeled: Unlabeled = None,
     seed: Seed = 0,
-    sep: Sep = None,
-    decimal: Decimal = None,
-    encoding: Encoding = "utf-8-sig",
-    skip_rows: SkipRows = 0,
-    skip_lines: SkipLines = None,
-    na: Na = None,
-    drop: Drop = None,
-    categorical: Categorical = None,
+    **reading: Any,
 ) -> None:
     """Measure whether pretraining helps on a table, and how many labels it saves."""
-    flags = dict(locals())
     if (table is None) == (example is None) or (table is None) != (target is None):
         raise ValueError("Give a TABLE with --target COLUMN, or --example digits alone.")
     sizes = None if budgets is None else parse_list("--budgets", budgets, whole_number)
     start_jax(device_a_core=True)
-    cells = _digits() if table is None else _read(table, flags)
+    cells = _digits() if table is None else _read(table, **reading)
     data = _dataset(cells, target or "digit", task, unlabeled)
     check_writable(out)
     from jaxpretrain.comparison import compare
@@ -99,7 +131,7 @@ def compare(
     print(f"\n{result.sentence}\nWrote report.html, summary.json and curves.png in {out}")
 
 
-@app.command()
+@_table_command()
 def fit(
     table: Annotated[Path, typer.Argument(help=_FORMATS)],
     target: Annotated[str, typer.Option(help=_TARGET)],
@@ -107,40 +139,25 @@ def fit(
     task: TaskFlag = None,
     unlabeled: Unlabeled = None,
     seed: Seed = 0,
-    sep: Sep = None,
-    decimal: Decimal = None,
-    encoding: Encoding = "utf-8-sig",
-    skip_rows: SkipRows = 0,
-    skip_lines: SkipLines = None,
-    na: Na = None,
-    drop: Drop = None,
-    categorical: Categorical = None,
+    **reading: Any,
 ) -> None:
     """Pretrain on every row, fit a head on the labeled ones, and save the model."""
-    flags = dict(locals())
     start_jax()
-    data = _dataset(_read(table, flags), target, task, unlabeled)
+    data = _dataset(_read(table, **reading), target, task, unlabeled)
     _check_output(out, table)
     print("Pretraining and fitting the head...", file=sys.stderr)
     io.save_model(io.TableModel.fit(data, seed), out)
     print(f"Wrote {out}")
 
 
-@app.command()
+@_table_command("categorical")
 def predict(
     model: Annotated[Path, typer.Argument(help="A file that `fit` wrote.")],
     table: Annotated[Path, typer.Argument(help=_FORMATS)],
     out: Annotated[Path, typer.Option(help="The CSV file to write.")],
-    sep: Sep = None,
-    decimal: Decimal = None,
-    encoding: Encoding = "utf-8-sig",
-    skip_rows: SkipRows = 0,
-    skip_lines: SkipLines = None,
-    na: Na = None,
-    drop: Drop = None,
+    **reading: Any,
 ) -> None:
     """Write a prediction for each row of a table, in the rows' order."""
-    flags = dict(locals())
     start_jax()
     import pandas as pd
 
@@ -148,7 +165,7 @@ def predict(
 
     loaded = io.load_model(model)
     fitted: Any = loaded if isinstance(loaded, io.TableModel) else io.TableModel.around(loaded)
-    cells = _read(table, flags)
+    cells = _read(table, **reading)
     _check_output(out, table, model)
     predictions = pd.DataFrame({**fitted.predict(cells), "line": cells.cells.index})
     write_csv(out, predictions)
@@ -157,22 +174,6 @@ def predict(
         f"Wrote {len(predictions):,} predictions of {fitted.target!r} to {out}",
         sep="\n",
     )
-
-
-def _read(path: Path, flags: dict[str, Any]) -> "Table":
-    lines: set[int] = set()
-    for text in flags["skip_lines"] or ():
-        for span in parse_list("--skip-lines", text, lambda span: list(map(int, span.split("-")))):
-            lines.update(range(span[0], min(span[-1], 10**7) + 1))
-    options = io.ReadOptions(
-        sep={"tab": "\t", "\\t": "\t", "space": " "}.get(flags["sep"], flags["sep"]),
-        decimal=flags["decimal"],
-        encoding=flags["encoding"],
-        skip_rows=flags["skip_rows"],
-        skip_lines=lines,
-        **{name: flags.get(name) or () for name in ("na", "drop", "categorical")},
-    )
-    return io.read_table(path, options)
 
 
 def _digits() -> "Table":

@@ -42,6 +42,8 @@ def read_image(path: Path, size: int) -> np.ndarray:
 
 
 def _colours(image: Image.Image, size: int) -> np.ndarray:
+    if image.mode == "F":
+        raise ValueError("it holds floats, whose range is unknown; save it with 8 or 16 bits")
     if image.mode.startswith("I"):
         # Pillow would clip 16 bits to 8, not scale them.
         image = Image.fromarray((np.asarray(image) // 257).astype(np.uint8))
@@ -106,7 +108,7 @@ def read_video(path: Path, size: int) -> np.ndarray:
         # Counted in a first pass, so that a long video is never held whole.
         wanted = chosen(sum(1 for _ in _decoded(path, "video")))
         kept = {
-            index: _colours(frame.to_image(), size)
+            index: _colours(frame.to_image().rotate(frame.rotation, expand=True), size)
             for index, frame in enumerate(_decoded(path, "video"))
             if index in wanted
         }

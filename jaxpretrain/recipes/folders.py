@@ -16,7 +16,7 @@ from jaxpretrain.io import media
 from jaxpretrain.recipes.settings import IMAGE, MASK, VIDEO, Modality, Recipe
 
 _NOTES = (".txt", ".md", ".csv", ".json", ".db", ".ini")
-_MOST_NAMED = 5
+_MOST_NAMED, _MOST_CLASSES = 5, 1000
 _KEPT_BYTES = 2**27
 
 
@@ -87,7 +87,12 @@ def read_folder(root: Path, recipe: Recipe, progress: bool) -> Folder:
     files = [column for column in (*columns, *train, *test) if isinstance(column, Files)]
     fingerprint, last_class = _read_all(files, progress)
     if task.dense:
-        classes = [str(number) for number in range(max(last_class, 1) + 1)]
+        if not 0 < last_class < _MOST_CLASSES:
+            raise ValueError(
+                f"The largest class in the labels of {root} is {last_class}. Number the classes 0, "
+                f"1, 2 and so on, below {_MOST_CLASSES}. 255 means no label, not white."
+            )
+        classes = [str(number) for number in range(last_class + 1)]
     return Folder(list(sources), columns[0], columns[1], group, train, test, classes, fingerprint)
 
 

@@ -1,6 +1,7 @@
 """Teacher, student and head, from files on disk to a score."""
 
 import dataclasses
+import functools
 from pathlib import Path
 from typing import Any
 
@@ -58,15 +59,17 @@ def run_recipe(
             key,
             target,
             rows,
-            recipe.solver(len(rows[0]), **phase),
+            recipe.solver(len(jax.tree.leaves(rows)[0]), **phase),
             checkpoint=out / "checkpoints" / name.replace(" ", "-"),
             save_seconds=save_seconds,
             progress=progress and name.capitalize(),
         )
-        return solution.check(f"Training ({name})").params
+        if not solution.converged:
+            raise ValueError(f"Training ({name}) met NaN. Lower its rate, in another folder.")
+        return solution.params
 
     embeddings = embed_sources(
-        teacher_key, recipe, folder, teacher, out, save_seconds=save_seconds, progress=progress
+        recipe, folder, teacher, functools.partial(train, "teacher", teacher_key), out, progress
     )
     student = Student(
         recipe.encoder(),

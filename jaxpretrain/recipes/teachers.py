@@ -1,6 +1,7 @@
 """Step 1: each source's embedding, computed once."""
 
 import zipfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -8,14 +9,13 @@ import jax
 import numpy as np
 
 from jaxpretrain import encoders
-from jaxpretrain.core.struct import Array
+from jaxpretrain.core.struct import PyTree
 from jaxpretrain.models.embedding import Embedding, InfoNCE
 from jaxpretrain.models.views import Crop
 from jaxpretrain.recipes.folders import Folder, plain_name, refuse
 from jaxpretrain.recipes.settings import VIDEO, Recipe
 from jaxpretrain.recipes.trained import in_batches
 from jaxpretrain.storage.files import atomic
-from jaxpretrain.streams import train_stream
 
 _PROJECTED = 128
 
@@ -35,7 +35,12 @@ def given_teacher(recipe: Recipe, folder: Folder) -> Any:
 
 
 def embed_sources(
-    key: Array, recipe: Recipe, folder: Folder, teacher: Any, out: Path, **running: Any
+    recipe: Recipe,
+    folder: Folder,
+    teacher: Any,
+    train: Callable[..., PyTree],
+    out: Path,
+    progress: bool,
 ) -> np.ndarray:
     """(sources, width), about their mean: rectified features all point much the same way."""
     stored = out / "teacher.npy"
@@ -45,18 +50,9 @@ def embed_sources(
         encoder = recipe.encoder()
         encoder = encoders.FramePool(encoder) if recipe.kind.source is VIDEO else encoder
         model = InfoNCE(encoder, _PROJECTED, views=Crop(), temperature=recipe.temperature)
-        solution = train_stream(
-            key,
-            model,
-            folder.sources,
-            recipe.solver(len(folder.sources)),
-            checkpoint=out / "checkpoints" / "teacher",
-            save_seconds=running["save_seconds"],
-            progress=running["progress"] and "Teacher",
-        )
-        teacher = model, solution.check("Training the teacher").params
+        teacher = model, train(model, folder.sources)
     if isinstance(teacher, tuple):
-        title = running["progress"] and "Embedding sources"
+        title = progress and "Embedding sources"
         parts = in_batches(lambda x: _transform(*teacher, x), folder.sources, title)
         teacher = np.concatenate(list(parts))
     embeddings = (teacher - teacher.mean(axis=0)).astype(np.float32)

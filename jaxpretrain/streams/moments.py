@@ -39,7 +39,8 @@ def _by_products(stream: Stream) -> Moments | None:
             return None
     if not sound_root(root, scatter / count, stream.dtype):
         return None
-    return Moments(*jax.device_put([mean.astype(stream.dtype), root.astype(stream.dtype)]), count)
+    centre, upper = jax.device_put([mean.astype(stream.dtype), root.astype(stream.dtype)])
+    return Moments(centre, upper, count)
 
 
 def _sums(piece: Piece) -> Sums:

@@ -52,6 +52,12 @@ def train_stream(
     solver = solver or Training()
     if not isinstance(solver, Training):
         raise TypeError(f"solver must be a Training, not {type(solver).__name__}.")
+    # A data frame would take row numbers for the names of columns.
+    rows = jax.tree.map(
+        lambda c: np.asarray(c) if isinstance(c, list) or hasattr(c, "iloc") else c,
+        rows,
+        is_leaf=lambda node: isinstance(node, list),
+    )
     sizes = {len(column) for column in jax.tree.leaves(rows)}
     if len(sizes) != 1 or 0 in sizes:
         raise ValueError(f"Every column must have one, positive, number of rows, not {sizes}.")
