@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from sklearn.datasets import load_digits
 from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import scale
 from sklearn.utils.estimator_checks import check_estimator
 
@@ -136,6 +137,7 @@ def small(**settings):
     return CrossModalDistiller(**defaults | settings)
 
 
+@pytest.mark.filterwarnings("ignore:The source is a single column")
 def test_the_distiller_keeps_scikit_learns_contract():
     results = check_estimator(small(teacher="infonce", max_iter=2), on_fail=None, on_skip=None)
     assert len(results) > 35
@@ -147,6 +149,17 @@ def test_rows_with_one_source_are_not_pushed_apart(rng):
     x = np.c_[source, rng.normal(size=64)]
     fitted = small(loss="cmc", temperature=0.1, noise=0, learning_rate=0.1, random_state=0)
     assert fitted.fit(x, source).loss_ < 0.01
+
+
+def test_a_pipeline_takes_the_source_by_name_and_warns_without_it(rng):
+    source = rng.normal(size=(64, 2))
+    x, y = np.c_[source, rng.normal(size=64)], source[:, 0] > 0
+    pipeline = make_pipeline(small(random_state=0), LogisticRegression())
+    with pytest.warns(UserWarning, match="If those are labels"):
+        pipeline.fit(x, y)
+    pipeline.fit(x, y, crossmodaldistiller__source=source)
+    alone = small(random_state=0).fit(x, source)
+    np.testing.assert_array_equal(pipeline[0].transform(x), alone.transform(x))
 
 
 def test_the_distiller_names_what_is_wrong(rng):

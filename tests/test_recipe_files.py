@@ -8,7 +8,7 @@ from scipy.io import wavfile
 from jaxpretrain import recipes
 from jaxpretrain.io import media
 from jaxpretrain.recipes.folders import read_folder
-from jaxpretrain.recipes.teachers import given_teacher
+from jaxpretrain.recipes.teachers import given_teacher, in_source_order
 
 
 def scenes(task, root):
@@ -64,10 +64,10 @@ def test_embeddings_are_matched_by_name(tmp_path):
     folder, path = scenes("depth", tmp_path / "data")(), tmp_path / "embeddings.npz"
     recipe = recipes.Recipe("depth", teacher=path)
     np.savez(path, **{"scene00002": [2, 2], "Scene00000.jpg": [0, 0], "scene00001": [[1, 1]]})
-    assert given_teacher(recipe, folder).tolist() == [[0, 0], [1, 1], [2, 2]]
+    assert in_source_order(given_teacher(recipe), folder, path).tolist() == [[0, 0], [1, 1], [2, 2]]
     np.savez(path, scene00000=[0, 0])
     with pytest.raises(ValueError, match="no array for: scene00001, scene00002"):
-        given_teacher(recipe, folder)
+        in_source_order(given_teacher(recipe), folder, path)
 
 
 def test_an_image_reads_alike_however_it_was_saved(tmp_path, rng):

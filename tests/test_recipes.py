@@ -65,7 +65,7 @@ def test_the_depth_recipe_reports_scikit_learns_mean_iou(tmp_path):
     data, teacher = scenes("depth", tmp_path / "data"), embeddings(tmp_path / "teacher.npz")
     recipe = recipes.Recipe("depth", teacher, frozen=True, **SMALL)
     scores = recipes.run_recipe(recipe, data, tmp_path, baseline=False, progress=False)
-    trained = recipes.load_trained(tmp_path / "student.safetensors")
+    trained = recipes.load_trained(tmp_path)
     predicted = trained.predict(sorted(data.glob("test/target/*")))
     true = [media.read_mask(path, 8) for path in sorted(data.glob("test/labels/*"))]
     expected = jaccard_score(np.ravel(true), predicted.ravel(), average="macro")

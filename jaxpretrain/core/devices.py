@@ -67,7 +67,13 @@ def over_seeds(
     @functools.wraps(function)
     def mapped(*lanes: Any) -> T:
         used = devices or jax.local_devices()
-        count = len(jax.tree.leaves(lanes)[0])
+        sizes = {jnp.shape(leaf)[:1] for leaf in jax.tree.leaves(lanes)}
+        if len(sizes) != 1 or sizes & {(), (0,)}:
+            raise ValueError(
+                "Each argument must be an array with one entry a seed along its first axis, such "
+                "as jax.random.split(key, 100) or jnp.arange(100)."
+            )
+        (count,) = sizes.pop()
         share = -(-count // len(used))
         size = chunk and min(share, chunk)
         # Filled up to whole chunks: a remainder would be compiled apart.

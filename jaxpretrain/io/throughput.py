@@ -27,6 +27,8 @@ def save_throughput(result: dict[str, Any], folder: PathLike) -> None:
 def load_throughput(path: PathLike) -> dict[str, Any]:
     """Read a throughput.json, or the one in a folder."""
     path = Path(path, "throughput.json") if Path(path).is_dir() else Path(path)
+    if not path.exists():
+        raise ValueError(f"There is no {path}. `jaxpretrain benchmark run` writes one.")
     result = read_versioned(path, FORMAT_VERSION)
     try:
         machine_name(result)

@@ -131,12 +131,12 @@ class InfoNCE(Embedding):
 class Paired(NamedTuple):
     """Target rows x (m, ...), and the teacher's embedding (m, k) of each one's source.
 
-    `group` (m,) numbers the sources, where several targets share one.
+    `groups` (m,) numbers the sources, where several targets share one.
     """
 
     x: Any
     teacher: Any
-    group: Any = None
+    groups: Any = None
 
 
 class Student(Embedding):
@@ -161,19 +161,19 @@ class Student(Embedding):
     def prepare(self, data: Any) -> Batch:
         if not isinstance(data.rows, tuple) or len(data.rows) not in (2, 3):
             raise ValueError("A Student is fitted to jp.Paired(x, teacher).")
-        x, teacher, group = Paired(*data.rows)
-        return Batch(Paired(as_floats("x", x), as_matrix("teacher", teacher), group), data.weight)
+        x, teacher, groups = Paired(*data.rows)
+        return Batch(Paired(as_floats("x", x), as_matrix("teacher", teacher), groups), data.weight)
 
     def compare(
         self, params: PyTree, batch: Batch, key: Array, training: bool
     ) -> tuple[Array, PyTree]:
-        x, teacher, group = batch.rows
+        x, teacher, groups = batch.rows
         if training and self.views is not None:
             x = self.views(key, x)
         h, params = self.embed(params, x, training=training)
         if self.objective == "cmd":
             return cmd(teacher, h, self.temperature, mask=batch.weight), params
-        return cmc(teacher, h, self.temperature, mask=batch.weight, groups=group), params
+        return cmc(teacher, h, self.temperature, mask=batch.weight, groups=groups), params
 
 
 def _check_views(views: Any) -> None:

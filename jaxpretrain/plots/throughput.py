@@ -36,6 +36,7 @@ def throughput(results: Mapping[str, dict[str, Any]]) -> Figure:
                 axes.vlines(x, low, high, color=colour, lw=1)
                 ticks.update(x)
             axes.set(xscale="log", xlabel=size)
+            axes.margins(x=0.15)
             tidy(axes, sorted(ticks))
         panels[0].set_ylim(0, 1.1 * panels[0].get_ylim()[1])
         panels[0].yaxis.set_major_formatter("{x:,.0f}")

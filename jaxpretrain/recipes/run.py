@@ -15,7 +15,7 @@ from jaxpretrain.models import Paired, Student
 from jaxpretrain.models.views import Crop
 from jaxpretrain.recipes.folders import Folder, read_folder
 from jaxpretrain.recipes.settings import SOUND, Recipe
-from jaxpretrain.recipes.teachers import embed_sources, given_teacher
+from jaxpretrain.recipes.teachers import embed_sources, given_teacher, in_source_order
 from jaxpretrain.recipes.trained import Trained
 from jaxpretrain.storage.files import PathLike, write_json
 from jaxpretrain.storage.folders import claim, digest
@@ -45,8 +45,11 @@ def run_recipe(
         "metric" ("accuracy" or "mean IoU"), and its value on the test files for "distilled" and
         for "from scratch".
     """
+    # The teacher comes first: checking the files takes long.
+    teacher = given_teacher(recipe)
     out, folder = Path(out), read_folder(Path(data), recipe, progress)
-    teacher = given_teacher(recipe, folder)
+    if isinstance(teacher, dict):
+        teacher = in_source_order(teacher, folder, recipe.teacher)
     settings = dataclasses.asdict(recipe) | {
         "the data's digest": folder.fingerprint,
         "the teacher's digest": digest(teacher),

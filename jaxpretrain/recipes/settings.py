@@ -89,7 +89,8 @@ class Recipe:
         for name in ("batch_size", "downstream_rate"):
             if getattr(self, name) is None:
                 object.__setattr__(self, name, getattr(self.kind, name))
-        object.__setattr__(self, "teacher", str(self.teacher))
+        teacher = str(self.teacher)
+        object.__setattr__(self, "teacher", "infonce" if teacher.lower() == "infonce" else teacher)
         least = {"width": 1, "size": 8, "epochs": 1, "batch_size": 2, "seed": 0}
         for name, count in least.items():
             check_count(name, getattr(self, name), count)

@@ -1,5 +1,6 @@
 """Step 1: each source's embedding, computed once."""
 
+import os
 import zipfile
 from collections.abc import Callable
 from pathlib import Path
@@ -20,12 +21,17 @@ from jaxpretrain.storage.files import atomic
 _PROJECTED = 128
 
 
-def given_teacher(recipe: Recipe, folder: Folder) -> Any:
-    """Embeddings, or a model and its parameters, or None for a teacher yet to be trained."""
+def given_teacher(recipe: Recipe) -> Any:
+    """Embeddings by name, or a model and its parameters, or None for a teacher to be trained."""
     if recipe.teacher == "infonce":
         return None
     if recipe.teacher.lower().endswith(".npz"):
-        return _read_embeddings(Path(recipe.teacher), folder)
+        return _read_embeddings(Path(recipe.teacher))
+    if "/" not in recipe.teacher and not Path(recipe.teacher).exists():
+        raise ValueError(
+            f"The teacher {recipe.teacher!r} is not infonce, a file, or a Hugging Face name such "
+            "as timm/resnet18.a1_in1k."
+        )
     encoder: Any
     encoder, variables = encoders.load_resnet(recipe.teacher)
     if recipe.kind.source is VIDEO:
@@ -64,14 +70,17 @@ def embed_sources(
 _transform = jax.jit(Embedding.transform)
 
 
-def _read_embeddings(path: Path, folder: Folder) -> np.ndarray:
+def _read_embeddings(path: Path) -> dict[str, np.ndarray]:
     try:
         with np.load(path, allow_pickle=False) as file:
             stored = {plain_name(name): np.ravel(file[name]).astype(float) for name in file}
     except (ValueError, TypeError, EOFError, zipfile.BadZipFile) as error:
         raise ValueError(f"{path} must be an .npz file of numbers, one array a source.") from error
     # A name may come with its file's suffix.
-    stored = {str(Path(name).with_suffix("")): row for name, row in stored.items() if name} | stored
+    return {os.path.splitext(name)[0]: row for name, row in stored.items()} | stored  # noqa: PTH122
+
+
+def in_source_order(stored: dict[str, np.ndarray], folder: Folder, path: str) -> np.ndarray:
     remedy = "Name each array as its source is named below pairs/source."
     refuse(f"{path} has no array for", [n for n in folder.names if n not in stored], remedy)
     width = len(stored[folder.names[0]])

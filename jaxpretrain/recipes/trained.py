@@ -2,7 +2,7 @@
 
 import dataclasses
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ from jaxpretrain.core.progress import progress_bar
 from jaxpretrain.core.struct import PyTree
 from jaxpretrain.core.threads import in_threads
 from jaxpretrain.finetuning import Joint
-from jaxpretrain.recipes.folders import Files
+from jaxpretrain.recipes.folders import Files, refuse
 from jaxpretrain.recipes.settings import IMAGE, Recipe
 from jaxpretrain.storage.checkpoints import named_arrays
 from jaxpretrain.storage.files import PathLike, atomic
@@ -53,11 +53,13 @@ class Trained:
         model, head = self.recipe.downstream(len(self.classes))
         return in_batches(lambda x: _predict(model, head, self.params, x), files, title)
 
-    def predict(self, paths: Sequence[PathLike]) -> np.ndarray:
+    def predict(self, paths: Iterable[PathLike]) -> np.ndarray:
         """Class names (n,) for target files; for depth maps, class numbers (n, size, size)."""
-        if isinstance(paths, str | Path) or not len(paths):
+        listed = [] if isinstance(paths, str | Path) else list(map(Path, paths))
+        if not listed:
             raise ValueError("paths must be a list of one or more files.")
-        files = Files(list(map(Path, paths)), self.recipe.kind.target, self.recipe.size)
+        refuse("These are not files", [p for p in listed if not p.is_file()], "Check the paths.")
+        files = Files(listed, self.recipe.kind.target, self.recipe.size)
         numbers = np.concatenate(list(self.numbers(files)))
         return numbers if self.recipe.kind.dense else np.array(self.classes)[numbers]
 
@@ -69,7 +71,8 @@ class Trained:
 
 
 def load_trained(path: PathLike) -> Trained:
-    """Open the student.safetensors that `run_recipe` wrote. Loading runs no code."""
+    """Open the student.safetensors that `run_recipe` wrote, or its folder. Loading runs no code."""
+    path = Path(path, "student.safetensors") if Path(path).is_dir() else path
     try:
         with safetensors.safe_open(path, "numpy") as file:
             metadata = file.metadata() or {}

@@ -1,5 +1,6 @@
 """CrossModalDistiller."""
 
+import warnings
 from typing import Any, Self
 
 import jax
@@ -31,7 +32,7 @@ class CrossModalDistiller(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Bas
         loss: "cmd" or "cmc". Rows with one source are positives, never each other's negatives.
         teacher: how the source becomes embeddings. "ensemble" takes the factors and the clusters
             of `Ensemble`; "infonce" trains a network on noisy views; "precomputed" takes the source
-            as it is. Or any `Model`.
+            as it is, with no NaN. Or any `Model`.
         n_components: the width of the result.
         hidden: the widths of the network's hidden layers.
         noise: the deviation of the noise added to standardised rows in training.
@@ -85,7 +86,13 @@ class CrossModalDistiller(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Bas
         check_count("max_iter", self.max_iter)
         check_positive("noise", self.noise, or_zero=True)
         rows = read_rows(self, X, reset=True, least_rows=2)
-        source = _read_source(X, y if source is None else source, len(rows))
+        given, source = source, _read_source(X, y if source is None else source, len(rows))
+        if given is None and source.shape[1] == 1:
+            warnings.warn(
+                "The source is a single column. If those are labels, passed on by a Pipeline, give "
+                "it the source too: fit(X, y, crossmodaldistiller__source=source).",
+                stacklevel=2,
+            )
         encoder = encoders.MLP((*self.hidden, self.n_components), _rectify)
         student = Student(
             encoder, objective=self.loss, views=Jitter(self.noise), temperature=self.temperature

@@ -95,7 +95,7 @@ def _points(
         for size, value in WORKLOADS[name].sizes.items()
     }
     yield None, usual | {"devices": devices}
-    if scaling and name != REFERENCE:
+    if scaling:
         for size, value in usual.items():
             for factor in _FACTORS[size]:
                 yield size, usual | {size: times(size, value, factor), "devices": devices}
