@@ -5,11 +5,12 @@ from pathlib import Path
 
 
 def test_the_speed_benchmarks_run_and_their_answers_agree(tmp_path):
-    command = [sys.executable, "-m", "benchmarks", "--quick", "--out", tmp_path]
+    command = [sys.executable, "-m", "benchmarks", "w1", "w2", "w3", "--quick", "--out", tmp_path]
     subprocess.run(command, cwd=Path(__file__).parents[1], check=True)
     w1, w2, w3 = (json.loads((tmp_path / f"w{index}.json").read_text()) for index in (1, 2, 3))
     assert {"processor", "cores", "jax"} <= set(w1)
     assert all(0.01 < row["excess risk"] < 0.15 for row in w1["rows"])
-    assert all(
-        abs(row["log-likelihood, ours less theirs"]) < 1e-3 for row in w2["rows"] + w3["rows"]
-    )
+    theirs, ours = (float(row["log-likelihood at step 2"]) for row in w2["rows"])
+    assert abs(ours - theirs) < 1e-3
+    assert all(abs(row["log-likelihood, ours less theirs"]) < 1e-3 for row in w3["rows"])
+    assert "W3, factor analysis" in (tmp_path / "summary.md").read_text()

@@ -136,6 +136,7 @@ for model, solver, start in (
     (jp.Mixture(2), jp.EM(), start),
     (jp.Mixture(2), jp.Optax(), start),
     (jp.Factor(1, mean=True), None, None),
+    (jp.Factor(1, mean=True), jp.EM(), jp.FactorParams(jax.numpy.ones((3, 1)), x[0])),
 ):
     fit = jax.jit(lambda data: jp.solve(key, model, data, solver, start=start).params)
     program = fit.lower(rows := jp.shard_rows(x)).compile()
@@ -143,6 +144,8 @@ for model, solver, start in (
     jax.tree.map(close, program(rows), fit(x))
     assert "all-reduce" in program.as_text()
     assert solver is None or "all-gather" not in program.as_text()
+fits = [jp.solve(key, jp.Mixture(2, "full"), data, jp.EM()) for data in (rows, x)]
+close(fits[0].loss, fits[1].loss)
 lanes = jp.over_seeds(lambda a, b: {"sum": a + b.sum()}, chunk=2)(x[:7, 0], x[:7])["sum"]
 close(lanes, x[:7, 0] + x[:7].sum(axis=1))
 """

@@ -10,7 +10,7 @@ from jax import lax
 
 from jaxpretrain.core import lapack
 from jaxpretrain.core.checks import as_array, as_floats, concrete
-from jaxpretrain.core.devices import row_sharding, sum_over_shards
+from jaxpretrain.core.devices import row_sharding
 from jaxpretrain.core.numerics import divide, epsilon, precise, unless
 from jaxpretrain.core.struct import Array, PyTree, Scalar, Struct
 
@@ -112,11 +112,6 @@ class Batch(Struct):
 
     def accumulate(self, total_of: Callable[["Batch"], T], chunk: int, when: Any = True) -> T:
         """Sum `total_of` over chunks of rows, to bound memory; zeros, at no cost, unless `when`."""
-        return sum_over_shards(
-            lambda own: own._accumulate(total_of, chunk, when), self, self.weight
-        )
-
-    def _accumulate(self, total_of: Callable[["Batch"], T], chunk: int, when: Any) -> T:
         chunks: Any = -(-self.size // chunk)
         chunk = -(-self.size // chunks)
 

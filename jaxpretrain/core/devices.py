@@ -12,7 +12,7 @@ from jax import lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxpretrain.core.checks import check_count
-from jaxpretrain.core.struct import Array, PyTree
+from jaxpretrain.core.struct import PyTree
 
 T = TypeVar("T")
 
@@ -91,21 +91,21 @@ def row_sharding(devices: Sequence[Any]) -> NamedSharding:
     return NamedSharding(Mesh(np.array(devices), _ROWS), PartitionSpec(_ROWS))
 
 
-def sum_over_shards(total_of: Callable[[PyTree], T], rows: PyTree, marker: Array) -> T:
-    """`total_of(rows)`, for a total that adds over rows.
+def sum_over_shards(total_of: Callable[[PyTree, Any], T], params: PyTree, data: Any) -> T:
+    """`total_of(params, data)`, for a total that adds over the rows of a `Batch`.
 
-    If `marker` has a `row_sharding`, each device takes its own rows, and only the totals travel.
+    If those have a `row_sharding`, each device takes its own, and only the totals travel.
     """
-    mesh = jax.typeof(marker).sharding.mesh
-    if _ROWS not in mesh.auto_axes or len(marker) % mesh.size:
-        return total_of(rows)
+    mesh = jax.typeof(data.weight).sharding.mesh
+    if _ROWS not in mesh.auto_axes or data.size % mesh.size:
+        return total_of(params, data)
     return jax.shard_map(
-        lambda own: lax.psum(total_of(own), _ROWS),
+        lambda params, own: lax.psum(total_of(params, own), _ROWS),
         mesh=mesh,
-        in_specs=PartitionSpec(_ROWS),
+        in_specs=(PartitionSpec(), PartitionSpec(_ROWS)),
         out_specs=PartitionSpec(),
         check_vma=False,
-    )(rows)
+    )(params, data)
 
 
 def device_memory() -> int:

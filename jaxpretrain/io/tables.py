@@ -19,7 +19,7 @@ MISSING = ("", "?", "na", "n/a", "#n/a", "nan", "null", "<na>")
 # Among words these could be categories.
 _MISSING_NUMBERS = ("none", "-", "--", ".", "\N{EN DASH}", "\N{EM DASH}")
 _WITH_COMMA = r"[+-]?[\d.]*\d,\d[\d.,]*(?:[eE][+-]?\d+)?"
-_DECORATED = r"[+(-]?[^\w\s]?\s?[+-]?\d[\d.,'\s\xa0\x{202f}]*(?:[^\d\s:/]{1,3}|\d)"
+_DECORATED = r"[+(-]?[^\w\s]?\s?[+-]?\d[\d.,'\s" "\xa0\u202f" r"]*(?:[^\d\s:/]{1,3}|\d)"
 _DATE = r"\d{1,4}\.\d{1,2}\.\d{1,4}\.?"
 
 

@@ -34,10 +34,10 @@ def _by_products(stream: Stream) -> Moments | None:
     with one_blas_thread(), np.errstate(all="ignore"):
         count, mean, scatter = functools.reduce(_merge, in_threads(_sums, stream.pieces()))
         try:
-            root = np.linalg.cholesky(scatter / count).T
+            root = np.linalg.cholesky(covariance := scatter / count).T
         except np.linalg.LinAlgError:
             return None
-    if not sound_root(root, scatter / count, stream.dtype):
+    if not sound_root(root, covariance, stream.dtype):
         return None
     centre, upper = jax.device_put([mean.astype(stream.dtype), root.astype(stream.dtype)])
     return Moments(centre, upper, count)

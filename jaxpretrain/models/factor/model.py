@@ -1,5 +1,6 @@
 """The factor model."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -9,6 +10,7 @@ from jax.scipy.stats import norm
 
 from jaxpretrain.core.checks import as_matrix, as_row, check_choice, check_count, check_positive
 from jaxpretrain.core.data import Batch, Data, Moments
+from jaxpretrain.core.devices import sum_over_shards
 from jaxpretrain.core.linalg import fix_signs, procrustes, project_spectral, top_singular
 from jaxpretrain.core.numerics import by_precision, precise
 from jaxpretrain.core.solution import Solution
@@ -215,7 +217,8 @@ class Factor(Model):
     @precise
     def expect(self, params: FactorParams, data: Batch) -> incomplete.Statistics:
         """The E-step: statistics that add over batches of rows."""
-        return incomplete.expect(params, Batch(data.rows, data.weight), self.missing)
+        total_of = functools.partial(incomplete.expect, missing=self.missing)
+        return sum_over_shards(total_of, params, Batch(data.rows, data.weight))
 
     @precise
     def maximise(

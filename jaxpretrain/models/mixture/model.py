@@ -1,5 +1,6 @@
 """The Gaussian mixture."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -11,6 +12,7 @@ import optax
 from jaxpretrain.core import lapack
 from jaxpretrain.core.checks import as_matrix, as_row, check_choice, check_count, check_positive
 from jaxpretrain.core.data import Batch
+from jaxpretrain.core.devices import sum_over_shards
 from jaxpretrain.core.linalg import project_ball
 from jaxpretrain.core.numerics import by_precision, divide, precise, take_best
 from jaxpretrain.core.solution import Solution
@@ -218,7 +220,9 @@ class Mixture(Model):
     @precise
     def expect(self, params: MixtureParams, data: Batch) -> Statistics:
         """The E-step: statistics that add over batches of rows."""
-        return expect(self.family, params, data, self.missing)
+        return sum_over_shards(
+            functools.partial(expect, self.family, missing=self.missing), params, data
+        )
 
     @precise
     def maximise(
