@@ -47,7 +47,7 @@ def run(options: argparse.Namespace) -> Iterator[Row]:
             for name in ("empty cache", "filled cache")
         }
     for name, peer in PEERS.items():
-        for rows in (1000,) if options.quick else (1000, 100_000, 1_000_000):
+        for rows in (1000,) if options.quick else (1000, 300_000):
             row: Row = {"job": f"{name}(10), {rows:,} x 50"}
             runs = {"empty cache": "jaxpretrain.sklearn", "filled cache": "jaxpretrain.sklearn"}
             with tempfile.TemporaryDirectory() as cache:

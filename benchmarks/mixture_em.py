@@ -54,9 +54,9 @@ def by_gmmx(x: np.ndarray, kind: str, steps: int) -> float:
     return float(EMFitter(steps, -1.0).fit(jax.numpy.asarray(x), start).log_likelihood)
 
 
-def per_iteration(fit: Callable[[int], float], extra: int) -> Timing:
+def per_iteration(fit: Callable[[int], float], extra: int, repeats: int = 1) -> Timing:
     """The difference between a longer fit and a shorter one, so that set-up cancels."""
-    short, long = (timed(functools.partial(fit, steps), 2) for steps in (2, 2 + extra))
+    short, long = (timed(functools.partial(fit, steps), repeats) for steps in (2, 2 + extra))
     return Timing((long.seconds - short.seconds) / extra, short.first_call_extra, short.result)
 
 
@@ -70,7 +70,7 @@ def run(options: argparse.Namespace) -> Iterator[Row]:
         if not options.quick and installed(name):
             peers[name] = fit
     for kind in ("spherical",) if options.quick else KINDS:
-        extra, timings = 2 if kind == "full" else 10, {}
+        extra, timings = 2 if kind == "full" else 6, {}
         for name, fit in peers.items():
             measure = functools.partial(per_iteration, functools.partial(fit, x, kind), extra)
             if name != "gmmx":
@@ -79,7 +79,7 @@ def run(options: argparse.Namespace) -> Iterator[Row]:
                 timings[name] = measure()
         fastest = min(timings, key=lambda name: timings[name].seconds)
         fit = functools.partial(like_scikit_learn, GaussianMixture, x, kind)
-        ours = timings["jaxpretrain"] = per_iteration(fit, 8 * extra)
+        ours = timings["jaxpretrain"] = per_iteration(fit, 8 * extra, 3)
         for name, timing in timings.items():
             yield {
                 "covariance": kind,

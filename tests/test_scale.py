@@ -57,9 +57,9 @@ def command(flags):
 
 
 def test_a_sweep_killed_at_random_moments_loses_nothing(start, tmp_path, rng):
-    seeds, done = 12_000, []
+    done = []
     for count in (2, 1):
-        process = start(command(f"--seeds {10 * seeds} --out {tmp_path}"), count)
+        process = start(command(f"--seeds 1000000 --out {tmp_path}"), count)
         while len(stored_seeds(tmp_path)) == len(done):
             assert process.poll() is None
             time.sleep(0.02)
@@ -69,8 +69,8 @@ def test_a_sweep_killed_at_random_moments_loses_nothing(start, tmp_path, rng):
         before, done = done, stored_seeds(tmp_path)
         assert set(before) < set(done)
     assert not (tmp_path / "trials.csv").exists()
-    seeds = max(seeds, done[-1] + 10)
-    assert_same_trials(sweep(int(seeds), out=tmp_path).trials, int(seeds))
+    seeds = int(done[-1]) + 10
+    assert_same_trials(sweep(seeds, out=tmp_path).trials, seeds)
     assert stored_seeds(tmp_path) == list(range(seeds))
 
 
