@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxpretrain import encoders
@@ -53,8 +54,9 @@ def _em(covariance: str, columns: Callable[[int], int]) -> Callable[..., Job]:
     def build(devices: Sequence[Any], m: int, d: int) -> Job:
         model, x = Mixture(_COMPONENTS, covariance, "learned", start="random"), _normal(m, d)
         params = jax.jit(model.init)(jax.random.key(0), as_data(x[:1024]))
+        step = jax.jit(lambda p, rows: model.maximise(p, model.expect(p, rows), jnp.full(d, 1e-6)))
         arguments = jax.device_get(params), shard_rows(x, devices=devices)
-        return Job(jax.jit(model.em_step), arguments, m, 4 * m * _COMPONENTS * columns(d))
+        return Job(step, arguments, m, 4 * m * _COMPONENTS * columns(d))
 
     return build
 
