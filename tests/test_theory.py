@@ -202,6 +202,7 @@ class LeakyProblem(FactorProblem):
         return Leaky(self.rank, leak=self.leak)
 
 
+@pytest.mark.slow
 def test_a_broken_estimator_turns_verdicts_to_failed():
     sound, broken = (
         {
