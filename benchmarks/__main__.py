@@ -14,6 +14,7 @@ SUITES = {
     "w3": "factor_analysis",
     "w4": "contrastive",
     "mixture": "mixture_sweep",
+    "accelerator": "accelerator",
     "scaling": "scaling",
     "first-call": "first_call",
     "optimum": "optimum",
@@ -37,6 +38,8 @@ def main() -> None:
     if unknown := set(options.suites) - set(SUITES):
         parser.error(f"no suite {', '.join(unknown)}; choose among {', '.join(SUITES)}")
 
+    # PyTorch needs room on the same card.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     import jax
 
     if "JAX_NUM_CPU_DEVICES" not in os.environ:

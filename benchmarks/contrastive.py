@@ -2,8 +2,8 @@
 
 import argparse
 import functools
-import itertools
 from collections.abc import Iterator
+from typing import Any
 
 import jax
 import numpy as np
@@ -11,6 +11,7 @@ import numpy as np
 import jaxpretrain as jp
 from benchmarks.tools import (
     Row,
+    Timing,
     at_best_threads,
     headline,
     installed,
@@ -22,41 +23,28 @@ from benchmarks.tools import (
 SEEDS, WIDTHS, BATCH, PAIRS, RATE = 32, (32, 64, 8), 256, 8192, 1e-3
 
 
-def by_pytorch(pairs: list[np.ndarray], steps: int, seeds: range) -> np.ndarray:
-    """Every seed's network in one batched product, with its own order of rows."""
-    import torch
-
-    torch.manual_seed(seeds[0])
-    rows, similar = torch.from_numpy(np.stack(pairs[:2], 1)), torch.from_numpy(pairs[2])
-    shapes = list(itertools.pairwise(WIDTHS))
-    weights = [torch.randn(len(seeds), *shape) / shape[0] ** 0.5 for shape in shapes]
-    biases = [torch.zeros(len(seeds), 1, shape[1]) for shape in shapes]
-    optimizer = torch.optim.Adam([p.requires_grad_() for p in weights + biases], RATE, fused=True)
-
-    def losses(chosen: torch.Tensor) -> torch.Tensor:
-        x = rows.index_select(0, chosen.flatten()).view(len(seeds), -1, WIDTHS[0])
-        h = torch.baddbmm(biases[1], torch.baddbmm(biases[0], x, weights[0]).tanh(), weights[1])
-        f = (h * (1 + h.square().sum(2, True)).rsqrt()).unflatten(1, (-1, 2))
-        logits = similar[chosen] * (f[:, :, 0] * f[:, :, 1]).sum(2)
-        return -torch.nn.functional.logsigmoid(logits).mean(1)
-
-    for step in range(steps):
-        if not (place := step * BATCH % PAIRS):
-            order = torch.stack([torch.randperm(PAIRS) for _ in seeds])
-        optimizer.zero_grad()
-        losses(order[:, place : place + BATCH]).sum().backward()
-        optimizer.step()
-    with torch.no_grad():
-        return losses(torch.arange(PAIRS).expand(len(seeds), -1)).numpy()
+def draw_pairs() -> jp.Pairs:
+    problem = jp.problems.ContrastiveProblem(32, 8, 64)
+    return problem.unlabeled(jax.random.key(0), problem.truth(jax.random.key(1)), PAIRS)
 
 
-def run(options: argparse.Namespace) -> Iterator[Row]:
-    problem, steps = jp.problems.ContrastiveProblem(32, 8, 64), 4 if options.quick else 640
-    pairs = problem.unlabeled(jax.random.key(0), problem.truth(jax.random.key(1)), PAIRS)
+def ours(pairs: jp.Pairs, steps: int, seeds: int) -> Timing:
     model = jp.Contrastive(jp.encoders.MLP(WIDTHS[1:]))
     solver = jp.Training(steps, BATCH, RATE, schedule=jp.Drops())
     fits = jp.over_seeds(lambda key: jp.solve(key, model, pairs, solver).loss)
-    timings = {"jaxpretrain": timed(lambda: fits(jax.random.split(jax.random.key(2), SEEDS)))}
+    return timed(lambda: fits(jax.random.split(jax.random.key(2), seeds)))
+
+
+def by_pytorch(pairs: Any, steps: int, seeds: range, *where: Any) -> np.ndarray:
+    from benchmarks import pytorch
+
+    arrays = list(map(np.array, pairs))
+    return pytorch.contrastive(arrays, WIDTHS, BATCH, RATE, steps, seeds, *where)
+
+
+def run(options: argparse.Namespace) -> Iterator[Row]:
+    pairs, steps = draw_pairs(), 4 if options.quick else 640
+    timings = {"jaxpretrain": (own := ours(pairs, steps, SEEDS))}
     if not options.quick and installed("torch"):
         import torch  # noqa: F401 - so that its threads can be set
 
@@ -71,8 +59,8 @@ def run(options: argparse.Namespace) -> Iterator[Row]:
             "final loss": float(np.mean(timing.result)),
         }
     if theirs := timings.get("PyTorch, batched"):
-        ours, (d, hidden, width) = timings["jaxpretrain"], WIDTHS
+        d, hidden, width = WIDTHS
         operations = SEEDS * steps * 4 * BATCH * (2 * d * hidden + 3 * hidden * width)
-        losses = f"loss {np.mean(ours.result):.4f}; {np.mean(theirs.result):.4f}"
-        ratio, share = theirs.seconds / ours.seconds, product_share(operations / ours.seconds)
+        losses = f"loss {np.mean(own.result):.4f}; {np.mean(theirs.result):.4f}"
+        ratio, share = theirs.seconds / own.seconds, product_share(operations / own.seconds)
         yield headline("W4, contrastive MLE", "PyTorch, batched", ratio, 6, losses, share)

@@ -10,13 +10,15 @@ from benchmarks.tools import Row, at_best_threads, headline, product_share, time
 from jaxpretrain.sklearn import FactorAnalysis
 
 
-def run(options: argparse.Namespace) -> Iterator[Row]:
-    rng, (m, d, r) = (
-        np.random.default_rng(0),
-        (2000, 20, 2) if options.quick else (100_000, 200, 10),
-    )
+def draw_rows(quick: bool) -> tuple[np.ndarray, int]:
+    """The rows, and their number of factors."""
+    rng, (m, d, r) = np.random.default_rng(0), (2000, 20, 2) if quick else (100_000, 200, 10)
     x = rng.normal(size=(m, r)) @ rng.normal(size=(r, d))
-    x += rng.normal(size=(m, d)) * rng.uniform(0.5, 2, d)
+    return x + rng.normal(size=(m, d)) * rng.uniform(0.5, 2, d), r
+
+
+def run(options: argparse.Namespace) -> Iterator[Row]:
+    x, r = draw_rows(options.quick)
     # scikit-learn computes in float64 whatever it is given, so that is the like-for-like row.
     theirs = at_best_threads(lambda: timed(lambda: decomposition.FactorAnalysis(r).fit(x), 1))
     for rows in (x, x.astype(np.float32)):
@@ -32,6 +34,6 @@ def run(options: argparse.Namespace) -> Iterator[Row]:
         }
         if rows is x:
             scores = f"log-likelihood {ours.result.score(x):.5f}; {theirs.result.score(x):.5f}"
-            share = product_share(m * d * d / ours.seconds, np.float64)
+            share = product_share(x.size * x.shape[1] / ours.seconds, np.float64)
             ratio = theirs.seconds / ours.seconds
             yield headline("W3, factor analysis", "scikit-learn", ratio, 50, scores, share)

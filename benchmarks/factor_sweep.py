@@ -12,7 +12,7 @@ import jaxpretrain as jp
 from benchmarks.tools import Row, at_best_threads, drawing_share, headline, on_every_core, timed
 
 D, R, M, N, SIGNAL, NOISE = 100, 5, 10_000, 50, 2.0, 0.5
-FLOAT = np.float32
+PROBLEM, FLOAT = jp.problems.FactorProblem(D, R, SIGNAL, NOISE), np.float32
 
 
 def peer_trial(seed: int, by_moments: bool) -> float:
@@ -47,7 +47,7 @@ def loop(seeds: range, by_moments: bool) -> list[float]:
 
 
 def ours(count: int, draw: str) -> np.ndarray:
-    problem = jp.problems.FactorProblem(D, R, SIGNAL, NOISE, draw=draw)
+    problem = PROBLEM.replace(draw=draw)
     result = jp.sweep(problem, m=M, n=N, seeds=count, learners=["pretrained"], progress=False)
     return result.trials["excess_risk"].to_numpy()
 

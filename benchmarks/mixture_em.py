@@ -60,11 +60,15 @@ def per_iteration(fit: Callable[[int], float], extra: int, repeats: int = 1) -> 
     return Timing((long.seconds - short.seconds) / extra, short.first_call_extra, short.result)
 
 
+def draw_rows(quick: bool) -> np.ndarray:
+    rng, rows = np.random.default_rng(0), 8192 if quick else 204_800
+    x = 2 * rng.normal(size=(K, D))[np.arange(rows) % K] + rng.normal(size=(rows, D))
+    return x.astype(np.float32)
+
+
 def run(options: argparse.Namespace) -> Iterator[Row]:
     warnings.simplefilter("ignore")
-    rng, rows = np.random.default_rng(0), 8192 if options.quick else 204_800
-    x = 2 * rng.normal(size=(K, D))[np.arange(rows) % K] + rng.normal(size=(rows, D))
-    x = x.astype(np.float32)
+    x = draw_rows(options.quick)
     peers = {"scikit-learn": functools.partial(like_scikit_learn, mixture.GaussianMixture)}
     for name, fit in (("torchgmm", by_torchgmm), ("gmmx", by_gmmx)):
         if not options.quick and installed(name):
@@ -91,6 +95,6 @@ def run(options: argparse.Namespace) -> Iterator[Row]:
         (target, columns), theirs = KINDS[kind], timings[fastest]
         # torchgmm takes only the means of a start.
         quality = f"log-likelihood {ours.result:.4f}; {timings['scikit-learn'].result:.4f}"
-        share = product_share(4 * rows * K * columns / ours.seconds)
+        share = product_share(4 * len(x) * K * columns / ours.seconds)
         ratio = theirs.seconds / ours.seconds
         yield headline(f"W2, EM, {kind}", fastest, ratio, target, quality, share)

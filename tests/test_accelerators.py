@@ -5,6 +5,7 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
+from jax.extend.core import jaxpr_as_fun
 from typer.testing import CliRunner
 
 import jaxpretrain as jp
@@ -52,7 +53,9 @@ HOT_PATHS = {
 def test_a_hot_path_lowers_for_cuda_and_tpu_at_the_highest_precision(name):
     function, arguments = HOT_PATHS[name]()
     leaves, tree = jax.tree.flatten(arguments)
-    flat = jax.jit(lambda *leaves: jax.tree.leaves(function(*tree.unflatten(leaves))))
+    with jax.default_device("gpu"):  # for an accelerator's chunks and decompositions
+        traced = jax.make_jaxpr(lambda *leaves: function(*tree.unflatten(leaves)))(*leaves)
+    flat = jax.jit(jaxpr_as_fun(traced))
     text = jax.export.export(flat, platforms=("cuda", "tpu"))(*leaves).mlir_module()
     products = re.findall(r"stablehlo\.dot_general.*", text)
     assert products

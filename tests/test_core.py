@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from jax.test_util import check_grads
 
 import jaxpretrain as jp
-from jaxpretrain.core import lapack
+from jaxpretrain.core import lapack, thin
 from jaxpretrain.core.data import as_data
 from jaxpretrain.core.linalg import project_spectral, top_singular
 from jaxpretrain.core.numerics import unless
@@ -54,6 +54,21 @@ def test_top_singular_is_right_at_any_signal(seed, signal):
     expected = np.linalg.svd(matrix, compute_uv=False)[:3]
     np.testing.assert_allclose(values, expected, rtol=1e-4)
     np.testing.assert_allclose(matrix.T @ matrix @ vectors, vectors * expected**2, atol=2e-3)
+
+
+@pytest.mark.parametrize("shape", [(50, 5), (4, 40), (3, 3)])
+def test_an_accelerators_thin_decompositions_are_lapacks(rng, shape):
+    stack = rng.normal(size=(5, *shape)) * np.array([1, 1e-25, 1e25, 0, 1])[:, None, None]
+    stack[4, :, 1] = 0
+    stack = stack.astype(np.float32)
+    basis, upper = jax.jit(jax.vmap(thin.qr))(stack)
+    left, values, right = map(np.asarray, jax.jit(jax.vmap(thin.svd))(stack))
+    size = np.maximum(np.abs(stack).max((1, 2), keepdims=True), 1e-30)
+    np.testing.assert_allclose(basis, np.linalg.qr(stack)[0], atol=1e-5)
+    np.testing.assert_allclose(upper / size, np.linalg.qr(stack)[1] / size, atol=1e-5)
+    np.testing.assert_allclose((left * values[:, None]) @ right / size, stack / size, atol=1e-5)
+    for square in (left.mT @ left, right @ right.mT):
+        np.testing.assert_allclose(square - np.eye(min(shape)), 0, atol=1e-5)
 
 
 def test_a_fallback_runs_only_when_some_lane_needs_it():

@@ -11,7 +11,8 @@ pytestmark = pytest.mark.usefixtures("float64")
 
 @pytest.fixture(autouse=True)
 def small_batches(monkeypatch):
-    monkeypatch.setattr(source, "_BATCH_NUMBERS", 256)
+    monkeypatch.setattr(source, "_PIECE_NUMBERS", 256)
+    monkeypatch.setattr(source, "on_cpu", lambda: True)
     monkeypatch.setattr(source, "_CACHE_BYTES", 2000)
 
 
@@ -78,7 +79,7 @@ def test_bad_batches_are_named(key, batches, message):
 
 @pytest.mark.parametrize("collinear", [False, True])
 def test_streamed_moments_are_numpys_from_a_reused_buffer(rng, monkeypatch, collinear):
-    monkeypatch.setattr(source, "_BATCH_NUMBERS", 512)
+    monkeypatch.setattr(source, "_PIECE_NUMBERS", 512)
     x = (1e3 + rng.normal(size=(640, 4))).astype(np.float32)
     x[:, 3] = x[:, 2] if collinear else x[:, 3]
     weight, buffer = rng.integers(3, size=640) * (np.arange(640) >= 64), np.empty((64, 4), x.dtype)

@@ -10,11 +10,13 @@ from jax import lax
 
 from jaxpretrain.core import lapack
 from jaxpretrain.core.checks import as_array, as_floats, concrete
-from jaxpretrain.core.devices import row_sharding
+from jaxpretrain.core.devices import local_devices, on_cpu, row_sharding
 from jaxpretrain.core.numerics import divide, epsilon, precise, unless
 from jaxpretrain.core.struct import Array, PyTree, Scalar, Struct
 
 T = TypeVar("T")
+
+_ACCELERATOR_NUMBERS = 2**26
 
 
 class Moments(Struct):
@@ -162,6 +164,11 @@ class Batch(Struct):
 Data = Batch | Moments
 
 
+def chunk_rows(numbers_a_row: int, on_a_cpu: int) -> int:
+    """A chunk for `Batch.accumulate`. An accelerator's is as large as it can spare memory for."""
+    return on_a_cpu if on_cpu() else max(on_a_cpu, _ACCELERATOR_NUMBERS // numbers_a_row)
+
+
 def sound_root(root: Any, covariance: Any, dtype: Any) -> Any:
     """Whether a Cholesky root kept half its digits. If not, QR of the rows does better."""
     return (root.diagonal() ** 2 > epsilon(dtype) ** 0.5 * covariance.diagonal()).all()
@@ -201,7 +208,7 @@ def shard_rows(rows: Any, weight: Any = None, *, devices: Sequence[Any] | None =
 
     Each device then sums the statistics or the gradients of its own rows, and only sums travel.
     """
-    devices = devices or jax.local_devices()
+    devices = devices or local_devices()
     # Checked on the host's side, since the whole may not fit on one accelerator.
     with jax.default_device(jax.local_devices(backend="cpu")[0]):
         data = as_data(rows, weight)

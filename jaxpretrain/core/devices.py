@@ -20,6 +20,21 @@ _ROWS = "rows"
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
+def _platform() -> str:
+    """The kind of device in use, which `jax.default_device` may have changed."""
+    chosen = jax.default_device.value or jax.default_backend()
+    return getattr(chosen, "platform", chosen)
+
+
+def local_devices() -> list[Any]:
+    return jax.local_devices(backend=_platform())
+
+
+def on_cpu() -> bool:
+    """A CPU is fastest on pieces that fit its cache, and an accelerator on the largest."""
+    return _platform() == "cpu"
+
+
 def over_devices(
     function: Callable[[Any, Any], Any], devices: Sequence[Any] | None = None
 ) -> Callable[[Any, Any], Any]:
@@ -30,7 +45,7 @@ def over_devices(
     split = PartitionSpec("lanes")
     return jax.shard_map(
         function,
-        mesh=Mesh(np.array(devices or jax.local_devices()), "lanes"),
+        mesh=Mesh(np.array(devices or local_devices()), "lanes"),
         in_specs=(PartitionSpec(), split),
         out_specs=split,
         check_vma=False,
@@ -43,7 +58,7 @@ def map_lanes(function: Callable[[Any], T], lanes: Any, together: int | None = N
     By default an accelerator takes all at once. A CPU takes one: its batched products are slower.
     """
     count = len(jax.tree.leaves(lanes)[0])
-    together = together or (1 if jax.default_backend() == "cpu" else count)
+    together = together or (1 if on_cpu() else count)
     if together == 1:
         return lax.map(function, lanes)
     if together == count:
@@ -66,7 +81,7 @@ def over_seeds(
     @jax.jit
     @functools.wraps(function)
     def mapped(*lanes: Any) -> T:
-        used = devices or jax.local_devices()
+        used = devices or local_devices()
         sizes = {jnp.shape(leaf)[:1] for leaf in jax.tree.leaves(lanes)}
         if len(sizes) != 1 or sizes & {(), (0,)}:
             raise ValueError(
@@ -110,7 +125,7 @@ def sum_over_shards(total_of: Callable[[PyTree, Any], T], params: PyTree, data: 
 
 def device_memory() -> int:
     """The bytes that one local device may use. CPU devices share the host's."""
-    devices = jax.local_devices()
+    devices = local_devices()
     if limit := (devices[0].memory_stats() or {}).get("bytes_limit"):
         return limit
     import psutil

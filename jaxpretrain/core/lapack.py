@@ -15,6 +15,8 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jaxpretrain.core import thin
+from jaxpretrain.core.devices import on_cpu
 from jaxpretrain.core.numerics import precise
 from jaxpretrain.core.struct import Array
 
@@ -36,14 +38,20 @@ def _thread_pools() -> Any:
     return ThreadpoolController()
 
 
-def _one_at_a_time(function: Callable[[Array], T]) -> Callable[[Array], T]:
+def _one_at_a_time(
+    function: Callable[[Array], T], on_accelerators: Callable[[Array], T] | None = None
+) -> Callable[[Array], T]:
+    """`function` of a matrix or a stack. An accelerator vmaps it, or else `on_accelerators`."""
     single = jax.custom_batching.custom_vmap(function)
 
     @single.def_vmap
     def rule(size: int, batched: list[bool], matrices: Array) -> tuple[T, T]:
-        result = lax.platform_dependent(
-            matrices, cpu=functools.partial(lax.map, single), default=jax.vmap(function)
-        )
+        in_turn = functools.partial(lax.map, single)
+        if on_cpu():  # spares the tracing of a branch that cannot run
+            result = in_turn(matrices)
+        else:
+            together = jax.vmap(on_accelerators or function)
+            result = lax.platform_dependent(matrices, cpu=in_turn, default=together)
         return result, jax.tree.map(lambda _: True, result)
 
     @functools.wraps(function)
@@ -53,12 +61,15 @@ def _one_at_a_time(function: Callable[[Array], T]) -> Callable[[Array], T]:
     return jax.jit(stacked)
 
 
-@_one_at_a_time
+_svd = _one_at_a_time(lambda matrix: tuple(jnp.linalg.svd(matrix, full_matrices=False)), thin.svd)
+_qr = _one_at_a_time(lambda matrix: tuple(jnp.linalg.qr(matrix)), thin.qr)
+
+
 def svd(matrix: Array) -> tuple[Array, Array, Array]:
     """Thin SVD. Non-finite input gives NaN values; LAPACK itself may never return on it."""
-    finite = jnp.all(jnp.isfinite(matrix))
-    left, values, right = jnp.linalg.svd(jnp.where(finite, matrix, 0), full_matrices=False)
-    return left, jnp.where(finite, values, jnp.nan), right
+    finite = jnp.all(jnp.isfinite(matrix), (-2, -1), keepdims=True)
+    left, values, right = _svd(jnp.where(finite, matrix, 0))
+    return left, jnp.where(finite[..., 0], values, jnp.nan), right
 
 
 @_one_at_a_time
@@ -105,10 +116,9 @@ def _log_determinant_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple
 
 
 @jax.custom_jvp
-@_one_at_a_time
 def qr(matrix: Array) -> tuple[Array, Array]:
     """Thin QR. Differentiable where the columns are independent."""
-    basis, upper = jnp.linalg.qr(matrix)
+    basis, upper = _qr(matrix)
     return basis, upper
 
 

@@ -7,7 +7,7 @@ group of rows, however the group is bent. Unlike a graph of nearest neighbours, 
 rows and costs time linear in their number.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -52,18 +52,18 @@ def squared_distances(x: Array, centres: Array) -> Array:
     return jnp.maximum(x @ x - 2 * centres @ x + jnp.sum(centres**2, axis=1), 0)
 
 
-def _cluster_counts(rows: Array | int, members: int) -> Array:
-    most = jnp.clip(rows / _ROWS_A_CLUSTER, 2, _MOST_CLUSTERS)
-    fewest = jnp.clip(most / 4, 2, _FEWEST_CLUSTERS)
-    return jnp.round(most * (fewest / most) ** jnp.linspace(0, 1, members)).astype(int)
+def _cluster_counts(rows: Array | np.int64, members: int) -> Any:
+    """Traced for a traced number of rows; for a NumPy one, known in time to set shapes."""
+    most = (rows / _ROWS_A_CLUSTER).clip(2, _MOST_CLUSTERS)
+    fewest = (most / 4).clip(2, _FEWEST_CLUSTERS)
+    return (most * (fewest / most) ** np.linspace(0, 1, members)).round().astype(int)
 
 
 def fit_eigenmap(key: Array, data: Batch, members: int, size: int) -> Eigenmap:
     """Fit `members` mixtures in one vmapped call, and keep up to `size` eigenfunctions."""
     # A sample places the centres; every row then weighs in on the graph between them.
     sample, dtype = data.subsample(jax.random.fold_in(key, 1), _CENTRE_ROWS), data.rows.dtype
-    with jax.ensure_compile_time_eval():
-        room = np.asarray(_cluster_counts(data.size, members))
+    room = _cluster_counts(np.int64(data.size), members)
     slots = np.flatnonzero(np.arange(room[0]) < room[:, None])
     counts = jnp.minimum(_cluster_counts(jnp.sum(data.weight > 0), members), room)
 

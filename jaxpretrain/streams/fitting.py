@@ -45,6 +45,9 @@ class StreamFit(Struct):
         return float(self.statistics.log_likelihood) / float(self.spread.count)
 
     def expect(self, stream: Stream) -> Any:
+        if stream.whole is not None:
+            return _expect(self.model, self.params, stream.whole)
+
         def of_batch(batch: Batch) -> Any:
             # Summed in float64 on the host, which also keeps batches from queueing up in memory.
             part = _expect(self.model, self.params, batch)

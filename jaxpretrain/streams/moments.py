@@ -22,7 +22,7 @@ merge_moments = jax.jit(Moments.merge)
 def stream_moments(stream: Stream) -> Moments:
     """One pass; and a second, by QR, if the columns are nearly dependent or outnumber the rows."""
     # Rows that JAX would narrow to float32 go to the device, where that is checked.
-    quick = len(stream.first_row) < stream.batch_size and stream.dtype == stream.first_row.dtype
+    quick = len(stream.first_row) < stream.piece_size and stream.dtype == stream.first_row.dtype
     if quick and (moments := _by_products(stream)):
         return moments
     parts = (jax.block_until_ready(_moments(batch)) for batch in stream)

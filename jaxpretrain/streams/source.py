@@ -10,11 +10,12 @@ import numpy as np
 
 from jaxpretrain.core.checks import as_array
 from jaxpretrain.core.data import Batch, Moments
+from jaxpretrain.core.devices import device_memory, on_cpu
 
 Piece = tuple[np.ndarray, np.ndarray]
 
-_BATCH_NUMBERS = 2**21
-_CACHE_BYTES = 2**27
+_PIECE_NUMBERS, _ACCELERATOR_NUMBERS = 2**21, 2**25
+_CACHE_BYTES, _ACCELERATOR_CACHE_SHARE = 2**27, 0.25
 
 
 def padded_size(rows: int, least: int = 64) -> int:
@@ -116,12 +117,12 @@ class Stream:
         return jax.dtypes.canonicalize_dtype(self.first_row.dtype)
 
     @property
-    def batch_size(self) -> int:
-        return padded_size(_BATCH_NUMBERS // len(self.first_row) // 2)
+    def piece_size(self) -> int:
+        return padded_size(_PIECE_NUMBERS // len(self.first_row) // 2)
 
-    def pieces(self) -> Iterator[Piece]:
+    def pieces(self, size: int | None = None) -> Iterator[Piece]:
         """Rows and weights cut to one size, the last aside, however the source was cut."""
-        size, held, count = self.batch_size, [], 0
+        size, held, count = size or self.piece_size, [], 0
         for rows, weight in self._checked():
             start = 0
             while start < len(rows):
@@ -144,16 +145,24 @@ class Stream:
             yield from self._cache
             return
         kept: list[Batch] | None = []
-        size = 0
-        for rows, weight in self.pieces():
+        size, most, room = 0, self.piece_size, _CACHE_BYTES
+        if not on_cpu():
+            most *= _ACCELERATOR_NUMBERS // _PIECE_NUMBERS
+            room = int(_ACCELERATOR_CACHE_SHARE * device_memory())
+        for rows, weight in self.pieces(most):
             size = size or padded_size(len(rows))
-            if kept is not None and len(kept) * size * rows[0].nbytes < _CACHE_BYTES:
+            if kept is not None and len(kept) * size * rows[0].nbytes < room:
                 kept.append(self.to_device(rows, weight, size))
                 yield kept[-1]
             else:
                 kept = None
                 yield self.to_device(rows, weight, size)
         self._cache = kept
+
+    @property
+    def whole(self) -> Batch | None:
+        """All the rows, if a pass has left them on the device as one batch."""
+        return self._cache[0] if self._cache and len(self._cache) == 1 else None
 
     def name(self, column: Any) -> str:
         return f"column {column}" if self.names is None else f"column {self.names[column]!r}"

@@ -8,7 +8,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxpretrain.core.devices import device_memory, map_lanes, over_devices, program_bytes
+from jaxpretrain.core.devices import (
+    device_memory,
+    local_devices,
+    map_lanes,
+    on_cpu,
+    over_devices,
+    program_bytes,
+)
 from jaxpretrain.core.struct import Array
 from jaxpretrain.problems import Problem
 from jaxpretrain.sweeps.trials import draw, learn
@@ -49,7 +56,7 @@ class Cell(NamedTuple):
         self._check_fits(size, "Its data alone")
         # Baselines may form a matrix of n by n.
         size += 4 * self.n * min(self.n, 1024) + _LEAST_TRIAL_BYTES
-        if jax.default_backend() != "cpu":
+        if not on_cpu():
             return max(1, int(_DATA_SHARE * device_memory()) // size)
         # A large trial gains nothing from a few others beside it, and must wait for the slowest.
         return 1 if size * _FEWEST_TOGETHER > _CPU_CHUNK_BYTES else _CPU_CHUNK_BYTES // size
@@ -58,7 +65,7 @@ class Cell(NamedTuple):
         if size > device_memory():
             raise ValueError(
                 f"A trial with m={self.m:,} and n={self.n:,} does not fit. {subject} needs about "
-                f"{size / 1e9:,.2f} GB, and each of the {jax.local_device_count()} devices has "
+                f"{size / 1e9:,.2f} GB, and each of the {len(local_devices())} devices has "
                 f"{device_memory() / 1e9:,.2f} GB. Lower m, n or the dimension, or use fewer CPU "
                 "devices (JAX_NUM_CPU_DEVICES=1)."
             )
@@ -68,8 +75,8 @@ class Cell(NamedTuple):
         default = self.default_chunk()
         chunk = chunk or default
         while True:
-            seeds = np.zeros(chunk * jax.local_device_count(), np.uint32)
-            function = self.function(jax.local_devices())
+            seeds = np.zeros(chunk * len(local_devices()), np.uint32)
+            function = self.function(local_devices())
             compiled = function.lower(self.problem, self.learners, seeds).compile()
             excess = program_bytes(compiled) / (_MEMORY_SHARE * device_memory())
             if excess <= 1 or chunk == 1:

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxpretrain.core import lapack
-from jaxpretrain.core.data import Batch
+from jaxpretrain.core.data import Batch, chunk_rows
 from jaxpretrain.core.numerics import divide, epsilon
 from jaxpretrain.core.struct import Array
 from jaxpretrain.models.factor.density import FactorParams, infer
@@ -58,7 +58,8 @@ def expect(params: FactorParams, data: Batch, missing: bool) -> Statistics:
             jnp.sum(weights * (residual**2 + wobble), axis=0),
         )
 
-    return data.accumulate(total_of, max(32, _CHUNK_NUMBERS // loadings.size))
+    chunk = chunk_rows(loadings.size, max(32, _CHUNK_NUMBERS // loadings.size))
+    return data.accumulate(total_of, chunk)
 
 
 def maximise(params: FactorParams, statistics: Statistics, floors: Array) -> FactorParams:

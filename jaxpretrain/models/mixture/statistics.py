@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxpretrain.core.data import Batch
+from jaxpretrain.core.data import Batch, chunk_rows
 from jaxpretrain.core.numerics import epsilon
 from jaxpretrain.core.struct import Array
 from jaxpretrain.models.mixture.covariances import LOG_2PI, Family, MixtureParams
@@ -37,7 +37,8 @@ def expect(family: Family, params: MixtureParams, data: Batch, missing: bool) ->
 
     def chunk(expanded: bool) -> int:
         cost = family.row_cost(*params.means.shape, expanded=expanded, missing=missing)
-        return max(16 if missing else 1024 if expanded else 256, _CHUNK_NUMBERS // cost)
+        least = 16 if missing else 1024 if expanded else 256
+        return chunk_rows(cost, max(least, _CHUNK_NUMBERS // cost))
 
     def by_differences(batch: Batch) -> Statistics:
         rows = jax.vmap(lambda x: family.condition(params, x, missing))(batch.rows)
