@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
-from jaxpretrain.core.lapack import one_blas_thread
+from jaxpretrain.core.threads import one_blas_thread
 
 # Nearly all of the suite's time is compilation, which these cut to a quarter. XLA reads them when
 # the first program runs. Subprocesses inherit them.

@@ -1,3 +1,4 @@
+import contextlib
 import pickle
 import subprocess
 import sys
@@ -9,12 +10,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from jax.test_util import check_grads
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import jaxpretrain as jp
 from jaxpretrain.core import lapack, thin
 from jaxpretrain.core.data import as_data
 from jaxpretrain.core.linalg import project_spectral, top_singular
 from jaxpretrain.core.numerics import unless
+from jaxpretrain.core.threads import one_blas_thread
 
 seeds = st.integers(0, 2**31)
 
@@ -69,6 +72,20 @@ def test_an_accelerators_thin_decompositions_are_lapacks(rng, shape):
     np.testing.assert_allclose((left * values[:, None]) @ right / size, stack / size, atol=1e-5)
     for square in (left.mT @ left, right @ right.mT):
         np.testing.assert_allclose(square - np.eye(min(shape)), 0, atol=1e-5)
+
+
+def test_overlapping_limits_on_blas_threads_leave_none_behind():
+    def threads():
+        return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+
+    first, second = contextlib.ExitStack(), contextlib.ExitStack()
+    with threadpool_limits(2, "blas"):
+        first.enter_context(one_blas_thread())
+        second.enter_context(one_blas_thread())
+        first.close()
+        assert 1 in threads()
+        second.close()
+        assert threads() == {2}
 
 
 def test_a_fallback_runs_only_when_some_lane_needs_it():

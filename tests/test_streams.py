@@ -5,6 +5,7 @@ import pytest
 import jaxpretrain as jp
 from jaxpretrain.streams import Stream, source
 from jaxpretrain.streams.moments import stream_moments
+from jaxpretrain.streams.survey import survey
 
 pytestmark = pytest.mark.usefixtures("float64")
 
@@ -52,10 +53,10 @@ def test_a_streamed_fit_equals_the_fit_in_memory(key, rng, blobs, tmp_path, mode
 def test_the_survey_ignores_order_batching_and_repetition(rng):
     x, weight = rng.normal(size=(500, 3)) + 1e8, rng.integers(0, 3, 500)
     x[:70, 0] = np.nan
-    spread, sample, missing = Stream(x, weight).survey(40)
+    spread, sample, missing, _ = survey(Stream(x, weight), 40)
     repeated = rng.permutation(np.repeat(x, weight, 0))
     jax.tree.map(
-        np.testing.assert_array_equal, sample, Stream(np.array_split(repeated, 9)).survey(40)[1]
+        np.testing.assert_array_equal, sample, survey(Stream(np.array_split(repeated, 9)), 40)[1]
     )
     assert missing
     assert np.count_nonzero(sample.weight) == 40

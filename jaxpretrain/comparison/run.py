@@ -12,8 +12,8 @@ from jaxpretrain.comparison.result import Comparison
 from jaxpretrain.comparison.splits import choose_budgets, deal_folds, stratified_order
 from jaxpretrain.comparison.statistics import bootstrap
 from jaxpretrain.core.checks import check_choice, check_count
-from jaxpretrain.core.lapack import one_blas_thread
 from jaxpretrain.core.progress import progress_bar
+from jaxpretrain.core.threads import one_blas_thread
 from jaxpretrain.heads import Blend
 from jaxpretrain.models import Ensemble
 from jaxpretrain.models.ensemble import LEARNED_WIDTH

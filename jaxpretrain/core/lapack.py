@@ -8,8 +8,7 @@ derivative rules make batched calls too, so these functions bring their own.
 
 import functools
 from collections.abc import Callable
-from contextlib import AbstractContextManager
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -22,20 +21,6 @@ from jaxpretrain.core.struct import Array
 
 T = TypeVar("T")
 Pair = tuple[Array, Array]
-
-
-def one_blas_thread() -> AbstractContextManager[object]:
-    """For many small decompositions, where LAPACK's threads would fight JAX's for the cores."""
-    return _thread_pools().limit(limits=1, user_api="blas")
-
-
-@functools.cache
-def _thread_pools() -> Any:
-    """Found once: the search takes as long as a small fit."""
-    import scipy.linalg  # noqa: F401 - loads the library that jaxlib borrows, so the limit finds it
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController()
 
 
 def _one_at_a_time(

@@ -1,9 +1,12 @@
 """Host threads, for work that releases Python's lock: compiled programs, BLAS and decoders."""
 
 import collections
+import contextlib
+import functools
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
 
@@ -12,6 +15,31 @@ R = TypeVar("R")
 
 # Each thread holds a batch, and XLA has threads of its own.
 _MOST_THREADS = 8
+
+_limits: list[Any] = []
+_limits_lock = threading.Lock()
+
+
+@contextlib.contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """For small decompositions. After each, BLAS's idle threads spin, and take cores from JAX."""
+    # The limit is the whole process's, so overlapping users undo it in reverse, whoever ends first.
+    with _limits_lock:
+        _limits.append(_thread_pools().limit(limits=1, user_api="blas"))
+    try:
+        yield
+    finally:
+        with _limits_lock:
+            _limits.pop().restore_original_limits()
+
+
+@functools.cache
+def _thread_pools() -> Any:
+    """Found once: the search takes as long as a small fit."""
+    import scipy.linalg  # noqa: F401 - loads the library that jaxlib borrows, so the limit finds it
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
 
 
 def in_threads(

@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxpretrain.core.devices import over_devices
-from jaxpretrain.core.lapack import one_blas_thread
 from jaxpretrain.core.numerics import precise
 from jaxpretrain.core.struct import Array
+from jaxpretrain.core.threads import one_blas_thread
 from jaxpretrain.problems import Problem
 from jaxpretrain.reproduction.claims import Curve
 from jaxpretrain.solvers import solve

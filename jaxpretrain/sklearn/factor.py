@@ -14,6 +14,7 @@ from jaxpretrain.core.data import Moments
 from jaxpretrain.core.numerics import precise
 from jaxpretrain.core.solution import BoundaryWarning, Solution
 from jaxpretrain.core.struct import Array
+from jaxpretrain.core.threads import one_blas_thread
 from jaxpretrain.models import Factor, FactorParams
 from jaxpretrain.models.factor.model import NOISES
 from jaxpretrain.models.factor.rotation import ROTATIONS, rotate
@@ -22,6 +23,7 @@ from jaxpretrain.sklearn.inputs import column_name, keeps_float64, key_from, rea
 from jaxpretrain.streams import Stream, StreamFit
 from jaxpretrain.streams.fitting import initial_params
 from jaxpretrain.streams.moments import merge_moments, stream_moments
+from jaxpretrain.streams.survey import survey
 
 # scikit-learn's tol bounds one EM step's gain, which leaves it well short of the optimum. Scoring
 # bounds all the remaining gain, and by this much less.
@@ -115,7 +117,7 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityE
             return self._fit_moments(key, moments)
         stream = stream.in_type(float)
         model = self._model(self.n_components_, True)
-        spread, sample, _ = stream.survey(model.start_rows)
+        spread, sample, _, _ = survey(stream, model.start_rows)
         state = StreamFit(model, initial_params(key, model, sample), spread)
         count = float(spread.count)
         state, history, converged = self._climb(state, stream, self.tol / count)
@@ -152,7 +154,8 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityE
                 raise ValueError(f"noise_variance_init must hold {self.n_features_in_} values.")
         model, count = self._model(self.n_components_, False), float(moments.count)
         tol = max(1e-7, math.sqrt(2 * _SCORING_MARGIN * self.tol / count))
-        solution = _exact(key, model, moments, start, tol, self.max_iter)
+        with one_blas_thread():
+            solution = jax.device_get(_exact(key, model, moments, start, tol, self.max_iter))
         if not np.isfinite(solution.loss):
             raise ValueError("The likelihood overflowed. Rescale the columns.")
         self._warn_unless(bool(solution.converged))

@@ -15,6 +15,7 @@ from jaxpretrain.sklearn.density import DensityEstimator
 from jaxpretrain.sklearn.inputs import keeps_float64, key_from, read_stream
 from jaxpretrain.streams import StreamFit
 from jaxpretrain.streams.fitting import initial_params
+from jaxpretrain.streams.survey import survey
 
 _COVARIANCES = {
     "full": "full",
@@ -139,12 +140,12 @@ class GaussianMixture(DensityMixin, DensityEstimator):
         stream = read_stream(self, X, sample_weight, reset=not warm, least_rows=2)
         key, size = key_from(self.random_state), self.n_components
         start_rows = Mixture(size if isinstance(size, int) and size > 0 else 1).start_rows
-        spread, sample, missing = stream.survey(start_rows)
+        spread, sample, missing, rows = survey(stream, start_rows)
         if not warm:
-            self.n_components_ = self._choose_size(key, stream, missing, stream.rows // 2)
-        if self.n_components_ > stream.rows:
+            self.n_components_ = self._choose_size(key, stream, missing, rows // 2)
+        if self.n_components_ > rows:
             raise ValueError(
-                f"n_components={self.n_components_} is more than n_samples={stream.rows}. Lower it."
+                f"n_components={self.n_components_} is more than n_samples={rows}. Lower it."
             )
         model = self._model(self.n_components_, missing)
         if warm:

@@ -13,11 +13,12 @@ from jaxpretrain.core.numerics import precise
 from jaxpretrain.core.progress import progress_bar
 from jaxpretrain.core.solution import Solution
 from jaxpretrain.core.struct import Array, PyTree, Scalar, Struct
-from jaxpretrain.core.threads import in_threads
+from jaxpretrain.core.threads import in_threads, one_blas_thread
 from jaxpretrain.models import Factor, Mixture
 from jaxpretrain.solvers import EM, solve
 from jaxpretrain.streams.moments import stream_moments
 from jaxpretrain.streams.source import Stream
+from jaxpretrain.streams.survey import survey
 
 # Online EM weighs the newest batch by its share of all rows, raised to this power. It converges for
 # powers above 1/2; at 1 it would never forget its first, poor, statistics.
@@ -63,7 +64,7 @@ class StreamFit(Struct):
 
     def passes(self, stream: Stream, most: int, progress: bool) -> Iterator[Self]:
         """The state after each of up to `most` EM steps."""
-        with progress_bar("EM passes", None, progress) as advance:
+        with progress_bar("EM passes", None, progress) as advance, one_blas_thread():
             for _ in range(most):
                 self = self.maximise(self.expect(stream))
                 advance(1)
@@ -71,7 +72,7 @@ class StreamFit(Struct):
 
     def absorb(self, stream: Stream) -> Self:
         """One step of online EM on new rows."""
-        spread, _, missing = stream.survey(1, earlier=self.spread)
+        spread, _, missing, _ = survey(stream, 1, earlier=self.spread)
         self = self.replace(model=self.model.replace(missing=self.model.missing or missing))
         merged = _merge_spreads(self.spread, spread)
         share = float(spread.count / merged.count) ** _FORGETTING
@@ -84,7 +85,8 @@ class StreamFit(Struct):
         return self.replace(spread=merged).maximise(statistics)
 
     def boundary(self) -> Array | None:
-        return _boundary(self.model, self.params, self.spread)
+        with one_blas_thread():
+            return jax.device_get(_boundary(self.model, self.params, self.spread))
 
 
 def solve_stream(
@@ -114,10 +116,10 @@ def solve_stream(
     if solver is None and isinstance(model, Factor) and not model.missing:
         return solve(key, model, stream_moments(stream))
     solver = solver or EM()
-    spread, sample, missing = stream.survey(model.start_rows)
+    spread, sample, missing, rows = survey(stream, model.start_rows)
     if missing and not model.missing:
         raise ValueError("The data holds NaN. Give the model missing=True.")
-    jax.eval_shape(model.prepare, sample.take(jnp.arange(min(stream.rows, sample.size))))
+    jax.eval_shape(model.prepare, sample.take(jnp.arange(min(rows, sample.size))))
     if start is None:
         start = initial_params(key, model, sample)
     tol, steps = solver.tolerance(stream.dtype), 0

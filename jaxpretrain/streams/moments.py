@@ -6,8 +6,7 @@ import jax
 import numpy as np
 
 from jaxpretrain.core.data import Batch, Moments, sound_root
-from jaxpretrain.core.lapack import one_blas_thread
-from jaxpretrain.core.threads import in_threads
+from jaxpretrain.core.threads import in_threads, one_blas_thread
 from jaxpretrain.streams.source import Piece, Stream
 
 # Total weight, mean, and scatter about the mean.

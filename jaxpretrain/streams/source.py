@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from jaxpretrain.core.checks import as_array
-from jaxpretrain.core.data import Batch, Moments
+from jaxpretrain.core.data import Batch
 from jaxpretrain.core.devices import device_memory, on_cpu
 
 Piece = tuple[np.ndarray, np.ndarray]
@@ -63,7 +63,6 @@ class Stream:
             spooled = [self._spool()]
             self._open = lambda: spooled
         self._cache: list[Batch] | None = None
-        self.rows = 0  # of positive weight; known after `survey`
 
     def in_type(self, dtype: Any) -> "Stream":
         """The same rows, converted as they are read."""
@@ -172,46 +171,6 @@ class Stream:
             column = self.name(np.isinf(rows).any(0).argmax())
             raise ValueError(f"The data holds infinity in {column}. Use NaN for a missing cell.")
 
-    def survey(
-        self, sample_rows: int, earlier: Moments | None = None
-    ) -> tuple[Moments, Batch, bool]:
-        """In one pass: each column's mean and variance, a sample of rows, and whether any is NaN.
-
-        `earlier` stands in for the mean of a column that has no value here.
-        """
-        self.rows = 0
-        width = len(self.first_row)
-        seen, mean, squares = np.zeros((3, width))
-        total, missing = 0.0, False
-        sample: Piece = np.empty((0, width), self.first_row.dtype), np.empty(0)
-        for rows, weight in self.pieces():
-            self.refuse_infinity(rows)
-            self.rows += int(np.count_nonzero(weight))
-            present = ~np.isnan(rows)
-            missing |= not present.all()
-            # Until a column has been seen, centre it on one of its own values.
-            origin = np.where(seen > 0, mean, np.nan_to_num(np.fmax.reduce(rows)))
-            offsets = np.where(present, rows - origin, 0)
-            seen, total = seen + weight @ present, total + weight.sum()
-            shift = np.divide(weight @ offsets, seen, out=np.zeros(width), where=seen > 0)
-            mean, squares = origin + shift, squares + weight @ offsets**2 - seen * shift**2
-            sample = _resample(sample, (rows[weight > 0], weight[weight > 0]), sample_rows)
-        if not total:
-            raise ValueError("Every weight is zero. At least one must be positive.")
-        if earlier is not None:
-            mean, seen = np.where(seen > 0, mean, earlier.mean), np.where(seen > 0, seen, 1)
-        if not seen.all():
-            raise ValueError(f"Every cell of {self.name(seen.argmin())} is NaN. Drop the column.")
-        deviation = np.sqrt(np.maximum(squares, 0) / seen)
-        centre, root = jax.device_put([mean.astype(self.dtype), deviation[None].astype(self.dtype)])
-        spread = Moments(centre, root, total)
-        order = np.lexsort(sample[0].T[::-1])
-        return (
-            spread,
-            self.to_device(sample[0][order], sample[1][order], padded_size(len(order))),
-            missing,
-        )
-
 
 def check_weights(weight: Any, rows: int) -> np.ndarray:
     weight = np.asarray(1.0 if weight is None else weight)
@@ -230,26 +189,3 @@ def _join(pieces: list[Piece]) -> Piece:
     if len(pieces) == 1:
         return pieces[0]
     return np.concatenate([p[0] for p in pieces]), np.concatenate([p[1] for p in pieces])
-
-
-def _resample(sample: Piece, new: Piece, size: int) -> Piece:
-    """Keep the `size` distinct rows of least hash, with their weights summed.
-
-    That is a uniform sample which depends on neither the rows' order nor the batching, and which is
-    the same for a repeated row as for a weighted one.
-    """
-    hashes = _hash(new[0])
-    if len(sample[0]) == size:
-        close = hashes <= _hash(sample[0][-1:])
-        new, hashes = (new[0][close], new[1][close]), hashes[close]
-    rows, weight = _join([sample, new])
-    hashes = np.concatenate([_hash(sample[0]), hashes])
-    _, first, group = np.unique(hashes, return_index=True, return_inverse=True)
-    return rows[first[:size]], np.bincount(group, weight)[:size]
-
-
-def _hash(rows: np.ndarray) -> np.ndarray:
-    words = np.ascontiguousarray(rows + 0.0).view(np.uint32)
-    factors: Any = np.random.default_rng(0).integers(2**63, size=words.shape[1], dtype=np.uint64)
-    hashes = np.einsum("ij,j->i", words, 2 * factors + 1)
-    return (hashes ^ (hashes >> np.uint64(32))) * factors[0]

@@ -5,8 +5,8 @@ import contextlib
 import jax
 import numpy as np
 
-from jaxpretrain.core.lapack import one_blas_thread
 from jaxpretrain.core.progress import progress_bar
+from jaxpretrain.core.threads import one_blas_thread
 from jaxpretrain.sweeps.chunks import Cell
 from jaxpretrain.sweeps.ledger import Ledger
 from jaxpretrain.sweeps.store import Store

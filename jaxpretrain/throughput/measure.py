@@ -13,8 +13,8 @@ import numpy as np
 
 from jaxpretrain.core.checks import check_choice, check_count, check_positive
 from jaxpretrain.core.devices import device_memory, program_bytes
-from jaxpretrain.core.lapack import one_blas_thread
 from jaxpretrain.core.progress import progress_bar
+from jaxpretrain.core.threads import one_blas_thread
 from jaxpretrain.core.versions import environment
 from jaxpretrain.throughput.workloads import REFERENCE, WORKLOADS, Job
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from jaxpretrain.core import lapack
 from jaxpretrain.core.linalg import project_spectral
@@ -61,6 +62,16 @@ class MixtureParams(Struct):
             return jax.vmap(jnp.diag)(self.variances)
         roots = lapack.inverse(self.whiteners)
         return jnp.broadcast_to(roots.mT @ roots, (len(self.means), *roots.shape[1:]))
+
+
+class Linear(NamedTuple):
+    """The part of each component's log-density that is affine in x."""
+
+    slopes: Array  # (K, d)
+    intercepts: Array  # (K,)
+
+    def __call__(self, x: Array) -> Array:
+        return self.slopes @ x.T + self.intercepts[:, None]
 
 
 class Conditional(NamedTuple):
@@ -117,15 +128,20 @@ class AxisAligned:
     def log_determinants(self, params: MixtureParams) -> Array:
         return jnp.sum(jnp.log(params.variances), axis=1)
 
-    def quadratic(self, params: MixtureParams, x: Array) -> tuple[Array, Array]:
-        """x' Sigma_k^-1 x, (K, n), for rows (n, d); and the products for `second_moments`."""
+    def expand(self, params: MixtureParams, linear: Linear, x: Array) -> tuple[Array, Array]:
+        """`linear`(x) - x' Sigma_k^-1 x / 2, (K, n), for rows (n, d); and products for `sums`."""
         squares = self.pool(x * x)
         if self.spherical:
-            return (x.shape[1] / params.variances[:, :1]) * squares.T, squares
-        return (1 / params.variances) @ squares.T, squares
+            return linear(x) - (x.shape[1] / 2 / params.variances[:, :1]) * squares.T, squares
+        return linear(x) - (0.5 / params.variances) @ squares.T, squares
 
-    def second_moments(self, shares: Array, x: Array, products: Array) -> Array:
-        return shares @ products
+    def sums(self, shares: Array, x: Array, products: Array) -> tuple[Array, ...]:
+        """Sums over the rows under shares (K, n), in a form that `unpack` reads."""
+        return jnp.sum(shares, axis=1), shares @ x, shares @ products
+
+    def unpack(self, sums: tuple[Array, ...], width: int) -> tuple[Array, ...]:
+        """Each component's sums of 1, x and x x'."""
+        return sums
 
     def reach(self, params: MixtureParams, offsets: Array) -> Array:
         """The size of the terms that cancel when distances are expanded about an origin."""
@@ -210,22 +226,31 @@ class Dense:
     def log_determinants(self, params: MixtureParams) -> Array:
         return -2 * lapack.log_determinant(_whiteners(params))
 
-    def quadratic(self, params: MixtureParams, x: Array) -> tuple[Array, Array]:
+    def expand(self, params: MixtureParams, linear: Linear, x: Array) -> tuple[Array, Array]:
         whiteners = _whiteners(params)
         if self.tied:
-            return jnp.sum((x @ whiteners[0]) ** 2, axis=1)[None], x
-        # Every product x_i x_j once, as shifted copies of the row: no gather is needed.
-        width = x.shape[1]
-        doubled = jnp.hstack([x, x])
-        products = jnp.hstack([x * doubled[:, s : s + width] for s in range(width // 2 + 1)])
-        first, second, multiplicity, _ = _pairs(width)
-        precisions = (whiteners @ whiteners.mT)[:, first, second] * multiplicity.astype(x.dtype)
-        return precisions @ products.T, products
+            return linear(x) - jnp.sum((x @ whiteners[0]) ** 2, axis=1) / 2, x
+        # Every product of two of (x, 1), once. With the rows along the last axis a CPU forms
+        # them, and multiplies by them, half as fast again.
+        first, second, _ = _pairs(x.shape[1] + 1)
+        padded = lax.optimization_barrier(jnp.pad(x.T, ((0, 1), (0, 0)), constant_values=1))
+        products = padded[first] * padded[second]
+        form = jnp.pad(-whiteners @ whiteners.mT, ((0, 0), (0, 1), (0, 1)))
+        form = form.at[:, :-1, -1].set(linear.slopes).at[:, -1, -1].set(2 * linear.intercepts)
+        halved = np.where(first == second, 0.5, 1).astype(x.dtype)
+        return (form[:, first, second] * halved) @ products, products
 
-    def second_moments(self, shares: Array, x: Array, products: Array) -> Array:
+    def sums(self, shares: Array, x: Array, products: Array) -> tuple[Array, ...]:
         if self.tied:
-            return ((jnp.sum(shares, axis=0)[:, None] * x).T @ x)[None]
-        return (shares @ products)[:, _pairs(x.shape[1])[3]]
+            scatter = (jnp.sum(shares, axis=0)[:, None] * x).T @ x
+            return jnp.sum(shares, axis=1), shares @ x, scatter[None]
+        return (products @ shares.T,)
+
+    def unpack(self, sums: tuple[Array, ...], width: int) -> tuple[Array, ...]:
+        if self.tied:
+            return sums
+        square = sums[0].T[:, _pairs(width + 1)[2]]
+        return square[:, -1, -1], square[:, :-1, -1], square[:, :-1, :-1]
 
     def reach(self, params: MixtureParams, offsets: Array) -> Array:
         # Correlated columns cancel among themselves, even about the component's own mean.
@@ -277,12 +302,11 @@ def _lowest(values: Array) -> Array:
 
 
 def _pairs(width: int) -> tuple[np.ndarray, ...]:
-    """The i, j and multiplicity of each of `Dense.quadratic`'s products, and each pair's place."""
-    shift, first = np.divmod(np.arange((width // 2 + 1) * width), width)
-    second = (first + shift) % width
+    """The i and j of each pair i <= j, and the place among them of every (i, j)."""
+    first, second = np.triu_indices(width)
     place = np.empty((width, width), int)
     place[first, second] = place[second, first] = np.arange(len(first))
-    return first, second, np.where(2 * shift % width == 0, 1, 2), place
+    return first, second, place
 
 
 Family = AxisAligned | Dense

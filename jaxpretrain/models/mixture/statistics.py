@@ -8,10 +8,11 @@ import jax.numpy as jnp
 from jaxpretrain.core.data import Batch, chunk_rows
 from jaxpretrain.core.numerics import epsilon
 from jaxpretrain.core.struct import Array
-from jaxpretrain.models.mixture.covariances import LOG_2PI, Family, MixtureParams
+from jaxpretrain.models.mixture.covariances import LOG_2PI, Family, Linear, MixtureParams
 
-# Numbers held for one chunk of rows; more would fall out of a processor's cache.
-_CHUNK_NUMBERS = 2**15
+# Numbers held for one chunk of rows; more would fall out of a processor's cache, and rows a power
+# of two apart would evict each other.
+_CHUNK_NUMBERS = 50_000
 # The largest rounding error allowed in a squared distance, in variances.
 _DISTANCE_ERROR = 1e-3
 
@@ -37,7 +38,7 @@ def expect(family: Family, params: MixtureParams, data: Batch, missing: bool) ->
 
     def chunk(expanded: bool) -> int:
         cost = family.row_cost(*params.means.shape, expanded=expanded, missing=missing)
-        least = 16 if missing else 1024 if expanded else 256
+        least = 16 if missing else 400 if expanded else 256
         return chunk_rows(cost, max(least, _CHUNK_NUMBERS // cost))
 
     def by_differences(batch: Batch) -> Statistics:
@@ -53,17 +54,17 @@ def expect(family: Family, params: MixtureParams, data: Batch, missing: bool) ->
     means = params.means - origin
     slopes = family.times_precision(params, means)
     normaliser = family.log_determinants(params) + len(origin) * LOG_2PI
-    intercepts = log_prior - (jnp.sum(slopes * means, axis=1) + normaliser) / 2
+    linear = Linear(slopes, log_prior - (jnp.sum(slopes * means, axis=1) + normaliser) / 2)
 
-    def by_products(batch: Batch) -> Statistics:
+    def by_products(batch: Batch) -> tuple[Array, tuple[Array, ...]]:
         x = batch.rows - origin
-        quadratic, products = family.quadratic(params, x)
-        total, shares = _normalise(slopes @ x.T - quadratic / 2 + intercepts[:, None], batch.weight)
-        second = family.second_moments(shares, x, products)
-        return Statistics(total, jnp.sum(shares, axis=1), shares @ x, second)
+        joint, products = family.expand(params, linear, x)
+        total, shares = _normalise(joint, batch.weight)
+        return total, family.sums(shares, x, products)
 
     safe = family.reach(params, means) * epsilon(means.dtype) < _DISTANCE_ERROR
-    fast = data.accumulate(by_products, chunk(True), when=safe).moved(family, means)
+    total, sums = data.accumulate(by_products, chunk(True), when=safe)
+    fast = Statistics(total, *family.unpack(sums, len(origin))).moved(family, means)
     return jax.tree.map(jnp.add, fast, data.accumulate(by_differences, chunk(False), when=~safe))
 
 
