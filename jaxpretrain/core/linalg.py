@@ -1,5 +1,7 @@
 """Leading singular vectors, and projections."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -18,6 +20,11 @@ def least_squares(matrix: Array, targets: Array, cutoff: float) -> Array:
     # Factor by factor: a pseudo-inverse's huge entries would spread their rounding over everything.
     gain = jnp.where(values <= cutoff * values[0], 0, 1 / values)
     return right.T @ (gain * (targets.T @ left)).T
+
+
+def fixed_block(width: int, rank: int, dtype: Any) -> Array:
+    """Columns (width, rank) in no special direction, for `top_singular` to start from."""
+    return jnp.asarray(np.random.default_rng(0).normal(size=(width, rank)), dtype)
 
 
 def top_singular(matrix: Array, rank: int, start: Array | None = None) -> tuple[Array, Array]:
@@ -62,8 +69,7 @@ def top_singular(matrix: Array, rank: int, start: Array | None = None) -> tuple[
         unsettled = jnp.any(error > eps ** (2 / 3) * values + 16 * eps * values[0])
         return ~unsettled, values, basis, returned * values
 
-    if start is None:
-        start = jnp.asarray(np.random.default_rng(0).normal(size=(width, rank)), matrix.dtype)
+    start = fixed_block(width, rank, matrix.dtype) if start is None else start
     image = back(matrix @ start)
     values = jnp.zeros(rank, matrix.dtype)
     state: tuple[Array, ...] = (jnp.array(0), jnp.array(False), values, start, image)

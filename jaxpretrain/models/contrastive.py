@@ -58,11 +58,15 @@ class Contrastive(Model):
         return self.encoder.init(key, data.rows.x[:1])
 
     @precise
-    def transform(self, params: PyTree, x: Any) -> Array:
+    def _raw(self, params: PyTree, x: Any) -> Array:
+        """h(x): (rows, width)."""
         variables = {**lax.stop_gradient(params), "params": params["params"]}
         h = self.encoder.apply(variables, as_floats("x", x))
-        h = h.reshape(len(h), -1)
-        return h * lax.rsqrt(1 + jnp.sum(h**2, axis=1, keepdims=True))
+        return h.reshape(len(h), -1)
+
+    def transform(self, params: PyTree, x: Any) -> Array:
+        h = self._raw(params, x)
+        return h * _shrinkage(h)[:, None]
 
     def encode(self, params: PyTree, x: Array) -> Array:
         """f(x): (width,)."""
@@ -86,5 +90,9 @@ class Contrastive(Model):
         return Pairs(x, other, jnp.where(alike, 1, -1).astype(jnp.result_type(x)))
 
     def _logits(self, params: PyTree, x: Array, other: Array) -> Array:
-        first, second = jnp.split(self.transform(params, jnp.concatenate([x, other])), 2)
-        return jnp.sum(first * second, axis=1)
+        first, second = jnp.split(self._raw(params, jnp.concatenate([x, other])), 2)
+        return jnp.sum(first * second, axis=1) * _shrinkage(first) * _shrinkage(second)
+
+
+def _shrinkage(h: Array) -> Array:
+    return lax.rsqrt(1 + jnp.sum(h**2, axis=1))

@@ -5,13 +5,8 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxpretrain.core.data import Moments
+from jaxpretrain.core.numerics import normal
 from jaxpretrain.core.struct import Array
-
-
-def normal(key: Array, shape: tuple[int, ...]) -> Array:
-    """Standard normal draws. JAX's partitionable generator uses half of the bits that it makes."""
-    with jax.threefry_partitionable(False):
-        return jax.random.normal(key, shape)
 
 
 def standard_moments(key: Array, m: int, width: int) -> Moments:

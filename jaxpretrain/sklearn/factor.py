@@ -118,7 +118,7 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityE
         stream = stream.in_type(float)
         model = self._model(self.n_components_, True)
         spread, sample, _, _ = survey(stream, model.start_rows)
-        state = StreamFit(model, initial_params(key, model, sample), spread)
+        state = StreamFit(model, initial_params(key, model, stream, sample, spread), spread)
         count = float(spread.count)
         state, history, converged = self._climb(state, stream, self.tol / count)
         self._warn_unless(converged)

@@ -1,11 +1,13 @@
 """GaussianMixture."""
 
+import functools
 import warnings
 from typing import Any, Self
 
 import jax
 import numpy as np
 from sklearn.base import DensityMixin
+from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from jaxpretrain.core.checks import check_choice, check_count, check_positive
@@ -138,11 +140,11 @@ class GaussianMixture(DensityMixin, DensityEstimator):
         self._check_settings()
         warm = self.warm_start and hasattr(self, "converged_")
         stream = read_stream(self, X, sample_weight, reset=not warm, least_rows=2)
-        key, size = key_from(self.random_state), self.n_components
+        rng, size = check_random_state(self.random_state), self.n_components
         start_rows = Mixture(size if isinstance(size, int) and size > 0 else 1).start_rows
         spread, sample, missing, rows = survey(stream, start_rows)
         if not warm:
-            self.n_components_ = self._choose_size(key, stream, missing, rows // 2)
+            self.n_components_ = self._choose_size(key_from(rng), stream, missing, rows // 2)
         if self.n_components_ > rows:
             raise ValueError(
                 f"n_components={self.n_components_} is more than n_samples={rows}. Lower it."
@@ -151,7 +153,10 @@ class GaussianMixture(DensityMixin, DensityEstimator):
         if warm:
             starts = [jax.tree.map(lambda leaf: leaf.astype(stream.dtype), self._params())]
         else:
-            starts = [self._start(k, model, sample) for k in jax.random.split(key, self.n_init)]
+            find = functools.partial(
+                initial_params, model=model, stream=stream, sample=sample, spread=spread
+            )
+            starts = [self._start(find, key_from(rng), stream.dtype) for _ in range(self.n_init)]
         last = self.lower_bound_ if warm else -np.inf
         runs = [
             self._climb(StreamFit(model, start, spread), stream, self.tol, last) for start in starts
@@ -169,8 +174,9 @@ class GaussianMixture(DensityMixin, DensityEstimator):
         state = self._state.absorb(stream.in_type(self._dtype))
         return self._store(state, [*self.lower_bounds_, state.log_likelihood])
 
-    def _start(self, key: jax.Array, model: Mixture, sample: Any) -> MixtureParams:
-        size, width, kind = model.components, self.n_features_in_, self.covariance_type
+    def _start(self, find: Any, key: jax.Array, dtype: Any) -> MixtureParams:
+        """The given parts of a start, and for the others those of `find(key)`."""
+        size, width, kind = self.n_components_, self.n_features_in_, self.covariance_type
         shapes = {"full": (size, width, width), "tied": (width, width), "diag": (size, width)}
         means = self._given("means_init", (size, width))
         weights = self._given("weights_init", (size,))
@@ -184,7 +190,7 @@ class GaussianMixture(DensityMixin, DensityEstimator):
                 raise ValueError("precisions_init must be symmetric and positive definite.")
             roots = np.linalg.cholesky(roots) if dense else np.sqrt(roots)
         if means is None or weights is None or roots is None:
-            found = initial_params(key, model, sample)
+            found = find(key)
             if means is None:
                 means = np.asarray(found.means)
                 weights = np.exp(found.log_weights) if weights is None else weights
@@ -195,7 +201,7 @@ class GaussianMixture(DensityMixin, DensityEstimator):
                 weights = np.full(size, 1 / size) if weights is None else weights
                 if roots is None:
                     roots = self._roots(found)[slice(None) if kind == "tied" else nearest]
-        return self._assemble(means.astype(sample.rows.dtype), weights, roots)
+        return self._assemble(means.astype(dtype), weights, roots)
 
     def _given(self, name: str, shape: tuple[int, ...]) -> Any:
         if getattr(self, name) is None:

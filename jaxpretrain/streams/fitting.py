@@ -1,6 +1,7 @@
 """Factor models and mixtures fitted from sums over batches."""
 
 import functools
+import operator
 from collections.abc import Iterator
 from typing import Any, Self
 
@@ -15,6 +16,7 @@ from jaxpretrain.core.solution import Solution
 from jaxpretrain.core.struct import Array, PyTree, Scalar, Struct
 from jaxpretrain.core.threads import in_threads, one_blas_thread
 from jaxpretrain.models import Factor, Mixture
+from jaxpretrain.models.mixture.model import TRIAL_STEPS
 from jaxpretrain.solvers import EM, solve
 from jaxpretrain.streams.moments import stream_moments
 from jaxpretrain.streams.source import Stream
@@ -121,7 +123,7 @@ def solve_stream(
         raise ValueError("The data holds NaN. Give the model missing=True.")
     jax.eval_shape(model.prepare, sample.take(jnp.arange(min(rows, sample.size))))
     if start is None:
-        start = initial_params(key, model, sample)
+        start = initial_params(key, model, stream, sample, spread)
     tol, steps = solver.tolerance(stream.dtype), 0
     for state in StreamFit(model, start, spread).passes(stream, int(solver.max_steps), progress):
         steps += 1
@@ -132,10 +134,27 @@ def solve_stream(
     return solution.replace(boundary=state.boundary())
 
 
+def initial_params(
+    key: Array, model: Factor | Mixture, stream: Stream, sample: Batch, spread: Moments
+) -> PyTree:
+    """`model.init` on a sample. A mixture's trial steps reuse the programs of the passes."""
+    with one_blas_thread():
+        starts = jax.device_get(_starts(key, model, sample))
+    if len(starts) == 1:
+        return starts[0]
+    rows = stream.holding(sample)
+    trials = [list(StreamFit(model, s, spread).passes(rows, TRIAL_STEPS, False)) for s in starts]
+    scores = np.nan_to_num([trial[-1].log_likelihood for trial in trials], nan=-np.inf)
+    return jax.device_get(trials[scores.argmax()][-1].params)
+
+
 @jax.jit
 @precise
-def initial_params(key: Array, model: Any, sample: Batch) -> PyTree:
-    return model.init(key, sample)
+def _starts(key: Array, model: Factor | Mixture, sample: Batch) -> list[PyTree]:
+    if isinstance(model, Factor):
+        return [model.init(key, sample)]
+    starts = model.starts(key, sample)
+    return [jax.tree.map(operator.itemgetter(i), starts) for i in range(len(starts.means))]
 
 
 @jax.jit

@@ -63,11 +63,19 @@ class Stream:
             spooled = [self._spool()]
             self._open = lambda: spooled
         self._cache: list[Batch] | None = None
+        self._least_size = 0
 
     def in_type(self, dtype: Any) -> "Stream":
         """The same rows, converted as they are read."""
         other = Stream(self._open, names=self.names)
         other.first_row = self.first_row.astype(dtype)
+        return other
+
+    def holding(self, batch: Batch) -> "Stream":
+        """A stream of `batch`, padded like this one's so that both share compiled programs."""
+        rows, weight = np.asarray(batch.rows), np.asarray(batch.weight)
+        other = Stream(rows, weight, self.names)
+        other._least_size = next(iter(self)).size
         return other
 
     def _checked(self) -> Iterator[Piece]:
@@ -149,7 +157,7 @@ class Stream:
             most *= _ACCELERATOR_NUMBERS // _PIECE_NUMBERS
             room = int(_ACCELERATOR_CACHE_SHARE * device_memory())
         for rows, weight in self.pieces(most):
-            size = size or padded_size(len(rows))
+            size = size or max(padded_size(len(rows)), self._least_size)
             if kept is not None and len(kept) * size * rows[0].nbytes < room:
                 kept.append(self.to_device(rows, weight, size))
                 yield kept[-1]

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxpretrain.core import lapack
-from jaxpretrain.core.linalg import fix_signs, top_singular
+from jaxpretrain.core.linalg import fix_signs, fixed_block, top_singular
 from jaxpretrain.core.numerics import divide, epsilon, take_best
 from jaxpretrain.core.struct import Array, Scalar
 from jaxpretrain.models.floors import column_scales
@@ -42,6 +42,7 @@ class Search(NamedTuple):
     remaining: Array  # the root of twice the gain that a full step promises
     length: Array
     evaluations: Array
+    by_em: Array
 
 
 def profile(root: Array, log_noise: Array, rank: int, start: Array | None = None) -> Profile:
@@ -111,11 +112,20 @@ def _scoring_step(point: Profile, log_floor: Array) -> tuple[Array, Array]:
 def _descend(
     root: Array, log_noise: Array, log_floor: Array, rank: int, tol: Scalar, max_steps: Scalar
 ) -> Search:
-    """Descend from `log_noise` (d,), given a root (k, d) of the covariance."""
+    """Descend from `log_noise` (d,), given a root (k, d) of the covariance.
+
+    The likelihood has many maxima, and scoring's long steps can leap from a good basin into a poor
+    one. EM's short steps come first, for as long as they pay. One loop takes both kinds, so that
+    `profile` is compiled once.
+    """
 
     def advance(search: Search) -> Search:
         old = search.best
-        factor = jnp.maximum(1 + search.length * search.step, jnp.exp(-_LONGEST_LOG_STEP))
+        factor = jnp.where(
+            search.by_em,
+            jnp.maximum(1 - 2 * old.gradient, epsilon(root.dtype)),
+            jnp.maximum(1 + search.length * search.step, jnp.exp(-_LONGEST_LOG_STEP)),
+        )
         log_noise = jnp.maximum(old.log_noise + jnp.log(factor), log_floor)
         new = profile(root, log_noise, rank, old.vectors)
         moved = log_noise - old.log_noise
@@ -123,33 +133,27 @@ def _descend(
         # Near the optimum the losses differ by rounding alone, and the slopes must decide.
         rounding = 4 * epsilon(root.dtype) * (jnp.sum(jnp.abs(log_noise) + 1) + new.values[0])
         tied = jnp.abs(new.loss - old.loss) <= rounding
-        better = jnp.where(tied, before + after <= 0, new.loss < old.loss)
+        better = search.by_em | jnp.where(tied, before + after <= 0, new.loss < old.loss)
         secant = jnp.where(after > before, divide(before, before - after), 2)
         length = search.length * jnp.clip(secant, 0.25, jnp.where(better, 2, 0.5))
+        length = jnp.where(search.by_em, 1, jnp.minimum(length, 4))
         best = jax.tree.map(lambda a, b: jnp.where(better, a, b), new, old)
-        return Search(
-            best, *_scoring_step(best, log_floor), jnp.minimum(length, 4), search.evaluations + 1
+        evaluations = search.evaluations + 1
+        by_em = search.by_em & (old.loss - new.loss > _EM_LEAST_GAIN)
+        by_em &= evaluations < jnp.minimum(_EM_STEPS, max_steps)
+        step, remaining = lax.cond(
+            by_em, lambda: (search.step, search.remaining), lambda: _scoring_step(best, log_floor)
         )
+        return Search(best, step, remaining, length, evaluations, by_em)
 
-    # The likelihood has many maxima, and scoring's long steps can leap from a good basin into a
-    # poor one. EM's short steps come first, for as long as they pay.
-    def em_step(state: tuple[Profile, Array, Array]) -> tuple[Profile, Array, Array]:
-        old, _, steps = state
-        shrink = jnp.maximum(1 - 2 * old.gradient, epsilon(root.dtype))
-        log_noise = jnp.maximum(old.log_noise + jnp.log(shrink), log_floor)
-        new = profile(root, log_noise, rank, old.vectors)
-        return new, old.loss - new.loss, steps + 1
-
-    first = profile(root, jnp.maximum(log_noise, log_floor), rank)
-    first, _, steps = lax.while_loop(
-        lambda state: (state[1] > _EM_LEAST_GAIN) & (state[2] < jnp.minimum(_EM_STEPS, max_steps)),
-        em_step,
-        (first, jnp.array(jnp.inf, root.dtype), jnp.array(0)),
-    )
+    # With no gradient, the first step only evaluates the start.
+    still, endless = jnp.zeros_like(log_noise), jnp.array(jnp.inf, root.dtype)
+    vectors = fixed_block(len(still), rank, root.dtype)
+    start = Profile(log_noise, endless, still, jnp.zeros(rank, root.dtype), vectors)
     return lax.while_loop(
         lambda search: (
             (search.remaining > tol) & (search.evaluations < max_steps) & (search.length > 1e-6)
         ),
         advance,
-        Search(first, *_scoring_step(first, log_floor), jnp.ones((), root.dtype), steps),
+        Search(start, still, endless, jnp.ones((), root.dtype), jnp.array(-1), jnp.array(True)),
     )

@@ -14,7 +14,7 @@ from jaxpretrain.core.checks import as_matrix, as_row, check_choice, check_count
 from jaxpretrain.core.data import Batch
 from jaxpretrain.core.devices import sum_over_shards
 from jaxpretrain.core.linalg import project_ball
-from jaxpretrain.core.numerics import by_precision, divide, precise, take_best
+from jaxpretrain.core.numerics import by_precision, divide, normal, precise, take_best
 from jaxpretrain.core.solution import Solution
 from jaxpretrain.core.struct import Array, Scalar, static
 from jaxpretrain.core.target import Solver
@@ -25,7 +25,7 @@ from jaxpretrain.models.mixture.starts import STARTS, least_gaussian_view, parti
 from jaxpretrain.models.mixture.statistics import Statistics, expect
 from jaxpretrain.solvers import EM, Restarts
 
-_TRIAL_STEPS = 5
+TRIAL_STEPS = 5
 
 
 class Mixture(Model):
@@ -94,7 +94,12 @@ class Mixture(Model):
         return max(4096, 128 * self.components)
 
     def default_solver(self) -> Solver:
-        return Restarts(EM(), 2)
+        # With round clusters a second merging start gained nothing in 1,000 simulated fits.
+        return EM() if self._merges_round_clusters else Restarts(EM(), 2)
+
+    @property
+    def _merges_round_clusters(self) -> bool:
+        return self.start == "merge" and self.covariance in ("identity", "spherical")
 
     def prepare(self, data: Any) -> Batch:
         rows = as_matrix("The unlabeled data", data.rows)
@@ -133,7 +138,7 @@ class Mixture(Model):
         """Rows (count, d) and their components (count,)."""
         cluster_key, noise_key = jax.random.split(key)
         z = jax.random.choice(cluster_key, self.components, (count,), p=params.weights)
-        noise = jax.random.normal(noise_key, (count, params.means.shape[1]), params.means.dtype)
+        noise = normal(noise_key, (count, params.means.shape[1]), params.means.dtype)
         if params.whiteners is None:
             return params.means[z] + noise * jnp.sqrt(params.variances)[z], z
         roots = lapack.inverse(params.whiteners)
@@ -183,11 +188,28 @@ class Mixture(Model):
     def init(self, key: Array, data: Batch) -> MixtureParams:
         sample_key, seed_key = jax.random.split(key)
         data = data.subsample(sample_key, self.start_rows)
+        starts, floors = self.starts(seed_key, data), self.floors(data)
+        if len(starts.means) == 1:
+            return jax.tree.map(lambda leaf: leaf[0], starts)
+
+        def after_trial(start: MixtureParams) -> tuple[Array, MixtureParams]:
+            def step(params: MixtureParams, _: None) -> tuple[MixtureParams, Array]:
+                statistics = self.expect(params, data)
+                return self.maximise(params, statistics, floors)[0], -statistics.log_likelihood
+
+            params, losses = jax.lax.scan(step, start, length=TRIAL_STEPS)
+            return losses[-1], params
+
+        return take_best(*jax.lax.map(after_trial, starts))
+
+    @precise
+    def starts(self, key: Array, data: Batch) -> MixtureParams:
+        """One or more starts, stacked. A few EM steps from each tell which is best."""
         mean, floors = data.mean(), self.floors(data)
         x = jnp.nan_to_num(data.rows - mean)
 
         def from_view(view: Array) -> MixtureParams:
-            members = partition(seed_key, view, data.weight, self.components, self.start)
+            members = partition(key, view, data.weight, self.components, self.start)
             shares = members * data.weight[:, None]
             counts = jnp.sum(shares, axis=0)
             centres = divide(shares.T @ x, counts[:, None])
@@ -195,22 +217,14 @@ class Mixture(Model):
             params = MixtureParams(mean + centres, self._log_weights(counts))
             return self._bounded(self.family.from_residuals(params, within, floors))
 
-        def after_trial(view: Array) -> tuple[Array, MixtureParams]:
-            def step(params: MixtureParams, _: None) -> tuple[MixtureParams, Array]:
-                statistics = self.expect(params, data)
-                return self.maximise(params, statistics, floors)[0], -statistics.log_likelihood
-
-            params, losses = jax.lax.scan(step, from_view(view), length=_TRIAL_STEPS)
-            return losses[-1], params
-
-        if self.covariance in ("identity", "spherical") or self.start != "merge":
-            return from_view(x)
+        if self._merges_round_clusters or self.start != "merge":
+            return jax.tree.map(lambda leaf: leaf[None], from_view(x))
         # These covariances do not care for the columns' units, but k-means does: try several.
         scaled = x / jnp.sqrt(column_scales(data.variance()))
         views = [x, scaled]
         if isinstance(self.family, Dense):
             views.append(least_gaussian_view(scaled, data.weight / data.count))
-        return take_best(*jax.lax.map(after_trial, jnp.stack(views)))
+        return jax.lax.map(from_view, jnp.stack(views))
 
     def _log_weights(self, counts: Array) -> Array | None:
         if self.weights == "equal":

@@ -48,7 +48,7 @@ def expect(family: Family, params: MixtureParams, data: Batch, missing: bool) ->
         return Statistics(total, jnp.sum(shares, axis=1), offsets, family.scatter(shares.T, rows))
 
     if missing:
-        return data.accumulate(by_differences, chunk(False))
+        return data.accumulate(by_differences, chunk(False), when=data.count != 0)
 
     origin = params.means[0] + params.weights @ (params.means - params.means[0])
     means = params.means - origin
