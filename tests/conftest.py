@@ -1,3 +1,4 @@
+import gc
 import os
 from importlib.metadata import version
 
@@ -11,8 +12,13 @@ from jaxpretrain.core.threads import one_blas_thread
 # Nearly all of the suite's time is compilation, which these cut to a quarter. XLA reads them when
 # the first program runs. Subprocesses inherit them.
 os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + " --xla_backend_optimization_level=0"
+os.environ["XLA_FLAGS"] += " --xla_cpu_parallel_codegen_split_count=1"
 if version("jaxlib").startswith("0.10."):
     os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
+# Tracing makes many short-lived objects.
+gc.set_threshold(100_000)
+# Workers and subprocesses share one card, if there is one.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 settings.register_profile(
     "seeded",

@@ -3,10 +3,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-import pytest
 
-
-@pytest.mark.slow
 def test_the_speed_benchmarks_run_and_their_answers_agree(tmp_path):
     command = [sys.executable, "-m", "benchmarks", "w1", "w2", "w3", "--quick", "--out", tmp_path]
     subprocess.run(command, cwd=Path(__file__).parents[1], check=True)

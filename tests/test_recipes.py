@@ -85,7 +85,7 @@ def test_the_defaults_are_those_of_tables_4_to_6():
     settings = [
         (solver.steps, solver.batch_size, solver.learning_rate, solver.schedule.at)
         for task in ("sketch", "depth", "audio")
-        for solver in (recipes.Recipe(task).solver(64, downstream=last) for last in (False, True))
+        for solver in (recipes.Recipe(task).solver(64, p) for p in ("pretraining", "scratch"))
     ]
     drops = (0.6, 0.7, 0.8)
     assert settings == [(100, 64, 1e-3, ()), (100, 64, 1e-3, drops)] + 2 * [

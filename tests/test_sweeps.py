@@ -26,7 +26,7 @@ def predicted_risk(dim, signals, noise, m, n):
     ("dim", "signals", "noise", "m", "n", "stated"),
     [
         (100, [2] * 5, 0.5, 10_000, 50, 0.05167),
-        pytest.param(50, [3, 2, 1], 1.0, 500, 1000, 0.02145, marks=pytest.mark.slow),
+        (50, [3, 2, 1], 1.0, 500, 1000, 0.02145),
     ],
 )
 def test_the_factor_risk_is_the_formulas(dim, signals, noise, m, n, stated):
@@ -44,7 +44,6 @@ def test_raw_least_squares_has_its_closed_form_risk():
     assert summary["mean"][0] == pytest.approx((0.25 + 0.2) * 12 / 27, rel=0.04)
 
 
-@pytest.mark.slow
 def test_moments_and_rows_give_the_same_law_of_risk_at_weak_signal_too():
     vary = {"signal": [0.4, 2.0], "draw": ["moments", "rows"]}
     trials = run(FactorProblem(dim=40, rank=2), m=150, n=200, seeds=2000, vary=vary).trials
@@ -71,7 +70,6 @@ def test_drawn_moments_are_wishart(key):
 @pytest.mark.parametrize(
     "problem", [MixtureProblem(), ContrastiveProblem()], ids=["mixture", "contrastive"]
 )
-@pytest.mark.slow
 def test_the_default_problems_order_the_learners(problem):
     result = run(problem, ("pretrained", "supervised", "oracle"), m=20_000, n=50, seeds=24)
     risk = result.trials.pivot(index="seed", columns="learner", values="excess_risk")

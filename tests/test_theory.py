@@ -202,7 +202,6 @@ class LeakyProblem(FactorProblem):
         return Leaky(self.rank, leak=self.leak)
 
 
-@pytest.mark.slow
 def test_a_broken_estimator_turns_verdicts_to_failed():
     sound, broken = (
         {

@@ -17,11 +17,9 @@ from jaxpretrain.core.threads import one_blas_thread
 from jaxpretrain.heads import Blend
 from jaxpretrain.models import Ensemble
 from jaxpretrain.models.ensemble import LEARNED_WIDTH
-from jaxpretrain.sklearn.inputs import apply_rows, call, read_rows
+from jaxpretrain.sklearn.inputs import apply_rows, call, read_rows, solve_padded
 from jaxpretrain.sklearn.labels import TASKS, encode_classes, infer_task, read_classes, read_values
 from jaxpretrain.sklearn.pretrained import PretrainedRegressor
-from jaxpretrain.solvers import solve
-from jaxpretrain.streams.source import pad
 
 LEAST_LABELS = 12
 MOST_DRAWS = 5000
@@ -145,12 +143,8 @@ def _pretrain(
     origin = np.nan_to_num(np.fmin.reduce(rows))
     unit = np.nan_to_num(np.fmax.reduce(rows) - origin)
     unit[unit == 0] = np.inf
-    rows, weight = pad((rows - origin) / unit, np.ones(len(rows)), size)
-    params = (
-        solve(jax.random.key(rng.integers(2**31)), model, rows, weight=weight)
-        .check("Pretraining")
-        .params
-    )
+    key = jax.random.key(rng.integers(2**31))
+    params = solve_padded(key, model, (rows - origin) / unit, size).check("Pretraining").params
     dtype = jax.dtypes.canonicalize_dtype(float)
     return lambda numbers: apply_rows(
         lambda part: call("transform", model, params, part),

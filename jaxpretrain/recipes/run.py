@@ -57,12 +57,12 @@ def run_recipe(
     claim(out / "run.json", FORMAT_VERSION, settings)
     teacher_key, student_key, head_key = jax.random.split(jax.random.key(recipe.seed), 3)
 
-    def train(name: str, key: Any, target: Any, rows: Any, **phase: bool) -> PyTree:
+    def train(name: str, key: Any, target: Any, rows: Any, phase: str = "pretraining") -> PyTree:
         solution = train_stream(
             key,
             target,
             rows,
-            recipe.solver(len(jax.tree.leaves(rows)[0]), **phase),
+            recipe.solver(len(jax.tree.leaves(rows)[0]), phase),
             checkpoint=out / "checkpoints" / name.replace(" ", "-"),
             save_seconds=save_seconds,
             progress=progress and name.capitalize(),
@@ -91,8 +91,8 @@ def run_recipe(
         targets["from scratch"] = Joint(model, head)
     scores: dict[str, Any] = {"metric": "mean IoU" if recipe.kind.dense else "accuracy"}
     for name, target in targets.items():
-        phase = {"downstream": True, "pretrained": target.pretrained is not None}
-        params = train(f"head {name}", head_key, target, tuple(folder.train), **phase)
+        phase = "scratch" if target.pretrained is None else "fine-tuning"
+        params = train(f"head {name}", head_key, target, tuple(folder.train), phase)
         trained = Trained(recipe, folder.classes, params)
         if name == "distilled":
             trained.save(out / "student.safetensors")

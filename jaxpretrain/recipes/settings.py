@@ -112,10 +112,12 @@ class Recipe:
             return model, PixelLogistic(classes, (self.size, self.size))
         return model, Logistic(classes, ridge=0.0)
 
-    def solver(self, rows: int, *, downstream: bool = False, pretrained: bool = False) -> Training:
-        """Adam at a constant rate, or with three drops for the last step."""
+    def solver(self, rows: int, phase: str = "pretraining") -> Training:
+        """Adam: at a constant rate in "pretraining"; with drops in "fine-tuning" and "scratch"."""
+        check_choice("phase", phase, ("pretraining", "fine-tuning", "scratch"))
+        downstream = phase != "pretraining"
         batch_size: Any = self.batch_size
         rate: Any = self.downstream_rate if downstream else self.learning_rate
         steps = self.epochs * -(-rows // batch_size)
-        optimizer = _sparing_adam if pretrained else optax.adam
+        optimizer = _sparing_adam if phase == "fine-tuning" else optax.adam
         return Training(steps, batch_size, rate, optimizer, _DROPS if downstream else Drops())

@@ -15,9 +15,16 @@ from jaxpretrain.models import Ensemble, InfoNCE, Model, Paired, Student
 from jaxpretrain.models.embedding import OBJECTIVES
 from jaxpretrain.models.ensemble import CLUSTERS, FACTORS
 from jaxpretrain.models.views import Jitter
-from jaxpretrain.sklearn.inputs import apply_rows, call, key_from, read_fitted, read_rows
+from jaxpretrain.sklearn.inputs import (
+    apply_rows,
+    call,
+    key_from,
+    read_fitted,
+    read_rows,
+    solve_padded,
+)
 from jaxpretrain.solvers import Training, solve
-from jaxpretrain.streams.source import pad, padded_size
+from jaxpretrain.streams.source import padded_size
 
 TEACHERS = ("ensemble", "infonce", "precomputed")
 _LARGEST_DEVIATION = 8
@@ -129,8 +136,7 @@ class CrossModalDistiller(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Bas
             networks = InfoNCE(encoder, views=Jitter(self.noise), temperature=self.temperature)
             model, own_solver = (Ensemble(), None) if model == "ensemble" else (networks, solver)
         size = len(rows) if own_solver else padded_size(len(rows), 256)
-        padded, weight = pad(rows, np.ones(len(rows)), size)
-        params = solve(key, model, padded, own_solver, weight=weight).check("The teacher").params
+        params = solve_padded(key, model, rows, size, own_solver).check("The teacher").params
         taught = _transform(model, params, rows)
         if isinstance(model, Ensemble):
             taught = taught[:, : FACTORS + CLUSTERS]

@@ -10,7 +10,9 @@ import numpy as np
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from jaxpretrain.core.solution import Solution
 from jaxpretrain.core.struct import Array
+from jaxpretrain.solvers import solve
 from jaxpretrain.streams.source import Stream, is_batches, pad, padded_size
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -104,6 +106,14 @@ def read_stream(estimator: Any, X: Any, weight: Any, *, reset: bool, least_rows:
 def read_fitted(estimator: Any, X: Any) -> np.ndarray:
     check_is_fitted(estimator)
     return read_rows(estimator, X, reset=False)
+
+
+def solve_padded(
+    key: Array, model: Any, rows: np.ndarray, size: int, solver: Any = None
+) -> Solution:
+    """`solve` on rows filled up to `size`, so that tables of similar length share a compilation."""
+    padded, weight = pad(rows, np.ones(len(rows)), size)
+    return solve(key, model, padded, solver, weight=weight)
 
 
 def apply_rows(

@@ -24,9 +24,9 @@ from jaxpretrain.sklearn.inputs import (
     key_from,
     read_fitted,
     read_rows,
+    solve_padded,
 )
 from jaxpretrain.sklearn.labels import encode_classes, read_classes, read_values
-from jaxpretrain.solvers import solve
 from jaxpretrain.streams.source import check_weights, pad, padded_size
 
 _LEAST_ROWS, _LEAST_COLUMNS = 256, 16
@@ -64,8 +64,7 @@ class _Pretrained(BaseEstimator):
         unlabeled = self._columns(unlabeled)
         jax.eval_shape(learner.model.prepare, Batch(unlabeled, unlabeled[:, 0]))
         size = int(min(padded_size(len(unlabeled), _LEAST_ROWS), most))
-        unlabeled, weight = pad(unlabeled, np.ones(len(unlabeled)), size)
-        pretraining = solve(model_key, learner.model, unlabeled, weight=weight)
+        pretraining = solve_padded(model_key, learner.model, unlabeled, size)
         ones, size = np.ones(len(y)), padded_size(len(y))
         (x, weight), (padded_y, _) = pad(self._columns(X[labeled]), ones, size), pad(y, ones, size)
         fit = learner.fit_head(head_key, pretraining, x, padded_y, weight=weight)

@@ -1,6 +1,6 @@
 """One pass over a stream: each column's mean and variance, and a sample of the rows."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -106,6 +106,6 @@ def _columns(rows: np.ndarray, weight: np.ndarray, complete: bool) -> _Columns:
 
 def _hash(rows: np.ndarray) -> np.ndarray:
     words = np.ascontiguousarray(rows + 0.0).view(np.uint32)
-    factors = np.random.default_rng(0).integers(2**63, size=words.shape[1], dtype=np.uint64)
+    factors: Any = np.random.default_rng(0).integers(2**63, size=words.shape[1], dtype=np.uint64)
     hashes = np.einsum("ij,j->i", words, 2 * factors + 1)
     return (hashes ^ (hashes >> np.uint64(32))) * factors[0]

@@ -33,7 +33,7 @@ def run_cells(
             advance(1)
 
     total = len(cells) * len(seeds)
-    with progress_bar("Seeds", total, progress) as advance, one_blas_thread():
+    with progress_bar("Trials", total, progress) as advance, one_blas_thread():
         advance(total - sum(len(ledger.missing()) for ledger in ledgers))
         for index, program in programs.items():
             ledger, left = ledgers[index], len(ledgers[index].missing())
