@@ -1,4 +1,4 @@
-"""Precision, draws and control flow."""
+"""Precision and control flow."""
 
 import functools
 from collections.abc import Callable
@@ -31,12 +31,6 @@ def epsilon(dtype: Any) -> float:
 
 def by_precision(dtype: Any, *, single: float, double: float) -> float:
     return double if dtype == jnp.float64 else single
-
-
-def normal(key: Array, shape: tuple[int, ...], dtype: Any = float) -> Array:
-    """Standard normal draws. JAX's partitionable generator uses half of the bits that it makes."""
-    with jax.threefry_partitionable(False):
-        return jax.random.normal(key, shape, dtype)
 
 
 def unless(good: Array, value: T, recompute: Callable[[Array], T], operand: Array) -> T:

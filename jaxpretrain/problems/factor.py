@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxpretrain.core.checks import check_choice, check_count, check_positive
 from jaxpretrain.core.data import Data, Moments, as_data
-from jaxpretrain.core.numerics import normal, precise
+from jaxpretrain.core.numerics import precise
 from jaxpretrain.core.struct import Array, Scalar, static
 from jaxpretrain.losses import factor_level
 from jaxpretrain.models import Factor, FactorParams
@@ -23,7 +23,7 @@ from jaxpretrain.problems.base import (
     squared_regret,
 )
 from jaxpretrain.problems.learners import BestOf, LabeledOnly
-from jaxpretrain.problems.wishart import standard_moments
+from jaxpretrain.problems.wishart import normal, standard_moments
 from jaxpretrain.theory import FactorRisk
 
 

@@ -5,8 +5,16 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxpretrain.core.data import Moments
-from jaxpretrain.core.numerics import normal
 from jaxpretrain.core.struct import Array
+
+
+def normal(key: Array, shape: tuple[int, ...]) -> Array:
+    """Standard normal draws. JAX's partitionable generator uses half of the bits that it makes.
+
+    Only for small arrays: on a CPU, arithmetic fused onto a large one ran four times slower.
+    """
+    with jax.threefry_partitionable(False):
+        return jax.random.normal(key, shape)
 
 
 def standard_moments(key: Array, m: int, width: int) -> Moments:

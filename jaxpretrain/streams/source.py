@@ -1,6 +1,7 @@
 """Rows from an array, a memory map or batches, as padded batches of one shape."""
 
 import functools
+import mmap
 import tempfile
 from collections.abc import Iterator
 from typing import Any
@@ -15,7 +16,9 @@ from jaxpretrain.core.devices import device_memory, on_cpu
 Piece = tuple[np.ndarray, np.ndarray]
 
 _PIECE_NUMBERS, _ACCELERATOR_NUMBERS = 2**21, 2**25
-_CACHE_BYTES, _ACCELERATOR_CACHE_SHARE = 2**27, 0.25
+# Batches stay on the device between passes, up to a share of its memory. On a CPU, rows that the
+# caller keeps out of memory get no more than `_CACHE_BYTES`.
+_CACHE_SHARE, _CACHE_BYTES = 0.25, 2**27
 
 
 def padded_size(rows: int, least: int = 64) -> int:
@@ -53,6 +56,7 @@ class Stream:
 
     def __init__(self, source: Any, weight: Any = None, names: Any = None) -> None:
         self.names = names
+        self._in_memory = isinstance(source, np.ndarray) and not _is_mapped(source)
         if not is_batches(source):
             source = [(source, weight)]
         elif weight is not None:
@@ -152,10 +156,11 @@ class Stream:
             yield from self._cache
             return
         kept: list[Batch] | None = []
-        size, most, room = 0, self.piece_size, _CACHE_BYTES
+        size, most, room = 0, self.piece_size, _CACHE_SHARE * device_memory()
         if not on_cpu():
             most *= _ACCELERATOR_NUMBERS // _PIECE_NUMBERS
-            room = int(_ACCELERATOR_CACHE_SHARE * device_memory())
+        elif not self._in_memory:
+            room = _CACHE_BYTES
         for rows, weight in self.pieces(most):
             size = size or max(padded_size(len(rows)), self._least_size)
             if kept is not None and len(kept) * size * rows[0].nbytes < room:
@@ -187,6 +192,12 @@ def check_weights(weight: Any, rows: int) -> np.ndarray:
     if not (weight.min() >= 0 and np.isfinite(weight.max())):
         raise ValueError("The weights must be finite and not negative.")
     return np.broadcast_to(weight, (rows,))
+
+
+def _is_mapped(array: Any) -> bool:
+    return array is not None and (
+        isinstance(array, mmap.mmap) or _is_mapped(getattr(array, "base", None))
+    )
 
 
 def _float_type(rows: np.ndarray) -> Any:

@@ -12,7 +12,7 @@ from jaxpretrain.core.checks import as_matrix, as_row, check_choice, check_count
 from jaxpretrain.core.data import Batch, Data, Moments
 from jaxpretrain.core.devices import sum_over_shards
 from jaxpretrain.core.linalg import fix_signs, procrustes, project_spectral, top_singular
-from jaxpretrain.core.numerics import by_precision, normal, precise
+from jaxpretrain.core.numerics import by_precision, precise
 from jaxpretrain.core.solution import Solution
 from jaxpretrain.core.struct import Array, Scalar, static
 from jaxpretrain.core.target import Solver
@@ -110,7 +110,7 @@ class Factor(Model):
     def sample(self, key: Array, params: FactorParams, count: int) -> tuple[Array, Array]:
         """Rows (count, d) and their factors (count, r)."""
         width, dtype = len(params.loadings), params.loadings.dtype
-        draws = normal(key, (count, width + self.rank), dtype)
+        draws = jax.random.normal(key, (count, width + self.rank), dtype)
         noise, z = draws[:, :width] * jnp.sqrt(params.noise_variance), draws[:, width:]
         return params.centre + z @ params.loadings.T + noise, z
 

@@ -14,7 +14,7 @@ from jaxpretrain.core.checks import as_matrix, as_row, check_choice, check_count
 from jaxpretrain.core.data import Batch
 from jaxpretrain.core.devices import sum_over_shards
 from jaxpretrain.core.linalg import project_ball
-from jaxpretrain.core.numerics import by_precision, divide, normal, precise, take_best
+from jaxpretrain.core.numerics import by_precision, divide, precise, take_best
 from jaxpretrain.core.solution import Solution
 from jaxpretrain.core.struct import Array, Scalar, static
 from jaxpretrain.core.target import Solver
@@ -138,7 +138,7 @@ class Mixture(Model):
         """Rows (count, d) and their components (count,)."""
         cluster_key, noise_key = jax.random.split(key)
         z = jax.random.choice(cluster_key, self.components, (count,), p=params.weights)
-        noise = normal(noise_key, (count, params.means.shape[1]), params.means.dtype)
+        noise = jax.random.normal(noise_key, (count, params.means.shape[1]), params.means.dtype)
         if params.whiteners is None:
             return params.means[z] + noise * jnp.sqrt(params.variances)[z], z
         roots = lapack.inverse(params.whiteners)
