@@ -50,6 +50,15 @@ def test_a_streamed_fit_equals_the_fit_in_memory(key, rng, blobs, tmp_path, mode
         np.testing.assert_allclose(model.log_probs(fit.params, x), expected, atol=1e-4)
 
 
+def test_only_rows_that_are_in_memory_stay_on_a_cpu_between_passes(rng, tmp_path):
+    np.save(tmp_path / "x.npy", x := rng.normal(size=(1000, 3)))
+    mapped = np.asarray(np.load(tmp_path / "x.npy", mmap_mode="r"))[1:]
+    for rows, kept in ((x, True), (mapped, False)):
+        stream = Stream(rows)
+        first, second = list(stream), list(stream)
+        assert (first[0] is second[0]) == kept
+
+
 def test_the_survey_ignores_order_batching_and_repetition(rng):
     x, weight = rng.normal(size=(500, 3)) + 1e8, rng.integers(0, 3, 500)
     x[:70, 0] = np.nan
