@@ -19,6 +19,7 @@ def command(tmp_path):
         environment = os.environ | {
             "JAX_COMPILATION_CACHE_DIR": str(tmp_path / "cache"),
             "JAX_NUM_CPU_DEVICES": "2",
+            "JAX_PLATFORMS": "cpu",
         }
         words = [sys.executable, *python, "-m", "jaxpretrain", *" ".join(arguments).split()]
         done = subprocess.run(words, cwd=tmp_path, env=environment, capture_output=True, text=True)

@@ -122,9 +122,17 @@ def test_chunks_shrink_to_the_memory_and_a_huge_trial_is_refused(monkeypatch, tm
         sweep(1, PROBLEM.replace(draw="rows"), m=[30, 10**12], out=tmp_path)
     assert not list(tmp_path.iterdir())
     cell = chunks.Cell(PROBLEM, (jp.TwoPhase(jp.Raw(), jp.Linear()),), 30, 20)
-    memory = devices.program_bytes(cell.compile(64).compiled)
+    memory = devices.program_bytes(cell.compile(64, 64).compiled)
     monkeypatch.setattr(chunks, "device_memory", lambda: memory)
-    assert devices.program_bytes(cell.compile(64).compiled) < memory / 2
+    assert devices.program_bytes(cell.compile(64, 64).compiled) < memory / 2
+
+
+def test_an_accelerators_chunk_follows_its_memory_and_the_seeds(monkeypatch):
+    cell = chunks.Cell(PROBLEM.replace(draw="rows"), (), 250_000, 20)
+    monkeypatch.setattr(chunks, "on_cpu", lambda: False)
+    monkeypatch.setattr(chunks, "local_devices", lambda: [0, 1])
+    monkeypatch.setattr(chunks, "device_memory", lambda: 64 * 12_030_000 * 1000)
+    assert [cell.default_chunk(seeds) for seeds in (1, 600, 10**6)] == [64, 512, 1000]
 
 
 SHARDED = """

@@ -110,7 +110,9 @@ def test_a_trial_depends_on_neither_the_chunk_nor_the_other_seeds():
 def test_new_seeds_and_noise_levels_compile_nothing(compilations):
     run(SMALL, m=30, n=10, seeds=4)
     compilations.clear()
-    run(SMALL, m=30, n=10, seeds=900, vary={"noise": [1, 0.1], "signal": [np.float32(3)]})
+    # An accelerator's chunks grow with the seeds, from 64.
+    more = 900 if jax.default_backend() == "cpu" else 60
+    run(SMALL, m=30, n=10, seeds=more, vary={"noise": [1, 0.1], "signal": [np.float32(3)]})
     assert not compilations
 
 

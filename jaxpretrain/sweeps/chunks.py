@@ -1,6 +1,7 @@
 """Many trials at once: vmapped over seeds, in chunks that fit the memory, on every local device."""
 
 import functools
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -23,7 +24,7 @@ from jaxpretrain.sweeps.trials import draw, learn
 # A CPU is fastest when a chunk's data stays in its cache.
 _CPU_CHUNK_BYTES, _FEWEST_TOGETHER = 2**22, 8
 # An accelerator's chunk gets this share of its memory for data; the fits take a multiple of that.
-_DATA_SHARE = 1 / 256
+_DATA_SHARE = 1 / 64
 # The most that a chunk may take. The next one is queued while it runs.
 _MEMORY_SHARE = 0.45
 _LEAST_TRIAL_BYTES = 2**14
@@ -49,15 +50,17 @@ class Cell(NamedTuple):
         """From (problem, learners, seeds) to excess risks and statuses, both (seeds, learners)."""
         return _chunk_function(self.m, self.n, tuple(devices))
 
-    def default_chunk(self) -> int:
-        """Seeds a device. It is free of the number of seeds, so more seeds compile nothing."""
+    def default_chunk(self, seeds: int) -> int:
+        """Seeds a device. On a CPU it is free of their number, so more seeds compile nothing."""
         shapes = jax.tree.leaves(_draw.eval_shape(self.problem, self.m, self.n, np.uint32(0)))
         size = sum(shape.size * shape.dtype.itemsize for shape in shapes)
         self._check_fits(size, "Its data alone")
         # Baselines may form a matrix of n by n.
         size += 4 * self.n * min(self.n, 1024) + _LEAST_TRIAL_BYTES
         if not on_cpu():
-            return max(1, int(_DATA_SHARE * device_memory()) // size)
+            # A lane costs as much idle as busy, so there are no more than the next power of two.
+            wanted = 2 ** math.ceil(math.log2(max(seeds / len(local_devices()), 64)))
+            return max(1, min(wanted, int(_DATA_SHARE * device_memory()) // size))
         # A large trial gains nothing from a few others beside it, and must wait for the slowest.
         return 1 if size * _FEWEST_TOGETHER > _CPU_CHUNK_BYTES else _CPU_CHUNK_BYTES // size
 
@@ -70,9 +73,12 @@ class Cell(NamedTuple):
                 "devices (JAX_NUM_CPU_DEVICES=1)."
             )
 
-    def compile(self, chunk: int | None) -> "Program":
-        """Compile for `chunk` seeds a device, or for fewer if the memory asks for it."""
-        default = self.default_chunk()
+    def compile(self, chunk: int | None, count: int) -> "Program":
+        """Compile for `chunk` seeds a device, or for fewer if the memory asks for it.
+
+        `count` is how many seeds there are to run.
+        """
+        default = self.default_chunk(count)
         chunk = chunk or default
         while True:
             seeds = np.zeros(chunk * len(local_devices()), np.uint32)

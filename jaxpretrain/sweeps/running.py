@@ -29,7 +29,7 @@ def run_cells(
     programs = {}
     with progress_bar("Compiling", len(open_cells), progress) as advance:
         for index in open_cells:
-            programs[index] = cells[index].compile(chunk)
+            programs[index] = cells[index].compile(chunk, -(-len(seeds) // hosts))
             advance(1)
 
     total = len(cells) * len(seeds)

@@ -69,7 +69,7 @@ def factor_fit(devices: Sequence[Any], m: int, d: int) -> Job:
 
 def factor_sweep(devices: Sequence[Any], d: int, seeds: int) -> Job:
     cell = Cell(FactorProblem(d), (as_learner("pretrained"),), 10_000, 50)
-    lanes = np.arange(min(cell.default_chunk(), -(-seeds // len(devices))) * len(devices))
+    lanes = np.arange(min(cell.default_chunk(seeds), -(-seeds // len(devices))) * len(devices))
     calls = -(-seeds // len(lanes))
     arguments = cell.problem, cell.learners, lanes.astype(np.uint32)
     return Job(cell.function(devices), arguments, calls * len(lanes), None, calls)
