@@ -79,7 +79,11 @@ def test_an_absent_backend_is_an_error():
 
 
 def test_machines_are_measured_and_set_side_by_side(tmp_path):
-    result = measure_throughput(None, ["factor-fit"], scale=0.01, repeats=2, scaling=False)
+    kept, small = [], {"scale": 0.01, "repeats": 2, "scaling": False}
+    result = measure_throughput(
+        None, ["factor-fit"], **small, keep=lambda so_far: kept.append(len(so_far["rows"]))
+    )
+    assert kept == [1, 2]
     product, row = result["rows"]
     assert row["flops"] * row["seconds"] == pytest.approx(2 * 1024 * 128**2)
     assert row["share_of_product"] == pytest.approx(row["flops"] / product["flops"])

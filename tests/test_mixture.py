@@ -133,6 +133,23 @@ def test_whole_weights_equal_repeated_rows(blobs, key, seed):
     assert weighted.loss == pytest.approx(float(repeated.loss), abs=1e-9)
 
 
+@pytest.mark.parametrize(
+    ("kind", "width", "gap"), [("full", 100, 1), ("full", 4, 1e7), ("tied", 4, 1e7)]
+)
+@pytest.mark.usefixtures("float64")
+def test_wide_or_distant_clusters_get_their_own_rows_covariances(rng, kind, width, gap):
+    centres = gap * rng.normal(size=(2, width))
+    x = centres[np.arange(900) % 2] + rng.normal(size=(900, width))
+    model, data = jp.Mixture(2, kind, floor=1e-20), jp.Batch(jnp.array(x), jnp.ones(900))
+    start = jp.MixtureParams(centres, whiteners=np.stack([np.eye(width)] * (1 + (kind == "full"))))
+    params, _ = jax.jit(model.em_step)(start, data)
+    expected = np.array([np.cov(x[index::2].T, bias=True) for index in (0, 1)])
+    expected = [expected.mean(axis=0)] * 2 if kind == "tied" else expected
+    np.testing.assert_allclose(params.covariances(), expected, atol=1e-6)
+    density = sum(stats.multivariate_normal(centre).pdf(x) for centre in centres) / 2
+    assert jax.jit(model.loss_value)(start, data) == pytest.approx(-np.log(density).mean())
+
+
 def test_hard_input_1_variances_far_from_zero(key, rng):
     x = (rng.normal(size=(200, 2)) + 8 * (np.arange(200) >= 100)[:, None] + 3e4).astype(np.float32)
     params = jp.solve(key, learned(2, "diagonal"), x).check().params

@@ -48,6 +48,17 @@ def test_from_the_same_start_everything_matches_scikit_learn(blobs, kind):
     np.testing.assert_allclose(ours.sample(20_000)[0].mean(0), x.mean(0), atol=0.1)
 
 
+def test_carrying_on_refuses_another_model(blobs):
+    x = blobs[0]
+    for change in ({"n_components": 2}, {"covariance_type": "diag"}):
+        changed = GaussianMixture(3, warm_start=True).fit(x).set_params(**change)
+        for method in (changed.fit, changed.partial_fit):
+            with pytest.raises(ValueError, match="carries on from 3 components with full"):
+                method(x)
+    with pytest.raises(ValueError, match="carries on from 1 factors"):
+        FactorAnalysis(1, noise="isotropic").fit(x).set_params(n_components=2).partial_fit(x)
+
+
 def test_warm_starts_continue(blobs):
     settings = {"init_params": "random", "random_state": 0, "tol": 0}
     stepwise = (

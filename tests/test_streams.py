@@ -50,6 +50,13 @@ def test_a_streamed_fit_equals_the_fit_in_memory(key, rng, blobs, tmp_path, mode
         np.testing.assert_allclose(model.log_probs(fit.params, x), expected, atol=1e-4)
 
 
+@pytest.mark.parametrize(("cell", "message"), [(np.nan, "missing=True"), (np.inf, "column 1")])
+def test_a_one_pass_factor_fit_names_a_bad_cell(key, blobs, cell, message):
+    blobs[0][200, 1] = cell
+    with pytest.raises(ValueError, match=message):
+        jp.solve_stream(key, jp.Factor(1, "isotropic", True), blobs[0], progress=False)
+
+
 def test_only_rows_that_are_in_memory_stay_on_a_cpu_between_passes(rng, tmp_path):
     np.save(tmp_path / "x.npy", x := rng.normal(size=(1000, 3)))
     mapped = np.asarray(np.load(tmp_path / "x.npy", mmap_mode="r"))[1:]

@@ -35,6 +35,7 @@ def run(
         scale=scale,
         repeats=repeats,
         scaling=scaling,
+        keep=lambda so_far: io.save_throughput(so_far, out, plot=False),
     )
     io.save_throughput(result, out)
     print(machine_name(result))
@@ -69,8 +70,11 @@ def compare(
     from jaxpretrain.io.throughput import machine_name
     from jaxpretrain.storage.files import write_csv, write_figure
 
-    loaded = enumerate(map(io.load_throughput, files), 1)
-    results = {f"{number}: {machine_name(result)}": result for number, result in loaded}
+    results = {}
+    for number, path in enumerate(files, 1):
+        result = io.load_throughput(path)
+        label = path.resolve().parent.name if path.name == "throughput.json" else path.name
+        results[f"{number}: {label} ({machine_name(result)})"] = result
     rates: dict[tuple[str, ...], dict[str, float]] = {}
     for name, result in results.items():
         for row in result["rows"]:

@@ -32,7 +32,8 @@ def check_positive(name: str, value: Any, *, or_zero: bool = False) -> None:
     values = np.asarray(value)
     if values.dtype.kind not in "iuf" or not np.all(values >= 0 if or_zero else values > 0):
         wanted = "zero or a positive number" if or_zero else "a positive number"
-        raise ValueError(f"{name} must be {wanted}, not {value!r}.")
+        subject = f"Each of {name}" if values.ndim else name
+        raise ValueError(f"{subject} must be {wanted}, not {value!r}.")
 
 
 def check_encoder(encoder: Any) -> None:

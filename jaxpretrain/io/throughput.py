@@ -8,7 +8,8 @@ from jaxpretrain.storage.files import PathLike, write_figure, write_json
 from jaxpretrain.storage.folders import read_versioned
 
 FORMAT_VERSION = 1
-_FIELDS = {"workload", "unit", "varied", "devices", "seconds", "fastest", "slowest", "rate"}
+_TIMES = {"seconds", "fastest", "slowest", "rate", "flops"}
+_FIELDS = {"workload", "unit", "varied", "devices", *_TIMES}
 
 
 def machine_name(result: dict[str, Any]) -> str:
@@ -18,10 +19,14 @@ def machine_name(result: dict[str, Any]) -> str:
     return f"{len(machine['devices'])} x {machine['devices'][0]}"
 
 
-def save_throughput(result: dict[str, Any], folder: PathLike) -> None:
-    """Write throughput.json and throughput.png."""
+def save_throughput(result: dict[str, Any], folder: PathLike, *, plot: bool = True) -> None:
+    """Write throughput.json and, with `plot`, throughput.png."""
     write_json(Path(folder, "throughput.json"), {"format_version": FORMAT_VERSION, **result})
-    write_figure(Path(folder, "throughput.png"), plots.throughput({machine_name(result): result}))
+    if plot:
+        figure = plots.throughput({machine_name(result): result})
+        write_figure(Path(folder, "throughput.png"), figure)
+    else:  # an older run's would pass for this one's
+        Path(folder, "throughput.png").unlink(missing_ok=True)
 
 
 def load_throughput(path: PathLike) -> dict[str, Any]:

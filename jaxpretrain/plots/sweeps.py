@@ -26,7 +26,9 @@ def risk(result: "SweepResult", along: str | None = None) -> Figure:
     others = [name for name in grid if name != along]
     panels = list(result.summary().groupby(others, sort=False, dropna=False))
     shown = panels[:_MOST_PANELS]
-    columns = min(len(shown), 3)
+    # A row of panels for each run through the last setting that varies.
+    last = [len(grid[name]) for name in others if len(grid[name]) > 1][-1:] or [1]
+    columns = last[0] if last[0] <= 4 else 3
     rows = -(-len(shown) // columns)
     canvas = figure(rows, columns, (5.6, 4.0) if len(shown) == 1 else (4.2, 3.5))
     for index, (values, table) in enumerate(shown):

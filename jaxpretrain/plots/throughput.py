@@ -7,6 +7,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from jaxpretrain.plots.style import COLOURS, figure, literal, tidy
+from jaxpretrain.throughput.workloads import REFERENCE
 
 _SIZES = ("m", "seeds", "d", "devices")
 
@@ -15,9 +16,11 @@ def throughput(results: Mapping[str, dict[str, Any]]) -> Figure:
     """One row of panels for each workload. Bars run from the slowest repeat to the fastest."""
     every = [row for result in results.values() for row in result["rows"]]
     usual = {row["workload"]: row for row in every if row["varied"] is None}
-    canvas = figure(len(usual), 3, (3.3, 2.0))
+    varied = any(row["varied"] for row in every)
+    columns = 3 if varied else 1
+    canvas = figure(len(usual), columns, (3.3, 2.0) if varied else (7.0, 1.4))
     canvas.set_figheight(canvas.get_figheight() + 0.5)
-    grid = canvas.subplots(len(usual), 3, squeeze=False, sharey="row")
+    grid = canvas.subplots(len(usual), columns, squeeze=False, sharey="row")
     for panels, (name, example) in zip(grid, usual.items(), strict=True):
         sizes = [size for size in _SIZES if size in example]
         for axes in panels[len(sizes) :]:
@@ -28,11 +31,11 @@ def throughput(results: Mapping[str, dict[str, Any]]) -> Figure:
                 own = [row for row in result["rows"] if row["workload"] == name]
                 own = sorted((r for r in own if r["varied"] in (None, size)), key=lambda r: r[size])
                 x, colour = [row[size] for row in own], COLOURS[index % len(COLOURS)]
-                low, high = (
-                    [row["rate"] * row["seconds"] / row[end] for row in own]
-                    for end in ("slowest", "fastest")
+                typical, low, high = (
+                    [_height(row) * row["seconds"] / row[end] for row in own]
+                    for end in ("seconds", "slowest", "fastest")
                 )
-                axes.plot(x, [row["rate"] for row in own], marker="o", ms=4, color=colour)
+                axes.plot(x, typical, marker="osD^v"[index % 5], ms=6, mfc="none", color=colour)
                 axes.vlines(x, low, high, color=colour, lw=1)
                 ticks.update(x)
             axes.set(xscale="log", xlabel=size)
@@ -40,7 +43,12 @@ def throughput(results: Mapping[str, dict[str, Any]]) -> Figure:
             tidy(axes, sorted(ticks))
         panels[0].set_ylim(0, 1.1 * panels[0].get_ylim()[1])
         panels[0].yaxis.set_major_formatter("{x:,.0f}")
-        panels[0].set_ylabel(literal(f"{name}\n{example['unit']}/s"))
+        unit = "GFLOP" if name == REFERENCE else example["unit"]
+        panels[0].set_ylabel(literal(f"{name}\n{unit}/s"))
     lines = [Line2D([], [], color=COLOURS[i % len(COLOURS)]) for i in range(len(results))]
     canvas.legend(lines, map(literal, results), loc="outside upper center", ncols=2, frameon=False)
     return canvas
+
+
+def _height(row: dict[str, Any]) -> float:
+    return row["flops"] / 1e9 if row["workload"] == REFERENCE else row["rate"]

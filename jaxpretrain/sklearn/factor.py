@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from numbers import Integral
 from typing import Any, Self
 
 import jax
@@ -131,6 +132,12 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityE
             return self.fit(X, y, sample_weight)
         stream = read_stream(self, X, sample_weight, reset=False, least_rows=1)
         state = self._state
+        resized = isinstance(self.n_components, Integral) and self.n_components != state.model.rank
+        if resized or self.noise != state.model.noise:
+            raise ValueError(
+                f"partial_fit carries on from {state.model.rank} factors with {state.model.noise} "
+                "noise. To change n_components or noise, call fit."
+            )
         if state.statistics is None and (moments := _complete_moments(stream)) is not None:
             return self._fit_moments(
                 key_from(self.random_state), merge_moments(state.spread, moments)

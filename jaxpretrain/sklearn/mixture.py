@@ -2,6 +2,7 @@
 
 import functools
 import warnings
+from numbers import Integral
 from typing import Any, Self
 
 import jax
@@ -139,6 +140,8 @@ class GaussianMixture(DensityMixin, DensityEstimator):
         """Fit to rows (m, d), a memory map of them, or batches as for `solve_stream`."""
         self._check_settings()
         warm = self.warm_start and hasattr(self, "converged_")
+        if warm:
+            self._refuse_another_model("warm_start")
         stream = read_stream(self, X, sample_weight, reset=not warm, least_rows=2)
         rng, size = check_random_state(self.random_state), self.n_components
         start_rows = Mixture(size if isinstance(size, int) and size > 0 else 1).start_rows
@@ -170,9 +173,20 @@ class GaussianMixture(DensityMixin, DensityEstimator):
         """One step of online EM. The first call is `fit`, so its rows must show every cluster."""
         if not hasattr(self, "_state") or self._state.statistics is None:
             return self.fit(X, y, sample_weight)
+        self._refuse_another_model("partial_fit")
         stream = read_stream(self, X, sample_weight, reset=False, least_rows=1)
         state = self._state.absorb(stream.in_type(self._dtype))
         return self._store(state, [*self.lower_bounds_, state.log_likelihood])
+
+    def _refuse_another_model(self, subject: str) -> None:
+        fitted = self._state.model
+        resized = isinstance(self.n_components, Integral) and self.n_components != fitted.components
+        if resized or _COVARIANCES.get(self.covariance_type) != fitted.covariance:
+            raise ValueError(
+                f"{subject} carries on from {fitted.components} components with "
+                f"{fitted.covariance} covariances. To change n_components or covariance_type, "
+                "call fit with warm_start=False."
+            )
 
     def _start(self, find: Any, key: jax.Array, dtype: Any) -> MixtureParams:
         """The given parts of a start, and for the others those of `find(key)`."""

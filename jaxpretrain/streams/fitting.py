@@ -116,7 +116,10 @@ def solve_stream(
         raise TypeError("solve_stream fits a Factor or a Mixture, and its solver must be EM.")
     stream = Stream(source, weight)
     if solver is None and isinstance(model, Factor) and not model.missing:
-        return solve(key, model, stream_moments(stream))
+        moments = stream_moments(stream)
+        # Otherwise the survey names the cause.
+        if np.isfinite(moments.root).all() and moments.count:
+            return solve(key, model, moments)
     solver = solver or EM()
     spread, sample, missing, rows = survey(stream, model.start_rows)
     if missing and not model.missing:

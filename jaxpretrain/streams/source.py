@@ -98,9 +98,8 @@ class Stream:
             if len(rows):
                 yield rows, check_weights(weight, len(rows))
         if width is None:
-            raise ValueError(
-                "The data has no rows. A function must return fresh batches each time."
-            )
+            hint = " A function must return fresh batches each time." * self._reuses_buffers
+            raise ValueError(f"The data has no rows.{hint}")
 
     def _spool(self) -> Piece:
         files: list[Any] = [tempfile.TemporaryFile() for _ in "xw"]  # noqa: SIM115

@@ -50,13 +50,17 @@ class Cell(NamedTuple):
         """From (problem, learners, seeds) to excess risks and statuses, both (seeds, learners)."""
         return _chunk_function(self.m, self.n, tuple(devices))
 
-    def default_chunk(self, seeds: int) -> int:
-        """Seeds a device. On a CPU it is free of their number, so more seeds compile nothing."""
+    def trial_bytes(self) -> int:
+        """Roughly what one trial's data takes. Raises if that is more than a device has."""
         shapes = jax.tree.leaves(_draw.eval_shape(self.problem, self.m, self.n, np.uint32(0)))
         size = sum(shape.size * shape.dtype.itemsize for shape in shapes)
         self._check_fits(size, "Its data alone")
         # Baselines may form a matrix of n by n.
-        size += 4 * self.n * min(self.n, 1024) + _LEAST_TRIAL_BYTES
+        return size + 4 * self.n * min(self.n, 1024) + _LEAST_TRIAL_BYTES
+
+    def default_chunk(self, seeds: int) -> int:
+        """Seeds a device. On a CPU it is free of their number, so more seeds compile nothing."""
+        size = self.trial_bytes()
         if not on_cpu():
             # A lane costs as much idle as busy, so there are no more than the next power of two.
             wanted = 2 ** math.ceil(math.log2(max(seeds / len(local_devices()), 64)))
@@ -78,8 +82,7 @@ class Cell(NamedTuple):
 
         `count` is how many seeds there are to run.
         """
-        default = self.default_chunk(count)
-        chunk = chunk or default
+        chunk = chunk or self.default_chunk(count)
         while True:
             seeds = np.zeros(chunk * len(local_devices()), np.uint32)
             function = self.function(local_devices())

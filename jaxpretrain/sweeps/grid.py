@@ -81,7 +81,7 @@ def sweep(
         for point in points
     ]
     for cell in cells:
-        cell.default_chunk()
+        cell.trial_bytes()
 
     settings: dict[str, Any] = {
         "problem": type(problem).__name__,

@@ -3,7 +3,7 @@
 import platform
 import re
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +31,7 @@ def measure_throughput(
     repeats: int = 5,
     scaling: bool = True,
     progress: bool = True,
+    keep: Callable[[dict[str, Any]], None] | None = None,
 ) -> dict[str, Any]:
     """Measure each workload beside a matrix product. docs/performance.md names the fields.
 
@@ -38,6 +39,7 @@ def measure_throughput(
         backend: "cpu", "gpu" or "tpu"; by default JAX's. One that is absent is an error.
         scale: multiplies the rows and the seeds.
         scaling: whether to vary m, d, the seeds and the devices too, one at a time.
+        keep: called with the result so far after each measurement, so that a stop loses none.
     """
     check_positive("scale", scale)
     check_count("repeats", repeats, least=2)
@@ -47,19 +49,21 @@ def measure_throughput(
     names = dict.fromkeys([REFERENCE, *workloads])
     points = [(n, *point) for n in names for point in _points(n, scale, len(devices), scaling)]
     rows: list[dict[str, Any]] = []
+    machine = environment() | describe_host()
+    machine |= {"backend": devices[0].platform, "devices": [d.device_kind for d in devices]}
+    result = {"machine": machine, "scale": scale, "rows": rows}
     bar = progress_bar("Measurements", len(points), progress)
     with jax.default_device(devices[0]), one_blas_thread(), bar as advance:
         for name, varied, sizes in points:
             shape = {size: value for size, value in sizes.items() if size != "devices"}
             job = WORKLOADS[name].build(devices[: sizes["devices"]], **shape)
             label = {"workload": name, "unit": WORKLOADS[name].unit, "varied": varied}
-            rows.append(label | sizes | _time(job, repeats))
+            rows.append(row := label | sizes | _time(job, repeats))
+            row["share_of_product"] = row["flops"] and row["flops"] / rows[0]["flops"]
+            if keep:
+                keep(result)
             advance(1)
-    for row in rows:
-        row["share_of_product"] = row["flops"] and row["flops"] / rows[0]["flops"]
-    machine = environment() | describe_host()
-    machine |= {"backend": devices[0].platform, "devices": [d.device_kind for d in devices]}
-    return {"machine": machine, "scale": scale, "rows": rows}
+    return result
 
 
 def describe_host() -> dict[str, object]:

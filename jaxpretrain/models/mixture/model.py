@@ -94,7 +94,7 @@ class Mixture(Model):
         return max(4096, 128 * self.components)
 
     def default_solver(self) -> Solver:
-        # With round clusters a second merging start gained nothing in 1,000 simulated fits.
+        # With round clusters one merging start missed a centre in 1 of 1,600 simulated fits.
         return EM() if self._merges_round_clusters else Restarts(EM(), 2)
 
     @property

@@ -4,17 +4,21 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 
 from jaxpretrain.core.data import Batch, chunk_rows
+from jaxpretrain.core.devices import map_lanes
 from jaxpretrain.core.numerics import epsilon
 from jaxpretrain.core.struct import Array
-from jaxpretrain.models.mixture.covariances import LOG_2PI, Family, Linear, MixtureParams
+from jaxpretrain.models.mixture.covariances import LOG_2PI, Dense, Family, Linear, MixtureParams
 
 # Numbers held for one chunk of rows; more would fall out of a processor's cache, and rows a power
 # of two apart would evict each other.
 _CHUNK_NUMBERS = 50_000
 # The largest rounding error allowed in a squared distance, in variances.
 _DISTANCE_ERROR = 1e-3
+# With more columns, forming every product of two costs more than it saves.
+_WIDEST_EXPANDED = 96
 
 
 class Statistics(NamedTuple):
@@ -38,16 +42,18 @@ def expect(family: Family, params: MixtureParams, data: Batch, missing: bool) ->
 
     def chunk(expanded: bool) -> int:
         cost = family.row_cost(*params.means.shape, expanded=expanded, missing=missing)
-        least = 16 if missing else 400 if expanded else 256
+        least = 16 if missing else 400
         return chunk_rows(cost, max(least, _CHUNK_NUMBERS // cost))
 
     def by_differences(batch: Batch) -> Statistics:
+        if isinstance(family, Dense) and not missing:
+            return _by_components(family, params, batch)
         rows = jax.vmap(lambda x: family.condition(params, x, missing))(batch.rows)
         total, shares = _normalise((rows.log_density + log_prior).T, batch.weight)
         offsets = jnp.sum(shares.T[..., None] * rows.residual, axis=0)
         return Statistics(total, jnp.sum(shares, axis=1), offsets, family.scatter(shares.T, rows))
 
-    if missing:
+    if missing or (family == Dense(tied=False) and params.means.shape[1] > _WIDEST_EXPANDED):
         return data.accumulate(by_differences, chunk(False), when=data.count != 0)
 
     origin = params.means[0] + params.weights @ (params.means - params.means[0])
@@ -66,6 +72,25 @@ def expect(family: Family, params: MixtureParams, data: Batch, missing: bool) ->
     total, sums = data.accumulate(by_products, chunk(True), when=safe)
     fast = Statistics(total, *family.unpack(sums, len(origin))).moved(family, means)
     return jax.tree.map(jnp.add, fast, data.accumulate(by_differences, chunk(False), when=~safe))
+
+
+def _by_components(family: Dense, params: MixtureParams, batch: Batch) -> Statistics:
+    """Two matrix products for each component, on the rows' differences from its mean."""
+    x, means, whiteners = batch.rows, params.means, jnp.asarray(params.whiteners)
+
+    def distances(index: Array) -> Array:
+        return jnp.sum(((x - means[index]) @ whiteners[index % len(whiteners)]) ** 2, axis=1)
+
+    def sums(component: tuple[Array, Array]) -> tuple[Array, Array]:
+        residual = x - component[0]
+        weighted = lax.optimization_barrier(residual.T * component[1])
+        return jnp.sum(weighted, axis=1), weighted @ residual
+
+    heights = params.log_prior - (family.log_determinants(params) + x.shape[1] * LOG_2PI) / 2
+    joint = heights[:, None] - map_lanes(distances, jnp.arange(len(means))) / 2
+    total, shares = _normalise(joint, batch.weight)
+    offsets, scatter = map_lanes(sums, (means, shares))
+    return Statistics(total, jnp.sum(shares, axis=1), offsets, family.pool(scatter))
 
 
 def _normalise(joint: Array, weight: Array) -> tuple[Array, Array]:
