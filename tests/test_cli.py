@@ -50,7 +50,7 @@ def test_a_sweep_on_two_devices_gives_the_librarys_trials(command, tmp_path):
     ].item() == pytest.approx(float(expected), rel=1e-3)
     assert (tmp_path / "s/risk.png").read_bytes().startswith(b"\x89PNG")
     assert json.loads((tmp_path / "s/settings.json").read_text())["fixed"]["dim"] == 12
-    assert "Seeds: 20 of 20" in output
+    assert "Trials: 20 of 20" in output
 
 
 def test_compare_fit_and_predict_on_a_table(command, tmp_path):

@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from sklearn import datasets
 
 import jaxpretrain as jp
-from jaxpretrain.comparison import run
 from jaxpretrain.comparison.splits import choose_budgets, stratified_order
 from jaxpretrain.comparison.statistics import bootstrap, interval, labels_to_match
+from jaxpretrain.sklearn import inputs
 
 NAMES = ["<script>document.title='ran'</script>", "$x^$"]
 QUICK = {"budgets": [10, 30], "draws": 30, "progress": False}
@@ -56,11 +56,11 @@ def test_test_rows_are_kept_out_of_pretraining(monkeypatch):
     x, y = moons()
     seen = []
 
-    def spy(key, model, rows, weight):
+    def spy(key, model, rows, solver, weight):
         seen.append(rows[weight > 0])
-        return jp.solve(key, model, rows, weight=weight)
+        return jp.solve(key, model, rows, solver, weight=weight)
 
-    monkeypatch.setattr(run, "solve", spy)
+    monkeypatch.setattr(inputs, "solve", spy)
     x[0] = 1e3
     jp.compare(x, y, **QUICK)
     # Rows are scaled by their range, which the far row stretches wherever it takes part.
