@@ -135,6 +135,26 @@ def test_merged_moments_equal_numpys(seed, cut):
     np.testing.assert_allclose(merged.root.T @ merged.root, covariance, atol=1e-4)
 
 
+@pytest.mark.usefixtures("float64")
+def test_many_rows_taken_in_chunks_have_numpys_moments_and_gradient(rng):
+    x, weight = rng.normal(size=(9001, 70)) + 100, rng.uniform(0, 2, 9001)
+    mean, covariance = np.average(x, 0, weight), np.cov(x.T, aweights=weight, bias=True)
+    moments = jax.jit(jp.Batch.moments)(as_data(x, weight))
+    np.testing.assert_allclose(moments.mean, mean)
+    np.testing.assert_allclose(moments.root.T @ moments.root, covariance, atol=1e-10)
+
+    def spread(x):
+        return as_data(x, weight).variance().sum()
+
+    assert "scan" in str(jax.make_jaxpr(spread)(x))
+    assert jax.jit(spread)(x) == pytest.approx(np.trace(covariance))
+    slope = 2 * weight[:, None] * (x - mean) / weight.sum()
+    np.testing.assert_allclose(jax.jit(jax.grad(spread))(x), slope, atol=1e-12)
+    params = jp.MixtureParams(jnp.array([mean]))
+    loss = jax.jit(jp.Mixture(1).loss)(params, as_data(x, weight))
+    assert loss == pytest.approx((np.trace(covariance) + 70 * np.log(2 * np.pi)) / 2)
+
+
 @pytest.mark.parametrize("chunk", [1, 7, 23, 100])
 def test_chunks_count_every_row_once(chunk):
     total = as_data(jnp.arange(23.0)).accumulate(lambda part: part.weight @ part.rows, chunk)

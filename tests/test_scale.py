@@ -154,6 +154,8 @@ for model, solver, start in (
     assert solver is None or "all-gather" not in program.as_text()
 fits = [jp.solve(key, jp.Mixture(2, "full"), data, jp.EM()) for data in (rows, x)]
 close(fits[0].loss, fits[1].loss)
+many = rng.normal(size=(9001, 70)).astype("float32")
+close(jax.jit(jp.Batch.variance)(jp.shard_rows(many)), many.var(axis=0))
 lanes = jp.over_seeds(lambda a, b: {"sum": a + b.sum()}, chunk=2)(x[:7, 0], x[:7])["sum"]
 close(lanes, x[:7, 0] + x[:7].sum(axis=1))
 """

@@ -45,7 +45,7 @@ def run(
             [
                 row["workload"],
                 _sizes(row),
-                f"{row['rate']:,.0f} {row['unit']}/s",
+                f"{row['rate']:,.{2 * (row['rate'] < 100)}f} {row['unit']}/s",
                 f"{(row['slowest'] - row['fastest']) / row['seconds']:.0%}",
                 f"{row['flops'] / 1e9:,.1f}" if row["flops"] else "",
                 f"{row['share_of_product']:.0%}" if row["flops"] else "",

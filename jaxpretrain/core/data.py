@@ -1,5 +1,6 @@
 """What a fit sees: weighted rows, or their moments."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -10,13 +11,13 @@ from jax import lax
 
 from jaxpretrain.core import lapack
 from jaxpretrain.core.checks import as_array, as_floats, concrete
-from jaxpretrain.core.devices import local_devices, on_cpu, row_sharding
+from jaxpretrain.core.devices import local_devices, on_cpu, row_sharding, sum_over_shards
 from jaxpretrain.core.numerics import divide, epsilon, precise, unless
 from jaxpretrain.core.struct import Array, PyTree, Scalar, Struct
 
 T = TypeVar("T")
 
-_ACCELERATOR_NUMBERS = 2**26
+_CPU_NUMBERS, _ACCELERATOR_NUMBERS = 2**17, 2**26
 
 
 class Moments(Struct):
@@ -133,32 +134,78 @@ class Batch(Struct):
             0, chunks, lambda index, total: jax.tree.map(jnp.add, total, part(index)), zeros
         )
 
+    @precise
+    def mean_of(
+        self, total_of: Callable[[PyTree, "Batch"], T], params: PyTree, numbers_a_row: int
+    ) -> T:
+        """`total_of(params, batch)`, a weighted sum over rows, for weights that sum to 1.
+
+        Many rows are taken in chunks, each device its own, so that no copy of the data is made.
+        """
+        shares = Batch(self.rows, divide(self.weight, self.count))
+        chunk = chunk_rows(numbers_a_row, max(256, _CPU_NUMBERS // numbers_a_row))
+        if self.size <= 4 * chunk:
+            return total_of(params, shares)
+        return _in_chunks(total_of, chunk, params, shares)
+
+    def _seen_mean(self, origin: Array, power: int) -> Array:
+        """Each column's weighted mean of (x - origin)^power, over its cells that are not NaN."""
+
+        def sums(origin: Array, part: Batch) -> tuple[Array, Array]:
+            seen, share = ~jnp.isnan(part.rows), part.weight.astype(jnp.result_type(origin, 1.0))
+            values = jnp.where(seen, part.rows - origin, 0) ** power
+            return jnp.tensordot(share, values, 1), jnp.tensordot(share, seen, 1)
+
+        return divide(*self.mean_of(sums, origin, origin.size))
+
     def mean(self) -> Array:
         """Each column's weighted mean over its cells that are not NaN."""
-        seen = ~jnp.isnan(self.rows)
         # Sums about a row of the data keep their digits when the data lies far from zero.
         origin = lax.stop_gradient(jnp.nan_to_num(self.rows[jnp.argmax(self.weight)]))
-        offsets = jnp.where(seen, self.rows - origin, 0)
-        return origin + divide(self.average(offsets), self.average(seen.astype(origin.dtype)))
+        return origin + self._seen_mean(origin, 1)
 
     def variance(self) -> Array:
         """Each column's weighted variance over its cells that are not NaN."""
-        seen = ~jnp.isnan(self.rows)
-        squares = jnp.where(seen, self.rows - self.mean(), 0) ** 2
-        return divide(self.average(squares), self.average(seen.astype(squares.dtype)))
+        return self._seen_mean(self.mean(), 2)
 
     @precise
     def moments(self) -> Moments:
         """The mean and a root of the covariance of rows of shape (m, d). Not differentiable."""
         origin = self.rows[jnp.argmax(self.weight)]
-        offset = self.average(self.rows - origin)
-        scaled = jnp.sqrt(divide(self.weight, self.count))[:, None] * (self.rows - origin - offset)
-        root = scaled
-        if self.size > len(origin):
-            covariance = scaled.T @ scaled
-            root = lapack.cholesky(covariance).T
-            root = unless(sound_root(root, covariance, root.dtype), root, lapack.triangle, scaled)
+        offset = self.mean_of(lambda at, part: part.weight @ (part.rows - at), origin, len(origin))
+
+        def scaled(centre: tuple[Array, Array], part: Batch) -> Array:
+            return jnp.sqrt(part.weight)[:, None] * (part.rows - centre[0] - centre[1])
+
+        def scatter(centre: tuple[Array, Array], part: Batch) -> Array:
+            rows = scaled(centre, part)
+            return rows.T @ rows
+
+        def whole(share: Array) -> Array:
+            return scaled((origin, offset), Batch(self.rows, share))
+
+        share = divide(self.weight, self.count)
+        if self.size <= len(origin):
+            return Moments(origin + offset, whole(share), self.count)
+        covariance = self.mean_of(scatter, (origin, offset), len(origin))
+        root = lapack.cholesky(covariance).T
+        sound = sound_root(root, covariance, root.dtype)
+        root = unless(sound, root, lambda share: lapack.triangle(whole(share)), share)
         return Moments(origin + offset, root, self.count)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+def _in_chunks(total_of: Any, chunk: int, params: PyTree, data: Batch) -> Any:
+    def of_shard(params: PyTree, own: Batch) -> Any:
+        return own.accumulate(functools.partial(total_of, params), chunk)
+
+    return sum_over_shards(precise(of_shard), params, data)
+
+
+@_in_chunks.defjvp
+def _in_chunks_jvp(total_of: Any, chunk: int, primals: Any, tangents: Any) -> Any:
+    # Going back through the loop would touch the whole gradient once for each chunk.
+    return jax.jvp(precise(total_of), primals, tangents)
 
 
 Data = Batch | Moments

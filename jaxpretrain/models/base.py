@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxpretrain.core.checks import as_array
+from jaxpretrain.core.data import Batch
 from jaxpretrain.core.numerics import precise
 from jaxpretrain.core.solution import Solution
 from jaxpretrain.core.struct import Array, PyTree
@@ -85,6 +86,16 @@ class Model(Target):
     def affine(self) -> bool:
         """Whether `encode` is affine in x, which gives risks a closed form."""
         return False
+
+
+def chunked_loss(model: Model, params: PyTree, data: Batch, numbers_a_row: int) -> Array:
+    """`Model.loss` in bounded memory, for a model that holds so many numbers for each row."""
+
+    def total(given: tuple[Model, PyTree], part: Batch) -> Array:
+        values = given[0].log_probs(given[1], part.rows)
+        return -part.weight.astype(values.dtype) @ values
+
+    return data.mean_of(total, (model, params), numbers_a_row)
 
 
 class Raw(Model):

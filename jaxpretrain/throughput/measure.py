@@ -108,6 +108,7 @@ def _points(
 
 
 def _time(job: Job, repeats: int) -> dict[str, Any]:
+    jax.clear_caches()  # an earlier size may have compiled the same program
     start = time.perf_counter()
     compiled = job.function.lower(*job.arguments).compile()
     compile_seconds = time.perf_counter() - start

@@ -16,7 +16,7 @@ from jaxpretrain.core.numerics import by_precision, precise
 from jaxpretrain.core.solution import Solution
 from jaxpretrain.core.struct import Array, Scalar, static
 from jaxpretrain.core.target import Solver
-from jaxpretrain.models.base import Model
+from jaxpretrain.models.base import Model, chunked_loss
 from jaxpretrain.models.factor import incomplete, scoring
 from jaxpretrain.models.factor.density import FactorParams, infer
 from jaxpretrain.models.floors import column_scales, on_floor, variance_floors
@@ -95,7 +95,8 @@ class Factor(Model):
 
     def loss(self, params: FactorParams, data: Data) -> Array:
         if isinstance(data, Batch):
-            return super().loss(params, data)
+            cost = params.loadings.size if self.missing else len(params.loadings)
+            return chunked_loss(self, params, data, cost)
         spread = jax.vmap(lambda row: infer(params, row).distance)(data.root)
         return jnp.sum(spread) - self.log_prob(params, data.mean)
 

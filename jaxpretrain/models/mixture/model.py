@@ -18,7 +18,7 @@ from jaxpretrain.core.numerics import by_precision, divide, precise, take_best
 from jaxpretrain.core.solution import Solution
 from jaxpretrain.core.struct import Array, Scalar, static
 from jaxpretrain.core.target import Solver
-from jaxpretrain.models.base import Model
+from jaxpretrain.models.base import Model, chunked_loss
 from jaxpretrain.models.floors import column_scales, variance_floors
 from jaxpretrain.models.mixture.covariances import FAMILIES, Dense, Family, MixtureParams
 from jaxpretrain.models.mixture.starts import STARTS, least_gaussian_view, partition
@@ -120,6 +120,10 @@ class Mixture(Model):
     def log_prob(self, params: MixtureParams, row: Array) -> Array:
         """log sum_k w_k N(row; u_k, Sigma_k), for a row (d,)."""
         return jax.nn.logsumexp(self._joint(params, row)[0])
+
+    def loss(self, params: MixtureParams, data: Any) -> Array:
+        cost = self.family.row_cost(*params.means.shape, expanded=False, missing=self.missing)
+        return chunked_loss(self, params, Batch(data.rows, data.weight), cost)
 
     def encode(self, params: MixtureParams, x: Array) -> Array:
         """P(k | x): (K,)."""
