@@ -12,6 +12,7 @@ from jaxpretrain.comparison.result import Comparison
 from jaxpretrain.comparison.splits import choose_budgets, deal_folds, stratified_order
 from jaxpretrain.comparison.statistics import bootstrap
 from jaxpretrain.core.checks import check_choice, check_count
+from jaxpretrain.core.devices import lanes_for
 from jaxpretrain.core.progress import progress_bar
 from jaxpretrain.core.threads import one_blas_thread
 from jaxpretrain.heads import Blend
@@ -162,7 +163,7 @@ def _measure(
     advance: Callable[[int], None],
 ) -> np.ndarray:
     """Losses (budgets, draws, learners, test rows)."""
-    lanes = -(-len(orders) // jax.local_device_count()) * jax.local_device_count()
+    lanes = lanes_for(len(orders))
     fold = np.resize(np.arange(len(orders)) * len(folds.pool) // len(orders), lanes)
     rows, losses = np.resize(orders, (lanes, orders.shape[1])), []
     # Budgets within a factor of four share a shape: compiling costs more than the padding does.

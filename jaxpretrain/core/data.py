@@ -143,7 +143,7 @@ class Batch(Struct):
         Many rows are taken in chunks, each device its own, so that no copy of the data is made.
         """
         shares = Batch(self.rows, divide(self.weight, self.count))
-        chunk = chunk_rows(numbers_a_row, max(256, _CPU_NUMBERS // numbers_a_row))
+        chunk = chunk_rows(numbers_a_row, _CPU_NUMBERS, least=256)
         if self.size <= 4 * chunk:
             return total_of(params, shares)
         return _in_chunks(total_of, chunk, params, shares)
@@ -211,9 +211,9 @@ def _in_chunks_jvp(total_of: Any, chunk: int, primals: Any, tangents: Any) -> An
 Data = Batch | Moments
 
 
-def chunk_rows(numbers_a_row: int, on_a_cpu: int) -> int:
+def chunk_rows(numbers_a_row: int, cpu_numbers: int, least: int) -> int:
     """A chunk for `Batch.accumulate`. An accelerator's is as large as it can spare memory for."""
-    return on_a_cpu if on_cpu() else max(on_a_cpu, _ACCELERATOR_NUMBERS // numbers_a_row)
+    return max(least, (cpu_numbers if on_cpu() else _ACCELERATOR_NUMBERS) // numbers_a_row)
 
 
 def sound_root(root: Any, covariance: Any, dtype: Any) -> Any:

@@ -35,6 +35,11 @@ def on_cpu() -> bool:
     return _platform() == "cpu"
 
 
+def lanes_for(count: int) -> int:
+    """The fewest lanes that hold `count` and that `over_devices` can share out evenly."""
+    return count + -count % len(local_devices())
+
+
 def over_devices(
     function: Callable[[Any, Any], Any], devices: Sequence[Any] | None = None
 ) -> Callable[[Any, Any], Any]:

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxpretrain.core.devices import over_devices
+from jaxpretrain.core.devices import lanes_for, over_devices
 from jaxpretrain.core.numerics import precise
 from jaxpretrain.core.struct import Array
 from jaxpretrain.core.threads import one_blas_thread
@@ -43,9 +43,7 @@ class Study(NamedTuple):
 def run_study(
     problem: Problem, probe: Probe, m: tuple[int, ...], n: tuple[int, ...], seeds: int
 ) -> Study:
-    lanes = np.arange(
-        -(-seeds // jax.local_device_count()) * jax.local_device_count(), dtype=np.uint32
-    )
+    lanes = np.arange(lanes_for(seeds), dtype=np.uint32)
     with one_blas_thread():
         *values, failed = (
             np.asarray(part, float)[:seeds] for part in _run(problem, lanes, probe, m, n)

@@ -58,8 +58,7 @@ def expect(params: FactorParams, data: Batch, missing: bool) -> Statistics:
             jnp.sum(weights * (residual**2 + wobble), axis=0),
         )
 
-    chunk = chunk_rows(loadings.size, max(32, _CHUNK_NUMBERS // loadings.size))
-    return data.accumulate(total_of, chunk)
+    return data.accumulate(total_of, chunk_rows(loadings.size, _CHUNK_NUMBERS, least=32))
 
 
 def maximise(params: FactorParams, statistics: Statistics, floors: Array) -> FactorParams:

@@ -42,8 +42,7 @@ def expect(family: Family, params: MixtureParams, data: Batch, missing: bool) ->
 
     def chunk(expanded: bool) -> int:
         cost = family.row_cost(*params.means.shape, expanded=expanded, missing=missing)
-        least = 16 if missing else 400
-        return chunk_rows(cost, max(least, _CHUNK_NUMBERS // cost))
+        return chunk_rows(cost, _CHUNK_NUMBERS, least=16 if missing else 400)
 
     def by_differences(batch: Batch) -> Statistics:
         if isinstance(family, Dense) and not missing:
