@@ -46,8 +46,8 @@ def main() -> None:
         jax.config.update("jax_num_cpu_devices", joblib.cpu_count())
     from benchmarks.tools import markdown
     from jaxpretrain.core.versions import environment
+    from jaxpretrain.experiments.throughput.measure import describe_host
     from jaxpretrain.storage.files import write_json, write_text
-    from jaxpretrain.throughput.measure import describe_host
 
     machine = describe_host()
     print(machine | environment())

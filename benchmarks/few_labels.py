@@ -15,7 +15,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.semi_supervised import LabelSpreading
 
 from benchmarks.tools import Row, load_table
-from jaxpretrain.comparison.splits import stratified_order
+from jaxpretrain.experiments.comparison.splits import stratified_order
 from jaxpretrain.sklearn import PretrainedClassifier, PretrainedRegressor
 
 BUDGETS = (20, 50, 100)

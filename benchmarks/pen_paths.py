@@ -9,7 +9,7 @@ import numpy as np
 
 import jaxpretrain as jp
 from benchmarks.tools import Row, load_table, mean_and_error
-from jaxpretrain.finetuning import Joint
+from jaxpretrain.learners.finetuning import Joint
 
 LABELED_DRAWERS = 3
 train = functools.partial(jp.train_stream, progress=False)

@@ -16,7 +16,7 @@ from jaxpretrain.core.checks import check_count, concrete
 from jaxpretrain.core.data import Batch, as_data
 from jaxpretrain.core.numerics import divide, precise
 from jaxpretrain.core.struct import Array, PyTree, Scalar
-from jaxpretrain.pipeline import TwoPhase, TwoPhaseFit
+from jaxpretrain.learners.two_phase import TwoPhase, TwoPhaseFit
 from jaxpretrain.solvers import solve
 
 __all__ = ["Bootstrap", "Estimate", "Influence", "bootstrap", "estimate", "influence"]

@@ -5,17 +5,17 @@ PACKAGE = Path(__file__).parents[1] / "jaxpretrain"
 
 # Each line may import from itself and from the lines above it.
 LAYERS = [
-    "core",
+    "core _moved",
     "storage",
-    "losses",
+    "losses kernels",
     "solvers",
     "encoders",
     "models heads",
-    "pipeline finetuning streams selection inference",
-    "problems theory",
-    "sweeps reproduction",
-    "sklearn comparison",
-    "io plots recipes throughput cli __main__ __init__",
+    "learners",
+    "problems theory inference",
+    "columns",
+    "experiments sklearn recipes",
+    "io plots cli __main__ __init__",
 ]
 RANK = {name: rank for rank, line in enumerate(LAYERS) for name in line.split()}
 

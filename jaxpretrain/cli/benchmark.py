@@ -26,8 +26,8 @@ def run(
     check_writable(out)
     # Without the cache, so that the compile times are real.
     start_jax(device_a_core=True, cache=False)
+    from jaxpretrain.experiments.throughput import measure_throughput
     from jaxpretrain.io.throughput import machine_name
-    from jaxpretrain.throughput import measure_throughput
 
     result = measure_throughput(
         backend and backend.lower(),

@@ -22,7 +22,7 @@ def reproduce(
     """Test each claim of the two papers by simulation."""
     check_writable(out)
     start_jax(device_a_core=True)
-    from jaxpretrain import reproduction
+    from jaxpretrain.experiments import reproduction
 
     results = reproduction.reproduce(parse_list("--only", only, str.lower), effort=effort)
     io.save_claims(results, out)

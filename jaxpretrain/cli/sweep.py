@@ -66,7 +66,8 @@ def _run(
     check_writable(out)
     start_jax(device_a_core=True, float64=float64)
     leader = join_cluster(cluster, coordinator, processes, process)
-    from jaxpretrain import io, problems, sweeps
+    from jaxpretrain import io, problems
+    from jaxpretrain.experiments import sweeps
 
     result = sweeps.sweep(
         getattr(problems, kind)(**{name: values[0] for name, values in settings.items()}),

@@ -1,8 +1,6 @@
-"""`jaxpretrain compare`, `fit` and `predict`."""
+"""`jaxpretrain fit` and `predict`, and the flags of every command that reads a table."""
 
-import dataclasses
 import enum
-import shlex
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -15,9 +13,7 @@ from jaxpretrain.cli.common import (
     check_writable,
     options_of,
     parse_list,
-    print_table,
     start_jax,
-    whole_number,
     with_options,
 )
 
@@ -33,19 +29,15 @@ class Task(enum.StrEnum):
     regression = "regression"
 
 
-class Example(enum.StrEnum):
-    digits = "digits"
-
-
-_FORMATS = "CSV, TSV, Parquet, xlsx or npz."
-_TARGET = "The column to predict. An empty cell is an unlabeled row."
+FORMATS = "CSV, TSV, Parquet, xlsx or npz."
+TARGET = "The column to predict. An empty cell is an unlabeled row."
 Many = list[str] | None
 TaskFlag = Annotated[Task | None, typer.Option(help="Default: inferred.", case_sensitive=False)]
 Unlabeled = Annotated[str | None, typer.Option(help="A target value that marks an unlabeled row.")]
 Seed = Annotated[int, typer.Option(min=0, max=2**31 - 1, help="Seeds every random choice.")]
 
 
-def _read(
+def read_flagged(
     path: Path,
     sep: Annotated[
         str | None, typer.Option(help="The separator, such as ';' or tab. Default: found.")
@@ -79,62 +71,16 @@ def _read(
     return io.read_table(path, options)
 
 
-def _table_command(*without: str) -> Callable[[Callable[..., None]], Any]:
-    """A command that takes `_read`'s options too."""
-    reading = [option for option in options_of(_read)[1:] if option.name not in without]
+def table_command(*without: str) -> Callable[[Callable[..., None]], Any]:
+    """A command that takes `read_flagged`'s options too."""
+    reading = [option for option in options_of(read_flagged)[1:] if option.name not in without]
     return lambda own: app.command()(with_options(own, [*options_of(own), *reading]))
 
 
-@_table_command()
-def compare(
-    out: Annotated[Path, typer.Option(help="The folder for report.html and summary.json.")],
-    table: Annotated[Path | None, typer.Argument(help=_FORMATS)] = None,
-    target: Annotated[str | None, typer.Option(help=_TARGET)] = None,
-    example: Annotated[Example | None, typer.Option(help="Data in place of a table.")] = None,
-    budgets: Annotated[
-        str | None, typer.Option(help="Numbers of labels, such as 20,50,100.")
-    ] = None,
-    draws: Annotated[int, typer.Option(help="Draws of labels at each budget.")] = 200,
-    task: TaskFlag = None,
-    unlabeled: Unlabeled = None,
-    seed: Seed = 0,
-    **reading: Any,
-) -> None:
-    """Measure whether pretraining helps on a table, and how many labels it saves."""
-    if (table is None) == (example is None) or (table is None) != (target is None):
-        raise ValueError("Give a TABLE with --target COLUMN, or --example digits alone.")
-    sizes = None if budgets is None else parse_list("--budgets", budgets, whole_number)
-    start_jax(device_a_core=True)
-    cells = _digits() if table is None else _read(table, **reading)
-    data = _dataset(cells, target or "digit", task, unlabeled)
-    check_writable(out)
-    from jaxpretrain.comparison import compare
-
-    result = compare(data.X, data.y, task=data.task, budgets=sizes, draws=draws, seed=seed)
-    if data.classes is not None:
-        import numpy as np
-
-        result = dataclasses.replace(
-            result, picture_labels=np.array(data.classes)[result.picture_labels.astype(int)]
-        )
-    title = f"{data.target} in {table.name if table else 'the digits example'}"
-    command = shlex.join(["jaxpretrain", *sys.argv[1:]])
-    io.save_comparison(result, out, title=title, notes=data.notes, command=command)
-
-    rows = [[name, *map(result.format, curve["score"])] for name, curve in result.curves.items()]
-    print()
-    print_table([f"{result.metric} at labels:", *map(str, result.budgets)], rows)
-    print("\nLabels that the best baseline needs to match the pretrained learner (95% interval):")
-    print_table(
-        ["pretrained", "baseline"], [[r["labels"], r["in_words"]] for r in result.labels_saved]
-    )
-    print(f"\n{result.sentence}\nWrote report.html, summary.json and curves.png in {out}")
-
-
-@_table_command()
+@table_command()
 def fit(
-    table: Annotated[Path, typer.Argument(help=_FORMATS)],
-    target: Annotated[str, typer.Option(help=_TARGET)],
+    table: Annotated[Path, typer.Argument(help=FORMATS)],
+    target: Annotated[str, typer.Option(help=TARGET)],
     out: Annotated[Path, typer.Option(help="The model file to write.")],
     task: TaskFlag = None,
     unlabeled: Unlabeled = None,
@@ -143,17 +89,17 @@ def fit(
 ) -> None:
     """Pretrain on every row, fit a head on the labeled ones, and save the model."""
     start_jax()
-    data = _dataset(_read(table, **reading), target, task, unlabeled)
+    data = dataset_of(read_flagged(table, **reading), target, task, unlabeled)
     _check_output(out, table)
     print("Pretraining and fitting the head...", file=sys.stderr)
     io.save_model(io.TableModel.fit(data, seed), out)
     print(f"Wrote {out}")
 
 
-@_table_command("categorical")
+@table_command("categorical")
 def predict(
     model: Annotated[Path, typer.Argument(help="A file that `fit` wrote.")],
-    table: Annotated[Path, typer.Argument(help=_FORMATS)],
+    table: Annotated[Path, typer.Argument(help=FORMATS)],
     out: Annotated[Path, typer.Option(help="The CSV file to write.")],
     **reading: Any,
 ) -> None:
@@ -165,7 +111,7 @@ def predict(
 
     loaded = io.load_model(model)
     fitted: Any = loaded if isinstance(loaded, io.TableModel) else io.TableModel.around(loaded)
-    cells = _read(table, **reading)
+    cells = read_flagged(table, **reading)
     _check_output(out, table, model)
     predictions = pd.DataFrame({**fitted.predict(cells), "line": cells.cells.index})
     write_csv(out, predictions)
@@ -176,20 +122,7 @@ def predict(
     )
 
 
-def _digits() -> "Table":
-    from sklearn.datasets import load_digits
-
-    from jaxpretrain.io.tables import Table
-
-    credit = "Handwritten digits by Alpaydin and Kaynak (UCI), as shipped with scikit-learn."
-    return Table(
-        load_digits(as_frame=True).frame.rename(columns={"target": "digit"}),
-        io.ReadOptions(),
-        [credit],
-    )
-
-
-def _dataset(table: "Table", target: str, task: Task | None, unlabeled: str | None) -> "Dataset":
+def dataset_of(table: "Table", target: str, task: Task | None, unlabeled: str | None) -> "Dataset":
     data = io.to_dataset(table, target, task and task.value, unlabeled)
     print(*data.notes, sep="\n", flush=True)
     return data

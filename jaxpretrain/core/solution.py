@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxpretrain.core.numerics import all_finite
-from jaxpretrain.core.struct import Array, PyTree, Scalar, Struct
+from jaxpretrain.core.struct import Array, PyTree, Scalar, Struct, later
 
 
 class Status(enum.IntEnum):
@@ -47,6 +47,8 @@ class Solution(Struct):
         boundary: which variances ended on their floor, for models that have one.
         differentiable: whether derivatives through this fit are those of an optimum. False if it
             did not converge, or has discrete parameters.
+        history: the loss along the way, where the solver keeps it.
+        state: what EM over a stream needs to take in more rows.
     """
 
     params: PyTree
@@ -56,6 +58,8 @@ class Solution(Struct):
     status: Array
     boundary: Array | None = None
     differentiable: Array | None = None
+    history: PyTree = later(default=None)
+    state: PyTree = later(default=None)
 
     @classmethod
     def judge(

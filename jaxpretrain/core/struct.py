@@ -13,16 +13,37 @@ PyTree: TypeAlias = Any
 
 
 def static(*, default: Any = dataclasses.MISSING) -> Any:
-    """Declare a field that sets a shape or a code path: a new value compiles anew."""
+    """Return a field that sets a shape or a code path: a new value compiles anew.
+
+    >>> class Window(jp.Struct):
+    ...     size: int = jp.static(default=5)
+    >>> jax.tree.leaves(Window())
+    []
+    """
     return dataclasses.field(default=default, metadata={"static": True})
 
 
-@dataclass_transform(frozen_default=True, field_specifiers=(static,))
+def later(*, default: Any, static: bool = False) -> Any:
+    """Declare a field that is newer than its class.
+
+    At its default it stays out of the repr, by which stored sweeps know their learners.
+    """
+    return dataclasses.field(default=default, metadata={"static": static, "later": True})
+
+
+@dataclass_transform(frozen_default=True, field_specifiers=(static, later))
 class Struct:
-    """Base of every model, head, solver and result. Fields are traced unless `static`."""
+    """Base of every model, head, solver and result. Fields are traced unless `static`.
+
+    >>> class Shrinkage(jp.Struct):
+    ...     strength: float = 0.1
+    ...     width: int = jp.static(default=3)
+    >>> jax.tree.leaves(Shrinkage().replace(strength=2))
+    [2.0]
+    """
 
     def __init_subclass__(cls) -> None:
-        dataclasses.dataclass(frozen=True)(cls)
+        dataclasses.dataclass(frozen=True, repr=False)(cls)
         fields = dataclasses.fields(cls)  # type: ignore[arg-type]
         fixed = [field.name for field in fields if field.metadata.get("static")]
         traced = [field.name for field in fields if field.name not in fixed]
@@ -53,6 +74,14 @@ class Struct:
                 whole = type(field.default) is int and float(value).is_integer()
                 object.__setattr__(self, field.name, int(float(value)) if whole else float(value))
         self.check_settings()
+
+    def __repr__(self) -> str:
+        shown = []
+        for field in dataclasses.fields(self):  # type: ignore[arg-type]
+            text = repr(getattr(self, field.name))
+            if field.repr and not (field.metadata.get("later") and text == repr(field.default)):
+                shown.append(f"{field.name}={text}")
+        return f"{type(self).__qualname__}({', '.join(shown)})"
 
     def check_settings(self) -> None:
         """Raise on an impossible setting. Runs once, on construction."""

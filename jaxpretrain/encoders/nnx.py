@@ -2,8 +2,9 @@
 
 import dataclasses
 from collections.abc import Callable
-
-from flax import nnx
+from importlib.metadata import version
+from types import ModuleType
+from typing import Any
 
 from jaxpretrain.core.struct import Array, PyTree
 
@@ -12,21 +13,35 @@ from jaxpretrain.core.struct import Array, PyTree
 class FromNNX:
     """An encoder from a function that builds an nnx module, which then runs in evaluation mode.
 
-    >>> import jax
-    >>> encoder = FromNNX(lambda rngs: nnx.Linear(4, 2, rngs=rngs))
-    >>> x = jax.numpy.ones((3, 4))
-    >>> encoder.apply(encoder.init(jax.random.key(0), x), x).shape
-    (3, 2)
+    >>> from flax import nnx  # doctest: +SKIP
+    >>> encoder = FromNNX(lambda rngs: nnx.Linear(4, 2, rngs=rngs))  # doctest: +SKIP
     """
 
-    build: Callable[[nnx.Rngs], nnx.Module]
+    build: Callable[[Any], Any]
+
+    def __post_init__(self) -> None:
+        _nnx()
 
     def init(self, key: Array, x: Array) -> PyTree:
+        nnx = _nnx()
         return {"params": nnx.to_pure_dict(nnx.state(self.build(nnx.Rngs(key)), nnx.Param))}
 
     def apply(self, variables: PyTree, x: Array) -> Array:
+        nnx = _nnx()
         # The weights drawn here are overwritten, so the compiler drops their computation.
         module = self.build(nnx.Rngs(0))
         module.eval()
         nnx.update(module, variables["params"])
-        return module(x)  # type: ignore[operator]
+        return module(x)
+
+
+def _nnx() -> ModuleType:
+    """Imported late: it leans on JAX's internals, so some pairs of versions cannot load it."""
+    try:
+        from flax import nnx
+    except (ImportError, AttributeError) as error:
+        raise ImportError(
+            f"flax {version('flax')} cannot load flax.nnx on jax {version('jax')}. Install a pair "
+            "that can, such as jax==0.10.2 with flax==0.12.8, or write the encoder in flax.linen."
+        ) from error
+    return nnx

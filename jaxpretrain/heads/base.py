@@ -1,6 +1,6 @@
 """What a head is."""
 
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +10,7 @@ from jaxpretrain.core.checks import as_floats, as_matrix, check_count, concrete
 from jaxpretrain.core.data import Batch
 from jaxpretrain.core.struct import Array, PyTree, static
 from jaxpretrain.core.target import Solver, Target
+from jaxpretrain.core.types import Blocks
 from jaxpretrain.solvers import Optax
 
 
@@ -33,6 +34,10 @@ class Head(Target):
         dtype = jnp.result_type(z, y)
         y = y.astype(dtype) if jnp.issubdtype(y.dtype, jnp.floating) else y
         return Batch((z.astype(dtype), y), data.weight.astype(dtype))
+
+    def reading(self, blocks: Blocks | None) -> Self:
+        """This head, set up for features in the blocks that a model names, if it names any."""
+        return self
 
     def prepare_labels(self, y: Array) -> Array:
         """Check the labels and convert their type."""

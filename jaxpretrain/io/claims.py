@@ -11,7 +11,7 @@ from jaxpretrain.core.versions import environment
 from jaxpretrain.storage.files import PathLike, write_csv, write_figure, write_json
 
 if TYPE_CHECKING:
-    from jaxpretrain.reproduction import Claim
+    from jaxpretrain.experiments.reproduction import Claim
 
 FORMAT_VERSION = 1
 _COLUMNS = (

@@ -1,7 +1,5 @@
 """Saved models: arrays and JSON in one safetensors file. Loading runs no code."""
 
-import copy
-import dataclasses
 import hashlib
 import json
 from pathlib import Path
@@ -12,77 +10,15 @@ import safetensors
 import safetensors.numpy
 from sklearn.utils.validation import check_is_fitted
 
-from jaxpretrain import heads, models
-from jaxpretrain.core.solution import Solution
-from jaxpretrain.heads.kernel import KernelParams
-from jaxpretrain.io.features import Column, Dataset, to_features
-from jaxpretrain.io.tables import Table
-from jaxpretrain.models.eigenmap import Eigenmap
-from jaxpretrain.models.ensemble import EnsembleParams
-from jaxpretrain.pipeline import TwoPhaseFit
+from jaxpretrain.io.names import TYPES as _TYPES
+from jaxpretrain.io.table_model import Estimator, TableModel
 from jaxpretrain.sklearn import PretrainedClassifier, PretrainedRegressor
 from jaxpretrain.storage.files import PathLike, atomic
 
 FORMAT_VERSION = 1
 
-Estimator = PretrainedClassifier | PretrainedRegressor
-
-# The only types that a file can name. Their names and fields are part of the format.
-_TYPES: dict[str, Any] = {
-    kind.__name__: kind
-    for kind in (
-        *(TwoPhaseFit, Solution, Column),
-        *(models.Ensemble, EnsembleParams, Eigenmap, models.Raw, models.Frozen),
-        *(models.Factor, models.FactorParams, models.Mixture, models.MixtureParams),
-        *(heads.Blend, heads.Linear, heads.TunedRidge, heads.Truncated, heads.LinearParams),
-        *(heads.Logistic, heads.ClusterLabels, heads.KernelClassifier, KernelParams),
-    )
-}
 _ESTIMATORS = {kind.__name__: kind for kind in (PretrainedClassifier, PretrainedRegressor)}
 _FITTED = ("fit_", "classes_", "n_labeled_", "n_features_in_", "feature_names_in_")
-
-
-@dataclasses.dataclass(frozen=True)
-class TableModel:
-    """A fitted estimator, with the way from a table's columns to its input and back to labels."""
-
-    estimator: Estimator
-    columns: list[Column]
-    target: str
-    classes: list[str] | None
-
-    @classmethod
-    def fit(cls, dataset: Dataset, seed: int = 0) -> "TableModel":
-        kind = PretrainedRegressor if dataset.classes is None else PretrainedClassifier
-        estimator = kind(random_state=seed).fit(dataset.X, dataset.y)
-        return cls(estimator, dataset.columns, dataset.target, dataset.classes)
-
-    @classmethod
-    def around(cls, estimator: Estimator) -> "TableModel":
-        """For an estimator that was fitted in Python, on a data frame of numbers."""
-        if not hasattr(estimator, "feature_names_in_"):
-            raise ValueError(
-                "This model has no column names. Fit it on a DataFrame, or use Python."
-            )
-        columns = [Column(name) for name in estimator.feature_names_in_]
-        classes = [str(name) for name in getattr(estimator, "classes_", ())]
-        estimator = copy.copy(estimator)
-        del estimator.feature_names_in_
-        return cls(estimator, columns, "y", classes or None)
-
-    def predict(self, table: Table) -> dict[str, np.ndarray]:
-        """The column "prediction", and for classes each one's probability."""
-        X = to_features(table, self.columns)
-        if self.classes is None:
-            values = self.estimator.predict(X).reshape(len(X), -1).T
-            return {f"prediction {i + 1}" if i else "prediction": v for i, v in enumerate(values)}
-        if not hasattr(self.estimator, "predict_proba"):
-            return {"prediction": self.estimator.predict(X)}
-        chances = self.estimator.predict_proba(X)
-        columns = {
-            f"probability {name}": p for name, p in zip(self.classes, chances.T, strict=True)
-        }
-        return {"prediction": np.array(self.classes, object)[chances.argmax(axis=1)], **columns}
 
 
 def save_model(model: TableModel | Estimator, path: PathLike) -> None:

@@ -14,7 +14,7 @@ from jaxpretrain.core.versions import environment
 from jaxpretrain.storage.files import PathLike, atomic, write_json, write_text
 
 if TYPE_CHECKING:
-    from jaxpretrain.comparison import Comparison
+    from jaxpretrain.experiments.comparison import Comparison
 
 FORMAT_VERSION = 1
 

@@ -4,11 +4,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from jaxpretrain import plots
+from jaxpretrain.experiments.sweeps.store import FORMAT_VERSION
 from jaxpretrain.storage.files import PathLike, write_csv, write_figure, write_json
-from jaxpretrain.sweeps.store import FORMAT_VERSION
 
 if TYPE_CHECKING:
-    from jaxpretrain.sweeps import SweepResult
+    from jaxpretrain.experiments.sweeps import SweepResult
 
 
 def save_sweep(result: "SweepResult", folder: PathLike) -> None:

@@ -5,8 +5,8 @@ import dataclasses
 import numpy as np
 import pandas as pd
 
+from jaxpretrain.columns.labels import MOST_CLASSES, infer_task, suspected_mark
 from jaxpretrain.io.tables import Table, some
-from jaxpretrain.sklearn.labels import MOST_CLASSES, infer_task, suspected_mark
 
 
 def read_target(

@@ -11,6 +11,7 @@ from jaxpretrain.core.numerics import precise
 from jaxpretrain.core.solution import Solution
 from jaxpretrain.core.struct import Array, PyTree
 from jaxpretrain.core.target import Solver, Target
+from jaxpretrain.core.types import Blocks
 from jaxpretrain.solvers import Exact, Optax
 
 
@@ -57,6 +58,10 @@ class Model(Target):
 
     def default_solver(self) -> Solver:
         return Optax()
+
+    def blocks(self, params: PyTree) -> Blocks | None:
+        """The name and the width of each part of the representation, if it has parts."""
+        return None
 
     def parameter_count(self, params: PyTree) -> int:
         """The number of free parameters, for BIC."""
@@ -129,6 +134,9 @@ class Frozen(Raw):
 
     def transform(self, params: PyTree, x: Any) -> Array:
         return self.model.transform(self.params, x)
+
+    def blocks(self, params: PyTree) -> Blocks | None:
+        return self.model.blocks(self.params)
 
     @property
     def affine(self) -> bool:

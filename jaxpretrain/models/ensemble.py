@@ -13,12 +13,14 @@ from jaxpretrain.core.numerics import divide, precise
 from jaxpretrain.core.solution import Solution
 from jaxpretrain.core.struct import Array, static
 from jaxpretrain.core.target import Solver
+from jaxpretrain.core.types import Blocks
 from jaxpretrain.models.base import Model
 from jaxpretrain.models.eigenmap import Eigenmap, fit_eigenmap, squared_distances
 from jaxpretrain.models.factor import Factor, FactorParams
 from jaxpretrain.solvers import Exact
 
 FACTORS, CLUSTERS, KERNEL = 30, 200, 300
+LEARNED_BLOCKS = ("factors", FACTORS), ("clusters", CLUSTERS), ("kernel", KERNEL)
 LEARNED_WIDTH = FACTORS + CLUSTERS + KERNEL
 _MIXTURE_DIMENSIONS = 50
 _POWER_STEPS = 6
@@ -88,6 +90,9 @@ class Ensemble(Model):
         x = _standardise(params, as_row(x, len(params.mean)))
         blocks = zip(params.block_scales, _blocks(params, x), strict=True)
         return jnp.concatenate([scale * block for scale, block in blocks])
+
+    def blocks(self, params: EnsembleParams) -> Blocks:
+        return *LEARNED_BLOCKS, ("raw", params.mean.shape[-1])
 
     def transform(self, params: EnsembleParams, x: Any) -> Array:
         x = as_matrix("x", x)

@@ -10,7 +10,7 @@ from matplotlib.ticker import PercentFormatter
 from jaxpretrain.plots.style import COLOURS, figure, literal, tidy
 
 if TYPE_CHECKING:
-    from jaxpretrain.comparison import Comparison
+    from jaxpretrain.experiments.comparison import Comparison
 
 _STYLES = {
     "pretrained": (COLOURS[0], "-"),

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from jaxpretrain.plots.style import COLOURS, figure, literal, tidy
 
 if TYPE_CHECKING:
-    from jaxpretrain.sweeps import SweepResult
+    from jaxpretrain.experiments.sweeps import SweepResult
 
 _NAMES = {"m": "unlabeled rows, m", "n": "labeled rows, n"}
 _MOST_PANELS = 24

@@ -6,8 +6,8 @@ from typing import Any
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from jaxpretrain.experiments.throughput.workloads import REFERENCE
 from jaxpretrain.plots.style import COLOURS, figure, literal, tidy
-from jaxpretrain.throughput.workloads import REFERENCE
 
 _SIZES = ("m", "seeds", "d", "devices")
 

@@ -1,11 +1,11 @@
 """Ground truths to simulate, each with its excess risk."""
 
+from jaxpretrain.learners.baselines import BestOf, LabeledOnly
 from jaxpretrain.problems.base import Problem
 from jaxpretrain.problems.contrastive import ContrastiveProblem
 from jaxpretrain.problems.distillation import DistillationProblem
 from jaxpretrain.problems.factor import FactorProblem
 from jaxpretrain.problems.latent import LatentRegression
-from jaxpretrain.problems.learners import BestOf, LabeledOnly
 from jaxpretrain.problems.mixture import MixtureProblem
 
 __all__ = [

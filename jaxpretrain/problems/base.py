@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,16 +11,11 @@ from jaxpretrain.core import lapack
 from jaxpretrain.core.checks import check_choice
 from jaxpretrain.core.struct import Array, PyTree, Scalar, Struct
 from jaxpretrain.heads import Head, Linear, Truncated, TunedRidge
+from jaxpretrain.learners.base import Learner
+from jaxpretrain.learners.two_phase import TwoPhase
 from jaxpretrain.models import Frozen, Raw
-from jaxpretrain.pipeline import TwoPhase
 
 REGRESSION_HEADS = ("least-squares", "ridge", "truncated")
-
-
-class Learner(Protocol):
-    """A pytree whose `fit` returns something with `predict(x)` and a `status`, like `TwoPhase`."""
-
-    def fit(self, key: Array, x_unlabeled: Any, x: Any, y: Any) -> Any: ...
 
 
 class Truth(NamedTuple):

@@ -8,9 +8,9 @@ import jax.numpy as jnp
 from jaxpretrain.core.checks import check_count, check_positive
 from jaxpretrain.core.numerics import precise
 from jaxpretrain.core.struct import Array, Scalar, static
+from jaxpretrain.learners.two_phase import TwoPhase
 from jaxpretrain.losses import contrastive_level
 from jaxpretrain.models import Contrastive, Pairs
-from jaxpretrain.pipeline import TwoPhase
 from jaxpretrain.problems.base import (
     Problem,
     Truth,

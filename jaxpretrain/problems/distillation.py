@@ -10,9 +10,9 @@ from jaxpretrain.core.checks import check_choice, check_count, check_positive, c
 from jaxpretrain.core.numerics import precise
 from jaxpretrain.core.struct import Array, Scalar, static
 from jaxpretrain.heads import Linear
+from jaxpretrain.learners.two_phase import TwoPhase
 from jaxpretrain.models import Paired, Student
 from jaxpretrain.models.embedding import OBJECTIVES
-from jaxpretrain.pipeline import TwoPhase
 from jaxpretrain.problems.base import Problem, Truth, orthonormal, squared_regret
 from jaxpretrain.solvers import Training
 

@@ -10,9 +10,10 @@ from jaxpretrain.core.checks import check_choice, check_count, check_positive
 from jaxpretrain.core.data import Data, Moments, as_data
 from jaxpretrain.core.numerics import precise
 from jaxpretrain.core.struct import Array, Scalar, static
+from jaxpretrain.learners.baselines import BestOf, LabeledOnly
+from jaxpretrain.learners.two_phase import TwoPhase
 from jaxpretrain.losses import factor_level
 from jaxpretrain.models import Factor, FactorParams
-from jaxpretrain.pipeline import TwoPhase
 from jaxpretrain.problems.base import (
     Learner,
     Problem,
@@ -22,7 +23,6 @@ from jaxpretrain.problems.base import (
     regression_head,
     squared_regret,
 )
-from jaxpretrain.problems.learners import BestOf, LabeledOnly
 from jaxpretrain.problems.wishart import normal, standard_moments
 from jaxpretrain.theory import FactorRisk
 

@@ -10,8 +10,8 @@ from jaxpretrain.core.numerics import precise
 from jaxpretrain.core.struct import Array, PyTree, Scalar, static
 from jaxpretrain.core.target import Solver
 from jaxpretrain.heads import Head, Linear, TunedRidge
+from jaxpretrain.learners.two_phase import TwoPhase
 from jaxpretrain.models import Model, Raw
-from jaxpretrain.pipeline import TwoPhase
 from jaxpretrain.problems.base import Learner, Problem, Truth, squared_regret
 
 

@@ -9,10 +9,10 @@ from jaxpretrain.core.checks import check_count, check_positive, concrete
 from jaxpretrain.core.numerics import precise
 from jaxpretrain.core.struct import Array, Scalar, static
 from jaxpretrain.heads import ClusterLabels, KernelClassifier
+from jaxpretrain.learners.baselines import BestOf, LabeledOnly
+from jaxpretrain.learners.two_phase import TwoPhase
 from jaxpretrain.models import Mixture, MixtureParams, Raw
-from jaxpretrain.pipeline import TwoPhase
 from jaxpretrain.problems.base import Learner, Problem, Truth
-from jaxpretrain.problems.learners import BestOf, LabeledOnly
 
 
 class MixtureProblem(Problem):

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxpretrain.core.progress import progress_bar
-from jaxpretrain.io import media
+from jaxpretrain.recipes import media
 from jaxpretrain.recipes.settings import IMAGE, MASK, VIDEO, Modality, Recipe
 
 _NOTES = (".txt", ".md", ".csv", ".json", ".db", ".ini")

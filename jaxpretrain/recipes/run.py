@@ -10,16 +10,16 @@ import numpy as np
 
 from jaxpretrain.core.struct import PyTree
 from jaxpretrain.core.versions import environment
-from jaxpretrain.finetuning import Joint
+from jaxpretrain.learners.finetuning import Joint
 from jaxpretrain.models import Paired, Student
 from jaxpretrain.models.views import Crop
 from jaxpretrain.recipes.folders import Folder, read_folder
 from jaxpretrain.recipes.settings import SOUND, Recipe
 from jaxpretrain.recipes.teachers import embed_sources, given_teacher, in_source_order
 from jaxpretrain.recipes.trained import Trained
+from jaxpretrain.solvers.streams import train_stream
 from jaxpretrain.storage.files import PathLike, write_json
 from jaxpretrain.storage.folders import claim, digest
-from jaxpretrain.streams import train_stream
 
 FORMAT_VERSION = 1
 

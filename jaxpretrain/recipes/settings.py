@@ -11,8 +11,8 @@ import optax
 from jaxpretrain import encoders
 from jaxpretrain.core.checks import check_choice, check_count, check_positive
 from jaxpretrain.heads import Head, Logistic, PixelLogistic
-from jaxpretrain.io import media
 from jaxpretrain.models.embedding import OBJECTIVES, Embedding
+from jaxpretrain.recipes import media
 from jaxpretrain.solvers.training import Drops, Training
 
 NETWORKS = ("resnet18", "resnet50", "conv")

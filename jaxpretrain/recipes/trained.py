@@ -15,7 +15,7 @@ from jaxpretrain.core.data import as_data
 from jaxpretrain.core.progress import progress_bar
 from jaxpretrain.core.struct import PyTree
 from jaxpretrain.core.threads import in_threads
-from jaxpretrain.finetuning import Joint
+from jaxpretrain.learners.finetuning import Joint
 from jaxpretrain.recipes.folders import Files, refuse
 from jaxpretrain.recipes.settings import IMAGE, Recipe
 from jaxpretrain.storage.checkpoints import named_arrays

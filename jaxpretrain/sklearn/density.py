@@ -12,11 +12,12 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from jaxpretrain.core.checks import check_count
+from jaxpretrain.core.sources.stream import check_weights, padded_size
 from jaxpretrain.core.struct import Array, PyTree
-from jaxpretrain.selection import select
-from jaxpretrain.sklearn.inputs import apply_rows, call, keeps_float64, read_fitted
-from jaxpretrain.streams import Stream, StreamFit
-from jaxpretrain.streams.source import check_weights, padded_size
+from jaxpretrain.learners.padding import apply_rows, call
+from jaxpretrain.learners.selection import select
+from jaxpretrain.sklearn.inputs import keeps_float64, read_fitted
+from jaxpretrain.solvers.streams import Stream, StreamFit
 
 _AUTO_SIZES = 10
 _SELECTION_NUMBERS = 2**27

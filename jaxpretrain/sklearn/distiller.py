@@ -10,21 +10,15 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.preprocessing import StandardScaler, normalize
 
 from jaxpretrain.core.checks import check_choice, check_count, check_positive
+from jaxpretrain.core.sources.stream import padded_size
 from jaxpretrain.core.struct import Array
+from jaxpretrain.learners.padding import apply_rows, call, solve_padded
 from jaxpretrain.models import Ensemble, InfoNCE, Model, Paired, Student
 from jaxpretrain.models.embedding import OBJECTIVES
 from jaxpretrain.models.ensemble import CLUSTERS, FACTORS
 from jaxpretrain.models.views import Jitter
-from jaxpretrain.sklearn.inputs import (
-    apply_rows,
-    call,
-    key_from,
-    read_fitted,
-    read_rows,
-    solve_padded,
-)
+from jaxpretrain.sklearn.inputs import key_from, read_fitted, read_rows
 from jaxpretrain.solvers import Training, solve
-from jaxpretrain.streams.source import padded_size
 
 TEACHERS = ("ensemble", "infonce", "precomputed")
 _LARGEST_DEVIATION = 8

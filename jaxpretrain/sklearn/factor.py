@@ -14,6 +14,8 @@ from jaxpretrain.core.checks import check_choice, check_count, check_positive
 from jaxpretrain.core.data import Moments
 from jaxpretrain.core.numerics import precise
 from jaxpretrain.core.solution import BoundaryWarning, Solution
+from jaxpretrain.core.sources.moments import merge_moments, stream_moments
+from jaxpretrain.core.sources.survey import survey
 from jaxpretrain.core.struct import Array
 from jaxpretrain.core.threads import one_blas_thread
 from jaxpretrain.models import Factor, FactorParams
@@ -21,10 +23,8 @@ from jaxpretrain.models.factor.model import NOISES
 from jaxpretrain.models.factor.rotation import ROTATIONS, rotate
 from jaxpretrain.sklearn.density import DensityEstimator
 from jaxpretrain.sklearn.inputs import column_name, keeps_float64, key_from, read_stream
-from jaxpretrain.streams import Stream, StreamFit
-from jaxpretrain.streams.fitting import initial_params
-from jaxpretrain.streams.moments import merge_moments, stream_moments
-from jaxpretrain.streams.survey import survey
+from jaxpretrain.solvers.streams import Stream, StreamFit
+from jaxpretrain.solvers.streams.fitting import initial_params
 
 # scikit-learn's tol bounds one EM step's gain, which leaves it well short of the optimum. Scoring
 # bounds all the remaining gain, and by this much less.

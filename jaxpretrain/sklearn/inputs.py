@@ -10,14 +10,10 @@ import numpy as np
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from jaxpretrain.core.solution import Solution
+from jaxpretrain.core.sources.stream import Stream, is_batches
 from jaxpretrain.core.struct import Array
-from jaxpretrain.solvers import solve
-from jaxpretrain.streams.source import Stream, is_batches, pad, padded_size
 
 F = TypeVar("F", bound=Callable[..., Any])
-
-_APPLY_NUMBERS = 2**22
 
 
 def keeps_float64(method: F) -> F:
@@ -106,29 +102,3 @@ def read_stream(estimator: Any, X: Any, weight: Any, *, reset: bool, least_rows:
 def read_fitted(estimator: Any, X: Any) -> np.ndarray:
     check_is_fitted(estimator)
     return read_rows(estimator, X, reset=False)
-
-
-def solve_padded(
-    key: Array, model: Any, rows: np.ndarray, size: int, solver: Any = None
-) -> Solution:
-    """`solve` on rows filled up to `size`, so that tables of similar length share a compilation."""
-    padded, weight = pad(rows, np.ones(len(rows)), size)
-    return solve(key, model, padded, solver, weight=weight)
-
-
-def apply_rows(
-    function: Callable[[Any], Array], rows: np.ndarray, dtype: Any, cost: int
-) -> np.ndarray:
-    """`function` of the rows, in padded batches that hold `cost` numbers a row at once."""
-    size = min(padded_size(len(rows)), padded_size(_APPLY_NUMBERS // cost + 1, 16))
-    results = []
-    for start in range(0, len(rows), size):
-        part = np.asarray(rows[start : start + size], dtype)
-        results.append(np.asarray(function(pad(part, np.ones(len(part)), size)[0]))[: len(part)])
-    return np.concatenate(results)
-
-
-@functools.partial(jax.jit, static_argnums=0)
-def call(method: str, model: Any, params: Any, rows: Array) -> Array:
-    """`model.method(params, rows)`, compiled once for all estimators."""
-    return getattr(model, method)(params, rows)

@@ -13,12 +13,12 @@ from sklearn.utils.validation import check_is_fitted
 
 from jaxpretrain.core.checks import check_choice, check_count, check_positive
 from jaxpretrain.core.solution import BoundaryWarning
+from jaxpretrain.core.sources.survey import survey
 from jaxpretrain.models import Mixture, MixtureParams
 from jaxpretrain.sklearn.density import DensityEstimator
 from jaxpretrain.sklearn.inputs import keeps_float64, key_from, read_stream
-from jaxpretrain.streams import StreamFit
-from jaxpretrain.streams.fitting import initial_params
-from jaxpretrain.streams.survey import survey
+from jaxpretrain.solvers.streams import StreamFit
+from jaxpretrain.solvers.streams.fitting import initial_params
 
 _COVARIANCES = {
     "full": "full",

@@ -11,23 +11,16 @@ from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import check_random_state
 from sklearn.utils.metaestimators import available_if
 
+from jaxpretrain.columns.labels import encode_classes, read_classes, read_values
 from jaxpretrain.core.data import Batch
 from jaxpretrain.core.solution import FitError, Status
+from jaxpretrain.core.sources.stream import check_weights, pad, padded_size
 from jaxpretrain.core.struct import Array
 from jaxpretrain.heads import Blend, Head, Logistic, TunedRidge
+from jaxpretrain.learners.padding import apply_rows, solve_padded
+from jaxpretrain.learners.two_phase import TwoPhase, TwoPhaseFit
 from jaxpretrain.models import Ensemble, Model
-from jaxpretrain.pipeline import TwoPhase, TwoPhaseFit
-from jaxpretrain.sklearn.inputs import (
-    apply_rows,
-    column_name,
-    keeps_float64,
-    key_from,
-    read_fitted,
-    read_rows,
-    solve_padded,
-)
-from jaxpretrain.sklearn.labels import encode_classes, read_classes, read_values
-from jaxpretrain.streams.source import check_weights, pad, padded_size
+from jaxpretrain.sklearn.inputs import column_name, keeps_float64, key_from, read_fitted, read_rows
 
 _LEAST_ROWS, _LEAST_COLUMNS = 256, 16
 

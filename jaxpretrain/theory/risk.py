@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from jaxpretrain.core.checks import check_positive
+from jaxpretrain.learners.two_phase import TwoPhaseFit
 from jaxpretrain.models import FactorParams
-from jaxpretrain.pipeline import TwoPhaseFit
 
 # The formula is first order in 1/m. Plans keep m this many times above where a factor emerges.
 _MARGIN = 5

@@ -1,0 +1,97 @@
+import gc
+import os
+from importlib.metadata import version
+
+import jax
+import numpy as np
+import optax
+import pytest
+from hypothesis import HealthCheck, settings
+
+import jaxpretrain as jp
+from jaxpretrain.core.threads import one_blas_thread
+
+# Nearly all of the suite's time is compilation, which these cut to a quarter. XLA reads them when
+# the first program runs. Subprocesses inherit them.
+os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + " --xla_backend_optimization_level=0"
+os.environ["XLA_FLAGS"] += " --xla_cpu_parallel_codegen_split_count=1"
+if version("jaxlib").startswith("0.10."):
+    os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
+# Tracing makes many short-lived objects.
+gc.set_threshold(100_000)
+# Workers and subprocesses share one card, if there is one.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=15,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def share_the_cores_between_workers():
+    with one_blas_thread():
+        yield
+
+
+@pytest.fixture
+def key():
+    return jax.random.key(0)
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture
+def float64():
+    with jax.enable_x64():
+        yield
+
+
+@pytest.fixture
+def factor_data(rng):
+    """Unlabeled rows, labeled rows and labels from a factor model with d = 8 and r = 2."""
+    loadings = np.linalg.qr(rng.normal(size=(8, 2)))[0] * [3.0, 2.0]
+    z = rng.normal(size=(430, 2))
+    x = z @ loadings.T + rng.normal(size=(430, 8))
+    return x[:400], x[400:], z[400:] @ [1.0, -0.5] + 0.3 * rng.normal(size=30)
+
+
+@pytest.fixture
+def blobs(rng):
+    """300 rows in three correlated, overlapping clusters of unequal size, and their centres."""
+    centres = np.array([[0.0, 0.0, 0.0], [5.0, 1.0, 0.0], [0.0, 5.0, 3.0]])
+    cluster = rng.choice(3, 300, p=[0.5, 0.3, 0.2])
+    shapes = np.eye(3) + 0.3 * rng.normal(size=(3, 3, 3))
+    return centres[cluster] + np.einsum(
+        "ni,nij->nj", rng.normal(size=(300, 3)), shapes[cluster]
+    ), centres
+
+
+@pytest.fixture
+def compilations():
+    """A list that gains an entry whenever XLA is asked for a program."""
+    seen = []
+
+    def listen(event, duration, **_):
+        if event.endswith("backend_compile_duration"):
+            seen.append(event)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    yield seen
+    jax.monitoring.unregister_event_duration_listener(listen)
+
+
+@pytest.fixture(autouse=True)
+def names_for_examples(request, doctest_namespace):
+    if isinstance(request.node, pytest.DoctestItem):
+        request.getfixturevalue("monkeypatch").chdir(request.getfixturevalue("tmp_path"))
+        doctest_namespace.update(jax=jax, jnp=jax.numpy, np=np, optax=optax, jp=jp)
+        doctest_namespace["key"] = jax.random.key(0)

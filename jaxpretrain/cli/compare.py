@@ -1,0 +1,89 @@
+"""`jaxpretrain compare`."""
+
+import dataclasses
+import enum
+import shlex
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from jaxpretrain import io
+from jaxpretrain.cli.common import check_writable, parse_list, print_table, start_jax, whole_number
+from jaxpretrain.cli.tables import (
+    FORMATS,
+    TARGET,
+    Seed,
+    TaskFlag,
+    Unlabeled,
+    dataset_of,
+    read_flagged,
+    table_command,
+)
+
+if TYPE_CHECKING:
+    from jaxpretrain.io.tables import Table
+
+
+class Example(enum.StrEnum):
+    digits = "digits"
+
+
+@table_command()
+def compare(
+    out: Annotated[Path, typer.Option(help="The folder for report.html and summary.json.")],
+    table: Annotated[Path | None, typer.Argument(help=FORMATS)] = None,
+    target: Annotated[str | None, typer.Option(help=TARGET)] = None,
+    example: Annotated[Example | None, typer.Option(help="Data in place of a table.")] = None,
+    budgets: Annotated[
+        str | None, typer.Option(help="Numbers of labels, such as 20,50,100.")
+    ] = None,
+    draws: Annotated[int, typer.Option(help="Draws of labels at each budget.")] = 200,
+    task: TaskFlag = None,
+    unlabeled: Unlabeled = None,
+    seed: Seed = 0,
+    **reading: Any,
+) -> None:
+    """Measure whether pretraining helps on a table, and how many labels it saves."""
+    if (table is None) == (example is None) or (table is None) != (target is None):
+        raise ValueError("Give a TABLE with --target COLUMN, or --example digits alone.")
+    sizes = None if budgets is None else parse_list("--budgets", budgets, whole_number)
+    start_jax(device_a_core=True)
+    cells = _digits() if table is None else read_flagged(table, **reading)
+    data = dataset_of(cells, target or "digit", task, unlabeled)
+    check_writable(out)
+    from jaxpretrain.experiments.comparison import compare
+
+    result = compare(data.X, data.y, task=data.task, budgets=sizes, draws=draws, seed=seed)
+    if data.classes is not None:
+        import numpy as np
+
+        result = dataclasses.replace(
+            result, picture_labels=np.array(data.classes)[result.picture_labels.astype(int)]
+        )
+    title = f"{data.target} in {table.name if table else 'the digits example'}"
+    command = shlex.join(["jaxpretrain", *sys.argv[1:]])
+    io.save_comparison(result, out, title=title, notes=data.notes, command=command)
+
+    rows = [[name, *map(result.format, curve["score"])] for name, curve in result.curves.items()]
+    print()
+    print_table([f"{result.metric} at labels:", *map(str, result.budgets)], rows)
+    print("\nLabels that the best baseline needs to match the pretrained learner (95% interval):")
+    print_table(
+        ["pretrained", "baseline"], [[r["labels"], r["in_words"]] for r in result.labels_saved]
+    )
+    print(f"\n{result.sentence}\nWrote report.html, summary.json and curves.png in {out}")
+
+
+def _digits() -> "Table":
+    from sklearn.datasets import load_digits
+
+    from jaxpretrain.io.tables import Table
+
+    credit = "Handwritten digits by Alpaydin and Kaynak (UCI), as shipped with scikit-learn."
+    return Table(
+        load_digits(as_frame=True).frame.rename(columns={"target": "digit"}),
+        io.ReadOptions(),
+        [credit],
+    )

@@ -1,0 +1,30 @@
+"""Names for the arrays that cross the package's interfaces.
+
+n and m count rows, d columns, and k the features of a representation.
+"""
+
+from collections.abc import Sequence
+from typing import TypeAlias
+
+import jax
+from jaxtyping import Array, ArrayLike, Float, Num, PRNGKeyArray
+
+from jaxpretrain.core.struct import PyTree
+
+Key: TypeAlias = PRNGKeyArray
+DType: TypeAlias = jax.typing.DTypeLike
+Value: TypeAlias = Float[Array, ""]
+Row: TypeAlias = Float[Array, " d"]
+PerRow: TypeAlias = Float[Array, " n"]
+Features: TypeAlias = Float[Array, "n k"]
+Predictions: TypeAlias = Num[Array, "n ..."]
+
+# What callers may pass: anything that NumPy reads as such an array.
+Rows: TypeAlias = Num[ArrayLike, "n ..."]
+Labels: TypeAlias = Num[ArrayLike, "n ..."]
+Weights: TypeAlias = Num[ArrayLike, " n"] | Sequence[float]
+# Rows, a tuple of arrays with one entry a row (such as `Pairs`), a `Batch`, or `Moments`.
+Unlabeled: TypeAlias = PyTree
+
+# Each block's name and width, from left to right.
+Blocks: TypeAlias = tuple[tuple[str, int], ...]

@@ -1,0 +1,54 @@
+"""The second paper's claims: risk against the gap, the pairs and the labels."""
+
+from collections.abc import Iterator
+
+import jax
+import numpy as np
+
+from jaxpretrain.experiments.reproduction.claims import Claim, Curve, by_seed, rate, seed_count
+from jaxpretrain.experiments.sweeps import sweep
+from jaxpretrain.losses import cmd
+from jaxpretrain.problems import DistillationProblem
+
+PROBLEM = DistillationProblem(dim=12, rank=3, gap=0.0)
+_PLENTY = 4000
+
+
+def distill(effort: float, problem: DistillationProblem = PROBLEM) -> Iterator[Claim]:
+    def curve(along: str, sizes: list[float], label: str) -> Curve:
+        grid = {"m": _PLENTY, "n": _PLENTY, along: sizes}
+        trials = sweep(
+            problem,
+            m=grid.pop("m"),  # type: ignore[arg-type]
+            n=grid.pop("n"),  # type: ignore[arg-type]
+            vary=grid,  # type: ignore[arg-type]
+            seeds=seed_count(60, effort),
+            learners=["pretrained"],
+            progress=False,
+        ).trials
+        return Curve(np.array(sizes), by_seed(trials, "pretrained", along), label, "excess risk")
+
+    name = "distill-theorem-4.3"
+    note = "The bound is linear in the gap, so the risk must vanish at least that fast."
+    yield rate(f"{name}-gap", curve("gap", [0.2, 0.4, 0.8], "the gap"), "at least", 1.0, note)
+    note = "With the count of independent rows. As stated, the exponent is -1."
+    yield rate(f"{name}-rate-in-m", curve("m", [64, 256, 1024], "m"), "at most", -0.5, note)
+    yield rate(f"{name}-rate-in-n", curve("n", [12, 48, 192], "n"), "at most", -0.5)
+
+    spread = _spread_of_the_loss(problem, seed_count(400, effort))
+    note = "The m^2 comparisons share m rows, so they are not independent."
+    yield rate("distill-theorem-4.2-as-stated", spread, "at most", -1.0, note)
+    yield rate("distill-theorem-4.2-independent-rows", spread, "at most", -0.5)
+
+
+def _spread_of_the_loss(problem: DistillationProblem, seeds: int) -> Curve:
+    """How far the empirical loss of a fixed student strays from its mean."""
+    sizes, truth = np.array([32, 128, 512]), problem.truth(jax.random.key(0))
+
+    def losses(key: jax.Array) -> jax.Array:
+        x, teacher, _ = problem.unlabeled(key, truth, sizes[-1])
+        student = problem.model.transform(truth.model, x)
+        return jax.numpy.stack([cmd(teacher[:m], student[:m], problem.temperature) for m in sizes])
+
+    values = np.asarray(jax.lax.map(losses, jax.random.split(jax.random.key(1), seeds)))
+    return Curve(sizes, np.abs(values - values.mean(axis=0)), "m", "the spread of the CMD loss")

@@ -1,0 +1,48 @@
+"""Which of a cell's trials are done, on this host and on the others."""
+
+import hashlib
+import json
+from typing import Any
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+
+from jaxpretrain.experiments.sweeps.chunks import Chunk
+
+_TO_DO = -1
+
+
+class Ledger:
+    """Excess risks and statuses (seeds, learners), filled in as chunks finish."""
+
+    def __init__(self, seeds: np.ndarray, order: np.ndarray, learners: int) -> None:
+        self.seeds, self._order = seeds, order
+        self.risks = np.zeros((len(seeds), learners))
+        self.statuses = np.full(self.risks.shape, _TO_DO, np.int8)
+
+    def enter(self, chunk: Chunk) -> None:
+        """Seeds that were not asked for are passed over."""
+        rank = np.searchsorted(self.seeds, chunk.seeds, sorter=self._order)
+        places = self._order[np.minimum(rank, len(self.seeds) - 1)]
+        wanted = self.seeds[places] == chunk.seeds
+        self.risks[places[wanted]] = chunk.risks[wanted]
+        self.statuses[places[wanted]] = chunk.statuses[wanted]
+
+    def missing(self) -> np.ndarray:
+        return self.seeds[self.statuses[:, 0] == _TO_DO]
+
+    def share(self) -> None:
+        """Give every host what any has done. Every host must call this."""
+        if jax.process_count() > 1:
+            risks, statuses = multihost_utils.process_allgather((self.risks, self.statuses))
+            holder = np.argmax(statuses[..., 0] != _TO_DO, axis=0), np.arange(len(self.seeds))
+            self.risks, self.statuses = risks[holder].astype(float), statuses[holder]
+
+
+def check_hosts_agree(settings: dict[str, Any], seeds: np.ndarray) -> None:
+    if jax.process_count() > 1:
+        digest = hashlib.sha256(json.dumps(settings).encode() + seeds.tobytes()).digest()
+        digests = multihost_utils.process_allgather(np.frombuffer(digest, np.uint8))
+        if np.any(digests != digests[0]):
+            raise ValueError("The processes were given different sweeps. Give each the same one.")

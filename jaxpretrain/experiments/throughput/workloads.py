@@ -1,0 +1,108 @@
+"""The hot paths, each as one compiled function of drawn inputs, with its count of operations.
+
+Only matrix products are counted, at two operations for each multiply-add.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxpretrain import encoders
+from jaxpretrain.core.data import as_data, shard_rows
+from jaxpretrain.core.devices import over_seeds
+from jaxpretrain.core.numerics import precise
+from jaxpretrain.core.target import Target
+from jaxpretrain.experiments.sweeps.chunks import Cell
+from jaxpretrain.experiments.sweeps.trials import as_learner
+from jaxpretrain.models import Contrastive, Factor, Mixture, Paired, Pairs, Student
+from jaxpretrain.problems import FactorProblem
+from jaxpretrain.solvers import Training, solve
+
+_COMPONENTS, _STEPS, _HIDDEN, _WIDTH = 32, 100, 64, 8
+
+
+class Job(NamedTuple):
+    """`function(*arguments)`, run `calls` times, does `work` units and `operations` operations."""
+
+    function: Any
+    arguments: tuple[Any, ...]
+    work: int
+    operations: float | None
+    calls: int = 1
+
+
+class Workload(NamedTuple):
+    build: Callable[..., Job]
+    unit: str
+    sizes: dict[str, int]
+
+
+def _normal(*shape: int) -> np.ndarray:
+    return np.random.default_rng(shape).standard_normal(shape, np.float32)
+
+
+def matrix_product(devices: Sequence[Any], d: int) -> Job:
+    """One product on each device, at the precision that likelihoods use."""
+    product = over_seeds(precise(lambda matrix: matrix @ matrix), devices=devices)
+    return Job(product, (_normal(len(devices), d, d),), len(devices), 2 * len(devices) * d**3)
+
+
+def _em(covariance: str, columns: Callable[[int], int]) -> Callable[..., Job]:
+    def build(devices: Sequence[Any], m: int, d: int) -> Job:
+        model, x = Mixture(_COMPONENTS, covariance, "learned", start="random"), _normal(m, d)
+        params = jax.jit(model.init)(jax.random.key(0), as_data(x[:1024]))
+        step = jax.jit(lambda p, rows: model.maximise(p, model.expect(p, rows), jnp.full(d, 1e-6)))
+        arguments = jax.device_get(params), shard_rows(x, devices=devices)
+        return Job(step, arguments, m, 4 * m * _COMPONENTS * columns(d))
+
+    return build
+
+
+def factor_fit(devices: Sequence[Any], m: int, d: int) -> Job:
+    x = _normal(m, d) + _normal(m, 2) @ _normal(2, d)
+    fit = jax.jit(lambda rows: solve(jax.random.key(0), Factor(2, "isotropic", mean=True), rows))
+    return Job(fit, (shard_rows(x, devices=devices),), m, 2 * m * d * d)
+
+
+def factor_sweep(devices: Sequence[Any], d: int, seeds: int) -> Job:
+    cell = Cell(FactorProblem(d), (as_learner("pretrained"),), 10_000, 50)
+    lanes = np.arange(min(cell.default_chunk(seeds), -(-seeds // len(devices))) * len(devices))
+    calls = -(-seeds // len(lanes))
+    arguments = cell.problem, cell.learners, lanes.astype(np.uint32)
+    return Job(cell.function(devices), arguments, calls * len(lanes), None, calls)
+
+
+def _training(model: Target, rows: Any, batch: int, devices: Sequence[Any], seeds: int) -> Job:
+    solver = Training(_STEPS, batch)
+    fits = over_seeds(lambda key: solve(key, model, rows, solver), devices=devices)
+    # Rows of one step: the forward pass, and the backward pass but for the input's gradient.
+    d, steps = rows.x.shape[1], seeds * _STEPS
+    operations = steps * 256 * 2 * (2 * d * _HIDDEN + 3 * _HIDDEN * _WIDTH)
+    return Job(fits, (jax.random.split(jax.random.key(0), seeds),), steps, operations)
+
+
+def contrastive(devices: Sequence[Any], d: int, seeds: int) -> Job:
+    pairs = Pairs._make([*_normal(2, 2048, d), np.sign(_normal(2048))])
+    job = _training(Contrastive(encoders.MLP([_HIDDEN, _WIDTH])), pairs, 256, devices, seeds)
+    return job._replace(operations=2 * (job.operations or 0))
+
+
+def distillation(devices: Sequence[Any], d: int, seeds: int) -> Job:
+    pairs = Paired(_normal(2048, d), _normal(2048, _WIDTH))
+    job = _training(Student(encoders.MLP([_HIDDEN, _WIDTH])), pairs, 256, devices, seeds)
+    return job._replace(operations=(job.operations or 0) + job.work * 8 * 256**2 * _WIDTH)
+
+
+REFERENCE = "matrix-product"
+WORKLOADS = {
+    REFERENCE: Workload(matrix_product, "products", {"d": 2048}),
+    "em-diagonal": Workload(_em("diagonal", lambda d: 2 * d), "rows", {"m": 204_800, "d": 32}),
+    "em-full": Workload(_em("full", lambda d: d * (d + 3) // 2), "rows", {"m": 51_200, "d": 32}),
+    "factor-fit": Workload(factor_fit, "rows", {"m": 102_400, "d": 128}),
+    "factor-sweep": Workload(factor_sweep, "trials", {"d": 100, "seeds": 1024}),
+    "contrastive": Workload(contrastive, "seed-steps", {"d": 32, "seeds": 32}),
+    "distillation": Workload(distillation, "seed-steps", {"d": 32, "seeds": 16}),
+}

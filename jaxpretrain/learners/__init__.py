@@ -1,0 +1,1 @@
+"""Learners: from unlabeled rows and a few labeled ones to a fit that predicts."""

@@ -1,0 +1,68 @@
+"""Learners built from other learners, for baselines that deserve the name."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxpretrain.core.checks import check_choice, check_count
+from jaxpretrain.core.struct import Array, Struct, static
+from jaxpretrain.learners.two_phase import TwoPhase, TwoPhaseFit
+from jaxpretrain.losses import zero_one
+
+
+class LabeledOnly(Struct):
+    """Both phases of `learner` on the labeled rows: it knows the model, but has no other rows."""
+
+    learner: TwoPhase
+
+    def fit(self, key: Array, x_unlabeled: Any, x: Any, y: Any, weight: Any = None) -> TwoPhaseFit:
+        return self.learner.fit(key, x, x, y, unlabeled_weight=weight, weight=weight)
+
+
+class Chosen(Struct):
+    """Every candidate's fit, and the index of the one in use."""
+
+    fits: tuple[Any, ...]
+    index: Array
+
+    @property
+    def status(self) -> Array:
+        return jnp.stack([fit.status for fit in self.fits])[self.index]
+
+    @property
+    def affine(self) -> bool:
+        return all(fit.affine for fit in self.fits)
+
+    def predict(self, x: Any) -> Array:
+        return jnp.stack([fit.predict(x) for fit in self.fits])[self.index]
+
+
+class BestOf(Struct):
+    """The learner with the least cross-validated loss on the labeled rows; the first on a tie.
+
+    Attributes:
+        learners: each one's `fit` takes `weight`.
+        loss: "squared" or "zero-one".
+    """
+
+    learners: tuple[Any, ...]
+    loss: str = static(default="squared")
+    folds: int = static(default=5)
+
+    def check_settings(self) -> None:
+        check_choice("loss", self.loss, ("squared", "zero-one"))
+        check_count("folds", self.folds, least=2)
+
+    def fit(self, key: Array, x_unlabeled: Any, x: Any, y: Any) -> Chosen:
+        # The last lane holds nothing out, and so is the final fit.
+        held = jnp.arange(len(y)) % self.folds == jnp.arange(self.folds + 1)[:, None]
+
+        def validate(learner: Any) -> tuple[Array, Any]:
+            fits = jax.vmap(lambda held: learner.fit(key, x_unlabeled, x, y, weight=~held))(held)
+            predictions = jax.vmap(lambda fit: fit.predict(x))(fits)
+            losses = (predictions - y) ** 2 if self.loss == "squared" else zero_one(predictions, y)
+            return jnp.sum(held * losses), jax.tree.map(lambda leaf: leaf[-1], fits)
+
+        losses, fits = zip(*map(validate, self.learners), strict=True)
+        return Chosen(fits, jnp.argmin(jnp.nan_to_num(jnp.stack(losses), nan=jnp.inf)))

@@ -1,0 +1,100 @@
+import json
+import re
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+from jax.extend.core import jaxpr_as_fun
+from typer.testing import CliRunner
+
+import jaxpretrain as jp
+from jaxpretrain import problems
+from jaxpretrain.cli import app
+from jaxpretrain.experiments.sweeps.chunks import Cell
+from jaxpretrain.experiments.sweeps.trials import as_learner
+from jaxpretrain.experiments.throughput import measure_throughput
+from jaxpretrain.experiments.throughput.workloads import WORKLOADS
+
+X = np.zeros((80, 40), np.float32)
+
+
+def workload(name):
+    sizes = {size: 64 if size != "seeds" else 2 for size in WORKLOADS[name].sizes}
+    return WORKLOADS[name].build(jax.local_devices()[:1], **sizes)[:2]
+
+
+def sweep(problem):
+    cell = Cell(problem, (as_learner("pretrained"),), 200, 30)
+    return cell.function(jax.local_devices()[:1]), (problem, cell.learners, np.zeros(2, np.uint32))
+
+
+def fit(model):
+    def fit_and_score(x):
+        params = jp.solve(jax.random.key(0), model, x).params
+        return model.transform(params, x), model.loss(params, jp.Batch(x, x[:, 0]))
+
+    return jax.jit(fit_and_score), (X,)
+
+
+HOT_PATHS = {
+    **{name: lambda name=name: workload(name) for name in WORKLOADS},
+    "mixture-sweep": lambda: sweep(problems.MixtureProblem()),
+    "contrastive-sweep": lambda: sweep(problems.ContrastiveProblem()),
+    "factor-analysis": lambda: fit(jp.Factor(3, "diagonal", mean=True)),
+    "missing-cells": lambda: fit(jp.Factor(3, "diagonal", missing=True)),
+    "ensemble": lambda: fit(jp.Ensemble()),
+    "likelihood": lambda: (jax.jit(jp.Factor(2).log_probs), (jp.FactorParams(X[:2].T), X)),
+    "moments": lambda: (jax.jit(jp.Batch.moments), (jp.Batch(X, X[:, 0]),)),
+}
+
+
+@pytest.mark.parametrize("name", HOT_PATHS)
+def test_a_hot_path_lowers_for_cuda_and_tpu_at_the_highest_precision(name):
+    function, arguments = HOT_PATHS[name]()
+    leaves, tree = jax.tree.flatten(arguments)
+    with jax.default_device("gpu"):  # for an accelerator's chunks and decompositions
+        traced = jax.make_jaxpr(lambda *leaves: function(*tree.unflatten(leaves)))(*leaves)
+    flat = jax.jit(jaxpr_as_fun(traced))
+    text = jax.export.export(flat, platforms=("cuda", "tpu"))(*leaves).mlir_module()
+    products = re.findall(r"stablehlo\.dot_general.*", text)
+    assert products
+    assert not [line for line in products if "[HIGHEST, HIGHEST]" not in line]
+    assert "lapack_" not in text
+
+
+def test_a_convolutional_training_step_lowers_too(key):
+    model, solver = jp.InfoNCE(jp.encoders.ResNet(), views=jp.Crop()), jp.Training()
+    batch = jp.Batch(np.zeros((2, 32, 32, 3), np.float32), np.ones(2, np.float32))
+    step = jax.jit(
+        lambda: solver.update(model, solver.begin(model, batch, key, None), batch, key).loss
+    )
+    assert "convolution" in jax.export.export(step, platforms=("cuda", "tpu"))().mlir_module()
+
+
+def test_an_absent_backend_is_an_error():
+    absent = "gpu" if jax.default_backend() == "tpu" else "tpu"
+    with pytest.raises(ValueError, match=f"finds no {absent} here"):
+        measure_throughput(absent)
+
+
+def test_machines_are_measured_and_set_side_by_side(tmp_path):
+    kept, small = [], {"scale": 0.01, "repeats": 2, "scaling": False}
+    result = measure_throughput(
+        None, ["factor-fit"], **small, keep=lambda so_far: kept.append(len(so_far["rows"]))
+    )
+    assert kept == [1, 2]
+    product, row = result["rows"]
+    assert row["flops"] * row["seconds"] == pytest.approx(2 * 1024 * 128**2)
+    assert row["share_of_product"] == pytest.approx(row["flops"] / product["flops"])
+    assert row["peak_bytes"] >= 4 * 1024 * 128 / jax.local_device_count()
+    jp.io.save_throughput(result, tmp_path / "a")
+    row["rate"] *= 3
+    jp.io.save_throughput(result, tmp_path / "b")
+    words = ["benchmark", "compare", f"{tmp_path}/a", f"{tmp_path}/b/throughput.json"]
+    assert CliRunner().invoke(app, [*words, "--out", str(tmp_path)]).exit_code == 0
+    assert pd.read_csv(tmp_path / "machines.csv")["2 over 1"].tolist() == pytest.approx([1, 3])
+    for content, message in (({"format_version": 2}, "newer"), ({"format_version": 1}, "is not a")):
+        (tmp_path / "other.json").write_text(json.dumps(content))
+        with pytest.raises(ValueError, match=message):
+            jp.io.load_throughput(tmp_path / "other.json")
