@@ -7,16 +7,62 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float, Num
 
+from jaxpretrain.core.data import Batch
 from jaxpretrain.core.solution import Solution
 from jaxpretrain.core.sources.stream import pad, padded_size
-from jaxpretrain.core.struct import PyTree
+from jaxpretrain.core.struct import PyTree, Struct
 from jaxpretrain.core.target import Solver, Target
 from jaxpretrain.core.types import DType, Key
+from jaxpretrain.learners.base import Fit, Learner, takes
 from jaxpretrain.solvers import solve
 
 Table = Float[np.ndarray, "n d"]
+Weight = Float[np.ndarray, " n"]
 
 _APPLY_NUMBERS = 2**22
+_LEAST_ROWS = 256
+# From here on, a rehearsal of the fit costs little beside the fit.
+_MANY_LABELS = 2**14
+
+
+def trait(learner: object, name: str, default: Any) -> Any:
+    """An optional attribute of a learner or a fit, such as `accepts_nan`, or else of its model."""
+    return getattr(learner, name, getattr(getattr(learner, "model", None), name, default))
+
+
+def check_label_count(learner: Learner, y: Num[np.ndarray, "n ..."], columns: int) -> None:
+    """Let a learner refuse too many labels now, from shapes alone, and not after pretraining."""
+    if len(y) >= _MANY_LABELS and isinstance(learner, Struct) and takes(learner, "weight"):
+        rows = jax.ShapeDtypeStruct((len(y), columns), jax.dtypes.canonicalize_dtype(float))
+        jax.eval_shape(learner.fit, jax.random.key(0), rows, rows, y)
+
+
+def fit_padded(
+    key: Key,
+    learner: Learner,
+    unlabeled: Table,
+    x: Table,
+    y: Num[np.ndarray, "n ..."],
+    unlabeled_weight: Weight | None = None,
+    weight: Weight | None = None,
+) -> Fit:
+    """`learner.fit`, on rows filled up with ones that weigh nothing if it takes weights."""
+    weights = {}
+    if takes(learner, "unlabeled_weight"):
+        # Padding would hide too few rows from a model's own check.
+        jax.eval_shape(trait(learner, "prepare", lambda _: None), Batch(unlabeled, unlabeled[:, 0]))
+        size = min(padded_size(len(unlabeled), _LEAST_ROWS), trait(learner, "most_rows", np.inf))
+        given = np.ones(len(unlabeled)) if unlabeled_weight is None else unlabeled_weight
+        unlabeled, weights["unlabeled_weight"] = pad(unlabeled, given, max(size, len(unlabeled)))
+    if takes(learner, "weight"):
+        given, size = np.ones(len(y)) if weight is None else weight, padded_size(len(y))
+        (x, weights["weight"]), (y, _) = pad(x, given, size), pad(y, given, size)
+    elif weight is not None and np.ptp(weight) > 0:
+        raise ValueError(
+            f"{type(learner).__name__}.fit has no argument `weight`, so it takes no sample_weight "
+            "or class_weight."
+        )
+    return learner.fit(key, unlabeled, x, y, **weights)
 
 
 def solve_padded(
@@ -43,3 +89,17 @@ def apply_rows(
 def call(method: str, model: Target, params: PyTree, rows: Array) -> Array:
     """`model.method(params, rows)`, compiled once for all callers."""
     return getattr(model, method)(params, rows)
+
+
+def ask(fit: Fit, method: str, *arguments: Any) -> Array:
+    """`fit.method(*arguments)`, compiled once for all fits of one shape if it is a `Struct`."""
+    if not hasattr(fit, method):
+        raise TypeError(f"This learner's fit, a {type(fit).__name__}, has no {method}.")
+    if isinstance(fit, Struct):
+        return _ask(method, fit, *arguments)
+    return getattr(fit, method)(*arguments)
+
+
+@jax.jit(static_argnums=0)
+def _ask(method: str, fit: Fit, *arguments: Any) -> Array:
+    return getattr(fit, method)(*arguments)

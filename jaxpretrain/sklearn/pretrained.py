@@ -5,69 +5,78 @@ from typing import Any, Self
 
 import jax
 import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin, MultiOutputMixin, RegressorMixin
+from sklearn.base import ClassifierMixin, MultiOutputMixin, RegressorMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import check_random_state
 from sklearn.utils.metaestimators import available_if
 
 from jaxpretrain.columns.labels import encode_classes, read_classes, read_values
-from jaxpretrain.core.data import Batch
-from jaxpretrain.core.solution import FitError, Status
-from jaxpretrain.core.sources.stream import check_weights, pad, padded_size
-from jaxpretrain.core.struct import Array
-from jaxpretrain.heads import Blend, Head, Logistic, TunedRidge
-from jaxpretrain.learners.padding import apply_rows, solve_padded
-from jaxpretrain.learners.two_phase import TwoPhase, TwoPhaseFit
-from jaxpretrain.models import Ensemble, Model
+from jaxpretrain.core.solution import FitError, Solution, Status
+from jaxpretrain.core.sources.stream import check_weights
+from jaxpretrain.core.struct import Struct
+from jaxpretrain.core.target import Solver
+from jaxpretrain.heads import Head
+from jaxpretrain.learners.base import Learner
+from jaxpretrain.learners.padding import apply_rows, ask, check_label_count, fit_padded, trait
+from jaxpretrain.models import Model
+from jaxpretrain.sklearn.choice import choose_learner
 from jaxpretrain.sklearn.inputs import column_name, keeps_float64, key_from, read_fitted, read_rows
+from jaxpretrain.sklearn.nested import NestedSettings
 
-_LEAST_ROWS, _LEAST_COLUMNS = 256, 16
+_LEAST_COLUMNS = 16
 
 
-class _Pretrained(BaseEstimator):
+class _Pretrained(NestedSettings):
+    # For pickles that are older than these arguments.
+    solver = head_solver = learner = None
+
     def __init__(
-        self, model: Model | None = None, head: Head | None = None, *, random_state: Any = None
+        self,
+        model: Model | None = None,
+        head: Head | None = None,
+        *,
+        solver: Solver | None = None,
+        head_solver: Solver | None = None,
+        learner: Learner | None = None,
+        random_state: Any = None,
     ) -> None:
         self.model = model
         self.head = head
+        self.solver = solver
+        self.head_solver = head_solver
+        self.learner = learner
         self.random_state = random_state
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = self.model is None or getattr(self.model, "accepts_nan", False)
+        own = self.model or self.learner
+        tags.input_tags.allow_nan = own is None or trait(own, "accepts_nan", False)
         return tags
 
     @property
-    def _blends(self) -> bool:
-        return self.model is None or isinstance(self.model, Ensemble)
+    def _own(self) -> bool:
+        return self.model is not None or self.learner is not None
 
-    def _fit(self, X: np.ndarray, labeled: np.ndarray, y: np.ndarray, head: Head) -> Self:
-        missing = bool(np.isnan(X.min()))
-        learner = TwoPhase(Ensemble(missing=missing) if self.model is None else self.model, head)
-        if not learner.model.accepts_nan:
+    def _fit(self, X: np.ndarray, labeled: np.ndarray, y: np.ndarray, classes: int | None) -> Self:
+        learner = choose_learner(self.get_params(deep=False), classes, bool(np.isnan(X.min())))
+        if not trait(learner, "accepts_nan", False):
             self._refuse_nan(X)
-        model_key, head_key = jax.random.split(key_from(self.random_state))
-        unlabeled: Any = X
-        most = getattr(learner.model, "most_rows", np.inf)
-        if len(X) > most:
+        width = X.shape[1] if self._own else max(X.shape[1], _LEAST_COLUMNS)
+        check_label_count(learner, y, width)
+        key, unlabeled = key_from(self.random_state), X
+        if len(X) > (most := trait(learner, "most_rows", np.inf)):
             # Sampled here as well as in the model, so that a huge table is never copied whole.
             unlabeled = X[np.sort(check_random_state(self.random_state).permutation(len(X))[:most])]
-        # Padding would hide too few rows from the model's own check.
-        unlabeled = self._columns(unlabeled)
-        jax.eval_shape(learner.model.prepare, Batch(unlabeled, unlabeled[:, 0]))
-        size = int(min(padded_size(len(unlabeled), _LEAST_ROWS), most))
-        pretraining = solve_padded(model_key, learner.model, unlabeled, size)
-        ones, size = np.ones(len(y)), padded_size(len(y))
-        (x, weight), (padded_y, _) = pad(self._columns(X[labeled]), ones, size), pad(y, ones, size)
-        fit = learner.fit_head(head_key, pretraining, x, padded_y, weight=weight)
+        fit = fit_padded(key, learner, _widen(unlabeled, width), _widen(X[labeled], width), y)
+        status = getattr(fit, "status", Status.CONVERGED)
         try:
-            fit.check()
+            fit.check() if hasattr(fit, "check") else Solution(*[None] * 4, status).check()
         except FitError as error:
-            if fit.status == Status.NON_FINITE:
+            if status == Status.NON_FINITE:
                 raise ValueError(str(error)) from error
             warnings.warn(str(error), ConvergenceWarning, stacklevel=4)
-        self.fit_, self.n_labeled_ = jax.device_get(fit), len(y)
+        self.fit_, self.n_labeled_, self.width_ = jax.device_get(fit), len(y), width
         return self
 
     def _refuse_nan(self, X: np.ndarray) -> None:
@@ -75,25 +84,22 @@ class _Pretrained(BaseEstimator):
             column = column_name(self, np.isnan(X).any(axis=0).argmax())
             raise ValueError(f"X holds NaN in {column}. Give the model missing=True, or impute.")
 
-    def _columns(self, X: np.ndarray) -> Any:
-        X = np.asarray(X, float)
-        if not self._blends:
-            return X
-        # The ensemble ignores constant columns, so narrow tables can share one compilation.
-        return np.pad(X, ((0, 0), (0, max(0, _LEAST_COLUMNS - X.shape[1]))))
-
     @keeps_float64
     def _apply(self, method: str, X: Any) -> np.ndarray:
-        rows, fit = read_fitted(self, X), jax.device_put(self.fit_)
-        if self.model is None and not fit.model.accepts_nan:
+        rows = read_fitted(self, X)
+        fit = jax.device_put(self.fit_) if isinstance(self.fit_, Struct) else self.fit_
+        accepts_nan = trait(self.learner or fit, "accepts_nan", False)
+        if not self._own and not accepts_nan:
             # No cell was missing in training, so there is no imputer.
-            rows = np.where(
-                np.isnan(rows), self.fit_.pretraining.params.mean[: rows.shape[1]], rows
-            )
-        elif not fit.model.accepts_nan:
+            mean = self.fit_.pretraining.params.mean[: rows.shape[1]]
+            rows = np.where(np.isnan(rows), mean, rows)
+        elif not accepts_nan:
             self._refuse_nan(rows)
+        width = getattr(self, "width_", None) or dict(
+            fit.model.blocks(fit.pretraining.params) or ()
+        ).get("raw", rows.shape[1])
         cost = 4096 + 10 * rows.shape[1]
-        return apply_rows(lambda part: _call(method, fit, self._columns(part)), rows, float, cost)
+        return apply_rows(lambda part: ask(fit, method, _widen(part, width)), rows, float, cost)
 
     def represent(self, X: Any) -> np.ndarray:
         """The pretrained representation that the head sees: (n, width)."""
@@ -124,10 +130,7 @@ class PretrainedRegressor(MultiOutputMixin, RegressorMixin, _Pretrained):
     def fit(self, X: Any, y: Any) -> Self:
         X = read_rows(self, X, reset=True, least_rows=2)
         y, labeled = read_values(y, len(X))
-        if getattr(self.head, "classes", None):
-            raise ValueError(f"head={self.head!r} predicts classes. Use PretrainedClassifier.")
-        head = self.head or (Blend() if self._blends else TunedRidge(intercept=True))
-        return self._fit(X, labeled, y[labeled], head)
+        return self._fit(X, labeled, y[labeled], None)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R^2 on the labeled rows."""
@@ -154,17 +157,14 @@ class PretrainedClassifier(ClassifierMixin, _Pretrained):
         X = read_rows(self, X, reset=True, least_rows=2)
         labels, labeled = read_classes(y, len(X))
         classes, codes = encode_classes(labels)
-        head = self.head or (Blend() if self._blends else Logistic())
-        if not hasattr(head, "classes"):
-            raise ValueError(f"head={head!r} does not predict classes. Try Logistic().")
-        self._fit(X, labeled, codes, head.replace(classes=len(classes)))
+        self._fit(X, labeled, codes, len(classes))
         self.classes_ = classes
         return self
 
     def predict(self, X: Any) -> np.ndarray:
         """Labels (n,)."""
         codes = super().predict(X)
-        return self.classes_[codes]
+        return self.classes_[codes.astype(int)]
 
     @available_if(lambda self: self.head is None or hasattr(self.head, "predict_proba"))
     def predict_proba(self, X: Any) -> np.ndarray:
@@ -177,6 +177,5 @@ class PretrainedClassifier(ClassifierMixin, _Pretrained):
         return self._score(accuracy_score, X, *read_classes(y, rows, self.classes_), sample_weight)
 
 
-@jax.jit(static_argnums=0)
-def _call(method: str, fit: TwoPhaseFit, rows: Array) -> Array:
-    return getattr(fit, method)(rows)
+def _widen(X: np.ndarray, width: int) -> np.ndarray:
+    return np.pad(np.asarray(X, float), ((0, 0), (0, width - X.shape[1])))

@@ -1,0 +1,77 @@
+import numpy as np
+import optax
+import pytest
+from sklearn.linear_model import Ridge
+from sklearn.model_selection import GridSearchCV
+
+import jaxpretrain as jp
+from jaxpretrain.sklearn import PretrainedClassifier, PretrainedRegressor
+
+
+class HostRidge:
+    """The least that a learner can be: no weights, no pytree, no status."""
+
+    def fit(self, key, x_unlabeled, x, y):
+        self.seen = x_unlabeled, x, y
+        return Ridge().fit(x, y)
+
+
+def test_a_learner_with_only_fit_sees_the_rows_as_they_are(blobs):
+    x = blobs[0]
+    y = np.where(np.arange(300) < 20, x[:, 0], np.nan)
+    fitted = PretrainedRegressor(learner=(learner := HostRidge())).fit(x, y)
+    for seen, given in zip(learner.seen, (x, x[:20], y[:20]), strict=True):
+        np.testing.assert_array_equal(seen, given)
+    np.testing.assert_allclose(fitted.predict(x), Ridge().fit(x[:20], y[:20]).predict(x))
+
+
+def test_grid_search_finds_the_rank(factor_data):
+    x, y = factor_data[1:]
+    search = GridSearchCV(PretrainedRegressor(jp.Factor(1), jp.Linear()), {"model__rank": [1, 2]})
+    assert search.set_params(cv=2).fit(x, x[:, :4].sum(1) + y).best_estimator_.model.rank == 2
+    assert search.best_estimator_.represent(x).shape == (30, 2)
+
+
+def test_solvers_reach_their_phases(factor_data):
+    x, y = factor_data[1:]
+    exact = PretrainedRegressor(jp.Raw(), jp.Linear(0.1)).fit(x, y)
+    stepped = PretrainedRegressor(jp.Raw(), jp.Linear(0.1), head_solver=jp.Optax()).fit(x, y)
+    assert exact.fit_.downstream.steps == 0 < stepped.fit_.downstream.steps
+    np.testing.assert_allclose(stepped.predict(x), exact.predict(x), atol=1e-3)
+    short = PretrainedRegressor(jp.Factor(2), solver=jp.Optax(optax.sgd, 1e-3))
+    with pytest.warns(UserWarning, match="Pretraining ended"):
+        assert short.set_params(solver__max_steps=3).fit(x, y).fit_.pretraining.steps == 3
+
+
+def test_a_learner_is_told_the_number_of_classes(blobs):
+    x, centres = blobs
+    y = np.linalg.norm(x[:, None] - centres, axis=2).argmin(1)
+    fitted = PretrainedClassifier(learner=jp.TwoPhase(jp.Raw(), jp.Logistic())).fit(x, y)
+    assert fitted.predict_proba(x).shape == (300, 3)
+    assert fitted.score(x, y) > 0.95
+
+
+def test_an_ensemble_gets_a_blend(blobs):
+    fitted = PretrainedRegressor(jp.Ensemble(members=1)).fit(blobs[0][:60], blobs[0][:60, 0])
+    assert type(fitted.fit_.head) is jp.Blend
+
+
+def test_too_many_labels_are_refused_before_pretraining(rng, compilations):
+    with pytest.raises(ValueError, match="at most 131,072 labels"):
+        PretrainedRegressor(jp.Ensemble()).fit(rng.normal(size=(140_000, 2)), np.arange(140_000))
+    assert len(compilations) < 5  # those that make a key
+
+
+@pytest.mark.parametrize(
+    ("estimator", "message"),
+    [
+        (PretrainedRegressor(jp.Raw(), learner=HostRidge()), "but not both"),
+        (PretrainedRegressor(learner=HostRidge(), solver=jp.Exact()), "no setting 'solver'"),
+        (PretrainedRegressor(learner=jp.Factor(1)), "must have fit"),
+        (PretrainedRegressor(jp.Raw(), jp.Logistic()), "Use PretrainedClassifier"),
+        (PretrainedClassifier(jp.Raw(), jp.Linear()), "does not predict classes"),
+    ],
+)
+def test_arguments_that_do_not_go_together_are_named(blobs, estimator, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        estimator.fit(blobs[0], np.arange(300) % 2)
