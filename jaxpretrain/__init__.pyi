@@ -10,10 +10,12 @@ from .core.data import Batch as Batch
 from .core.data import Moments as Moments
 from .core.data import shard_rows as shard_rows
 from .core.devices import over_seeds as over_seeds
+from .core.em import SupportsEM as SupportsEM
 from .core.solution import BoundaryWarning as BoundaryWarning
 from .core.solution import FitError as FitError
 from .core.solution import Solution as Solution
 from .core.solution import Status as Status
+from .core.sources.stream import Stream as Stream
 from .core.struct import Struct as Struct
 from .core.struct import static as static
 from .core.target import Solver as Solver
@@ -61,6 +63,7 @@ from .solvers import Optax as Optax
 from .solvers import Restarts as Restarts
 from .solvers import Training as Training
 from .solvers import solve as solve
+from .solvers.streams import solve_online as solve_online
 from .solvers.streams import solve_stream as solve_stream
 from .solvers.streams import train_stream as train_stream
 from .solvers.training import Drops as Drops

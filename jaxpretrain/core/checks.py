@@ -97,3 +97,9 @@ def as_row(value: Any, width: int) -> Array:
         hint = " For many rows, call log_probs or transform." if row.ndim > 1 else ""
         raise ValueError(f"A row of x must have shape ({width},), not {row.shape}.{hint}")
     return row
+
+
+def check_key(key: Any) -> None:
+    typed = hasattr(key, "dtype") and jnp.issubdtype(key.dtype, jax.dtypes.prng_key)
+    if getattr(key, "shape", None) != (() if typed else (2,)):
+        raise TypeError("key must be one PRNG key, such as jax.random.key(0). For many, use vmap.")

@@ -42,6 +42,14 @@ class Moments(Struct):
 
     weight = rows
 
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        raise AttributeError(
+            f"Moments have no {name!r}: they are not rows. Pass the rows; in a factor sweep, set "
+            "draw='rows'."
+        )
+
     @property
     def row_shape(self) -> tuple[int, ...]:
         return self.mean.shape

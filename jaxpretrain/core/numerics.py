@@ -56,9 +56,15 @@ def all_floats(tree: PyTree) -> bool:
     return all(jnp.issubdtype(leaf.dtype, jnp.floating) for leaf in jax.tree.leaves(tree))
 
 
+def least_finite(losses: Any) -> Any:
+    """The place of the least loss, in NumPy or in JAX. A non-finite loss never wins."""
+    xp = losses.__array_namespace__()
+    return xp.argmin(xp.where(xp.isfinite(losses), losses, xp.inf))
+
+
 def take_best(losses: Array, stacked: T) -> T:
-    """Pick the entry of `stacked` with the least loss. A non-finite loss never wins."""
-    best = jnp.argmin(jnp.where(jnp.isfinite(losses), losses, jnp.inf))
+    """Pick the entry of `stacked` with the least finite loss."""
+    best = least_finite(losses)
     return jax.tree.map(lambda leaf: leaf[best], stacked)
 
 

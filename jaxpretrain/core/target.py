@@ -1,79 +1,126 @@
 """The two interfaces that `solve` joins: what is fitted, and what fits it."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 import jax.numpy as jnp
+from jaxtyping import Array, Bool
 
+from jaxpretrain.core.data import Batch
+from jaxpretrain.core.em import EMDefaults
 from jaxpretrain.core.solution import Solution
-from jaxpretrain.core.struct import Array, PyTree, Struct
+from jaxpretrain.core.struct import PyTree, Struct
+from jaxpretrain.core.types import Key, Value
 
 
-class Target(Struct):
-    """Anything with parameters and a loss. `data` is a `Batch`, or `Moments` where they suffice."""
+def unwritten(owner: object, method: str, purpose: str) -> NoReturn:
+    raise NotImplementedError(f"{type(owner).__name__} must define {method} {purpose}.")
 
-    def init(self, key: Array, data: Any) -> PyTree:
-        """Starting parameters."""
-        raise NotImplementedError(f"{type(self).__name__} must define init(key, data).")
 
-    def loss(self, params: PyTree, data: Any) -> Array:
-        """The scalar to minimise: a weighted mean over rows, plus any penalty."""
-        raise NotImplementedError(f"{type(self).__name__} must define loss(params, data).")
-
-    def loss_value(self, params: PyTree, data: Any) -> Array:
-        """`loss`, where no derivative is wanted."""
-        return self.loss(params, data)
-
-    def training_loss(self, params: PyTree, batch: Any, key: Array) -> tuple[Array, PyTree]:
-        """For `Training`: a loss that may be random, and `params` with their running statistics."""
-        return self.loss(params, batch), params
-
-    def default_solver(self) -> "Solver":
-        raise NotImplementedError(f"{type(self).__name__} has no default solver: pass one.")
-
-    def prepare(self, data: Any) -> Any:
-        """Check shapes and convert types before a fit."""
-        return data
+class Constraints:
+    """Optional: the parameters that are allowed."""
 
     def projection(self, data: Any) -> Callable[[PyTree], PyTree]:
         """The Euclidean projection onto the allowed parameters."""
         return lambda params: params
 
-    def boundary(self, params: PyTree, data: Any) -> Array | None:
+    def boundary(self, params: PyTree, data: Any) -> Bool[Array, " k"] | None:
         """Which variances lie on their floor."""
         return None
 
-    @property
-    def accepts_nan(self) -> bool:
-        """Whether NaN in the data marks a missing cell, rather than a fault."""
-        return False
+
+class Smoothness:
+    """Optional: where the derivative of a fit does not exist."""
 
     @property
     def differentiable(self) -> bool:
         """Whether the fit is a stationary point of `loss`, which its derivative relies on."""
         return True
 
-    def smooth_at(self, params: PyTree, data: Any) -> Array:
+    def smooth_at(self, params: PyTree, data: Any) -> Bool[Array, ""]:
         """False at a fit whose derivative the loss does not determine; it is then NaN."""
         return jnp.array(True)
 
-    def exact(self, key: Array, data: Any) -> Solution:
-        """The fit by an algorithm particular to this target, for `Exact`."""
-        raise NotImplementedError(f"{type(self).__name__} has no exact solver. Use Optax.")
 
-    def em_step(self, params: PyTree, data: Any) -> tuple[PyTree, Array]:
-        """One step that cannot raise the loss, and its length in natural units, for `EM`."""
-        raise NotImplementedError(f"{type(self).__name__} has no EM step. Use Optax.")
+class Inputs:
+    """Optional: what the data must be like."""
+
+    def prepare(self, data: Any) -> Any:
+        """Check shapes and convert types before a fit."""
+        return data
+
+    @property
+    def accepts_nan(self) -> bool:
+        """Whether NaN in the data marks a missing cell, rather than a fault."""
+        return False
+
+
+class Target(Struct, Inputs, Constraints, Smoothness, EMDefaults):
+    """theta = argmin loss(theta, data): anything that `solve` can fit. Write `init` and `loss`.
+
+    `data` is a `Batch`, or `Moments` where they suffice. Each base class holds optional methods.
+
+    >>> class Mean(jp.Target):
+    ...     def init(self, key, data):
+    ...         return jnp.zeros(())
+    ...
+    ...     def loss(self, centre, data):
+    ...         return data.average((data.rows - centre) ** 2)
+    >>> round(float(jp.solve(key, Mean(), jnp.array([1.0, 3.0]), jp.Optax()).params), 3)
+    2.0
+    """
+
+    def init(self, key: Key, data: Any) -> PyTree:
+        """Return starting parameters."""
+        unwritten(self, "init(key, data)", "to be fitted, or be given a start")
+
+    def loss(self, params: PyTree, data: Any) -> Value:
+        """Return the scalar to minimise: a weighted mean over rows, plus any penalty."""
+        unwritten(self, "loss(params, data)", "to be fitted")
+
+    def default_solver(self) -> "Solver":
+        """Return the solver that `solve` uses if it is given none."""
+        raise NotImplementedError(f"{type(self).__name__} has no default solver: pass one.")
+
+    def loss_value(self, params: PyTree, data: Any) -> Value:
+        """`loss`, where no derivative is wanted."""
+        return self.loss(params, data)
+
+    def training_loss(self, params: PyTree, batch: Batch, key: Key) -> tuple[Value, PyTree]:
+        """For `Training`: a loss that may be random, and `params` with their running statistics."""
+        return self.loss(params, batch), params
+
+    def exact(self, key: Key, data: Any) -> Solution:
+        """The fit by an algorithm particular to this target, for `Exact`."""
+        raise NotImplementedError(
+            f"{type(self).__name__} has no exact solver. Define exact(key, data), or use Optax."
+        )
 
 
 class Solver(Struct):
-    """An algorithm that minimises a target's loss. It need not be differentiable."""
+    """An algorithm that minimises a target's loss. Write `run`; it need not be differentiable.
 
-    def run(self, target: Target, data: Any, key: Array, start: PyTree | None) -> Solution:
-        """Fit from `start`, or from `target.init` when that is None."""
-        raise NotImplementedError
+    >>> class Stay(jp.Solver):
+    ...     def run(self, target, data, key, start):
+    ...         params = target.init(key, data) if start is None else start
+    ...         return jp.Solution.judge(params, target.loss(params, data))
+    >>> int(jp.solve(key, jp.Factor(1), jnp.eye(3), Stay()).steps)
+    0
+    """
+
+    def run(self, target: Target, data: Any, key: Key, start: PyTree | None) -> Solution:
+        """Return the fit from `start`, or from `target.init` when that is None."""
+        unwritten(self, "run(target, data, key, start)", "to be a solver")
 
     @property
     def seeks_optimum(self) -> bool:
         """Whether a converged run is a stationary point, which its derivative relies on."""
         return True
+
+
+class DrivenSolver(Solver):
+    """A solver written on a driver, so that one `run` serves rows in memory and in a stream."""
+
+
+class DirectSolver(Solver):
+    """A solver that wants all the data at once: from a stream it gets moments, or a sample."""

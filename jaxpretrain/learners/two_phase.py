@@ -9,6 +9,8 @@ from jaxtyping import Bool, Float
 from jaxpretrain.core.checks import as_array
 from jaxpretrain.core.data import as_data
 from jaxpretrain.core.solution import Solution, Status
+from jaxpretrain.core.sources.outline import open_source
+from jaxpretrain.core.sources.source import Source
 from jaxpretrain.core.struct import Array, PyTree, Scalar, Struct
 from jaxpretrain.core.target import Solver
 from jaxpretrain.core.types import Features, Key, Labels, Predictions, Rows, Unlabeled, Weights
@@ -141,13 +143,16 @@ class TwoPhase(Struct):
         """Run both phases, and return the fit. Works under jit, vmap and grad.
 
         Args:
-            x_unlabeled: (m, d); `Pairs` for a contrastive model, `Paired` for a student.
+            x_unlabeled: (m, d), or a `Stream`; pairs for a contrastive model or a student.
             x, y: the labeled rows (n, d), and their labels (n,) or (n, targets).
             unlabeled_weight, weight: (m,) and (n,).
         """
         check_key(key)
-        unlabeled = as_data(x_unlabeled, unlabeled_weight, ("x_unlabeled", "unlabeled_weight"))
-        unlabeled = self.model.prepare(unlabeled)
+        if isinstance(x_unlabeled, Source):
+            unlabeled = open_source(self.model, x_unlabeled, unlabeled_weight)
+        else:
+            names = "x_unlabeled", "unlabeled_weight"
+            unlabeled = self.model.prepare(as_data(x_unlabeled, unlabeled_weight, names))
         x = _as_rows(x)
         if x.shape[1:] != unlabeled.row_shape:
             raise ValueError(

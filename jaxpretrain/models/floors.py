@@ -20,3 +20,8 @@ def variance_floors(data: Any, share: Scalar) -> Array:
 
 def on_floor(log_variance: Array, floor: Array) -> Array:
     return log_variance <= jnp.log(floor) + 0.01
+
+
+def no_floors(like: Array) -> Array:
+    """Floors that only keep a variance positive."""
+    return jnp.full_like(like, jnp.finfo(like.dtype).tiny ** 0.25)

@@ -13,7 +13,7 @@ from PIL import Image, ImageDraw
 
 from jaxpretrain.core.checks import check_choice, check_count
 from jaxpretrain.core.progress import progress_bar
-from jaxpretrain.io.media import FRAMES
+from jaxpretrain.recipes.media import FRAMES
 from jaxpretrain.recipes.settings import TASKS
 from jaxpretrain.storage.files import PathLike
 

@@ -6,30 +6,39 @@ from collections.abc import Sequence
 from numbers import Integral
 from typing import Any
 
+import jax
 import numpy as np
-from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from jaxpretrain.core.checks import check_count
+from jaxpretrain.core.data import Moments
+from jaxpretrain.core.solution import Solution, Status
 from jaxpretrain.core.sources.stream import check_weights, padded_size
+from jaxpretrain.core.sources.survey import survey
 from jaxpretrain.core.struct import Array, PyTree
+from jaxpretrain.core.target import Solver
+from jaxpretrain.core.threads import one_blas_thread
 from jaxpretrain.learners.padding import apply_rows, call
 from jaxpretrain.learners.selection import select
+from jaxpretrain.models import Model
 from jaxpretrain.sklearn.inputs import keeps_float64, read_fitted
+from jaxpretrain.sklearn.nested import NestedSettings
+from jaxpretrain.solvers import solve
 from jaxpretrain.solvers.streams import Stream, StreamFit
 
 _AUTO_SIZES = 10
 _SELECTION_NUMBERS = 2**27
 
 
-class DensityEstimator(BaseEstimator):
+class DensityEstimator(NestedSettings):
     """A subclass supplies `_model(size, missing)`, `_params()` and `_row_cost(missing)`."""
 
     n_components: Any
     n_components_: int
     criterion: str
     max_iter: int
+    solver: Solver | None = None  # for pickles that are older than this argument
 
     def _model(self, size: int, missing: bool) -> Any:
         raise NotImplementedError
@@ -78,24 +87,33 @@ class DensityEstimator(BaseEstimator):
         }
         return int(sizes[models.index(chosen.model)])
 
-    def _climb(
-        self, state: StreamFit, stream: Stream, tol: float, last: float = -np.inf
-    ) -> tuple[StreamFit, list[float], bool]:
-        """EM, by scikit-learn's rule: until the mean log-likelihood changes by under `tol`."""
-        history = [last]
-        passes = state.passes(stream, self.max_iter, bool(getattr(self, "verbose", 0)))
-        for state in passes:
-            history.append(state.log_likelihood)
-            if not math.isfinite(history[-1]):
-                raise ValueError("The likelihood overflowed. Rescale the columns, or use float64.")
-            if abs(history[-1] - history[-2]) < tol:
-                return state, history[1:], True
-        return state, history[1:], False
+    def _solve(
+        self, key: Array, model: Model, data: Stream | Moments, solver: Solver, start: PyTree = None
+    ) -> Solution:
+        shown = bool(getattr(self, "verbose", 0))
+        with one_blas_thread():
+            solution = jax.device_get(solve(key, model, data, solver, start=start, progress=shown))
+        if solution.status == Status.NON_FINITE:
+            raise ValueError("The likelihood overflowed. Rescale the columns, or use float64.")
+        self._warn_unless(bool(solution.converged) or not self.max_iter)
+        return solution
+
+    def _solve_stream(
+        self, key: Array, model: Any, stream: Stream, solver: Solver, start: PyTree = None
+    ) -> tuple[Solution, StreamFit, list[float]]:
+        """The solution, the state for `partial_fit`, and the mean log-likelihood at each step."""
+        solution = self._solve(key, model, stream, solver, start)
+        spread = survey(stream, model.start_rows).spread
+        state = StreamFit(model, solution.params, spread, solution.state)
+        if solution.state is not None or not solution.steps:
+            losses = [] if solution.history is None else solution.history
+            return solution, state, [-float(loss) for loss in losses]
+        return solution, state.replace(statistics=state.expect(stream)), [-float(solution.loss)]
 
     def _warn_unless(self, converged: bool) -> None:
         if not converged:
             message = f"{type(self).__name__} did not converge. Raise max_iter or tol."
-            warnings.warn(message, ConvergenceWarning, stacklevel=4)
+            warnings.warn(message, ConvergenceWarning, stacklevel=6)
 
     @keeps_float64
     def _apply(self, method: str, X: Any) -> np.ndarray:

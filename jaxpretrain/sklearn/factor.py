@@ -12,19 +12,18 @@ from sklearn.utils.validation import check_is_fitted
 
 from jaxpretrain.core.checks import check_choice, check_count, check_positive
 from jaxpretrain.core.data import Moments
-from jaxpretrain.core.numerics import precise
-from jaxpretrain.core.solution import BoundaryWarning, Solution
+from jaxpretrain.core.solution import BoundaryWarning
 from jaxpretrain.core.sources.moments import merge_moments, stream_moments
 from jaxpretrain.core.sources.survey import survey
 from jaxpretrain.core.struct import Array
-from jaxpretrain.core.threads import one_blas_thread
+from jaxpretrain.core.target import Solver
 from jaxpretrain.models import Factor, FactorParams
-from jaxpretrain.models.factor.model import NOISES
+from jaxpretrain.models.factor.model import NOISES, FisherScoring
 from jaxpretrain.models.factor.rotation import ROTATIONS, rotate
 from jaxpretrain.sklearn.density import DensityEstimator
 from jaxpretrain.sklearn.inputs import column_name, keeps_float64, key_from, read_stream
+from jaxpretrain.solvers.em import LikelihoodEM
 from jaxpretrain.solvers.streams import Stream, StreamFit
-from jaxpretrain.solvers.streams.fitting import initial_params
 
 # scikit-learn's tol bounds one EM step's gain, which leaves it well short of the optimum. Scoring
 # bounds all the remaining gain, and by this much less.
@@ -43,6 +42,7 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityE
         rotation: None, "varimax", "quartimax" or "promax".
         noise: "diagonal", "isotropic" (probabilistic PCA) or "unit".
         criterion: "bic" or "heldout".
+        solver: any `Solver`, such as `jp.Optax()`. It takes the place of `tol` and `max_iter`.
 
     Attributes:
         factor_correlation_: (r, r); the identity unless the rotation is promax.
@@ -64,6 +64,7 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityE
         random_state: Any = 0,
         noise: str = "diagonal",
         criterion: str = "bic",
+        solver: Solver | None = None,
     ) -> None:
         self.n_components = n_components
         self.tol = tol
@@ -76,6 +77,7 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityE
         self.random_state = random_state
         self.noise = noise
         self.criterion = criterion
+        self.solver = solver
 
     def _model(self, size: int, missing: bool) -> Factor:
         return Factor(size, self.noise, mean=True, missing=missing)
@@ -114,16 +116,14 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityE
             raise ValueError(
                 f"n_components={self.n_components_} is more than n_features={width}. Lower it."
             )
-        if moments is not None:
+        if moments is not None and self.solver is None:
             return self._fit_moments(key, moments)
         stream = stream.in_type(float)
-        model = self._model(self.n_components_, True)
-        spread, sample, _, _ = survey(stream, model.start_rows)
-        state = StreamFit(model, initial_params(key, model, stream, sample, spread), spread)
-        count = float(spread.count)
-        state, history, converged = self._climb(state, stream, self.tol / count)
-        self._warn_unless(converged)
-        return self._store(state, [value * count for value in history], len(history))
+        model = self._model(self.n_components_, moments is None)
+        count = float(survey(stream, model.start_rows).spread.count)
+        solver = self.solver or LikelihoodEM(self.tol / count, self.max_iter)
+        solution, state, history = self._solve_stream(key, model, stream, solver)
+        return self._store(state, [value * count for value in history], int(solution.steps))
 
     @keeps_float64
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
@@ -161,15 +161,14 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityE
                 raise ValueError(f"noise_variance_init must hold {self.n_features_in_} values.")
         model, count = self._model(self.n_components_, False), float(moments.count)
         tol = max(1e-7, math.sqrt(2 * _SCORING_MARGIN * self.tol / count))
-        with one_blas_thread():
-            solution = jax.device_get(_exact(key, model, moments, start, tol, self.max_iter))
-        if not np.isfinite(solution.loss):
-            raise ValueError("The likelihood overflowed. Rescale the columns.")
-        self._warn_unless(bool(solution.converged))
+        solution = self._solve(key, model, moments, FisherScoring(start, tol, self.max_iter))
         state = StreamFit(model, solution.params, moments)
-        return self._store(state, [-count * float(solution.loss)], max(1, int(solution.steps)))
+        history, steps = [-count * float(solution.loss)], max(1, int(solution.steps))
+        return self._store(state, history, steps, solution.boundary)
 
-    def _store(self, state: StreamFit, history: list[float], steps: int) -> Self:
+    def _store(
+        self, state: StreamFit, history: list[float], steps: int, boundary: Array | None = None
+    ) -> Self:
         self._state = state = jax.device_get(state)
         loadings, self.factor_correlation_ = state.params.loadings, np.eye(self.n_components_)
         if self.rotation is not None:
@@ -178,7 +177,7 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityE
         log_noise = 0.0 if state.params.log_noise is None else state.params.log_noise
         self.noise_variance_ = np.exp(log_noise) * np.ones(len(loadings))
         self.loglike_, self.n_iter_ = history, steps
-        boundary = state.boundary()
+        boundary = state.boundary() if boundary is None else boundary
         self.boundary_ = np.zeros(len(loadings), bool) | (
             False if boundary is None else np.asarray(boundary)
         )
@@ -226,9 +225,3 @@ def _stand_ins(moments: Moments) -> tuple[np.ndarray, np.ndarray]:
     """Weighted rows with exactly these moments."""
     offsets = math.sqrt(len(moments.root)) * np.vstack([moments.root, -moments.root])
     return np.asarray(moments.mean) + offsets, np.full(len(offsets), moments.count / len(offsets))
-
-
-@jax.jit
-@precise
-def _exact(key: Array, model: Factor, moments: Moments, *settings: Any) -> Solution:
-    return model.exact(key, moments, *settings)

@@ -12,13 +12,16 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from jaxpretrain.core.checks import check_choice, check_count, check_positive
-from jaxpretrain.core.solution import BoundaryWarning
+from jaxpretrain.core.solution import BoundaryWarning, Solution
 from jaxpretrain.core.sources.survey import survey
+from jaxpretrain.core.struct import static
+from jaxpretrain.core.target import DrivenSolver, Solver, Target
 from jaxpretrain.models import Mixture, MixtureParams
 from jaxpretrain.sklearn.density import DensityEstimator
 from jaxpretrain.sklearn.inputs import keeps_float64, key_from, read_stream
+from jaxpretrain.solvers import Restarts
+from jaxpretrain.solvers.em import LikelihoodEM
 from jaxpretrain.solvers.streams import StreamFit
-from jaxpretrain.solvers.streams.fitting import initial_params
 
 _COVARIANCES = {
     "full": "full",
@@ -36,6 +39,17 @@ _STARTS = {
 }
 
 
+class _FromGiven(DrivenSolver):
+    """`solver`, from the start that `complete(find, key)` makes of what the user gave."""
+
+    solver: Solver
+    complete: Any = static()
+
+    def run(self, target: Target, data: Any, key: jax.Array, start: Any) -> Solution:
+        start = self.complete(data.init, key) if start is None else start
+        return data.run(self.solver, key, start)
+
+
 class GaussianMixture(DensityMixin, DensityEstimator):
     """x ~ sum_k weights_[k] N(means_[k], covariances_[k]), by EM.
 
@@ -48,6 +62,7 @@ class GaussianMixture(DensityMixin, DensityEstimator):
             sets a floor that follows each column's scale.
         init_params: scikit-learn's four, or "merge": 4K k-means centres joined down to K.
         criterion: "bic" or "heldout".
+        solver: any `Solver`, such as `jp.Optax()`. It takes the place of `tol` and `max_iter`.
 
     Attributes:
         collapsed_: (K,), whether each component has a variance on its floor.
@@ -72,6 +87,7 @@ class GaussianMixture(DensityMixin, DensityEstimator):
         verbose: int = 0,
         verbose_interval: int = 10,
         criterion: str = "bic",
+        solver: Solver | None = None,
     ) -> None:
         self.n_components = n_components
         self.covariance_type = covariance_type
@@ -88,6 +104,7 @@ class GaussianMixture(DensityMixin, DensityEstimator):
         self.verbose = verbose
         self.verbose_interval = verbose_interval
         self.criterion = criterion
+        self.solver = solver
 
     def _model(self, size: int, missing: bool) -> Mixture:
         covariance, start = _COVARIANCES[self.covariance_type], _STARTS[self.init_params]
@@ -145,7 +162,7 @@ class GaussianMixture(DensityMixin, DensityEstimator):
         stream = read_stream(self, X, sample_weight, reset=not warm, least_rows=2)
         rng, size = check_random_state(self.random_state), self.n_components
         start_rows = Mixture(size if isinstance(size, int) and size > 0 else 1).start_rows
-        spread, sample, missing, rows = survey(stream, start_rows)
+        _, _, missing, rows = survey(stream, start_rows)
         if not warm:
             self.n_components_ = self._choose_size(key_from(rng), stream, missing, rows // 2)
         if self.n_components_ > rows:
@@ -153,20 +170,18 @@ class GaussianMixture(DensityMixin, DensityEstimator):
                 f"n_components={self.n_components_} is more than n_samples={rows}. Lower it."
             )
         model = self._model(self.n_components_, missing)
-        if warm:
-            starts = [jax.tree.map(lambda leaf: leaf.astype(stream.dtype), self._params())]
-        else:
-            find = functools.partial(
-                initial_params, model=model, stream=stream, sample=sample, spread=spread
-            )
-            starts = [self._start(find, key_from(rng), stream.dtype) for _ in range(self.n_init)]
-        last = self.lower_bound_ if warm else -np.inf
-        runs = [
-            self._climb(StreamFit(model, start, spread), stream, self.tol, last) for start in starts
-        ]
-        state, history, self.converged_ = max(runs, key=lambda run: run[1][-1:])
-        self._warn_unless(self.converged_ or not self.max_iter)
-        return self._store(state, history)
+        solver = self.solver or LikelihoodEM(
+            self.tol, self.max_iter, -self.lower_bound_ if warm else np.inf
+        )
+        given = self.means_init, self.weights_init, self.precisions_init
+        if any(part is not None for part in given):
+            solver = _FromGiven(solver, functools.partial(self._start, dtype=stream.dtype))
+        if self.n_init > 1:
+            solver = Restarts(solver, self.n_init)
+        start = jax.tree.map(lambda a: a.astype(stream.dtype), self._params()) if warm else None
+        solution, state, history = self._solve_stream(key_from(rng), model, stream, solver, start)
+        self.converged_ = bool(solution.converged)
+        return self._store(state, history, int(solution.steps))
 
     @keeps_float64
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
@@ -176,7 +191,7 @@ class GaussianMixture(DensityMixin, DensityEstimator):
         self._refuse_another_model("partial_fit")
         stream = read_stream(self, X, sample_weight, reset=False, least_rows=1)
         state = self._state.absorb(stream.in_type(self._dtype))
-        return self._store(state, [*self.lower_bounds_, state.log_likelihood])
+        return self._store(state, [*self.lower_bounds_, state.log_likelihood], self.n_iter_ + 1)
 
     def _refuse_another_model(self, subject: str) -> None:
         fitted = self._state.model
@@ -225,7 +240,7 @@ class GaussianMixture(DensityMixin, DensityEstimator):
             raise ValueError(f"{name} must be finite and have shape {shape}, not {value.shape}.")
         return value
 
-    def _store(self, state: StreamFit, history: list[float]) -> Self:
+    def _store(self, state: StreamFit, history: list[float], steps: int) -> Self:
         self._state = state = jax.device_get(state)
         params, roots = state.params, self._roots(state.params)
         self.means_ = np.array(params.means)
@@ -237,7 +252,7 @@ class GaussianMixture(DensityMixin, DensityEstimator):
         else:
             inverses = np.linalg.inv(roots)
             self.precisions_, self.covariances_ = roots @ roots.mT, inverses.mT @ inverses
-        self.lower_bounds_, self.n_iter_ = history, len(history)
+        self.lower_bounds_, self.n_iter_ = history, steps
         self.lower_bound_ = history[-1] if history else -np.inf
         boundary = state.boundary()
         self.collapsed_ = np.zeros(len(weights), bool) if boundary is None else np.array(boundary)

@@ -1,7 +1,8 @@
 """`solve`, and the solvers that it runs."""
 
-from jaxpretrain.solvers.basic import EM, Exact, Restarts
+from jaxpretrain.solvers.basic import Exact, Restarts
 from jaxpretrain.solvers.driver import solve
+from jaxpretrain.solvers.em import EM
 from jaxpretrain.solvers.gradient import Optax
 from jaxpretrain.solvers.training import Training
 

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import jaxpretrain as jp
-from jaxpretrain.core.sources import stream as source
+from jaxpretrain.core.sources import source
 from jaxpretrain.core.sources.moments import stream_moments
 from jaxpretrain.core.sources.survey import survey
 from jaxpretrain.solvers.streams import Stream
@@ -107,7 +107,7 @@ def test_streamed_moments_are_numpys_from_a_reused_buffer(rng, monkeypatch, coll
             buffer[:] = rows
             yield buffer, weights
 
-    moments = stream_moments(source.Stream(batches))
+    moments = stream_moments(Stream(batches))
     expected = np.cov(x.T.astype(float), fweights=weight, bias=True)
     np.testing.assert_allclose(moments.root.T @ moments.root, expected, atol=1e-4)
     np.testing.assert_allclose(moments.mean, np.average(x, 0, weight), rtol=1e-6)

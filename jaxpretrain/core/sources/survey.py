@@ -57,7 +57,14 @@ class _Sample(NamedTuple):
 
 def survey(stream: Stream, sample_rows: int, earlier: Moments | None = None) -> Survey:
     """`earlier` stands in for the mean of a column that has no value here."""
+    if earlier is not None:
+        return _survey(stream, sample_rows, earlier)
+    if sample_rows not in stream.surveys:
+        stream.surveys[sample_rows] = _survey(stream, sample_rows, None)
+    return stream.surveys[sample_rows]
 
+
+def _survey(stream: Stream, sample_rows: int, earlier: Moments | None) -> Survey:
     def describe(piece: Piece) -> tuple[_Columns, bool, _Sample]:
         complete = bool(np.isfinite(piece[0]).all())
         if not complete:

@@ -13,6 +13,7 @@ import numpy as np
 from jaxpretrain import encoders
 from jaxpretrain.core.data import as_data, shard_rows
 from jaxpretrain.core.devices import over_seeds
+from jaxpretrain.core.em import expectation
 from jaxpretrain.core.numerics import precise
 from jaxpretrain.core.target import Target
 from jaxpretrain.experiments.sweeps.chunks import Cell
@@ -54,7 +55,9 @@ def _em(covariance: str, columns: Callable[[int], int]) -> Callable[..., Job]:
     def build(devices: Sequence[Any], m: int, d: int) -> Job:
         model, x = Mixture(_COMPONENTS, covariance, "learned", start="random"), _normal(m, d)
         params = jax.jit(model.init)(jax.random.key(0), as_data(x[:1024]))
-        step = jax.jit(lambda p, rows: model.maximise(p, model.expect(p, rows), jnp.full(d, 1e-6)))
+        step = jax.jit(
+            lambda p, rows: model.maximise(p, expectation(model, p, rows), jnp.full(d, 1e-6))
+        )
         arguments = jax.device_get(params), shard_rows(x, devices=devices)
         return Job(step, arguments, m, 4 * m * _COMPONENTS * columns(d))
 

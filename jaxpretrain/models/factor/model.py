@@ -1,6 +1,5 @@
 """The factor model."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -10,16 +9,17 @@ from jax.scipy.stats import norm
 
 from jaxpretrain.core.checks import as_matrix, as_row, check_choice, check_count, check_positive
 from jaxpretrain.core.data import Batch, Data, Moments
-from jaxpretrain.core.devices import sum_over_shards
+from jaxpretrain.core.em import Floors
 from jaxpretrain.core.linalg import fix_signs, procrustes, project_spectral, top_singular
 from jaxpretrain.core.numerics import by_precision, precise
 from jaxpretrain.core.solution import Solution
 from jaxpretrain.core.struct import Array, Scalar, static
-from jaxpretrain.core.target import Solver
+from jaxpretrain.core.target import DirectSolver, Solver
+from jaxpretrain.core.types import Value
 from jaxpretrain.models.base import Model, chunked_loss
 from jaxpretrain.models.factor import incomplete, scoring
 from jaxpretrain.models.factor.density import FactorParams, infer
-from jaxpretrain.models.floors import column_scales, on_floor, variance_floors
+from jaxpretrain.models.floors import column_scales, no_floors, on_floor, variance_floors
 from jaxpretrain.solvers import EM, Exact
 
 NOISES = ("unit", "isotropic", "diagonal")
@@ -64,6 +64,11 @@ class Factor(Model):
     @property
     def affine(self) -> bool:
         return True
+
+    @property
+    def takes_moments(self) -> bool:
+        """Whether the rows' mean and covariance are all that `exact` needs."""
+        return not self.missing
 
     @property
     def start_rows(self) -> int:
@@ -218,18 +223,20 @@ class Factor(Model):
     @precise
     def expect(self, params: FactorParams, data: Batch) -> incomplete.Statistics:
         """The E-step: statistics that add over batches of rows."""
-        total_of = functools.partial(incomplete.expect, missing=self.missing)
-        return sum_over_shards(total_of, params, Batch(data.rows, data.weight))
+        return incomplete.expect(params, data, self.missing)
 
     @precise
-    def maximise(
-        self, params: FactorParams, statistics: incomplete.Statistics, floors: Array
-    ) -> tuple[FactorParams, Array]:
-        """The M-step, and its length."""
+    def update(
+        self, params: FactorParams, statistics: incomplete.Statistics, floors: Floors = None
+    ) -> FactorParams:
+        """The M-step."""
         if self.bound is not None:
             raise ValueError("EM cannot hold bound. Use Exact or Optax.")
-        new = incomplete.maximise(params, statistics, floors)
-        return new, incomplete.distance(params, new)
+        floors = no_floors(params.centre[:1]) if floors is None else floors
+        return incomplete.maximise(params, statistics, floors)
+
+    def step_length(self, old: FactorParams, new: FactorParams, statistics: object) -> Value:
+        return incomplete.distance(old, new)
 
     @precise
     def carry(
@@ -238,5 +245,17 @@ class Factor(Model):
         """Restate statistics gathered at `old`, so that they add to those gathered at `new`."""
         return statistics.moved(incomplete.coefficients(new) - incomplete.coefficients(old))
 
-    def em_step(self, params: FactorParams, data: Batch) -> tuple[FactorParams, Array]:
-        return self.maximise(params, self.expect(params, data), self.floors(data))
+
+class FisherScoring(DirectSolver):
+    """`Exact` for a `Factor`, with the settings of its search for diagonal noise.
+
+    Attributes:
+        noise_start: variances (d,) to start from, in place of the three usual starts.
+    """
+
+    noise_start: Array | None
+    tol: Scalar
+    max_steps: Scalar = 1000
+
+    def run(self, target: Any, data: Data, key: Array, start: object) -> Solution:
+        return target.exact(key, data, self.noise_start, self.tol, self.max_steps)

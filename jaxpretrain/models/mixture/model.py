@@ -1,6 +1,5 @@
 """The Gaussian mixture."""
 
-import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -12,20 +11,21 @@ import optax
 from jaxpretrain.core import lapack
 from jaxpretrain.core.checks import as_matrix, as_row, check_choice, check_count, check_positive
 from jaxpretrain.core.data import Batch
-from jaxpretrain.core.devices import sum_over_shards
+from jaxpretrain.core.em import Floors, expectation
 from jaxpretrain.core.linalg import project_ball
-from jaxpretrain.core.numerics import by_precision, divide, precise, take_best
+from jaxpretrain.core.numerics import by_precision, divide, precise
 from jaxpretrain.core.solution import Solution
 from jaxpretrain.core.struct import Array, Scalar, static
 from jaxpretrain.core.target import Solver
+from jaxpretrain.core.types import Value
 from jaxpretrain.models.base import Model, chunked_loss
-from jaxpretrain.models.floors import column_scales, variance_floors
+from jaxpretrain.models.floors import column_scales, no_floors, variance_floors
 from jaxpretrain.models.mixture.covariances import FAMILIES, Dense, Family, MixtureParams
 from jaxpretrain.models.mixture.starts import STARTS, least_gaussian_view, partition
 from jaxpretrain.models.mixture.statistics import Statistics, expect
 from jaxpretrain.solvers import EM, Restarts
-
-TRIAL_STEPS = 5
+from jaxpretrain.solvers.em import best_start
+from jaxpretrain.solvers.traced import Traced
 
 
 class Mixture(Model):
@@ -192,19 +192,7 @@ class Mixture(Model):
     def init(self, key: Array, data: Batch) -> MixtureParams:
         sample_key, seed_key = jax.random.split(key)
         data = data.subsample(sample_key, self.start_rows)
-        starts, floors = self.starts(seed_key, data), self.floors(data)
-        if len(starts.means) == 1:
-            return jax.tree.map(lambda leaf: leaf[0], starts)
-
-        def after_trial(start: MixtureParams) -> tuple[Array, MixtureParams]:
-            def step(params: MixtureParams, _: None) -> tuple[MixtureParams, Array]:
-                statistics = self.expect(params, data)
-                return self.maximise(params, statistics, floors)[0], -statistics.log_likelihood
-
-            params, losses = jax.lax.scan(step, start, length=TRIAL_STEPS)
-            return losses[-1], params
-
-        return take_best(*jax.lax.map(after_trial, starts))
+        return best_start(self, Traced(self, data), self.starts(seed_key, data))
 
     @precise
     def starts(self, key: Array, data: Batch) -> MixtureParams:
@@ -238,30 +226,30 @@ class Mixture(Model):
     @precise
     def expect(self, params: MixtureParams, data: Batch) -> Statistics:
         """The E-step: statistics that add over batches of rows."""
-        return sum_over_shards(
-            functools.partial(expect, self.family, missing=self.missing), params, data
-        )
+        return expect(self.family, params, data, self.missing)
 
     @precise
-    def maximise(
-        self, params: MixtureParams, statistics: Statistics, floors: Array
-    ) -> tuple[MixtureParams, Array]:
-        """The M-step, and its length in the Fisher metric of (x, k)."""
+    def update(
+        self, params: MixtureParams, statistics: Statistics, floors: Floors = None
+    ) -> MixtureParams:
+        """The M-step."""
         family, counts = self.family, statistics.counts
+        floors = no_floors(params.means[0]) if floors is None else floors
         means = params.means + divide(statistics.offsets, counts[:, None])
         new = self._bounded(params.replace(means=means, log_weights=self._log_weights(counts)))
-        shift = new.means - params.means
-        new = family.fit(new, statistics.moved(family, shift).scatter, counts, floors, self._ridge)
-        moved = jnp.sum(shift * family.times_precision(new, shift), axis=1)
-        moved += family.change(params, new) + (new.log_prior - params.log_prior) ** 2
-        return new, jnp.sqrt(counts @ moved / jnp.sum(counts))
+        scatter = statistics.moved(family, new.means - params.means).scatter
+        return family.fit(new, scatter, counts, floors, self._ridge)
+
+    def step_length(self, old: MixtureParams, new: MixtureParams, statistics: Statistics) -> Value:
+        """In the Fisher metric of (x, k)."""
+        shift, counts = new.means - old.means, statistics.counts
+        moved = jnp.sum(shift * self.family.times_precision(new, shift), axis=1)
+        moved += self.family.change(old, new) + (new.log_prior - old.log_prior) ** 2
+        return jnp.sqrt(counts @ moved / jnp.sum(counts))
 
     def carry(self, statistics: Statistics, old: MixtureParams, new: MixtureParams) -> Statistics:
         """Restate statistics gathered at `old`, so that they add to those gathered at `new`."""
         return statistics.moved(self.family, new.means - old.means)
 
     def loss_value(self, params: MixtureParams, data: Batch) -> Array:
-        return -self.expect(params, data).log_likelihood / data.count
-
-    def em_step(self, params: MixtureParams, data: Batch) -> tuple[MixtureParams, Array]:
-        return self.maximise(params, self.expect(params, data), self.floors(data))
+        return -expectation(self, params, data).log_likelihood / data.count

@@ -1,45 +1,105 @@
-"""Factor models and mixtures fitted from sums over batches."""
+"""`solve` for rows that do not fit in memory, or that never end."""
 
-import functools
-import operator
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterable, Iterator
 from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, Bool
 
-from jaxpretrain.core.data import Batch, Moments
-from jaxpretrain.core.numerics import precise
+from jaxpretrain.core.data import Data, Moments
+from jaxpretrain.core.em import check_em
 from jaxpretrain.core.progress import progress_bar
 from jaxpretrain.core.solution import Solution
-from jaxpretrain.core.sources.moments import stream_moments
-from jaxpretrain.core.sources.stream import Stream
+from jaxpretrain.core.sources.outline import Outline, is_surveyed, open_source, outline
+from jaxpretrain.core.sources.source import Source
 from jaxpretrain.core.sources.survey import survey
-from jaxpretrain.core.struct import Array, PyTree, Scalar, Struct
-from jaxpretrain.core.threads import in_threads, one_blas_thread
-from jaxpretrain.models import Factor, Mixture
-from jaxpretrain.models.mixture.model import TRIAL_STEPS
-from jaxpretrain.solvers import EM, solve
+from jaxpretrain.core.struct import PyTree, Scalar, Struct
+from jaxpretrain.core.target import Solver, Target
+from jaxpretrain.core.threads import one_blas_thread
+from jaxpretrain.core.types import Key, Weights
+from jaxpretrain.solvers.driver import solve
+from jaxpretrain.solvers.host import Host
 
 # Online EM weighs the newest batch by its share of all rows, raised to this power. It converges for
 # powers above 1/2; at 1 it would never forget its first, poor, statistics.
 _FORGETTING = 0.6
 
 
+def solve_stream(
+    key: Key,
+    model: Target,
+    source: Any,
+    solver: Solver | None = None,
+    *,
+    weight: Weights | None = None,
+    start: PyTree | None = None,
+    progress: bool = True,
+) -> Solution:
+    """Return `solve`'s solution, reading the rows a batch at a time. Not for use under jit.
+
+    A factor model on complete rows takes one pass. EM takes one pass a step, and `Optax` one for
+    each loss that it asks for, from a start found on a sample of the rows.
+
+    Args:
+        source: an array, which may be memory-mapped, or a tuple of them; or batches, from a list, a
+            function that returns an iterable, or an iterator. A batch is rows, such as an array or
+            `Pairs`, or a tuple (rows, weights). An iterator is copied to a temporary file, since it
+            can be read only once.
+        weight: (m,), for an array.
+
+    >>> batches = iter([np.array([[0.0], [9.8]]), np.array([[0.2], [10.0]])])
+    >>> solution = jp.solve_stream(key, jp.Mixture(2), batches, progress=False)
+    >>> round(float(solution.params.means.max()), 3)
+    9.9
+    """
+    rows = open_source(model, source, weight)
+    return solve(key, model, rows, solver, start=start, progress=progress)
+
+
+def solve_online(
+    key: Key, model: Target, batches: Iterable[Any], solver: Solver | None = None
+) -> Iterator[Solution]:
+    """Yield a `Solution` after each batch, by online EM. No row is kept or read twice.
+
+    With s the statistics for each unit of weight, s' = (1 - g) s + g s_batch, where g is the
+    batch's share of all the rows so far, to the power 0.6. `solver` fits the first batch, which
+    must show every cluster. After that `loss` is a running mean, `residual` the last step's length,
+    and the status only says whether the fit is finite.
+
+    >>> batches = (np.array([[0.0], [0.2], [9.8], [10.0]]) for _ in range(3))
+    >>> [int(fit.steps) for fit in jp.solve_online(key, jp.Mixture(2), batches)]
+    [1, 2, 3]
+    """
+    check_em(model)
+    sources = (open_source(model, [batch], None) for batch in batches)
+    for first in itertools.islice(sources, 1):
+        solution = solve(key, model, first, solver, progress=False)
+        yield solution.replace(steps=np.int32(1))
+        known = outline(model, first)
+        state = StreamFit(model, solution.params, known.spread)
+        state = state.replace(statistics=state.expect(first))
+        for steps, source in enumerate(sources, 2):
+            state = state.absorb(source)
+            loss = np.asarray(-state.log_likelihood, first.dtype)
+            yield _judge(state.params, loss, state.moved, np.inf, steps)
+
+
 class StreamFit(Struct):
-    """The state of EM between passes, or between batches.
+    """The state of online EM between batches.
 
     Attributes:
-        spread: each column's mean and variance, which set the floors.
+        spread: what sets the floors, with the total weight of the rows so far as its `count`.
         statistics: the sums behind `params`.
         moved: the length of the last step.
     """
 
-    model: Factor | Mixture
+    model: Target
     params: PyTree
-    spread: Moments
-    statistics: Any = None
+    spread: Data
+    statistics: PyTree = None
     moved: Scalar = np.inf
 
     @property
@@ -47,137 +107,56 @@ class StreamFit(Struct):
         """The mean over rows, before the last step."""
         return float(self.statistics.log_likelihood) / float(self.spread.count)
 
-    def expect(self, stream: Stream) -> Any:
-        if stream.whole is not None:
-            return _expect(self.model, self.params, stream.whole)
+    def _host(self, stream: Any = None) -> Host:
+        return Host(self.model, stream, Outline(None, self.spread, self.spread.count, False))  # type: ignore[arg-type]
 
-        def of_batch(batch: Batch) -> Any:
-            # Summed in float64 on the host, which also keeps batches from queueing up in memory.
-            part = _expect(self.model, self.params, batch)
-            return jax.tree.map(lambda a: np.asarray(a, float), part)
+    def expect(self, stream: Source) -> PyTree:
+        """The statistics of these rows at `params`."""
+        return self._host(stream).expect(self.params)
 
-        parts = in_threads(of_batch, stream)
-        total = functools.reduce(lambda a, b: jax.tree.map(np.add, a, b), parts)
-        return jax.tree.map(lambda a: np.asarray(a, stream.dtype), total)
-
-    def maximise(self, statistics: Any) -> Self:
-        params, statistics, moved = _maximise(self.model, self.params, statistics, self.spread)
+    def maximise(self, statistics: PyTree) -> Self:
+        """The state after an M-step."""
+        params, statistics, moved = self._host().maximise(self.params, statistics)
         return self.replace(params=params, statistics=statistics, moved=moved)
 
-    def passes(self, stream: Stream, most: int, progress: bool) -> Iterator[Self]:
-        """The state after each of up to `most` EM steps."""
-        with progress_bar("EM passes", None, progress) as advance, one_blas_thread():
+    def passes(self, stream: Source, most: int, progress: bool) -> Iterator[Self]:
+        """The state after each of up to `most` EM steps, for a caller that watches them."""
+        with progress_bar("Passes", None, progress) as advance, one_blas_thread():
             for _ in range(most):
                 self = self.maximise(self.expect(stream))
                 advance(1)
                 yield self
 
-    def absorb(self, stream: Stream) -> Self:
-        """One step of online EM on new rows."""
-        spread, _, missing, _ = survey(stream, 1, earlier=self.spread)
-        self = self.replace(model=self.model.replace(missing=self.model.missing or missing))
-        merged = _merge_spreads(self.spread, spread)
-        share = float(spread.count / merged.count) ** _FORGETTING
-        kept, added = (1 - share) / float(self.spread.count), share / float(spread.count)
+    def absorb(self, stream: Source) -> Self:
+        """The state after one step of online EM on new rows."""
+        earlier = float(self.spread.count)
+        if is_surveyed(self.model, stream):
+            spread, _, missing, _ = survey(stream, 1, earlier=self.spread)  # type: ignore[arg-type]
+            if missing and not self.model.accepts_nan:
+                self = self.replace(model=self.model.replace(missing=True))
+            count, merged = float(spread.count), _merge_spreads(self.spread, spread)
+        else:
+            count = outline(self.model, stream).weight
+            merged = self.spread.replace(weight=self.spread.weight * (1 + count / earlier))
+        share = (count / (earlier + count)) ** _FORGETTING
+        kept, added = (1 - share) / earlier, share / count
         statistics = jax.tree.map(
-            lambda old, new: float(merged.count) * (kept * np.asarray(old) + added * new),
+            lambda old, new: (earlier + count) * (kept * np.asarray(old) + added * new),
             self.statistics,
             self.expect(stream),
         )
         return self.replace(spread=merged).maximise(statistics)
 
-    def boundary(self) -> Array | None:
+    def boundary(self) -> Bool[Array, " k"] | None:
+        """Which variances lie on their floor."""
         with one_blas_thread():
-            return jax.device_get(_boundary(self.model, self.params, self.spread))
+            return self._host().boundary(self.params)
 
 
-def solve_stream(
-    key: Array,
-    model: Factor | Mixture,
-    source: Any,
-    solver: EM | None = None,
-    *,
-    weight: Any = None,
-    start: PyTree | None = None,
-    progress: bool = True,
-) -> Solution:
-    """`solve` for data larger than memory. Not for use under jit.
-
-    A factor model on complete rows takes one pass. Anything else takes one pass an EM step, from a
-    start found on a sample of rows.
-
-    Args:
-        source: an array (m, d), which may be memory-mapped; or batches, each an array or a tuple
-            (array, weights), from a list, a function that returns an iterable, or an iterator. An
-            iterator is copied to a temporary file, since it can be read only once.
-        weight: (m,), for an array.
-    """
-    if not isinstance(model, Factor | Mixture) or not isinstance(solver, EM | None):
-        raise TypeError("solve_stream fits a Factor or a Mixture, and its solver must be EM.")
-    stream = Stream(source, weight)
-    if solver is None and isinstance(model, Factor) and not model.missing:
-        moments = stream_moments(stream)
-        # Otherwise the survey names the cause.
-        if np.isfinite(moments.root).all() and moments.count:
-            return solve(key, model, moments)
-    solver = solver or EM()
-    spread, sample, missing, rows = survey(stream, model.start_rows)
-    if missing and not model.missing:
-        raise ValueError("The data holds NaN. Give the model missing=True.")
-    jax.eval_shape(model.prepare, sample.take(jnp.arange(min(rows, sample.size))))
-    if start is None:
-        start = initial_params(key, model, stream, sample, spread)
-    tol, steps = solver.tolerance(stream.dtype), 0
-    for state in StreamFit(model, start, spread).passes(stream, int(solver.max_steps), progress):
-        steps += 1
-        if not state.moved > tol:
-            break
-    loss = -jnp.asarray(state.expect(stream).log_likelihood / spread.count)
-    solution = Solution.judge(state.params, loss, state.moved, tol, steps)
-    return solution.replace(boundary=state.boundary())
-
-
-def initial_params(
-    key: Array, model: Factor | Mixture, stream: Stream, sample: Batch, spread: Moments
-) -> PyTree:
-    """`model.init` on a sample. A mixture's trial steps reuse the programs of the passes."""
-    with one_blas_thread():
-        starts = jax.device_get(_starts(key, model, sample))
-    if len(starts) == 1:
-        return starts[0]
-    rows = stream.holding(sample)
-    trials = [list(StreamFit(model, s, spread).passes(rows, TRIAL_STEPS, False)) for s in starts]
-    scores = np.nan_to_num([trial[-1].log_likelihood for trial in trials], nan=-np.inf)
-    return jax.device_get(trials[scores.argmax()][-1].params)
-
-
-@jax.jit
-@precise
-def _starts(key: Array, model: Factor | Mixture, sample: Batch) -> list[PyTree]:
-    if isinstance(model, Factor):
-        return [model.init(key, sample)]
-    starts = model.starts(key, sample)
-    return [jax.tree.map(operator.itemgetter(i), starts) for i in range(len(starts.means))]
+_judge = jax.jit(Solution.judge)
 
 
 @jax.jit
 def _merge_spreads(old: Moments, new: Moments) -> Moments:
     merged = old.merge(new)
     return merged.replace(root=jnp.sqrt(merged.variance())[None])
-
-
-@jax.jit
-def _expect(model: Any, params: PyTree, batch: Batch) -> Any:
-    return model.expect(params, batch)
-
-
-@jax.jit
-def _maximise(model: Any, params: PyTree, statistics: Any, spread: Moments) -> tuple[Any, ...]:
-    new, moved = model.maximise(params, statistics, model.floors(spread))
-    return new, model.carry(statistics, params, new), moved
-
-
-@jax.jit
-@precise
-def _boundary(model: Any, params: PyTree, spread: Moments) -> Array | None:
-    return model.boundary(params, spread)

@@ -1,32 +1,24 @@
-"""`Training` from the host: batches come from disk, progress shows, and a killed run carries on.
+"""`Training` over a source, with progress and checkpoints."""
 
-A Python loop over a compiled step is also several times faster for convolutions on a CPU than the
-same steps inside `solve`.
-"""
-
-import math
-import time
-from collections.abc import Iterator
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from jaxpretrain.core.data import Batch, as_data
-from jaxpretrain.core.progress import progress_bar
+from jaxpretrain.core.checks import check_key
+from jaxpretrain.core.data import as_data
 from jaxpretrain.core.solution import Solution
-from jaxpretrain.core.struct import Array, PyTree
+from jaxpretrain.core.sources.source import Source, is_batches
+from jaxpretrain.core.struct import PyTree
 from jaxpretrain.core.target import Target
-from jaxpretrain.core.threads import in_threads
-from jaxpretrain.solvers import Training
-from jaxpretrain.solvers.driver import check_key
-from jaxpretrain.storage.checkpoints import Checkpoints
+from jaxpretrain.core.types import Key
+from jaxpretrain.solvers.epochs import train
+from jaxpretrain.solvers.training import Training
 from jaxpretrain.storage.files import PathLike
 
 
 def train_stream(
-    key: Array,
+    key: Key,
     target: Target,
     rows: Any,
     solver: Training | None = None,
@@ -38,63 +30,40 @@ def train_stream(
 ) -> Solution:
     """The steps of `solve(key, target, rows, solver)`, reading one batch at a time. Not under jit.
 
+    Returns a `Solution` whose loss is that of the last batch.
+
     Args:
-        rows: a column, or a tuple of columns. A column has `len`, and gives an array when indexed
-            by an array of row numbers: an array, a memory map, or a reader of files.
+        rows: what `solve_stream` takes. Batches are copied to a temporary file, to be shuffled.
         checkpoint: a folder for the state. A run that finds one there carries on from it, to the
             result of an unbroken run. Give each run its own folder.
         save_seconds: how often the state is saved.
         progress: whether to show it, or the title to show it under.
 
-    The solution's loss is that of the last batch.
+    >>> batches = (np.random.default_rng(seed).normal(size=(20, 3)) for seed in range(5))
+    >>> int(jp.train_stream(key, jp.Factor(1), batches, jp.Training(8, 25), progress=False).steps)
+    8
     """
     check_key(key)
     solver = solver or Training()
     if not isinstance(solver, Training):
         raise TypeError(f"solver must be a Training, not {type(solver).__name__}.")
-    # A data frame would take row numbers for the names of columns.
-    rows = jax.tree.map(
-        lambda c: np.asarray(c) if isinstance(c, list) or hasattr(c, "iloc") else c,
-        rows,
-        is_leaf=lambda node: isinstance(node, list),
-    )
-    sizes = {len(column) for column in jax.tree.leaves(rows)}
-    if len(sizes) != 1 or 0 in sizes:
-        raise ValueError(f"Every column must have one, positive, number of rows, not {sizes}.")
-    ones, steps = jnp.ones(sizes.pop(), jnp.float32), math.ceil(solver.steps)
-
-    def read(numbers: np.ndarray) -> PyTree:
-        return jax.tree.map(lambda column: column[numbers], rows)
-
-    def batch_of(rows: PyTree, weight: Any) -> Batch:
-        return target.prepare(Batch(as_data(rows).rows, weight))
-
-    def plan(first: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        length = -(-len(ones) // solver.batch_size)
-        for origin in range(first - first % length, steps, length):
-            epoch = jax.device_get(_epoch(solver, key, ones, origin))
-            for index in range(max(first - origin, 0), min(length, steps - origin)):
-                yield epoch.rows[index], epoch.weight[index]
-
-    numbers, weight = next(plan(0))
-    state = _begin(solver, target, batch_of(read(numbers), weight), key, start)
-    store = None if checkpoint is None else Checkpoints(checkpoint)
-    state = (store and store.latest(state)) or state
-    done, saved = int(state.step), time.monotonic()
-    title = progress if isinstance(progress, str) else "Steps"
-    with progress_bar(title, steps, bool(progress) and done < steps) as advance:
-        advance(done)
-        for batch, weight in in_threads(lambda part: (read(part[0]), part[1]), plan(done), 1):
-            # Waiting for the step before keeps one in flight, and no more.
-            if not math.isfinite(state.loss):
-                break
-            state, done = _update(solver, target, state, batch_of(batch, weight), key), done + 1
-            if store and (done == steps or time.monotonic() - saved >= save_seconds):
-                store.save(done, state)
-                saved = time.monotonic()
-            advance(1)
-    return _judge(state.params, state.loss, steps=state.step)
+    if isinstance(rows, list) and is_batches(rows) and _are_rows(key, target, rows):
+        rows = np.asarray(rows)
+    source = rows if isinstance(rows, Source) else Source(rows)
+    return train(key, target, source, solver, start, checkpoint, save_seconds, progress)
 
 
-_begin, _epoch, _update = jax.jit(Training.begin), jax.jit(Training.epoch), jax.jit(Training.update)
-_judge = jax.jit(Solution.judge)
+def _are_rows(key: Key, target: Target, matrices: list[Any]) -> bool:
+    """Whether each matrix is one row, such as a sequence, which the target then must accept."""
+    if len({getattr(matrix, "shape", None) for matrix in matrices}) > 1:
+        return False
+
+    def loss(sample: PyTree) -> PyTree:
+        batch = target.prepare(as_data(sample))
+        return target.training_loss(target.init(key, batch), batch, key)
+
+    try:
+        jax.eval_shape(loss, np.asarray(matrices[:2]))
+    except (ValueError, TypeError):
+        return False
+    return True

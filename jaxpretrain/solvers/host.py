@@ -1,0 +1,170 @@
+"""The driver for rows in a source: loops run in Python, and each pass adds up compiled batches."""
+
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+
+from jaxpretrain.core.data import Batch, Data
+from jaxpretrain.core.em import SupportsEM, check_em, expectation, maximisation
+from jaxpretrain.core.numerics import least_finite, precise
+from jaxpretrain.core.progress import progress_bar
+from jaxpretrain.core.solution import Solution
+from jaxpretrain.core.sources.moments import stream_moments
+from jaxpretrain.core.sources.outline import Outline, is_surveyed, outline
+from jaxpretrain.core.sources.source import Source
+from jaxpretrain.core.struct import PyTree
+from jaxpretrain.core.target import DirectSolver, DrivenSolver, Solver, Target
+from jaxpretrain.core.threads import in_threads, one_blas_thread
+from jaxpretrain.core.types import Key, Value
+from jaxpretrain.solvers.em import best_start
+from jaxpretrain.solvers.epochs import train
+from jaxpretrain.solvers.traced import solve_traced
+from jaxpretrain.solvers.training import Training
+from jaxpretrain.solvers.unrolled import run_unrolled
+
+T = TypeVar("T")
+
+
+class Host:
+    """A `Driver` for a target and a `Source`. Not for use under jit.
+
+    Attributes:
+        trail: the states of the last loop, without their arrays of parameters and statistics.
+    """
+
+    def __init__(self, target: Target, source: Source, known: Outline | None = None) -> None:
+        self.target, self.source, self._known = target, source, known
+        self.trail: list[Any] = []
+        self._progress = False
+        self._passed: Callable[[int], None] = lambda _: None
+
+    @functools.cached_property
+    def outline(self) -> Outline:
+        return self._known or outline(self.target, self.source)
+
+    @property
+    def count(self) -> float:
+        return self.outline.weight
+
+    def solve(self, key: Key, solver: Solver, start: PyTree | None, progress: bool) -> Solution:
+        self._progress = progress
+        if isinstance(solver, DirectSolver):
+            return self.run(solver, key, start)
+        shown = progress and solver.seeks_optimum  # training shows its own steps
+        with progress_bar("Passes", None, shown) as self._passed, one_blas_thread():
+            solution = self.run(solver, key, start)
+            return solution.replace(boundary=self.boundary(solution.params))
+
+    def run(self, solver: Solver, key: Key, start: PyTree | None) -> Solution:
+        if isinstance(solver, DrivenSolver):
+            return solver.run(self.target, self, key, start)
+        if isinstance(solver, DirectSolver):
+            return solve_traced(key, self.target, self._summary(), solver, start)
+        if isinstance(solver, Training):
+            return train(key, self.target, self.source, solver, start, progress=self._progress)
+        return run_unrolled(self, solver, key, start)
+
+    def _summary(self) -> Data:
+        """What a direct method can use in place of the rows."""
+        if getattr(self.target, "takes_moments", False) and is_surveyed(self.target, self.source):
+            moments = stream_moments(self.source)  # type: ignore[arg-type]
+            # Otherwise the outline names the cause.
+            if np.isfinite(moments.root).all() and moments.count:
+                return self.target.prepare(moments)
+        if not (self.outline.complete or hasattr(self.target, "most_rows")):
+            raise ValueError(
+                f"The exact solver of {type(self.target).__name__} needs all the rows at once. "
+                "Pass solver=jp.Optax(), or call solve on rows in memory."
+            )
+        return self.outline.sample
+
+    def total(self, function: Callable[[Target, PyTree, Batch], T], params: PyTree) -> T:
+        """The sum of `function(target, params, batch)` over the batches: one pass."""
+        prepared = is_surveyed(self.target, self.source)
+        of_batch = functools.partial(_of_batch, function, prepared, self.target, params)
+        self._passed(1)
+        if self.source.whole is not None:
+            return jax.device_get(of_batch(self.source.whole))
+        parts = in_threads(lambda batch: jax.device_get(of_batch(batch)), self.source)
+        # Summed in float64, and on the host, which keeps batches from queueing up in memory.
+        total = jax.tree.map(lambda part: np.asarray(part, float), first := next(parts))
+        for part in parts:
+            total = jax.tree.map(np.add, total, part)
+        return jax.tree.map(lambda whole, part: np.asarray(whole, part.dtype), total, first)
+
+    def init(self, key: Key) -> PyTree:
+        sample = self.outline.sample
+        if not (is_surveyed(self.target, self.source) and hasattr(self.target, "starts")):
+            return self.call(_init, self.target, key, sample)
+        # The trial steps run here, and not inside `init`, to reuse the programs of the passes.
+        known = self.outline._replace(weight=float(np.sum(jax.device_get(sample.weight))))
+        trials = Host(self.target, self.source.holding(sample), known)  # type: ignore[attr-defined]
+        return best_start(self.target, trials, self.call(_starts, self.target, key, sample))
+
+    def loss(self, params: PyTree) -> Value:
+        if isinstance(self.target, SupportsEM):
+            total = -self.expect(params).log_likelihood
+        else:
+            total = self.total(_weighted_loss, params)
+        return (total / self.count).astype(total.dtype)
+
+    def expect(self, params: PyTree) -> PyTree:
+        return self.total(expectation, params)
+
+    def maximise(self, params: PyTree, statistics: PyTree) -> tuple[PyTree, PyTree, Value]:
+        return self.call(maximisation, self.target, params, statistics, self.outline.spread)
+
+    def em_step(self, params: PyTree) -> tuple[PyTree, Value]:
+        if not self.outline.complete:
+            check_em(self.target)
+            raise ValueError("An em_step of the model's own needs all the rows at once. Use solve.")
+        return self.call(_em_step, self.target, params, self.outline.sample)
+
+    def boundary(self, params: PyTree) -> Any:
+        if type(self.target).boundary is Target.boundary:
+            return None
+        return self.call(_boundary, self.target, params, self.outline.spread)
+
+    def call(self, function: Callable[..., T], *arguments: PyTree) -> T:
+        return jax.device_get(_call(function, *arguments))
+
+    def loop(self, unfinished: Callable[[Any], Any], advance: Callable[[T], T], state: Any) -> T:
+        self.trail = []
+        while unfinished(state):
+            state = advance(state)
+            self.trail.append(state._replace(params=None, statistics=None))
+        return state
+
+    def best(self, attempt: Callable[[Any], tuple[Value, T]], inputs: PyTree) -> T:
+        count = len(jax.tree.leaves(inputs)[0])
+        runs = [attempt(jax.tree.map(operator.itemgetter(index), inputs)) for index in range(count)]
+        return runs[least_finite(np.array([loss for loss, _ in runs]))][1]
+
+
+@jax.jit(static_argnums=0)
+@precise
+def _call(function: Callable[..., T], *arguments: PyTree) -> T:
+    return function(*arguments)
+
+
+@jax.jit(static_argnums=(0, 1))
+@precise
+def _of_batch(
+    function: Callable[..., T], prepared: bool, target: Target, params: PyTree, batch: Batch
+) -> T:
+    return function(target, params, batch if prepared else target.prepare(batch))
+
+
+def _weighted_loss(target: Target, params: PyTree, batch: Batch) -> Value:
+    return batch.count * target.loss_value(params, batch)
+
+
+def _method(name: str) -> Callable[..., Any]:
+    return lambda target, *arguments: getattr(target, name)(*arguments)
+
+
+_init, _starts, _em_step, _boundary = map(_method, ("init", "starts", "em_step", "boundary"))
