@@ -11,12 +11,24 @@ from hypothesis import HealthCheck, settings
 import jaxpretrain as jp
 from jaxpretrain.core.threads import one_blas_thread
 
-# Nearly all of the suite's time is compilation, which these cut to a quarter. XLA reads them when
-# the first program runs. Subprocesses inherit them.
-os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + " --xla_backend_optimization_level=0"
-os.environ["XLA_FLAGS"] += " --xla_cpu_parallel_codegen_split_count=1"
-if version("jaxlib").startswith("0.10."):
-    os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
+
+def pytest_addoption(parser):
+    parser.addoption("--optimised", action="store_true", help="compile as users do, not quickly")
+
+
+def pytest_configure(config):
+    # XLA reads these when the first program runs. Subprocesses inherit them.
+    flags = ["--xla_cpu_parallel_codegen_split_count=1"]
+    if not config.getoption("--optimised"):
+        # Nearly all of the suite's time is compilation, which these cut to a quarter.
+        flags.append("--xla_backend_optimization_level=0")
+        if version("jaxlib").startswith("0.10."):
+            flags.append("--xla_cpu_use_fusion_emitters=false")
+    os.environ["XLA_FLAGS"] = " ".join([os.environ.get("XLA_FLAGS", ""), *flags])
+
+
+# Two devices, so that sharded rows and seeds take the paths that they do on many.
+jax.config.update("jax_num_cpu_devices", 2)
 # Tracing makes many short-lived objects.
 gc.set_threshold(100_000)
 # Workers and subprocesses share one card, if there is one.

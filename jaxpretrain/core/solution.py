@@ -47,7 +47,7 @@ class Solution(Struct):
         boundary: which variances ended on their floor, for models that have one.
         differentiable: whether derivatives through this fit are those of an optimum. False if it
             did not converge, or has discrete parameters.
-        history: the loss along the way, where the solver keeps it.
+        history, validation_history: the loss along the way, where the solver keeps it.
         state: what EM over a stream needs to take in more rows.
     """
 
@@ -59,6 +59,7 @@ class Solution(Struct):
     boundary: Array | None = None
     differentiable: Array | None = None
     history: PyTree = later(default=None)
+    validation_history: PyTree = later(default=None)
     state: PyTree = later(default=None)
 
     @classmethod

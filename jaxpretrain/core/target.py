@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NoReturn
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool
 
@@ -27,6 +28,22 @@ class Constraints:
     def boundary(self, params: PyTree, data: Any) -> Bool[Array, " k"] | None:
         """Which variances lie on their floor."""
         return None
+
+
+class Descent:
+    """Optional: how a gradient solver sees the target."""
+
+    def rough_init(self: Any, key: Key, data: Any) -> PyTree:
+        """Where descent starts, if `init` does most of the fit."""
+        return self.init(key, data)
+
+    def trainable(self, params: PyTree) -> PyTree:
+        """For each leaf, whether an optimizer may move it."""
+        return jax.tree.map(lambda _: True, params)
+
+    def training_loss(self: Any, params: PyTree, batch: Batch, key: Key) -> tuple[Value, PyTree]:
+        """For `Training`: a loss that may be random, and `params` with their running statistics."""
+        return self.loss(params, batch), params
 
 
 class Smoothness:
@@ -55,7 +72,7 @@ class Inputs:
         return False
 
 
-class Target(Struct, Inputs, Constraints, Smoothness, EMDefaults):
+class Target(Struct, Inputs, Constraints, Descent, Smoothness, EMDefaults):
     """theta = argmin loss(theta, data): anything that `solve` can fit. Write `init` and `loss`.
 
     `data` is a `Batch`, or `Moments` where they suffice. Each base class holds optional methods.
@@ -85,10 +102,6 @@ class Target(Struct, Inputs, Constraints, Smoothness, EMDefaults):
     def loss_value(self, params: PyTree, data: Any) -> Value:
         """`loss`, where no derivative is wanted."""
         return self.loss(params, data)
-
-    def training_loss(self, params: PyTree, batch: Batch, key: Key) -> tuple[Value, PyTree]:
-        """For `Training`: a loss that may be random, and `params` with their running statistics."""
-        return self.loss(params, batch), params
 
     def exact(self, key: Key, data: Any) -> Solution:
         """The fit by an algorithm particular to this target, for `Exact`."""

@@ -1,6 +1,6 @@
 """The default head for real tables."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -11,24 +11,26 @@ from jaxpretrain.core.checks import check_count
 from jaxpretrain.core.data import Batch
 from jaxpretrain.core.numerics import divide, epsilon, precise
 from jaxpretrain.core.solution import Solution
-from jaxpretrain.core.struct import Array, static
+from jaxpretrain.core.struct import Array, later, static
 from jaxpretrain.core.target import Solver
+from jaxpretrain.core.types import Blocks
 from jaxpretrain.heads.base import Head, as_classes, as_targets, one_hot, testable_weight
 from jaxpretrain.heads.linear import LinearParams
 from jaxpretrain.heads.logistic import cross_validated_path
 from jaxpretrain.heads.spectrum import Spectrum
-from jaxpretrain.models.ensemble import CLUSTERS, FACTORS, KERNEL, LEARNED_WIDTH
+from jaxpretrain.models.ensemble import Ensemble
 from jaxpretrain.solvers import Exact
 
-# Each candidate's prior odds, and the weights that it gives `Ensemble`'s blocks:
-# factors, clusters, kernel, raw.
-CANDIDATES = {
-    "linear": (2, (0, 0, 0, 1)),
-    "kernel": (1, (0, 0, 1, 0.3)),
-    "factors": (2, (1, 0, 0, 0.1)),
-    "clusters": (1, (0, 1, 0, 0.01)),
-    "clusters and kernel": (1, (0, 1, 1, 0)),
-    "kernel and clusters": (1, (0, 0.2, 1, 0)),
+Mix = tuple[float, dict[str, float]]
+
+# Each candidate's prior odds, and the weights that it gives the blocks of these names.
+CANDIDATES: dict[str, Mix] = {
+    "linear": (2, {"raw": 1}),
+    "kernel": (1, {"kernel": 1, "raw": 0.3}),
+    "factors": (2, {"factors": 1, "raw": 0.1}),
+    "clusters": (1, {"clusters": 1, "raw": 0.01}),
+    "clusters and kernel": (1, {"clusters": 1, "kernel": 1}),
+    "kernel and clusters": (1, {"clusters": 0.2, "kernel": 1}),
 }
 _REGRESSION_RIDGES = np.geomspace(5e-9, 5, 28)
 _CLASS_RIDGES = np.geomspace(1e-5, 0.3, 9)
@@ -54,7 +56,7 @@ class Candidates(NamedTuple):
 
 
 class Blend(Head):
-    """A weighted mean of ridge fits to mixes of `Ensemble`'s blocks, raw columns among them.
+    """A weighted mean of ridge fits to mixes of the blocks of features that a model names.
 
     Each mix and penalty is weighed by how well it predicts the labels left out one at a time, in
     closed form. On 20 labels the single best is mostly luck, and the mean is safer. For classes the
@@ -63,9 +65,19 @@ class Blend(Head):
 
     Attributes:
         classes: how many there are, or None for regression on one target or several.
+        only: the names of the candidates to use. By default all that the blocks allow; a block
+            that no candidate names becomes one of its own.
+        blocks: set by `TwoPhase`. Features with none are taken to be `Ensemble`'s.
+
+    >>> z = jax.random.normal(key, (20, 3))
+    >>> head = jp.Blend(blocks=(("raw", 2), ("extra", 1)))
+    >>> head.names, bool(jp.solve(key, head, (z, z[:, 2])).loss < 1e-3)
+    (['linear', 'extra'], True)
     """
 
     classes: int | None = static(default=None)
+    only: tuple[str, ...] | None = later(default=None, static=True)
+    blocks: Blocks | None = later(default=None, static=True)
 
     def check_settings(self) -> None:
         if self.classes is not None:
@@ -78,7 +90,37 @@ class Blend(Head):
     @property
     def names(self) -> list[str]:
         """Of the entries of `candidates`."""
-        return [*CANDIDATES] + (["logistic"] if self.classes else [])
+        wanted = self.only is None or "logistic" in self.only
+        logistic = self.classes and wanted and "raw" in self._block_names
+        return [*self._mixes] + (["logistic"] if logistic else [])
+
+    @property
+    def _block_names(self) -> list[str]:
+        return [name for name, _ in self.blocks or Ensemble.layout(1)]
+
+    @property
+    def _mixes(self) -> dict[str, Mix]:
+        present = self._block_names
+        mixes = {name: mix for name, mix in CANDIDATES.items() if mix[1].keys() <= set(present)}
+        used = {block for _, weights in mixes.values() for block in weights}
+        mixes |= {block: (1, {block: 1}) for block in present if block not in used}
+        if not (chosen := {n: mix for n, mix in mixes.items() if n in (self.only or mixes)}):
+            raise ValueError(f"only must name one of {', '.join(mixes)}, not {self.only}.")
+        return chosen
+
+    def reading(self, blocks: Blocks | None) -> Self:
+        return self if blocks is None else self.replace(blocks=blocks)
+
+    def _columns(self, width: int) -> np.ndarray:
+        """The name of each column's block."""
+        learned = sum(size for _, size in Ensemble.layout(0))
+        names, widths = zip(*self.blocks or Ensemble.layout(max(width - learned, 1)), strict=True)
+        if sum(widths) != width:
+            raise ValueError(
+                "Blend takes the features of Ensemble, or of a model whose blocks(params) names "
+                f"all {width} of its own. For others use TunedRidge or Logistic."
+            )
+        return np.repeat(names, widths)
 
     def default_solver(self) -> Solver:
         return Exact()
@@ -113,18 +155,14 @@ class Blend(Head):
     def candidates(self, data: Batch) -> Candidates:
         """One fit for each of `names`, already averaged over its penalties."""
         z, y = data.rows
-        if z.shape[1] <= LEARNED_WIDTH:
-            raise ValueError(
-                "Blend takes the features of Ensemble. For others use TunedRidge or Logistic."
-            )
+        columns = self._columns(z.shape[1])
         if len(y) > (most := _MOST_LABEL_CELLS // max(32, self.classes or y[0].size)):
             raise ValueError(
                 f"Blend takes at most {most:,} labels here. With so many, pretraining gains "
                 "little: use a supervised learner, or keep a sample of the labels."
             )
-        odds, mixes = (np.array(part, float) for part in zip(*CANDIDATES.values(), strict=True))
-        mixes = np.sqrt(mixes / mixes.sum(axis=1, keepdims=True))
-        scales = np.repeat(mixes, [FACTORS, CLUSTERS, KERNEL, z.shape[1] - LEARNED_WIDTH], axis=1)
+        odds, mixes = zip(*self._mixes.values(), strict=True)
+        scales = np.sqrt([[mix.get(b, 0) / sum(mix.values()) for b in columns] for mix in mixes])
         labels = one_hot(y, self.classes) if self.classes else y.reshape(len(y), -1)
         fits = lax.map(
             lambda scale: self._ridge(z, labels, data.weight, scale), jnp.asarray(scales, z.dtype)
@@ -135,11 +173,16 @@ class Blend(Head):
         # With one label a class nothing can be cross-validated, and only the clusters can carry
         # a label far from its row.
         blind = ~jnp.any(testable_weight(labels, data.weight))
-        favour = jnp.asarray(np.log(_BLIND_ODDS) * (mixes[:, 1] > 0), z.dtype)
+        favour = jnp.asarray(
+            np.log(_BLIND_ODDS) * np.array(["clusters" in mix for mix in mixes]), z.dtype
+        )
         fits = fits._replace(log_weight=fits.log_weight + blind * favour)
-        path = cross_validated_path(Batch((z[:, LEARNED_WIDTH:], y), data.weight), self.classes)
+        if "logistic" not in self.names:
+            return fits
+        raw = np.flatnonzero(columns == "raw")
+        path = cross_validated_path(Batch((z[:, raw], y), data.weight), self.classes)
         coef, intercept, log_weight = Candidates(*path).average()
-        logistic = jnp.pad(coef, ((LEARNED_WIDTH, 0), (0, 0))), intercept, log_weight
+        logistic = jnp.zeros_like(fits.coef[0]).at[raw].set(coef), intercept, log_weight
         return Candidates(
             *(jnp.concatenate([a, b[None]]) for a, b in zip(fits, logistic, strict=True))
         )

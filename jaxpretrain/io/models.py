@@ -1,49 +1,38 @@
 """Saved models: arrays and JSON in one safetensors file. Loading runs no code."""
 
+import copy
 import hashlib
 import json
+import warnings
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import safetensors
 import safetensors.numpy
-from sklearn.utils.validation import check_is_fitted
 
-from jaxpretrain.io.names import TYPES as _TYPES
-from jaxpretrain.io.table_model import Estimator, TableModel
-from jaxpretrain.sklearn import PretrainedClassifier, PretrainedRegressor
+from jaxpretrain.io.packing import Arrays, Json, MissingClassError, UnsavableError, pack, unpacker
 from jaxpretrain.storage.files import PathLike, atomic
 
-FORMAT_VERSION = 1
-
-_ESTIMATORS = {kind.__name__: kind for kind in (PretrainedClassifier, PretrainedRegressor)}
-_FITTED = ("fit_", "classes_", "n_labeled_", "n_features_in_", "feature_names_in_")
+FORMAT_VERSION = 2
 
 
-def save_model(model: TableModel | Estimator, path: PathLike) -> None:
-    """Store a `TableModel`, or a fitted `PretrainedClassifier` or `PretrainedRegressor`."""
-    estimator = model.estimator if isinstance(model, TableModel) else model
-    if type(estimator).__name__ not in _ESTIMATORS:
-        raise TypeError(
-            f"Only {' and '.join(_ESTIMATORS)} can be saved, not {type(model).__name__}."
-        )
-    check_is_fitted(estimator)
-    settings = estimator.get_params(deep=False)
-    if isinstance(settings["random_state"], np.random.RandomState):
-        settings["random_state"] = None
-    arrays: dict[str, np.ndarray] = {}
-    content = {
-        "estimator": type(estimator).__name__,
-        "settings": _pack(settings, arrays),
-        "fitted": _pack(
-            {n: getattr(estimator, n) for n in _FITTED if hasattr(estimator, n)}, arrays
-        ),
-        "table": _pack([model.columns, model.target, model.classes], arrays)
-        if isinstance(model, TableModel)
-        else None,
-    }
-    text = json.dumps(content)
+def save_model(model: Any, path: PathLike) -> None:
+    """Store anything fitted: a `TwoPhaseFit`, a `Solution`, an estimator or a `TableModel`.
+
+    Your own classes within it are stored as their name and their fields. A class can set
+    `stored_name`, to keep its files when it is renamed.
+
+    >>> fit = jp.TwoPhase(jp.Raw(), jp.Linear()).fit(key, jnp.eye(2), jnp.eye(2), jnp.ones(2))
+    >>> jp.io.save_model(fit, "ones.model")
+    """
+    if isinstance(model, str | Path):
+        raise TypeError("save_model takes the model first, and then the path.")
+    if hasattr(model, "get_params"):
+        model = _with_savable_settings(model)
+    arrays: Arrays = {}
+    text = json.dumps(pack(model, arrays))
     metadata = {
         "format": "jaxpretrain",
         "format_version": str(FORMAT_VERSION),
@@ -54,8 +43,35 @@ def save_model(model: TableModel | Estimator, path: PathLike) -> None:
         partial.write_bytes(safetensors.numpy.save(arrays, metadata))
 
 
-def load_model(path: PathLike) -> TableModel | Estimator:
-    """What `save_model` or `jaxpretrain fit` stored."""
+def _with_savable_settings(estimator: Any) -> Any:
+    """A fitted estimator, without those settings that only a new fit reads and no file can hold."""
+    from sklearn.utils.validation import check_is_fitted
+
+    check_is_fitted(estimator)
+    estimator = copy.copy(estimator)
+    for name, value in estimator.get_params(deep=False).items():
+        if isinstance(value, np.random.RandomState):
+            setattr(estimator, name, None)
+        elif name.endswith(("solver", "learner")):
+            try:
+                pack(value, {})
+            except UnsavableError as error:
+                warnings.warn(f"{name} is saved as None; the fit is whole. {error}", stacklevel=3)
+                setattr(estimator, name, None)
+    return estimator
+
+
+def load_model(path: PathLike, classes: Iterable[Any] = ()) -> Any:
+    """Return what `save_model` or `jaxpretrain fit` stored.
+
+    Args:
+        classes: your own classes and functions that the model uses. Nothing is imported by name.
+
+    >>> fit = jp.TwoPhase(jp.Raw(), jp.Linear()).fit(key, jnp.eye(2), jnp.eye(2), jnp.ones(2))
+    >>> jp.io.save_model(fit, "ones.model")
+    >>> round(jp.io.load_model("ones.model").predict(jnp.ones((1, 2))).item(), 3)
+    2.0
+    """
     if not Path(path).is_file():
         raise ValueError(f"There is no model file {path}.")
     damaged = (
@@ -75,57 +91,35 @@ def load_model(path: PathLike) -> TableModel | Estimator:
         )
     if not version or metadata.get("sha256") != _digest(metadata.get("content", ""), arrays):
         raise ValueError(damaged)
+    unpack = unpacker(arrays, classes)
     try:
         content = json.loads(metadata["content"])
-        estimator: Any = _ESTIMATORS[content["estimator"]](**_unpack(content["settings"], arrays))
-        fitted = _unpack(content["fitted"], arrays)
-        vars(estimator).update({name: fitted[name] for name in _FITTED if name in fitted})
-        return (
-            TableModel(estimator, *_unpack(content["table"], arrays))
-            if content["table"]
-            else estimator
-        )
+        return unpack(_from_version_1(content) if version == 1 else content)
+    except MissingClassError:
+        raise
     except (KeyError, ValueError, TypeError) as error:
-        raise ValueError(damaged) from error
+        # The checksum held, so the file is whole.
+        raise ValueError(
+            f"{path} does not match the classes that it names: {error}. If one of yours has "
+            "changed its fields, give the new ones defaults."
+        ) from error
 
 
-def _digest(text: str, arrays: dict[str, np.ndarray]) -> str:
+def _from_version_1(content: Json) -> Json:
+    """Version 1 held one estimator, and beside it any table's columns, target and classes."""
+    estimator = {
+        "kind": {"ours": content["estimator"]},
+        "fields": content["settings"]["fields"],
+        "fitted": content["fitted"]["fields"],
+    }
+    if not content["table"]:
+        return estimator
+    table = dict(zip(("columns", "target", "classes"), content["table"], strict=True))
+    return {"kind": {"ours": "TableModel"}, "fields": {"estimator": estimator, **table}}
+
+
+def _digest(text: str, arrays: Arrays) -> str:
     digest = hashlib.sha256(text.encode())
     for name, array in sorted(arrays.items()):
         digest.update(f"{name}{array.dtype}{array.shape}".encode() + array.tobytes())
     return digest.hexdigest()
-
-
-def _pack(value: Any, arrays: dict[str, np.ndarray]) -> Any:
-    if isinstance(value, np.generic):
-        value = value.item()
-    if isinstance(value, str | int | float | None):
-        return value
-    if hasattr(value, "dtype"):
-        if value.dtype.kind in "OU":
-            return {"words": value.tolist(), "objects": value.dtype == object}
-        arrays[name := str(len(arrays))] = np.array(value, order="C")
-        return {"array": name}
-    if isinstance(value, list):
-        return [_pack(item, arrays) for item in value]
-    if isinstance(value, dict):
-        return {"fields": {name: _pack(item, arrays) for name, item in value.items()}}
-    if _TYPES.get(type(value).__name__) is not type(value):
-        raise TypeError(
-            f"A {type(value).__name__} cannot be saved: loading it would have to run your code."
-        )
-    fields = value._asdict() if hasattr(value, "_asdict") else vars(value)
-    return {"type": type(value).__name__, **_pack(fields, arrays)}
-
-
-def _unpack(value: Any, arrays: dict[str, np.ndarray]) -> Any:
-    if isinstance(value, list):
-        return [_unpack(item, arrays) for item in value]
-    if not isinstance(value, dict):
-        return value
-    if "array" in value:
-        return arrays[value["array"]]
-    if "words" in value:
-        return np.array(value["words"], object if value["objects"] else str)
-    fields = {name: _unpack(item, arrays) for name, item in dict(value["fields"]).items()}
-    return _TYPES[value["type"]](**fields) if "type" in value else fields

@@ -5,8 +5,49 @@ place here and keep its name. A field that is added needs a default.
 """
 
 import pkgutil
+import sys
+from typing import Any
 
 PLACES = {
+    "Contrastive": "jaxpretrain.models.contrastive:Contrastive",
+    "Pairs": "jaxpretrain.models.contrastive:Pairs",
+    "Embedding": "jaxpretrain.models.embedding:Embedding",
+    "InfoNCE": "jaxpretrain.models.embedding:InfoNCE",
+    "Student": "jaxpretrain.models.embedding:Student",
+    "Crop": "jaxpretrain.models.views:Crop",
+    "Jitter": "jaxpretrain.models.views:Jitter",
+    "PixelLogistic": "jaxpretrain.heads.pixels:PixelLogistic",
+    "Batch": "jaxpretrain.core.data:Batch",
+    "Moments": "jaxpretrain.core.data:Moments",
+    "EM": "jaxpretrain.solvers:EM",
+    "Exact": "jaxpretrain.solvers:Exact",
+    "Optax": "jaxpretrain.solvers:Optax",
+    "Restarts": "jaxpretrain.solvers:Restarts",
+    "Training": "jaxpretrain.solvers:Training",
+    "Drops": "jaxpretrain.solvers.training:Drops",
+    "cosine": "jaxpretrain.solvers.training:cosine",
+    "StreamFit": "jaxpretrain.solvers.streams:StreamFit",
+    "TwoPhase": "jaxpretrain.learners.two_phase:TwoPhase",
+    "BestOf": "jaxpretrain.learners.baselines:BestOf",
+    "Chosen": "jaxpretrain.learners.baselines:Chosen",
+    "LabeledOnly": "jaxpretrain.learners.baselines:LabeledOnly",
+    "Selection": "jaxpretrain.learners.selection:Selection",
+    "TableModel": "jaxpretrain.io.table_model:TableModel",
+    "CrossModalDistiller": "jaxpretrain.sklearn:CrossModalDistiller",
+    "FactorAnalysis": "jaxpretrain.sklearn:FactorAnalysis",
+    "GaussianMixture": "jaxpretrain.sklearn:GaussianMixture",
+    "PretrainedClassifier": "jaxpretrain.sklearn:PretrainedClassifier",
+    "PretrainedRegressor": "jaxpretrain.sklearn:PretrainedRegressor",
+    "ConvNet": "jaxpretrain.encoders:ConvNet",
+    "FramePool": "jaxpretrain.encoders:FramePool",
+    "FromNNX": "jaxpretrain.encoders:FromNNX",
+    "MLP": "jaxpretrain.encoders:MLP",
+    "ResNet": "jaxpretrain.encoders:ResNet",
+    "LinearEncoder": "jaxpretrain.encoders:Linear",
+    "FactorStatistics": "jaxpretrain.models.factor.incomplete:Statistics",
+    "MixtureStatistics": "jaxpretrain.models.mixture.statistics:Statistics",
+    "rectify": "jaxpretrain.sklearn.distiller:_rectify",
+    "StandardScaler": "sklearn.preprocessing:StandardScaler",
     "Blend": "jaxpretrain.heads.blend:Blend",
     "ClusterLabels": "jaxpretrain.heads.clusters:ClusterLabels",
     "Column": "jaxpretrain.io.features:Column",
@@ -29,4 +70,25 @@ PLACES = {
     "TunedRidge": "jaxpretrain.heads.linear:TunedRidge",
     "TwoPhaseFit": "jaxpretrain.learners.two_phase:TwoPhaseFit",
 }
-TYPES = {name: pkgutil.resolve_name(place) for name, place in PLACES.items()}
+_ACTIVATIONS = "celu elu gelu leaky_relu relu selu sigmoid silu softplus"
+_OPTIMIZERS = (
+    "adabelief adadelta adafactor adagrad adam adamax adamaxw adamw adan amsgrad lamb lars lbfgs "
+    "lion nadam nadamw novograd polyak_sgd radam rmsprop rprop sgd sign_sgd yogi"
+)
+# Functions are only referred to. Loading calls none of them.
+PLACES |= {name: f"jax.nn:{name}" for name in _ACTIVATIONS.split()} | {"tanh": "jax.numpy:tanh"}
+PLACES |= {name: f"optax:{name}" for name in _OPTIMIZERS.split()}
+
+
+def resolve(name: str) -> Any:
+    return pkgutil.resolve_name(PLACES[name])
+
+
+def name_of(value: object) -> str | None:
+    """The stored name of one of our classes or functions."""
+    for name, place in PLACES.items():
+        module, attribute = place.split(":")
+        # What was never imported cannot be in a model, and flax is slow to import.
+        if getattr(sys.modules.get(module), attribute, name_of) is value:
+            return name
+    return None

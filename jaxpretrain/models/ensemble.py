@@ -91,8 +91,13 @@ class Ensemble(Model):
         blocks = zip(params.block_scales, _blocks(params, x), strict=True)
         return jnp.concatenate([scale * block for scale, block in blocks])
 
+    @staticmethod
+    def layout(columns: int) -> Blocks:
+        """The blocks for a table of so many columns."""
+        return *LEARNED_BLOCKS, ("raw", columns)
+
     def blocks(self, params: EnsembleParams) -> Blocks:
-        return *LEARNED_BLOCKS, ("raw", params.mean.shape[-1])
+        return self.layout(params.mean.shape[-1])
 
     def transform(self, params: EnsembleParams, x: Any) -> Array:
         x = as_matrix("x", x)

@@ -58,6 +58,16 @@ class _ByPasses(Target):
     def init(self, key: Key, data: Any) -> PyTree:
         return jax.tree.map(jnp.asarray, self.host.init(key))
 
+    @jax.disable_jit(False)
+    def rough_init(self, key: Key, data: Any) -> PyTree:
+        target = self.host.target
+        if type(target).rough_init is Target.rough_init:
+            return self.init(key, data)
+        return target.rough_init(key, self.host.outline.sample)
+
+    def trainable(self, params: PyTree) -> PyTree:
+        return self.host.target.trainable(params)
+
     def projection(self, data: Any) -> Callable[[PyTree], PyTree]:
         compiled = functools.partial(_project, self.host.target, self.host.outline.spread)
         return jax.disable_jit(False)(compiled)
