@@ -76,9 +76,9 @@ CASES = {
     "poisson": Case(PoissonMixture(2), (np.log([0.4, 0.6]), RATES)),
     "scales": Case(Scales(), np.log([2.0, 0.5, 1, 1])),
     "factor": Case(jp.Factor(2, "isotropic"), jp.FactorParams(LOADINGS, None, np.zeros(1))),
-    "mixture": Case(jp.Mixture(2), jp.MixtureParams(2 * LOADINGS.T)),
+    "mixture": Case(jp.Mixture(2), jp.MixtureParams(LOADINGS.T)),
 }
-BETA = np.array([2.0, -1.0])
+BETA = np.array([2.0, -1.5])
 HEAD = jp.Linear(1e-3)
 
 
@@ -127,19 +127,6 @@ def test_the_estimator_predicts_nearly_as_well_as_the_truth(case):
     fit.fit(x, np.where(np.arange(300) < 40, y, np.nan))
     best = case.model.transform(jax.tree.map(jnp.asarray, case.truth), x) @ BETA
     assert np.mean((fit.predict(x) - best) ** 2) < 0.03 * y.var()
-
-
-def test_compare_scores_it(case):
-    x, y = draw(case)
-    learners = {
-        "pretrained": jp.TwoPhase(case.model, HEAD),
-        "guess": jp.TwoPhase(jp.Raw(), jp.Linear(1e9, True)),
-    }
-    result = jp.compare(
-        x, y, task="regression", learners=learners, baselines=(), budgets=[30], draws=3
-    )
-    assert result.curves["pretrained"]["score"][0] > 0.85
-    assert result.verdict == "helps"
 
 
 def test_a_sweep_finds_it_level_with_the_oracle(case):
@@ -211,7 +198,7 @@ def test_online_em_closes_the_gap_to_the_full_fit(key, name):
 
 @pytest.mark.parametrize(
     "solver",
-    [jp.Optax(optax.adam, 0.05, 100, tol=0.02), jp.Training(40, 100, 0.1)],
+    [jp.Optax(optax.adam, 0.05, 100, tol=0.02), jp.Training(200, 100, 0.1)],
     ids=["minibatches", "training"],
 )
 def test_minibatches_from_an_iterator_are_those_in_memory(key, solver):

@@ -101,8 +101,7 @@ class Source:
     @property
     def dtype(self) -> np.dtype:
         """Of the weights on the device."""
-        kinds = [np.asarray(part).dtype for part in jax.tree.leaves(self.first_row)]
-        return jax.dtypes.canonicalize_dtype(jax.numpy.result_type(*kinds, np.float32))
+        return jax.numpy.result_type(*jax.tree.leaves(self.first_row), np.float32)
 
     @property
     def row_shape(self) -> tuple[int, ...]:
