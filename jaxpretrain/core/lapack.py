@@ -70,6 +70,13 @@ def cholesky(matrix: Array) -> Array:
 
 
 @_one_at_a_time
+def whitener(matrix: Array) -> Array:
+    """The inverse of the lower Cholesky factor."""
+    identity = jnp.eye(len(matrix), dtype=matrix.dtype)
+    return jax.scipy.linalg.solve_triangular(jnp.linalg.cholesky(matrix), identity, lower=True)
+
+
+@_one_at_a_time
 def triangle(matrix: Array) -> Array:
     """The R of a QR decomposition."""
     return jnp.linalg.qr(matrix, mode="r")
