@@ -54,6 +54,7 @@ from .models import Paired as Paired
 from .models import Pairs as Pairs
 from .models import Raw as Raw
 from .models import Student as Student
+from .models import TeacherPairs as TeacherPairs
 from .models.factor.rotation import rotate as rotate
 from .models.views import Crop as Crop
 from .models.views import Jitter as Jitter

@@ -3,11 +3,12 @@
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.typing import ArrayLike
+from jaxtyping import ArrayLike, Float, Int, Num
 
 from jaxpretrain.core.checks import as_floats, as_matrix, check_positive
 from jaxpretrain.core.numerics import divide, precise, unit_rows
 from jaxpretrain.core.struct import Array
+from jaxpretrain.core.types import Value
 
 __all__ = [
     "cmc",
@@ -20,17 +21,20 @@ __all__ = [
 ]
 
 
-def truncated_squared(prediction: ArrayLike, y: ArrayLike, level: ArrayLike) -> Array:
-    """min((y - prediction)^2, level), elementwise.
+def truncated_squared(
+    prediction: ArrayLike, y: ArrayLike, level: ArrayLike, *, axis: int | None = None
+) -> Float[Array, "..."]:
+    """Return min((y - prediction)^2, level), elementwise, or of the squares' sum along `axis`.
 
     >>> truncated_squared(0.0, jnp.array([1.0, 3.0]), level=4.0).tolist()
     [1.0, 4.0]
     """
-    return jnp.minimum(jnp.subtract(y, prediction) ** 2, level)
+    squares = jnp.subtract(y, prediction) ** 2
+    return jnp.minimum(squares if axis is None else jnp.sum(squares, axis), level)
 
 
-def zero_one(prediction: ArrayLike, y: ArrayLike) -> Array:
-    """1 where prediction != y, else 0, elementwise.
+def zero_one(prediction: ArrayLike, y: ArrayLike) -> Float[Array, "..."]:
+    """Return 1 where prediction != y, else 0, elementwise.
 
     >>> zero_one(jnp.array([0, 2]), jnp.array([0, 1])).tolist()
     [0.0, 1.0]
@@ -39,7 +43,7 @@ def zero_one(prediction: ArrayLike, y: ArrayLike) -> Array:
 
 
 def factor_level(bound: ArrayLike, n: ArrayLike) -> Array:
-    """Theorem 4.3's truncation level for n labels: L = (D^2 + 1)^3 log n.
+    """Return Theorem 4.3's truncation level for n labels: L = (D^2 + 1)^3 log n.
 
     >>> round(float(factor_level(2.0, 50)))
     489
@@ -48,7 +52,7 @@ def factor_level(bound: ArrayLike, n: ArrayLike) -> Array:
 
 
 def contrastive_level(bound: ArrayLike, n: ArrayLike) -> Array:
-    """Theorem 6.2's truncation level for n labels: L = 36 (D^2 + 1) log n.
+    """Return Theorem 6.2's truncation level for n labels: L = 36 (D^2 + 1) log n.
 
     >>> round(float(contrastive_level(2.0, 50)))
     704
@@ -58,13 +62,13 @@ def contrastive_level(bound: ArrayLike, n: ArrayLike) -> Array:
 
 @precise
 def cmd(
-    teacher: ArrayLike,
-    student: ArrayLike,
+    teacher: Num[ArrayLike, "m k"],
+    student: Num[ArrayLike, "m l"],
     temperature: ArrayLike = 0.5,
     *,
-    mask: ArrayLike | None = None,
-) -> Array:
-    """Cross-modality distillation: mean_j -sum_i p_a(i | j) log p_b(i | j).
+    mask: Num[ArrayLike, " m"] | None = None,
+) -> Value:
+    """Return the cross-modality distillation loss, mean_j -sum_i p_a(i | j) log p_b(i | j).
 
     p_a(i | j) is the softmax over i, j included, of a_i . a_j / temperature, with the rows of the
     teacher a (m, k) and of the student b (m, l) scaled to length 1. Pairs that share a teacher row
@@ -86,15 +90,15 @@ def cmd(
 
 @precise
 def cmc(
-    teacher: ArrayLike,
-    student: ArrayLike,
+    teacher: Num[ArrayLike, "m k"],
+    student: Num[ArrayLike, "m k"],
     temperature: ArrayLike = 0.5,
     *,
-    mask: ArrayLike | None = None,
-    groups: ArrayLike | None = None,
+    mask: Num[ArrayLike, " m"] | None = None,
+    groups: Int[ArrayLike, " m"] | None = None,
     symmetric: bool = False,
-) -> Array:
-    """Cross-modality contrast: mean_j -log softmax_i(a_i . b_j / temperature) at i = j.
+) -> Value:
+    """Return the cross-modality contrast, mean_j -log softmax_i(a_i . b_j / temperature) at i = j.
 
     The rows of the teacher a and of the student b, both (m, k), are scaled to length 1. The teacher
     gets no gradient.
@@ -117,14 +121,14 @@ def cmc(
 
 @precise
 def info_nce(
-    view: ArrayLike,
-    other: ArrayLike,
+    view: Num[ArrayLike, "m k"],
+    other: Num[ArrayLike, "m k"],
     temperature: ArrayLike = 0.5,
     *,
-    mask: ArrayLike | None = None,
-    groups: ArrayLike | None = None,
-) -> Array:
-    """InfoNCE on two views (m, k) of the same rows: each of the 2m picks its twin from the rest.
+    mask: Num[ArrayLike, " m"] | None = None,
+    groups: Int[ArrayLike, " m"] | None = None,
+) -> Value:
+    """Return InfoNCE on two views of the same rows: each of the 2m picks its twin from the rest.
 
     The mean over j of -log softmax_i(z_i . z_j / temperature) at the twin, for i != j and rows
     scaled to length 1. `mask` and `groups` are as for `cmc`.

@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 import jaxpretrain as jp
-from jaxpretrain.inference import bootstrap, estimate, influence
+from jaxpretrain.inference import bootstrap, estimate, influence, predict_interval
 
 LEARNER = jp.TwoPhase(jp.Factor(2), jp.Linear())
 
@@ -119,3 +119,61 @@ def test_as_many_labels_as_parameters_give_no_interval(key, factor_data):
     result = estimate(key, LEARNER, lambda fit: fit.predict(x[:1]), unlabeled, x[:2], y[:2])
     assert not result.valid
     assert np.isnan(result.standard_error).all()
+
+
+@pytest.fixture(scope="module")
+def truncated_study():
+    """From a level to whether each of 2,000 seeds' interval is valid, and whether it covers."""
+    problem = jp.problems.FactorProblem(6, 2, draw="rows")
+    truth, point = problem.truth(jax.random.key(0)), jnp.ones((1, 6))
+    best = problem.model.transform(truth.model, point) @ truth.head
+
+    def covers(level, key):
+        first, second = jax.random.split(key)
+        data = problem.unlabeled(first, truth, 200), *problem.labeled(second, truth, 60)
+        learner = jp.TwoPhase(jp.Factor(2), jp.Truncated(level, starts=4))
+        result = estimate(key, learner, lambda fit: fit.predict(point), *data)
+        return result.valid, ((result.low < best) & (best < result.high))[0]
+
+    keys = jax.random.split(jax.random.key(1), 2000)
+    return jax.jit(lambda level: jax.lax.map(lambda key: covers(level, key), keys, batch_size=50))
+
+
+@pytest.mark.parametrize("level", [1.0, 2.0])
+def test_a_truncated_heads_valid_intervals_cover(truncated_study, level):
+    valid, covered = truncated_study(level)
+    assert valid.mean() > 0.9
+    assert 0.93 < covered[valid].mean() < 0.97
+
+
+def test_a_level_that_cuts_into_the_bulk_gives_no_interval(truncated_study):
+    assert truncated_study(0.2)[0].mean() < 0.01
+
+
+def test_a_level_that_is_never_reached_gives_the_errors_of_least_squares(key, factor_data):
+    plain, truncated = (
+        estimate(key, LEARNER.replace(head=head), lambda f: f.predict(np.eye(8)), *factor_data)
+        for head in (jp.Linear(), jp.Truncated(500.0, starts=1))
+    )
+    np.testing.assert_allclose(truncated.high, plain.high, rtol=1e-3)
+
+
+def test_intervals_for_new_labels_cover_under_noise_that_is_not_normal(key):
+    def covers(key):
+        row_key, noise_key = jax.random.split(key)
+        x, z = LEARNER.model.sample(row_key, jp.FactorParams(3 * jnp.eye(6, 2)), 130)
+        y = z.sum(axis=1) + 3 * jax.random.laplace(noise_key, (130,))
+        result = predict_interval(key, LEARNER, x[:4], x[30:], x[4:30], y[4:30], level=0.6)
+        return (result.low < y[:4]) & (y[:4] < result.high), result
+
+    covered, results = jax.lax.map(covers, jax.random.split(key, 1000), batch_size=50)
+    assert results.valid.all()
+    assert (results.pretraining_error > 0).all()
+    # An interval that took the noise for normal would cover 0.7.
+    assert covered.mean() == pytest.approx(0.6, abs=0.02)
+
+
+def test_too_few_labels_for_the_level_give_no_interval_for_a_new_label(key, factor_data):
+    result = predict_interval(key, LEARNER, factor_data[1][:1], *factor_data, level=0.99)
+    assert not result.valid
+    assert np.isnan(result.low).all()

@@ -1,17 +1,18 @@
 """`flax.nnx` modules behind the `init` and `apply` of `flax.linen`."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from importlib.metadata import version
 from types import ModuleType
 from typing import Any
 
 from jaxpretrain.core.struct import Array, PyTree
+from jaxpretrain.core.types import Key
 
 
 @dataclasses.dataclass(frozen=True)
 class FromNNX:
-    """An encoder from a function that builds an nnx module, which then runs in evaluation mode.
+    """An encoder from a function that builds an nnx module, from its `nnx.Rngs`.
 
     >>> from flax import nnx  # doctest: +SKIP
     >>> encoder = FromNNX(lambda rngs: nnx.Linear(4, 2, rngs=rngs))  # doctest: +SKIP
@@ -22,17 +23,33 @@ class FromNNX:
     def __post_init__(self) -> None:
         _nnx()
 
-    def init(self, key: Array, x: Array) -> PyTree:
-        nnx = _nnx()
-        return {"params": nnx.to_pure_dict(nnx.state(self.build(nnx.Rngs(key)), nnx.Param))}
+    def init(self, key: Key, x: Array) -> PyTree:
+        """Return its variables: "params", and "batch_stats" if it has any."""
+        return _variables(self.build(_nnx().Rngs(key)))
 
-    def apply(self, variables: PyTree, x: Array) -> Array:
-        nnx = _nnx()
+    def apply(
+        self,
+        variables: PyTree,
+        x: Array,
+        rngs: Mapping[str, Key] | None = None,
+        mutable: Sequence[str] = (),
+    ) -> Any:
+        """Return its output, and with `mutable` those collections too. A "dropout" key trains."""
+        nnx, key = _nnx(), (rngs or {}).get("dropout")
         # The weights drawn here are overwritten, so the compiler drops their computation.
-        module = self.build(nnx.Rngs(0))
-        module.eval()
-        nnx.update(module, variables["params"])
-        return module(x)
+        module = self.build(nnx.Rngs(0 if key is None else key))
+        if key is None:
+            module.eval()
+        for collection in variables.values():
+            nnx.update(module, collection)
+        h = module(x)
+        return (h, {name: _variables(module)[name] for name in mutable}) if mutable else h
+
+
+def _variables(module: Any) -> PyTree:
+    nnx = _nnx()
+    params, statistics = map(nnx.to_pure_dict, nnx.state(module, nnx.Param, nnx.BatchStat))
+    return {"params": params} | ({"batch_stats": statistics} if statistics else {})
 
 
 def _nnx() -> ModuleType:

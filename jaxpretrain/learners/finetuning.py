@@ -1,5 +1,6 @@
 """Phase 2 with the model's parameters free: fine-tuning, or training from scratch."""
 
+import inspect
 from typing import Any
 
 import jax
@@ -7,8 +8,9 @@ import jax.numpy as jnp
 
 from jaxpretrain.core.data import Batch
 from jaxpretrain.core.solution import Solution
-from jaxpretrain.core.struct import Array, PyTree, static
+from jaxpretrain.core.struct import PyTree, static
 from jaxpretrain.core.target import Solver, Target
+from jaxpretrain.core.types import Features, Key, Labels, Rows, Value
 from jaxpretrain.heads import Head
 from jaxpretrain.learners.two_phase import TwoPhaseFit, as_labeled
 from jaxpretrain.models import Model
@@ -34,10 +36,10 @@ class Joint(Target):
     def prepare(self, data: Any) -> Batch:
         return Batch((data.rows[0], self.head.prepare_labels(data.rows[1])), data.weight)
 
-    def _features(self, z: Any, data: Batch) -> Batch:
+    def _features(self, z: Features, data: Batch) -> Batch:
         return self.head.prepare(Batch((z, data.rows[1]), data.weight))
 
-    def init(self, key: Array, data: Batch) -> tuple[PyTree, PyTree]:
+    def init(self, key: Key, data: Batch) -> tuple[PyTree, PyTree]:
         model_key, head_key = jax.random.split(key)
         x, params = data.rows[0], self.pretrained
         if params is None:
@@ -45,15 +47,23 @@ class Joint(Target):
         z = self.model.transform(params, x)
         return params, self.head.init(head_key, self._features(z, data))
 
-    def loss(self, params: tuple[PyTree, PyTree], data: Batch) -> Array:
+    def trainable(self, params: tuple[PyTree, PyTree]) -> tuple[PyTree, PyTree]:
+        model = jax.tree.map(
+            lambda moves: moves and not self.frozen, self.model.trainable(params[0])
+        )
+        return model, self.head.trainable(params[1])
+
+    def loss(self, params: tuple[PyTree, PyTree], data: Batch) -> Value:
         z = self.model.transform(params[0], data.rows[0])
         z = jax.lax.stop_gradient(z) if self.frozen else z
         return self.head.loss(params[1], self._features(z, data))
 
-    def training_loss(self, params: PyTree, batch: Batch, key: Array) -> tuple[Array, PyTree]:
+    def training_loss(self, params: PyTree, batch: Batch, key: Key) -> tuple[Value, PyTree]:
         if self.frozen:
             return self.loss(params, batch), params
-        z, refreshed = self.model.training_transform(params[0], batch.rows[0])
+        transform = self.model.training_transform
+        random = {"key": key} if "key" in inspect.signature(transform).parameters else {}
+        z, refreshed = transform(params[0], batch.rows[0], **random)
         return self.head.loss(params[1], self._features(z, batch)), (refreshed, params[1])
 
     def as_fit(self, solution: Solution) -> TwoPhaseFit:
@@ -62,13 +72,19 @@ class Joint(Target):
 
 
 def fine_tune(
-    key: Array, fit: TwoPhaseFit, x: Any, y: Any, solver: Solver | None = None
+    key: Key, fit: TwoPhaseFit, x: Rows, y: Labels, solver: Solver | None = None
 ) -> TwoPhaseFit:
-    """Carry on from `fit`: (phi, psi) = argmin sum_j loss(g_{phi,psi}(x_j), y_j), both free.
+    """Return the fit (phi, psi) = argmin sum_j loss(g_{phi,psi}(x_j), y_j), starting from `fit`.
 
     Args:
         x, y: the labeled rows (n, ...) and their labels.
         solver: by default `Training(steps=300, batch_size=64)`.
+
+    >>> x = jax.random.normal(key, (40, 3)) * jnp.array([3.0, 1.0, 1.0])
+    >>> fit = jp.TwoPhase(jp.Factor(1), jp.Linear()).fit(key, x, x, x[:, 2])
+    >>> tuned = jp.fine_tune(key, fit, x, x[:, 2], jp.Training(100, learning_rate=0.1))
+    >>> bool(tuned.downstream.loss < fit.downstream.loss / 2)
+    True
     """
     joint = Joint(fit.model, fit.head)
     start = fit.pretraining.params, fit.downstream.params

@@ -2,7 +2,7 @@
 
 from jaxpretrain.models.base import Frozen, Model, Raw
 from jaxpretrain.models.contrastive import Contrastive, Pairs
-from jaxpretrain.models.embedding import InfoNCE, Paired, Student
+from jaxpretrain.models.embedding import InfoNCE, Paired, Student, TeacherPairs
 from jaxpretrain.models.ensemble import Ensemble
 from jaxpretrain.models.factor import Factor, FactorParams
 from jaxpretrain.models.mixture import Mixture, MixtureParams
@@ -21,4 +21,5 @@ __all__ = [
     "Pairs",
     "Raw",
     "Student",
+    "TeacherPairs",
 ]

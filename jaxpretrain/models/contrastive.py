@@ -1,26 +1,35 @@
 """Contrastive learning as maximum likelihood on pairs with side information."""
 
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import lax
+from jaxtyping import Num
 
 from jaxpretrain.core.checks import as_floats, check_encoder, check_positive, concrete
 from jaxpretrain.core.data import Batch
 from jaxpretrain.core.numerics import precise
 from jaxpretrain.core.struct import Array, PyTree, Scalar, static
+from jaxpretrain.core.types import Features, Key, PerRow, Rows, Value
 from jaxpretrain.models.base import Model
+
+if TYPE_CHECKING:
+    from jaxpretrain.encoders.modes import Encoder
 
 
 class Pairs(NamedTuple):
-    """Rows x and `other`, both (m, ...), and `similar` (m,): 1 if they are alike, else -1."""
+    """Rows x and `other`, both (m, ...), and `similar` (m,): 1 if they are alike, else -1.
 
-    x: Array
-    other: Array
-    similar: Array
+    >>> jp.Pairs(np.ones((2, 3)), np.zeros((2, 3)), np.array([1, -1])).similar.tolist()
+    [1, -1]
+    """
+
+    x: Num[Array, "m ..."]
+    other: Num[Array, "m ..."]
+    similar: Num[Array, " m"]
 
 
 class Contrastive(Model):
@@ -31,9 +40,14 @@ class Contrastive(Model):
             collection is trained.
         penalty: adds penalty |params|^2 / 2 to the loss. A flexible encoder needs some: without
             it the likelihood may have no maximum.
+
+    >>> x, other = jax.random.normal(key, (2, 200, 3))
+    >>> pairs = jp.Pairs(x, other, jnp.sign(x[:, 0] * other[:, 0]))
+    >>> bool(jp.solve(key, jp.Contrastive(jp.encoders.Linear(1), 0.01), pairs).loss < 0.6)
+    True
     """
 
-    encoder: Any = static()
+    encoder: "Encoder" = static()
     penalty: Scalar = 0.0
 
     def check_settings(self) -> None:
@@ -54,19 +68,33 @@ class Contrastive(Model):
         similar = jnp.where(jnp.abs(similar) == 1, similar, jnp.nan).astype(x.dtype)
         return Batch(Pairs(x, other, similar), data.weight)
 
-    def init(self, key: Array, data: Batch) -> PyTree:
-        return self.encoder.init(key, data.rows.x[:1])
+    def init(self, key: Key, data: Batch) -> PyTree:
+        from jaxpretrain.encoders import modes  # flax is slow to import
+
+        return modes.initialise(self.encoder, key, data.rows.x[:1])
+
+    def trainable(self, params: PyTree) -> PyTree:
+        from jaxpretrain.encoders import modes
+
+        return modes.trainable(params)
 
     @precise
-    def _raw(self, params: PyTree, x: Any) -> Array:
-        """h(x): (rows, width)."""
-        variables = {**lax.stop_gradient(params), "params": params["params"]}
-        h = self.encoder.apply(variables, as_floats("x", x))
-        return h.reshape(len(h), -1)
+    def _raw(self, params: PyTree, x: Rows, key: Key | None = None) -> tuple[Features, PyTree]:
+        """h(x), and `params` with their running statistics. With a key, in training mode."""
+        from jaxpretrain.encoders import modes
 
-    def transform(self, params: PyTree, x: Any) -> Array:
-        h = self._raw(params, x)
-        return h * _shrinkage(h)[:, None]
+        variables = type(params)({**lax.stop_gradient(params), "params": params["params"]})
+        h, variables = modes.run(self.encoder, variables, as_floats("x", x), key)
+        return h.reshape(len(h), -1), variables
+
+    def transform(self, params: PyTree, x: Rows) -> Features:
+        return self.training_transform(params, x)[0]
+
+    def training_transform(
+        self, params: PyTree, x: Rows, key: Key | None = None
+    ) -> tuple[Features, PyTree]:
+        h, params = self._raw(params, x, key)
+        return h * _shrinkage(h)[:, None], params
 
     def encode(self, params: PyTree, x: Array) -> Array:
         """f(x): (width,)."""
@@ -74,24 +102,35 @@ class Contrastive(Model):
 
     def log_probs(self, params: PyTree, rows: PyTree) -> Array:
         x, other, similar = rows
-        return jax.nn.log_sigmoid(similar * self._logits(params, x, other))
+        return jax.nn.log_sigmoid(similar * self._logits(params, x, other)[0])
 
     def log_prob(self, params: PyTree, row: PyTree) -> Array:
         """log sigmoid(t f(x) . f(x')) for one row (x, x', t). The law of x is not modelled."""
         return self.log_probs(params, [jnp.asarray(part)[None] for part in row])[0]
 
-    def loss(self, params: PyTree, data: Batch) -> Array:
-        size = optax.tree.norm(params["params"], squared=True)
-        return super().loss(params, data) + self.penalty * size / 2
+    def _penalty(self, params: PyTree) -> Value:
+        return self.penalty * optax.tree.norm(params["params"], squared=True) / 2
 
-    def sample_pairs(self, key: Array, params: PyTree, x: Array, other: Array) -> Pairs:
-        """Draw `similar` (m,) for given rows x and `other`, both (m, ...)."""
-        alike = jax.random.bernoulli(key, jax.nn.sigmoid(self._logits(params, x, other)))
+    def loss(self, params: PyTree, data: Batch) -> Value:
+        return super().loss(params, data) + self._penalty(params)
+
+    def training_loss(self, params: PyTree, batch: Batch, key: Key) -> tuple[Value, PyTree]:
+        x, other, similar = batch.rows
+        logits, refreshed = self._logits(params, x, other, key)
+        surprise = -batch.average(jax.nn.log_sigmoid(similar * logits))
+        return surprise + self._penalty(params), refreshed
+
+    def sample_pairs(self, key: Key, params: PyTree, x: Array, other: Array) -> Pairs:
+        """Return pairs with a drawn `similar` (m,), for given rows x and `other`, both (m, ...)."""
+        alike = jax.random.bernoulli(key, jax.nn.sigmoid(self._logits(params, x, other)[0]))
         return Pairs(x, other, jnp.where(alike, 1, -1).astype(jnp.result_type(x)))
 
-    def _logits(self, params: PyTree, x: Array, other: Array) -> Array:
-        first, second = jnp.split(self._raw(params, jnp.concatenate([x, other])), 2)
-        return jnp.sum(first * second, axis=1) * _shrinkage(first) * _shrinkage(second)
+    def _logits(
+        self, params: PyTree, x: Array, other: Array, key: Key | None = None
+    ) -> tuple[PerRow, PyTree]:
+        h, params = self._raw(params, jnp.concatenate([x, other]), key)
+        first, second = jnp.split(h, 2)
+        return jnp.sum(first * second, axis=1) * _shrinkage(first) * _shrinkage(second), params
 
 
 def _shrinkage(h: Array) -> Array:

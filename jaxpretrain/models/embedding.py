@@ -1,9 +1,10 @@
 """Neural encoders that learn by comparing the rows of a batch: a teacher, and its student."""
 
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jaxtyping import ArrayLike, Float, Int
 
 from jaxpretrain.core.checks import (
     as_floats,
@@ -16,10 +17,14 @@ from jaxpretrain.core.checks import (
 from jaxpretrain.core.data import Batch
 from jaxpretrain.core.struct import Array, PyTree, Scalar, Struct, static
 from jaxpretrain.core.target import Solver
+from jaxpretrain.core.types import Features, Key, Rows, Value
 from jaxpretrain.losses import cmc, cmd, info_nce
 from jaxpretrain.models.base import Model
 from jaxpretrain.models.views import Jitter
 from jaxpretrain.solvers import Training
+
+if TYPE_CHECKING:
+    from jaxpretrain.encoders.modes import Encoder
 
 OBJECTIVES = ("cmd", "cmc")
 # Rows are compared within blocks of this size, so that the cost stays linear in their number.
@@ -37,7 +42,7 @@ class Embedding(Model):
         dense: whether the representation is `encoder.maps(x)`, for a head on pixels.
     """
 
-    encoder: Any = static()
+    encoder: "Encoder" = static()
     projected: int | None = static(default=None)
     dense: bool = static(default=False)
 
@@ -53,48 +58,59 @@ class Embedding(Model):
     def default_solver(self) -> Solver:
         return Training()
 
-    def init(self, key: Array, data: Batch) -> PyTree:
+    def init(self, key: Key, data: Batch) -> PyTree:
+        from jaxpretrain.encoders import modes  # flax is slow to import
+
         x = jax.tree.leaves(data.rows)[0][:1]
         encoder_key, projection_key = jax.random.split(key)
-        variables, projection = self.encoder.init(encoder_key, x), None
+        variables, projection = modes.initialise(self.encoder, encoder_key, x), None
         if self.projected is not None:
-            h = jax.eval_shape(self.encoder.apply, variables, x)
+            h = jax.eval_shape(lambda: modes.run(self.encoder, variables, x)[0])
             shape = (h.shape[1], self.projected)
             projection = jax.random.normal(projection_key, shape, h.dtype) / h.shape[1] ** 0.5
         return {"encoder": variables, "projection": projection}
 
-    def _run(self, params: PyTree, x: Array, *, training: bool, dense: bool) -> tuple[Any, PyTree]:
-        variables, method = params["encoder"], {"method": "maps"} if dense else {}
-        if not (training and "batch_stats" in variables):
-            return self.encoder.apply(variables, x, **method), params
-        h, statistics = self.encoder.apply(variables, x, mutable=["batch_stats"], **method)
-        return h, {**params, "encoder": {**variables, **statistics}}
+    def trainable(self, params: PyTree) -> PyTree:
+        from jaxpretrain.encoders import modes
 
-    def transform(self, params: PyTree, x: Any) -> Array:
-        return self._run(params, as_floats("x", x), training=False, dense=self.dense)[0]
+        every = jax.tree.map(lambda _: True, params)
+        return {**every, "encoder": modes.trainable(params["encoder"])}
 
-    def training_transform(self, params: PyTree, x: Array) -> tuple[Any, PyTree]:
-        return self._run(params, as_floats("x", x), training=True, dense=self.dense)
+    def _run(self, params: PyTree, x: Array, key: Key | None, dense: bool) -> tuple[Any, PyTree]:
+        from jaxpretrain.encoders import modes
+
+        h, variables = modes.run(self.encoder, params["encoder"], x, key, "maps" if dense else None)
+        return h, {**params, "encoder": variables}
+
+    def transform(self, params: PyTree, x: Rows) -> Features:
+        return self._run(params, as_floats("x", x), None, self.dense)[0]
+
+    def training_transform(
+        self, params: PyTree, x: Array, key: Key | None = None
+    ) -> tuple[Features, PyTree]:
+        return self._run(params, as_floats("x", x), _mode(True, key), self.dense)
 
     def encode(self, params: PyTree, x: Array) -> Array:
         """h(x): (width,)."""
         return jax.tree.map(lambda h: h[0], self.transform(params, jnp.asarray(x)[None]))
 
-    def embed(self, params: PyTree, x: Array, *, training: bool = False) -> tuple[Array, PyTree]:
-        """What the loss sees, and `params` with their running statistics."""
-        h, params = self._run(params, x, training=training, dense=False)
+    def embed(
+        self, params: PyTree, x: Array, *, training: bool = False, key: Key | None = None
+    ) -> tuple[Features, PyTree]:
+        """Return what the loss sees, and `params` with their running statistics."""
+        h, params = self._run(params, x, _mode(training, key), dense=False)
         return (h if params["projection"] is None else h @ params["projection"]), params
 
     def compare(
-        self, params: PyTree, batch: Batch, key: Array, training: bool
-    ) -> tuple[Array, PyTree]:
+        self, params: PyTree, batch: Batch, key: Key, training: bool
+    ) -> tuple[Value, PyTree]:
         """The loss of one batch, and `params` with their running statistics."""
         raise NotImplementedError(f"{type(self).__name__} has no loss of its own.")
 
-    def training_loss(self, params: PyTree, batch: Batch, key: Array) -> tuple[Array, PyTree]:
+    def training_loss(self, params: PyTree, batch: Batch, key: Key) -> tuple[Value, PyTree]:
         return self.compare(params, batch, key, True)
 
-    def loss(self, params: PyTree, data: Batch) -> Array:
+    def loss(self, params: PyTree, data: Batch) -> Value:
         def total(block: Batch) -> Array:
             return block.count * self.compare(params, block, jax.random.key(0), False)[0]
 
@@ -106,6 +122,10 @@ class InfoNCE(Embedding):
 
     Attributes:
         views: `Jitter` for rows of numbers, `Crop` for images, or a callable `Struct` like them.
+
+    >>> model, x = jp.InfoNCE(jp.encoders.Linear(2)), jax.random.normal(key, (16, 4))
+    >>> model.transform(jp.solve(key, model, x, jp.Training(2)).params, x).shape
+    (16, 2)
     """
 
     views: Any = Jitter()
@@ -120,60 +140,94 @@ class InfoNCE(Embedding):
         return Batch(as_floats("x", data.rows), data.weight)
 
     def compare(
-        self, params: PyTree, batch: Batch, key: Array, training: bool
-    ) -> tuple[Array, PyTree]:
+        self, params: PyTree, batch: Batch, key: Key, training: bool
+    ) -> tuple[Value, PyTree]:
         views = self.views(key, jnp.concatenate([batch.rows, batch.rows]))
-        h, params = self.embed(params, views, training=training)
+        h, params = self.embed(params, views, training=training, key=key)
         view, other = jnp.split(h, 2)
         return info_nce(view, other, self.temperature, mask=batch.weight), params
 
 
-class Paired(NamedTuple):
+class TeacherPairs(NamedTuple):
     """Target rows x (m, ...), and the teacher's embedding (m, k) of each one's source.
 
     `groups` (m,) numbers the sources, where several targets share one.
+
+    >>> jp.TeacherPairs(np.ones((5, 3)), np.ones((5, 2))).groups is None
+    True
     """
 
-    x: Any
-    teacher: Any
-    groups: Any = None
+    x: Rows
+    teacher: Float[ArrayLike, "m k"]
+    groups: Int[ArrayLike, " m"] | None = None
+
+
+Paired = TeacherPairs
 
 
 class Student(Embedding):
-    """An encoder of the target modality, fitted to `Paired` rows by `losses.cmd` or `losses.cmc`.
+    """An encoder of the target modality, fitted to `TeacherPairs` by `losses.cmd` or `cmc`.
 
     Attributes:
         objective: "cmd", or "cmc", which needs the teacher's width from h or from `projected`.
+            Pass it as `loss=`, as elsewhere; the attribute `loss` is the method of every model.
         views: if given, training sees a random view of each target.
+
+    >>> model, x = jp.Student(jp.encoders.Linear(2), loss="cmc"), jax.random.normal(key, (16, 4))
+    >>> fit = jp.solve(key, model, jp.TeacherPairs(x, x[:, :2]), jp.Training(2))
+    >>> model.transform(fit.params, x).shape
+    (16, 2)
     """
 
     objective: str = static(default="cmd")
     views: Any = None
     temperature: Scalar = 0.2
 
+    def __init__(
+        self,
+        encoder: "Encoder",
+        projected: int | None = None,
+        dense: bool = False,
+        objective: str = "cmd",
+        views: Any = None,
+        temperature: Scalar = 0.2,
+        *,
+        loss: str | None = None,
+    ) -> None:
+        vars(self).update(encoder=encoder, projected=projected, dense=dense, views=views)
+        vars(self).update(objective=objective if loss is None else loss, temperature=temperature)
+        self.__post_init__()
+
     def check_settings(self) -> None:
         super().check_settings()
-        check_choice("objective", self.objective, OBJECTIVES)
+        check_choice("loss", self.objective, OBJECTIVES)
         check_positive("temperature", self.temperature)
         if self.views is not None:
             _check_views(self.views)
 
     def prepare(self, data: Any) -> Batch:
         if not isinstance(data.rows, tuple) or len(data.rows) not in (2, 3):
-            raise ValueError("A Student is fitted to jp.Paired(x, teacher).")
-        x, teacher, groups = Paired(*data.rows)
-        return Batch(Paired(as_floats("x", x), as_matrix("teacher", teacher), groups), data.weight)
+            raise ValueError("A Student is fitted to jp.TeacherPairs(x, teacher).")
+        x, teacher, groups = TeacherPairs(*data.rows)
+        return Batch(
+            TeacherPairs(as_floats("x", x), as_matrix("teacher", teacher), groups), data.weight
+        )
 
     def compare(
-        self, params: PyTree, batch: Batch, key: Array, training: bool
-    ) -> tuple[Array, PyTree]:
+        self, params: PyTree, batch: Batch, key: Key, training: bool
+    ) -> tuple[Value, PyTree]:
         x, teacher, groups = batch.rows
         if training and self.views is not None:
             x = self.views(key, x)
-        h, params = self.embed(params, x, training=training)
+        h, params = self.embed(params, x, training=training, key=key)
         if self.objective == "cmd":
             return cmd(teacher, h, self.temperature, mask=batch.weight), params
         return cmc(teacher, h, self.temperature, mask=batch.weight, groups=groups), params
+
+
+def _mode(training: bool, key: Key | None) -> Key | None:
+    """The key that `modes.run` takes."""
+    return (jax.random.key(0) if key is None else key) if training else None
 
 
 def _check_views(views: Any) -> None:

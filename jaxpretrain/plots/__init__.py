@@ -2,7 +2,8 @@
 
 from jaxpretrain.plots.claims import rates
 from jaxpretrain.plots.comparisons import learning_curves, representation
+from jaxpretrain.plots.history import history
 from jaxpretrain.plots.sweeps import risk
 from jaxpretrain.plots.throughput import throughput
 
-__all__ = ["learning_curves", "rates", "representation", "risk", "throughput"]
+__all__ = ["history", "learning_curves", "rates", "representation", "risk", "throughput"]

@@ -4,9 +4,10 @@ A Python loop over a compiled step is also several times faster for convolutions
 same steps inside `solve`.
 """
 
+import itertools
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import jax
@@ -15,13 +16,14 @@ import numpy as np
 
 from jaxpretrain.core.data import Batch, as_data
 from jaxpretrain.core.progress import progress_bar
-from jaxpretrain.core.solution import Solution
+from jaxpretrain.core.solution import Solution, Status
 from jaxpretrain.core.sources.source import Source
 from jaxpretrain.core.struct import PyTree
 from jaxpretrain.core.target import Target
 from jaxpretrain.core.threads import in_threads
 from jaxpretrain.core.types import Key
-from jaxpretrain.solvers.training import Training
+from jaxpretrain.solvers import watching
+from jaxpretrain.solvers.training import Training, TrainingState
 from jaxpretrain.storage.checkpoints import Checkpoints
 from jaxpretrain.storage.files import PathLike
 
@@ -51,26 +53,61 @@ def train(
             for index in range(max(first - origin, 0), min(length, steps - origin)):
                 yield epoch.rows[index], epoch.weight[index]
 
+    def step(state: TrainingState, batch: Batch) -> TrainingState:
+        return _update(solver, target, state, batch, key, usual)
+
     numbers, weight = next(plan(0))
-    state = _begin(solver, target, batch_of(read(numbers), weight), key, start)
+    opening = batch_of(read(numbers), weight)
+    state = first = _begin(solver, target, opening, key, start)
+    watch, _ = watching.Watch.of(solver, target, source)
+    best = _begin_watch(watch, state.params, solver.steps)
+    curve = np.full(steps, np.nan, np.float32) if solver.history else None
+
+    def stored() -> PyTree:
+        """A run that watches nothing stores its state alone."""
+        return state if curve is None and watch.held is None else (state, best, curve)
+
     store = None if checkpoint is None else Checkpoints(checkpoint)
-    state = (store and store.latest(state)) or state
-    done, saved = int(state.step), time.monotonic()
+    if latest := store and store.latest(stored()):
+        state, best, curve = (latest, best, curve) if stored() is state else latest
+    done, saved, stopped = int(state.step), time.monotonic(), bool(watch.stopped(best))
     title = progress if isinstance(progress, str) else "Steps"
     with progress_bar(title, steps, bool(progress) and done < steps) as advance:
         advance(done)
         for batch, weight in in_threads(lambda part: (read(part[0]), part[1]), plan(done), 1):
             # Waiting for the step before keeps one in flight, and no more.
-            if not math.isfinite(state.loss):
+            if stopped or not math.isfinite(state.loss):
                 break
-            state = _update(solver, target, state, batch_of(batch, weight), key, usual)
-            done += 1
-            if store and (done == steps or time.monotonic() - saved >= save_seconds):
-                store.save(done, state)
+            state, done = step(state, batch_of(batch, weight)), done + 1
+            if curve is not None:
+                curve[done - 1] = state.loss
+            if not watch.idle and (done % math.ceil(solver.every) == 0 or done == steps):
+                best = _check(watch, best, state.params, state.step, state.loss)
+                stopped = bool(watch.stopped(best))
+            if store and (done == steps or stopped or time.monotonic() - saved >= save_seconds):
+                store.save(done, stored())
                 saved = time.monotonic()
             advance(1)
-    return _judge(state.params, state.loss, steps=state.step)
+
+    def judged_on(batches: Iterable[Batch]) -> Solution:
+        """The step's own program measures both ends of the run, so nothing more is compiled."""
+        ends = first, first._replace(params=state.params)
+        losses = sum(
+            np.array([step(end, b).loss for end in ends]) * b.weight.sum() for b in batches
+        )
+        return _judge(state, losses, None if curve is None else jnp.asarray(curve))
+
+    if (solution := judged_on([opening])).status == Status.NOT_CONVERGED:
+        one_pass = itertools.islice(plan(0), -(-len(weights) // solver.batch_size))
+        solution = judged_on(batch_of(read(numbers), weight) for numbers, weight in one_pass)
+    return watch.finish(solution, best)
+
+
+@jax.jit
+def _judge(state: TrainingState, losses: jax.Array, history: watching.Curve) -> Solution:
+    solution = Solution.judge(state.params, state.loss, steps=state.step)
+    return watching.judge_rise(solution.replace(history=history), *losses)
 
 
 _begin, _epoch, _update = jax.jit(Training.begin), jax.jit(Training.epoch), jax.jit(Training.update)
-_judge = jax.jit(Solution.judge)
+_begin_watch, _check = jax.jit(watching.Watch.begin), jax.jit(watching.Watch.check)

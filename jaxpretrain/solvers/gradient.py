@@ -12,8 +12,10 @@ from jaxpretrain.core.checks import check_count, check_positive
 from jaxpretrain.core.data import Batch
 from jaxpretrain.core.numerics import all_floats, by_precision
 from jaxpretrain.core.solution import Solution
-from jaxpretrain.core.struct import Array, PyTree, Scalar, static
+from jaxpretrain.core.struct import Array, PyTree, Scalar, later, static
 from jaxpretrain.core.target import Solver, Target
+from jaxpretrain.core.types import Key, Value
+from jaxpretrain.solvers import optimizers, watching
 from jaxpretrain.solvers.shuffling import shuffle
 
 _LEAST_DAMPING = 1e-6
@@ -35,6 +37,7 @@ class _State(NamedTuple):
     best: Array  # the least loss and the least residual so far
     stalled: Array
     damping: Array
+    history: watching.Curve
 
 
 class Optax(Solver):
@@ -45,58 +48,71 @@ class Optax(Solver):
     Attributes:
         optimizer: a factory such as `optax.adam`, called with `learning_rate`, or a built
             optimizer. Each built optimizer compiles anew; a new rate for a factory does not.
-        learning_rate: for a factory. L-BFGS needs none.
+        learning_rate: for a factory: a number, or an optax schedule of the step. L-BFGS needs none.
         batch_size: rows a step, shuffled anew on each pass. None takes all of them.
         tol: by default 1e-4 in float32, 1e-8 in float64, and 1e-3 with minibatches.
         max_steps: the most updates to make.
         patience: halve the steps after this many checks in which neither the loss nor the residual
             reached a new low; without that, minibatch noise would never die down. By default 40,
             or 10 with minibatches. `math.inf` turns it off.
+        history, validation, stop_after, callback, every: as for `Training`. With minibatches, a
+            check waits for the end of its pass.
+
+    >>> data = jnp.array([[1.0], [2.0]]), jnp.array([3.0, 6.0])
+    >>> fit = jp.solve(key, jp.Linear(), data, jp.Optax(optax.sgd, 0.1, history=True))
+    >>> round(fit.params.coef.item(), 3), round(fit.history[0].item(), 3)
+    (3.0, 22.5)
     """
 
-    optimizer: Any = static(default=optax.lbfgs)
-    learning_rate: Scalar | None = None
+    optimizer: optimizers.Optimizer = static(default=optax.lbfgs)
+    learning_rate: optimizers.Rate = None
     batch_size: int | None = static(default=None)
     tol: Scalar | None = None
     max_steps: Scalar = 10_000
     patience: Scalar | None = None
+    history: bool = later(default=False, static=True)
+    validation: PyTree = later(default=None)
+    stop_after: Scalar = later(default=10)
+    callback: watching.Callback | None = later(default=None, static=True)
+    every: Scalar = later(default=10)
 
     def check_settings(self) -> None:
-        for name in ("learning_rate", "max_steps", "patience"):
-            check_positive(name, getattr(self, name))
+        rate = self.learning_rate
+        rate = optimizers.checked_rate(self.optimizer, rate, given=rate is not None)
+        object.__setattr__(self, "learning_rate", rate)
+        check_positive("patience", self.patience)
         check_positive("tol", self.tol, or_zero=True)
         if self.batch_size is not None:
             check_count("batch_size", self.batch_size)
-        if not callable(self.optimizer) and self.learning_rate is not None:
-            raise ValueError("learning_rate goes with a factory, such as optax.adam, uncalled.")
+        watching.check_watch(self, "max_steps")
 
-    def _build(self) -> optax.GradientTransformationExtraArgs:
-        if not callable(self.optimizer):
-            return optax.with_extra_args_support(self.optimizer)
-        if self.learning_rate is not None:
-            return optax.with_extra_args_support(self.optimizer(self.learning_rate))
-        try:
-            return optax.with_extra_args_support(self.optimizer())
-        except TypeError as error:
-            raise ValueError("This optimizer needs a learning_rate.") from error
+    @property
+    def seeks_optimum(self) -> bool:
+        return self.validation is None
 
-    def run(self, target: Target, data: Any, key: Array, start: PyTree | None) -> Solution:
+    def run(self, target: Target, data: Any, key: Key, start: PyTree | None) -> Solution:
         start_key, order_key = jax.random.split(key)
-        project = target.projection(data)
-        params = project(target.init(start_key, data) if start is None else start)
+        watch, data = watching.Watch.of(self, target, data)
+        constrain = target.projection(data)
+        params = constrain(optimizers.first_params(target, start_key, data, start))
+        params, whole = optimizers.split(target, params)
         if not all_floats(params):
             raise ValueError(f"{type(target).__name__} has discrete parameters: Optax cannot help.")
-        # Weak types would change between the first pass of the loop and the second.
-        params = jax.tree.map(lambda leaf: leaf.astype(leaf.dtype), params)
-        optimizer = self._build()
+        optimizer = optimizers.build(self.optimizer, self.learning_rate)
         full_batch = self.batch_size is None
+
+        def project(params: PyTree) -> PyTree:
+            return optimizers.split(target, constrain(whole(params)))[0]
+
+        def loss_on(rows: Any) -> Callable[[PyTree], Value]:
+            return lambda params: target.loss(whole(params), rows)
 
         def overshoot(params: PyTree, gradient: PyTree) -> PyTree:
             ahead = optax.tree.sub(params, gradient)
             return optax.tree.sub(ahead, lax.stop_gradient(project(ahead)))
 
         def measure(params: PyTree) -> _Point:
-            loss, gradient = jax.value_and_grad(target.loss)(params, data)
+            loss, gradient = jax.value_and_grad(loss_on(data))(params)
             residual = optax.tree.norm(optax.tree.add(gradient, overshoot(params, gradient)))
             return _Point(params, loss, gradient, residual)
 
@@ -105,44 +121,40 @@ class Optax(Solver):
             # L-BFGS, which rescale the gradient, would settle at the wrong spot on the boundary.
             return optax.tree.norm(overshoot(params, point.gradient), squared=True) / 2
 
-        def step(
-            state: _State, params: PyTree, memory: PyTree, loss: Callable[[PyTree], Array]
-        ) -> tuple[PyTree, PyTree]:
-            point = state.point
+        def step(state: _State, rows: Any, share: Scalar = 1.0) -> _State:
+            """Of the point, only the parameters move: the rest is that of the last check."""
+            point, params = state.point, state.point.params
 
-            def objective(params: PyTree) -> Array:
-                return (loss(params) + wall(params, point)).astype(point.loss.dtype)
+            def objective(params: PyTree) -> tuple[Value, Value]:
+                loss = loss_on(rows)(params)
+                return (share * loss + wall(params, point)).astype(point.loss.dtype), loss
 
             if full_batch:
-                value = (point.loss + wall(params, point)).astype(point.loss.dtype)
+                loss, value = point.loss, point.loss + wall(params, point).astype(point.loss.dtype)
                 gradient = optax.tree.add(point.gradient, overshoot(params, point.gradient))
             else:
-                value, gradient = jax.value_and_grad(objective)(params)
-            updates, changed = optimizer.update(
-                gradient, memory, params, value=value, grad=gradient, value_fn=objective
-            )
+                (value, loss), gradient = jax.value_and_grad(objective, has_aux=True)(params)
+            extras = {"value": value, "grad": gradient, "value_fn": lambda at: objective(at)[0]}
+            updates, memory = optimizer.update(gradient, state.optimizer, params, **extras)
             params = project(optax.apply_updates(params, optax.tree.scale(state.damping, updates)))
-            return params, optax.tree.cast_like(changed, memory)
-
-        def one_step(state: _State) -> tuple[PyTree, PyTree, Any]:
-            params, memory = step(
-                state, state.point.params, state.optimizer, lambda p: target.loss(p, data)
+            return state._replace(
+                point=point._replace(params=params),
+                optimizer=optax.tree.cast_like(memory, state.optimizer),
+                steps=state.steps + 1,
+                history=watching.record(state.history, state.steps, loss),
             )
-            return params, memory, 1
 
-        def one_pass(state: _State) -> tuple[PyTree, PyTree, Any]:
+        def one_pass(state: _State) -> _State:
             order = jax.random.fold_in(order_key, state.steps)
             batches = shuffle(order, data.weight, self.batch_size)
-            count = jnp.minimum(batches.size, self.max_steps - state.steps).astype(int)
+            left = jnp.ceil(watching.budget(self.max_steps) - state.steps)
 
-            def body(index: Array, carry: tuple[PyTree, PyTree]) -> tuple[PyTree, PyTree]:
+            def body(index: Array, state: _State) -> _State:
                 batch = Batch(data.take(batches.rows[index]).rows, batches.weight[index])
                 # A light batch, such as the last one, pulls less.
-                share = batch.count * batches.size / data.count
-                return step(state, *carry, lambda params: share * target.loss(params, batch))
+                return step(state, batch, batch.count * batches.size / data.count)
 
-            params, memory = lax.fori_loop(0, count, body, (state.point.params, state.optimizer))
-            return params, memory, count
+            return lax.fori_loop(0, jnp.minimum(batches.size, left).astype(int), body, state)
 
         point = measure(params)
         tol = self.tol
@@ -150,28 +162,32 @@ class Optax(Solver):
             tol = by_precision(point.loss.dtype, single=1e-4, double=1e-8) if full_batch else 1e-3
         patience = (40 if full_batch else 10) if self.patience is None else self.patience
 
-        def advance(state: _State) -> _State:
-            params, memory, count = (one_step if full_batch else one_pass)(state)
-            point = measure(params)
+        def advance(state: _State, _: Scalar) -> _State:
+            state = step(state, data) if full_batch else one_pass(state)
+            point = measure(state.point.params)
             marks = jnp.array([point.loss, point.residual])
             stalled = jnp.where(jnp.any(marks < state.best), 0, state.stalled + 1)
             slow = stalled >= patience
-            return _State(
-                point,
-                memory,
-                state.steps + count,
-                jnp.where(slow, marks, jnp.minimum(marks, state.best)),
-                jnp.where(slow, 0, stalled),
-                jnp.where(slow, state.damping / 2, state.damping),
+            return state._replace(
+                point=point,
+                best=jnp.where(slow, marks, jnp.minimum(marks, state.best)),
+                stalled=jnp.where(slow, 0, stalled),
+                damping=jnp.where(slow, state.damping / 2, state.damping),
             )
 
         def unfinished(state: _State) -> Array:
             hopeful = jnp.isfinite(state.point.loss) & (state.damping > _LEAST_DAMPING)
-            return hopeful & (state.point.residual > tol) & (state.steps < self.max_steps)
+            return hopeful & (state.point.residual > tol)
+
+        def read(state: _State) -> tuple[PyTree, Array, Value]:
+            return whole(state.point.params), state.steps, state.point.loss
 
         zero, marks = jnp.array(0), jnp.array([point.loss, point.residual])
-        first = _State(point, optimizer.init(params), zero, marks, zero, jnp.array(1.0))
-        last = lax.while_loop(unfinished, advance, first)
-        return Solution.judge(
-            last.point.params, last.point.loss, last.point.residual, tol, last.steps
-        )
+        history = watching.blank_curve(self.max_steps, point.loss.dtype)
+        first = _State(point, optimizer.init(params), zero, marks, zero, jnp.array(1.0), history)
+        last, best = watch.run(first, self.max_steps, advance, unfinished, read)
+        params, steps, loss = read(last)
+        tol = jnp.where(watch.stopped(best), jnp.inf, tol)
+        solution = Solution.judge(params, loss, last.point.residual, tol, steps)
+        solution = watching.judge_rise(solution, point.loss, loss)
+        return watch.finish(solution.replace(history=last.history), best)

@@ -3,7 +3,6 @@ import jax
 import numpy as np
 import optax
 import pytest
-from flax import nnx
 from scipy import optimize, special
 
 import jaxpretrain as jp
@@ -67,15 +66,14 @@ class Convolutional(nn.Module):
         return nn.Dense(2)(x.reshape(len(x), -1))
 
 
-@pytest.mark.parametrize(
-    "encoder",
-    [
-        Convolutional(),
-        jp.encoders.FromNNX(lambda rngs: nnx.LinearGeneral((4, 1), 2, axis=(1, 2), rngs=rngs)),
-    ],
-    ids=["linen", "nnx"],
-)
-def test_any_flax_encoder_learns(key, pairs, encoder):
+def from_nnx():
+    nnx = pytest.importorskip("flax.nnx", exc_type=ImportError)
+    return jp.encoders.FromNNX(lambda rngs: nnx.LinearGeneral((4, 1), 2, axis=(1, 2), rngs=rngs))
+
+
+@pytest.mark.parametrize("build", [Convolutional, from_nnx], ids=["linen", "nnx"])
+def test_any_flax_encoder_learns(key, pairs, build):
+    encoder = build()
     pairs = jp.Pairs(pairs.x[..., None], pairs.other[..., None], pairs.similar)
     learner = jp.TwoPhase(
         jp.Contrastive(encoder, 1e-4), jp.Linear(), jp.Optax(optax.adam, 0.05, max_steps=150)

@@ -1,0 +1,91 @@
+"""Running a flax module in training or in evaluation mode, however it spells the two."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import flax.linen as nn
+import jax
+from jaxtyping import Array
+
+from jaxpretrain.core.struct import PyTree
+from jaxpretrain.core.types import Key
+
+# Each argument's value in training.
+_FLAGS = {
+    "train": True,
+    "training": True,
+    "is_training": True,
+    "deterministic": False,
+    "use_running_average": False,
+}
+_SWITCHES = {
+    nn.Dropout: "deterministic",
+    nn.MultiHeadDotProductAttention: "deterministic",
+    nn.BatchNorm: "use_running_average",
+}
+
+
+class Encoder(Protocol):
+    """A `flax.linen` module, or what has its `init` and `apply`."""
+
+    def init(self, *arguments: Any, **options: Any) -> PyTree: ...
+
+    def apply(self, *arguments: Any, **options: Any) -> Any: ...
+
+
+def initialise(encoder: Encoder, key: Key, x: Array) -> PyTree:
+    """The encoder's variables, for rows like x."""
+    with nn.intercept_methods(_switch(training=False)):
+        return encoder.init(key, x, **_flags(encoder, None, training=False))
+
+
+def run(
+    encoder: Encoder, variables: PyTree, x: Array, key: Key | None = None, method: str | None = None
+) -> tuple[Any, PyTree]:
+    """The output, and the variables after it. With a key it trains, and without it evaluates."""
+    training, changing = key is not None, [name for name in variables if name != "params"]
+    options = _flags(encoder, method, training) | ({"method": method} if method else {})
+    if _accepts_rngs(encoder):
+        # flax serves a stream of any other name from "params".
+        streams = {"dropout": key, "params": key} if training else {"params": jax.random.key(0)}
+        options["rngs"] = streams
+    with nn.intercept_methods(_switch(training)):
+        if not (training and changing):
+            return encoder.apply(variables, x, **options), variables
+        h, changed = encoder.apply(variables, x, mutable=changing, **options)
+    return h, type(variables)({**variables, **changed})
+
+
+def trainable(variables: PyTree) -> PyTree:
+    """True for each leaf of the "params" collection, and False for the others."""
+    return jax.tree.map_with_path(lambda path, _: path[0].key == "params", variables)
+
+
+def _accepts_rngs(encoder: Encoder) -> bool:
+    return "rngs" in inspect.signature(encoder.apply).parameters
+
+
+def _flags(encoder: Any, method: str | None, training: bool) -> dict[str, Any]:
+    function = getattr(encoder, method or "__call__", None)
+    names = inspect.signature(function).parameters if function else ()
+    return {name: value == training for name, value in _FLAGS.items() if name in names}
+
+
+def _switch(training: bool) -> Callable[..., Any]:
+    """Evaluation turns every layer's switch off. Training sets only those that nothing else has."""
+
+    def intercept(call: Callable[..., Any], given: Any, options: Any, context: Any) -> Any:
+        layer = context.module
+        name = next((name for kind, name in _SWITCHES.items() if isinstance(layer, kind)), None)
+        if name is None or context.method_name != "__call__":
+            return call(*given, **options)
+        bound = inspect.signature(call).bind(*given, **options)
+        if training and (getattr(layer, name), bound.arguments.get(name)) != (None, None):
+            return call(*given, **options)
+        # flax refuses a switch that is set twice. This layer is a copy, bound for one `apply`.
+        object.__setattr__(layer, name, None)
+        bound.arguments[name] = not training
+        return call(*bound.args, **bound.kwargs)
+
+    return intercept

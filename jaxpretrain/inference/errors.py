@@ -1,0 +1,221 @@
+"""Standard errors, intervals and influence, from the derivative of a fit in its rows' weights."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Bool, Float
+
+from jaxpretrain.core.data import as_data
+from jaxpretrain.core.numerics import divide, precise
+from jaxpretrain.core.struct import PyTree, Scalar
+from jaxpretrain.core.types import Key, Labels, PerRow, Rows, Unlabeled, Value
+from jaxpretrain.inference.resampling import Function, check_level, refitter
+from jaxpretrain.learners.two_phase import TwoPhase, TwoPhaseFit
+
+_OUTPUTS_AT_ONCE = 16
+_LEAST_FREEDOM = 2.5
+
+
+class Estimate(NamedTuple):
+    """A value and its uncertainty, each of the function's shape.
+
+    Attributes:
+        pretraining_error, head_error: the two phases' parts; their squares sum to the whole's.
+        valid: whether the fit has a derivative, and labels enough: 3 to spare, and more for
+            `Truncated`. If not, the errors are NaN, and `bootstrap` still serves.
+    """
+
+    value: Float[Array, "..."]
+    standard_error: Float[Array, "..."]
+    low: Float[Array, "..."]
+    high: Float[Array, "..."]
+    pretraining_error: Float[Array, "..."]
+    head_error: Float[Array, "..."]
+    valid: Bool[Array, ""]
+
+
+class Influence(NamedTuple):
+    """The change in the function, to first order, if one row were left out.
+
+    Attributes:
+        unlabeled, labeled: the function's shape, then (m,) or (n,).
+        valid: as for `Estimate`.
+    """
+
+    unlabeled: Float[Array, "... m"]
+    labeled: Float[Array, "... n"]
+    valid: Bool[Array, ""]
+
+
+class _Effects(NamedTuple):
+    value: Array
+    influence: Influence
+    fit: TwoPhaseFit
+    leverage: PerRow
+    inverse_freedom: Value  # of the head's variance
+
+
+def estimate(
+    key: Key,
+    learner: TwoPhase,
+    function: Function,
+    x_unlabeled: Unlabeled,
+    x: Rows,
+    y: Labels,
+    *,
+    level: Scalar = 0.95,
+    reference: PyTree | None = None,
+) -> Estimate:
+    """Return `function(fit)`, with an interval that carries the uncertainty of both phases.
+
+    The variance is sum_i (d function / d w_i)^2 over the unlabeled and the labeled rows' weights,
+    which is the sandwich formula of the two phases' stacked estimating equations. For few labels,
+    each labeled term is divided by (1 - leverage)^2 (HC3), and the quantile is Student's. The two
+    sets of rows must be independent.
+
+    Args:
+        function: from a `TwoPhaseFit` to an array, such as `lambda fit: fit.predict(x_new)`.
+        reference: model parameters to align to, such as hypothesised loadings.
+
+    >>> x = jax.random.normal(key, (60, 3)) * jnp.array([3.0, 1.0, 1.0])
+    >>> learner, data = jp.TwoPhase(jp.Factor(1), jp.Linear()), (x[30:], x[:30], x[:30].sum(1))
+    >>> result = jp.inference.estimate(key, learner, lambda fit: fit.predict(x[:1]), *data)
+    >>> bool(result.valid & (result.standard_error > result.head_error)[0])
+    True
+    """
+    check_level(level)
+    effects = _effects(key, _for_errors(learner), function, x_unlabeled, x, y, reference)
+    return _estimate(effects, level)
+
+
+def predict_interval(
+    key: Key,
+    learner: TwoPhase,
+    x_new: Rows,
+    x_unlabeled: Unlabeled,
+    x: Rows,
+    y: Labels,
+    *,
+    level: Scalar = 0.95,
+) -> Estimate:
+    """Return predictions at `x_new`, with intervals that hold a new label with chance `level`.
+
+    The half-width is q sqrt(1 + e^2 / s^2). e is the prediction's standard error from both phases;
+    s and q are the root mean square and the `level` quantile of |residual| / sqrt(1 - leverage), so
+    the noise need not be normal. That quantile needs level / (1 - level) labels: 19 at 95%.
+    `standard_error` is sqrt(s^2 + e^2).
+
+    >>> x = jax.random.normal(key, (60, 3)) * jnp.array([3.0, 1.0, 1.0])
+    >>> learner, data = jp.TwoPhase(jp.Factor(1), jp.Linear()), (x[30:], x[:30], x[:30].sum(1))
+    >>> result = jp.inference.predict_interval(key, learner, x[:5], *data, level=0.9)
+    >>> result.low.shape, bool(result.valid)
+    ((5,), True)
+    """
+    check_level(level)
+    effects = _effects(
+        key, _for_errors(learner), lambda f: f.predict(x_new), x_unlabeled, x, y, None
+    )
+    mean, count = _estimate(effects, level), len(effects.leverage)
+    residuals = jnp.asarray(y) - effects.fit.predict(x)
+    sizes = (jnp.abs(residuals).T * lax.rsqrt(1 - effects.leverage)).T
+    noise, rank = jnp.sqrt(jnp.mean(sizes**2, axis=0)), level * (count + 1)
+    quantile = jnp.quantile(sizes, jnp.clip((rank - 1) / (count - 1), 0, 1), axis=0)
+    valid = mean.valid & (rank <= count + 1e-4)
+    error = jnp.where(valid, jnp.hypot(noise, mean.standard_error), jnp.nan)
+    half = divide(quantile, noise) * error
+    low, high = mean.value - half, mean.value + half
+    return mean._replace(standard_error=error, low=low, high=high, valid=valid)
+
+
+def _for_errors(learner: TwoPhase) -> TwoPhase:
+    """A head whose loss has a corner offers a smooth one in its place."""
+    smooth = getattr(learner.head, "for_errors", None)
+    return learner.replace(head=smooth()) if smooth else learner
+
+
+def _estimate(effects: _Effects, level: Scalar) -> Estimate:
+    value, (unlabeled, labeled, valid) = effects.value, effects.influence
+    first, second = jnp.linalg.norm(unlabeled, axis=-1), jnp.linalg.norm(labeled, axis=-1)
+    error = jnp.hypot(first, second)
+    # Welch's degrees of freedom, counting the unlabeled rows as endless.
+    inverse_freedom = divide(second, error) ** 4 * effects.inverse_freedom
+    half = _student_quantile((1 + level) / 2, inverse_freedom) * error
+    return Estimate(value, error, value - half, value + half, first, second, valid)
+
+
+def _student_quantile(chance: Scalar, inverse_freedom: Array) -> Array:
+    """Fisher's expansion. At 97.5% it is within 1% from 3 degrees of freedom up."""
+    z = jax.scipy.special.ndtri(jnp.asarray(chance, inverse_freedom.dtype))
+    terms = [
+        (3 * z**7 + 19 * z**5 + 17 * z**3 - 15 * z) / 384,
+        (5 * z**5 + 16 * z**3 + 3 * z) / 96,
+        (z**3 + z) / 4,
+        z,
+    ]
+    return jnp.polyval(jnp.stack(terms), inverse_freedom)
+
+
+def influence(
+    key: Key, learner: TwoPhase, function: Function, x_unlabeled: Unlabeled, x: Rows, y: Labels
+) -> Influence:
+    """Return -d function(fit) / d w_i for every row, at the cost of one fit and one linear solve.
+
+    A labeled row's is divided by 1 - its leverage, which for least squares gives the exact change
+    in the coefficients. For a validation loss, a negative influence marks a row that the fit is
+    better without.
+
+    >>> x = jax.random.normal(key, (60, 3)) * jnp.array([3.0, 1.0, 1.0])
+    >>> learner, data = jp.TwoPhase(jp.Factor(1), jp.Linear()), (x[30:], x[:30], x[:30].sum(1))
+    >>> jp.inference.influence(key, learner, lambda fit: fit.predict(x[:2]), *data).labeled.shape
+    (2, 30)
+    """
+    return _effects(key, learner, function, x_unlabeled, x, y, None).influence
+
+
+@precise
+def _effects(
+    key: Key,
+    learner: TwoPhase,
+    function: Function,
+    x_unlabeled: Unlabeled,
+    x: Rows,
+    y: Labels,
+    reference: PyTree,
+) -> _Effects:
+    refit, weights = refitter(key, learner, x_unlabeled, x, y)
+
+    def measure(weights: list[Array]) -> tuple[Array, TwoPhaseFit]:
+        fit = refit(weights, reference)
+        value = jnp.asarray(function(fit))
+        if not jnp.issubdtype(value.dtype, jnp.floating):
+            raise TypeError(
+                "function must return floats: classes have no derivative. Use bootstrap."
+            )
+        return value, fit
+
+    value, pull_back, fit = jax.vjp(measure, weights, has_aux=True)
+
+    def of_output(index: Array) -> list[Array]:
+        return pull_back(jax.nn.one_hot(index, value.size, dtype=value.dtype).reshape(value.shape))[
+            0
+        ]
+
+    chunk = min(value.size, _OUTPUTS_AT_ONCE)
+    slopes = lax.map(of_output, jnp.arange(-(-value.size // chunk) * chunk), batch_size=chunk)
+    head, params, z = fit.head, fit.downstream.params, fit.transform(x)
+    leverage = head.leverage(params, z)
+    freedom = jnp.sum(1 - leverage)
+    # With hardly more labels than parameters, the residuals say nothing of the noise.
+    valid = fit.differentiable & (freedom > _LEAST_FREEDOM)
+    inverse_freedom = 1 / freedom
+    if hasattr(head, "curvature"):
+        curvature = head.curvature(params, head.prepare(as_data((z, y))))
+        valid, inverse_freedom = valid & curvature.sound, inverse_freedom + 2 * curvature.error**2
+    unlabeled, labeled = (
+        jnp.where(valid, -slope[: value.size].reshape(*value.shape, -1), jnp.nan)
+        for slope in slopes
+    )
+    changes = Influence(unlabeled, labeled / (1 - leverage), valid)
+    return _Effects(value, changes, fit, leverage, inverse_freedom)

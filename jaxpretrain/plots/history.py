@@ -1,0 +1,49 @@
+"""The loss along a run."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from jaxpretrain.core.solution import Solution
+from jaxpretrain.plots.style import COLOURS, figure, literal
+
+_MOST_LANES = 50
+
+
+def history(solutions: Solution | Mapping[str, Solution]) -> Figure:
+    """Return a plot of the loss by step, for one solution or for several by name.
+
+    A validation loss is dashed, with a ring at its least. Of many lanes, the first 50 are drawn.
+
+    >>> fit = jp.solve(key, jp.Factor(1), 3 * jnp.eye(3), jp.Optax(max_steps=9, history=True))
+    >>> jp.plots.history(fit).axes[0].get_xlabel()
+    'step'
+    """
+    named = solutions if isinstance(solutions, Mapping) else {"training": solutions}
+    canvas = figure()
+    axes = canvas.add_subplot()
+    for index, (name, solution) in enumerate(named.items()):
+        if getattr(solution, "history", None) is None:
+            raise ValueError(
+                "This has no history. Give the solver history=True, and pass a Solution, such as "
+                "fit.pretraining."
+            )
+        for curves, held in ((solution.history, False), (solution.validation_history, True)):
+            lanes = [] if curves is None else np.reshape(np.asarray(curves), (-1, curves.shape[-1]))
+            style = {"color": COLOURS[(index + held * (len(named) == 1)) % len(COLOURS)]}
+            style |= {"alpha": 1 if len(lanes) == 1 else 0.4}  # type: ignore[dict-item]
+            label = "validation" if held and len(named) == 1 else f"{name}{', validation' * held}"
+            for lane, curve in enumerate(lanes[:_MOST_LANES]):
+                steps = np.flatnonzero(np.isfinite(curve))
+                shown = None if lane else literal(label)
+                axes.plot(steps, curve[steps], "--" if held else "-", lw=1.3, label=shown, **style)
+                if held and len(steps):
+                    axes.plot(np.nanargmin(curve), np.nanmin(curve), "o", mfc="none", **style)
+    if 0 < 20 * axes.dataLim.ymin < axes.dataLim.ymax:
+        axes.set_yscale("log")
+    axes.set(xlabel="step", ylabel="loss")
+    axes.grid(alpha=0.25)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(frameon=False)
+    return canvas

@@ -1,0 +1,79 @@
+"""The ways to hand a solver an optax optimizer, and the parameters that it may move."""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from jaxpretrain.core.checks import check_positive
+from jaxpretrain.core.struct import PyTree, Scalar
+from jaxpretrain.core.target import Target
+
+Optimizer: TypeAlias = optax.GradientTransformation | Callable[..., optax.GradientTransformation]
+Rate: TypeAlias = Scalar | optax.Schedule | None
+
+
+def checked_rate(optimizer: Optimizer, rate: Rate, *, given: bool) -> Rate:
+    """`rate` as a pytree, which a bare schedule is not. `given` is whether the caller chose it."""
+    if not callable(optimizer) and not hasattr(optimizer, "update"):
+        raise TypeError(
+            "optimizer must be an optax factory, such as optax.adam, or what one returns, "
+            f"not {optimizer!r}."
+        )
+    if given and not callable(optimizer):
+        raise ValueError(
+            "A built optimizer has its own rate. Leave learning_rate out, or pass a factory, "
+            "such as optax.adam, uncalled."
+        )
+    if not callable(rate):
+        check_positive("learning_rate", rate)
+        return rate
+    return rate if isinstance(rate, jax.tree_util.Partial) else jax.tree_util.Partial(rate)
+
+
+def build(optimizer: Optimizer, rate: Rate) -> optax.GradientTransformationExtraArgs:
+    """An optimizer whose `update` accepts `value`, `grad` and `value_fn`."""
+    if not callable(optimizer):
+        return optax.with_extra_args_support(optimizer)
+    if rate is not None:
+        return optax.with_extra_args_support(optimizer(rate))
+    try:
+        return optax.with_extra_args_support(optimizer())
+    except TypeError as error:
+        raise ValueError("This optimizer needs a learning_rate.") from error
+
+
+def with_rate_of(fresh: optax.OptState, memory: optax.OptState) -> optax.OptState:
+    """`memory` with the hyperparameters of `fresh`: `inject_hyperparams` keeps them as state."""
+
+    def injected(node: Any) -> bool:
+        return hasattr(node, "hyperparams")
+
+    def renew(old: Any, new: Any) -> Any:
+        return old._replace(hyperparams=new.hyperparams) if injected(old) else old
+
+    return jax.tree.map(renew, memory, fresh, is_leaf=injected)
+
+
+def first_params(target: Target, key: jax.Array, data: Any, start: PyTree | None) -> PyTree:
+    """Where descent starts. Weak types would change between a loop's first pass and its second."""
+    params = target.rough_init(key, data) if start is None else start
+    return jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf)), params)
+
+
+def split(target: Target, params: PyTree) -> tuple[PyTree, Callable[[PyTree], PyTree]]:
+    """What an optimizer sees, and the way back to whole parameters.
+
+    A leaf that it may not move, such as a running mean, shows as zeros, and its update is dropped.
+    """
+    trainable = target.trainable(params)
+    free = jax.tree.map(
+        lambda moves, leaf: leaf if moves else jnp.zeros_like(leaf, jnp.result_type(leaf, 1.0)),
+        trainable,
+        params,
+    )
+    return free, lambda free: jax.tree.map(
+        lambda moves, new, old: new if moves else old, trainable, free, params
+    )

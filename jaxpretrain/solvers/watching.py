@@ -1,0 +1,211 @@
+"""What `Optax` and `Training` observe as they run: the curve, validation rows and a callback."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol, Self, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxpretrain.core.checks import check_positive, concrete
+from jaxpretrain.core.data import Batch, Data, as_data
+from jaxpretrain.core.solution import Solution, Status
+from jaxpretrain.core.struct import PyTree, Scalar, Struct, static
+from jaxpretrain.core.target import Target
+from jaxpretrain.core.types import Features, Value
+from jaxpretrain.solvers.shuffling import permutation
+
+S = TypeVar("S")
+Callback = Callable[[dict[str, float]], object]
+Curve = Float[Array, " steps"] | None
+Step = Int[Array, ""]
+
+_LONGEST_HISTORY = 10**8
+
+
+class Watched(Protocol):
+    """The settings that the two solvers share. docs/optax.md describes them."""
+
+    history: bool
+    validation: PyTree
+    stop_after: Scalar
+    callback: Callback | None
+    every: Scalar
+
+
+@jax.tree_util.register_static
+class Length(int):
+    """A count of steps that sizes a history, and so cannot be traced."""
+
+
+def check_watch(solver: Any, steps: str) -> None:
+    """Check those settings and put them in the form that jit needs. `steps` names the budget."""
+    for name in (steps, "stop_after", "every"):
+        check_positive(name, getattr(solver, name))
+    if solver.callback is not None and not callable(solver.callback):
+        raise TypeError(f"callback must be a function of a dict, not {solver.callback!r}.")
+    if solver.history:
+        if not concrete(count := getattr(solver, steps)) or not count <= _LONGEST_HISTORY:
+            raise ValueError(
+                f"With history=True, {steps} sizes an array: it must be a plain number, not "
+                f"traced, and at most {_LONGEST_HISTORY:,}."
+            )
+        object.__setattr__(solver, steps, Length(math.ceil(count)))
+    held = solver.validation
+    if isinstance(held, float) or getattr(held, "ndim", None) == 0:
+        if concrete(held) and not 0 < held < 1:
+            raise ValueError(f"validation must be rows, or a share between 0 and 1, not {held}.")
+    elif held is not None:
+        object.__setattr__(solver, "validation", as_data(held, names=("validation", "weight")))
+
+
+def budget(steps: Scalar) -> Scalar:
+    """`steps` as a number that JAX can compute with."""
+    return int(steps) if isinstance(steps, Length) else steps
+
+
+def validating_on(solver: S, transform: Callable[[Array], Features]) -> S:
+    """A head's solver, with features in place of the x of its validation rows (x, y)."""
+
+    def has_rows(node: object) -> bool:
+        return isinstance(getattr(node, "validation", None), Batch)
+
+    def convert(node: Any) -> Any:
+        if not has_rows(node):
+            return node
+        if not isinstance(rows := node.validation.rows, tuple) or len(rows) != 2:
+            raise ValueError("The validation rows of a head are a tuple (x, y).")
+        return node.replace(validation=Batch((transform(rows[0]), rows[1]), node.validation.weight))
+
+    return jax.tree.map(convert, solver, is_leaf=has_rows)
+
+
+def blank_curve(steps: Scalar, dtype: jax.typing.DTypeLike) -> Curve:
+    return jnp.full(int(steps), jnp.nan, dtype) if isinstance(steps, Length) else None
+
+
+def record(curve: Curve, step: Step, loss: Value) -> Curve:
+    return None if curve is None else curve.at[step].set(loss.astype(curve.dtype), mode="drop")
+
+
+def judge_rise(solution: Solution, first: Value, last: Value) -> Solution:
+    """`solution`, not converged if the loss rose by over twice its size at the start."""
+    rose = last - first > 2 * jnp.abs(first) + jnp.finfo(last.dtype).eps
+    status = jnp.maximum(solution.status, jnp.where(rose, Status.NOT_CONVERGED, Status.CONVERGED))
+    return solution.replace(status=status.astype(jnp.int32))
+
+
+class Best(NamedTuple):
+    """The parameters of least validation loss so far. Without validation rows they are None."""
+
+    params: PyTree
+    loss: Value
+    stale: Step  # checks since then
+    curve: Curve
+
+
+class Watch(Struct):
+    """The checks between chunks of steps."""
+
+    target: Target
+    held: Data | None
+    stop_after: Scalar
+    every: Scalar
+    callback: Callback | None = static()
+
+    @classmethod
+    def of(cls, solver: Watched, target: Target, data: Any) -> tuple[Self, Any]:
+        """The watch, and the data that is left to fit."""
+        held = solver.validation
+        if isinstance(held, Data):
+            held = target.prepare(held)
+        elif held is not None:
+            if not isinstance(data, Data):
+                raise ValueError("A stream cannot spare a share: pass rows as validation.")
+            # The same rows on every restart, and never all or none of those that have weight.
+            size = len(data.weight)
+            order = permutation(jax.random.key(0), size)
+            rank = jnp.cumsum(data.weight[order] > 0)
+            count = jnp.clip(jnp.round(held * rank[-1]), 1, rank[-1] - 1)
+            out = jnp.zeros(size, bool).at[order].set(rank <= count)
+            held, data = Batch(data.rows, data.weight * out), Batch(data.rows, data.weight * ~out)
+        return cls(target, held, solver.stop_after, solver.every, solver.callback), data
+
+    @property
+    def idle(self) -> bool:
+        return self.held is None and self.callback is None
+
+    def begin(self, params: PyTree, steps: Scalar) -> Best:
+        if self.held is None:
+            return Best(None, jnp.float32(jnp.inf), jnp.int32(0), None)
+        loss = self.target.loss_value(params, self.held)
+        curve = blank_curve(Length(steps + 1) if isinstance(steps, Length) else steps, loss.dtype)
+        return Best(params, loss, jnp.int32(0), record(curve, jnp.int32(0), loss))
+
+    def check(self, best: Best, params: PyTree, step: Step, loss: Value, due: Any = True) -> Best:
+        """Measure the validation loss, and tell the callback."""
+        figures = {"step": step, "loss": loss}
+        if self.held is not None:
+            figures["validation_loss"] = held = self.target.loss_value(params, self.held)
+            better = held < best.loss
+            kept = jax.tree.map(
+                functools.partial(jnp.where, better), (params, held), (best.params, best.loss)
+            )
+            best = Best(*kept, jnp.where(better, 0, best.stale + 1), record(best.curve, step, held))
+        if self.callback is not None:
+            jax.debug.callback(functools.partial(_report, self.callback), due, figures)
+        return best
+
+    def stopped(self, best: Best) -> Bool[Array, ""]:
+        return best.stale >= self.stop_after
+
+    def run(
+        self,
+        state: S,
+        steps: Scalar,
+        advance: Callable[[S, Scalar], S],
+        unfinished: Callable[[S], Array],
+        read: Callable[[S], tuple[PyTree, Step, Value]],
+    ) -> tuple[S, Best]:
+        """Repeat `advance(state, until)`, which should stop at step `until`, with checks between.
+
+        `read` gives a state's parameters, step and loss.
+        """
+
+        def run_until(state: S, until: Scalar) -> S:
+            return lax.while_loop(
+                lambda state: unfinished(state) & (read(state)[1] < until),
+                lambda state: advance(state, until),
+                state,
+            )
+
+        def going(carry: tuple[S, Best]) -> Array:
+            state, best = carry
+            return unfinished(state) & (read(state)[1] < budget(steps)) & ~self.stopped(best)
+
+        def chunk(carry: tuple[S, Best]) -> tuple[S, Best]:
+            state = run_until(carry[0], jnp.minimum(read(carry[0])[1] + self.every, budget(steps)))
+            # Under vmap a lane that has finished still runs this, and must stay silent.
+            return state, self.check(carry[1], *read(state), due=going(carry))
+
+        best = self.begin(read(state)[0], steps)
+        if self.idle:
+            return run_until(state, budget(steps)), best
+        return lax.while_loop(going, chunk, (state, best))
+
+    def finish(self, solution: Solution, best: Best) -> Solution:
+        """With validation rows, the best parameters in place of the last."""
+        if self.held is None:
+            return solution
+        status = jnp.where(jnp.isfinite(best.loss), solution.status, Status.NON_FINITE)
+        return solution.replace(
+            params=best.params, status=status.astype(jnp.int32), validation_history=best.curve
+        )
+
+
+def _report(callback: Callback, due: Array, figures: dict[str, Array]) -> None:
+    if due:
+        callback({name: value.item() for name, value in figures.items()})
