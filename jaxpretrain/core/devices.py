@@ -1,9 +1,10 @@
 """Work spread over devices: independent lanes, or the rows of one fit."""
 
+import contextlib
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -15,9 +16,10 @@ from jaxpretrain.core.checks import check_count
 from jaxpretrain.core.struct import PyTree
 
 T = TypeVar("T")
+Device: TypeAlias = jax.Device  # type: ignore[valid-type]
 
 _ROWS = "rows"
-_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+_OWN_GROUPS, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 
 def _platform() -> str:
@@ -26,7 +28,7 @@ def _platform() -> str:
     return getattr(chosen, "platform", chosen)
 
 
-def local_devices() -> list[Any]:
+def local_devices() -> list[Device]:
     return jax.local_devices(backend=_platform())
 
 
@@ -35,14 +37,19 @@ def on_cpu() -> bool:
     return _platform() == "cpu"
 
 
+def widest_floats() -> contextlib.AbstractContextManager[object]:
+    """A block in which this thread keeps float64, unless the device lacks it, as a TPU does."""
+    return jax.enable_x64() if _platform() in ("cpu", "gpu") else contextlib.nullcontext()
+
+
 def lanes_for(count: int) -> int:
     """The fewest lanes that hold `count` and that `over_devices` can share out evenly."""
     return count + -count % len(local_devices())
 
 
 def over_devices(
-    function: Callable[[Any, Any], Any], devices: Sequence[Any] | None = None
-) -> Callable[[Any, Any], Any]:
+    function: Callable[[PyTree, PyTree], PyTree], devices: Sequence[Device] | None = None
+) -> Callable[[PyTree, PyTree], PyTree]:
     """Run `function(shared, lanes)` on each device's share of the lanes, with no communication.
 
     The device count must divide the number of lanes.
@@ -57,7 +64,7 @@ def over_devices(
     )
 
 
-def map_lanes(function: Callable[[Any], T], lanes: Any, together: int | None = None) -> T:
+def map_lanes(function: Callable[[PyTree], T], lanes: PyTree, together: int | None = None) -> T:
     """`function` of each lane, vmapped over `together` lanes at a time, which must divide them.
 
     By default an accelerator takes all at once. A CPU takes one: its batched products are slower.
@@ -72,20 +79,23 @@ def map_lanes(function: Callable[[Any], T], lanes: Any, together: int | None = N
 
 
 def over_seeds(
-    function: Callable[..., T], *, chunk: int | None = None, devices: Sequence[Any] | None = None
+    function: Callable[..., T], *, chunk: int | None = None, devices: Sequence[Device] | None = None
 ) -> Callable[..., T]:
-    """`jax.jit(jax.vmap(function))`, with the first axis shared out among the local devices.
+    """Return `jax.jit(jax.vmap(function))`, with the first axis shared among the local devices.
 
     Args:
         chunk: how many lanes a device runs together, which bounds memory. By default one on a CPU,
             and all on an accelerator.
+
+    >>> jp.over_seeds(lambda seed: 2 * seed)(jnp.arange(3)).tolist()
+    [0, 2, 4]
     """
     if chunk is not None:
         check_count("chunk", chunk)
 
     @jax.jit
     @functools.wraps(function)
-    def mapped(*lanes: Any) -> T:
+    def mapped(*lanes: PyTree) -> T:
         used = devices or local_devices()
         sizes = {jnp.shape(leaf)[:1] for leaf in jax.tree.leaves(lanes)}
         if len(sizes) != 1 or sizes & {(), (0,)}:
@@ -107,11 +117,11 @@ def over_seeds(
     return mapped
 
 
-def row_sharding(devices: Sequence[Any]) -> NamedSharding:
+def row_sharding(devices: Sequence[Device]) -> NamedSharding:
     return NamedSharding(Mesh(np.array(devices), _ROWS), PartitionSpec(_ROWS))
 
 
-def sum_over_shards(total_of: Callable[[PyTree, Any], T], params: PyTree, data: Any) -> T:
+def sum_over_shards(total_of: Callable[[PyTree, PyTree], T], params: PyTree, data: PyTree) -> T:
     """`total_of(params, data)`, for a total that adds over the rows of a `Batch`.
 
     If those have a `row_sharding`, each device takes its own, and only the totals travel.
@@ -135,13 +145,25 @@ def device_memory() -> int:
         return limit
     import psutil
 
-    total = psutil.virtual_memory().total
-    if _CONTAINER_LIMIT.exists() and (text := _CONTAINER_LIMIT.read_text().strip()).isdigit():
-        total = min(total, int(text))
-    return total // len(devices)
+    return min([psutil.virtual_memory().total, *_group_limits()]) // len(devices)
 
 
-def program_bytes(compiled: Any) -> int:
+def _group_limits() -> Iterator[int]:
+    """The memory limits that Linux sets on this process, as in a container or a Slurm job."""
+    for line in _OWN_GROUPS.read_text().splitlines() if _OWN_GROUPS.exists() else ():
+        _, controllers, group = line.split(":", 2)
+        if controllers and "memory" not in controllers.split(","):
+            continue
+        # Version 2 names no controllers. A limit on any group above ours binds us too.
+        name = "memory.limit_in_bytes" if controllers else "memory.max"
+        own = Path(group.lstrip("/"))
+        for folder in (own, *own.parents):
+            # "max" is no limit, and a container sees only some of the folders.
+            with contextlib.suppress(OSError, ValueError):
+                yield int((_GROUPS / controllers / folder / name).read_text())
+
+
+def program_bytes(compiled: jax.stages.Compiled) -> int:
     """What the compiler sets aside on one device for arguments, results and working space."""
-    sizes = compiled.memory_analysis()
+    sizes: Any = compiled.memory_analysis()
     return sizes.argument_size_in_bytes + sizes.output_size_in_bytes + sizes.temp_size_in_bytes
