@@ -10,18 +10,21 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
+_UNBOUNDED = 10**9
+
 
 def start_jax(*, device_a_core: bool = False, float64: bool = False, cache: bool = True) -> None:
     """Keep compiled programs between runs. The user's own JAX_* variables take precedence."""
     import jax
     import platformdirs
 
-    settings: dict[str, object] = {
-        "jax_compilation_cache_dir": platformdirs.user_cache_dir("jaxpretrain"),
-        "jax_persistent_cache_min_compile_time_secs": 0.1,
-    }
+    from jaxpretrain.storage.programs import keep_programs_in
+
+    settings: dict[str, object] = {"jax_persistent_cache_min_compile_time_secs": 0.1}
     if not cache:
         jax.config.update("jax_enable_compilation_cache", False)
+    elif "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+        keep_programs_in(platformdirs.user_cache_path("jaxpretrain"))
     if float64:
         settings["jax_enable_x64"] = True
     if device_a_core and "device_count" not in os.environ.get("XLA_FLAGS", ""):
@@ -100,9 +103,24 @@ def check_writable(folder: Path) -> None:
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    lines = [list(map(str, row)) for row in (header, *rows)]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    for line in lines:
-        print(
-            "  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip()
-        )
+    """Cells are never read as markup. A terminal folds long ones, and a pipe gets a line a row."""
+    from rich import box
+    from rich.console import Console
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    def plain(cell: object) -> Text:
+        # A line break or an escape code in a user's text would redraw the table.
+        return Text(re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", str(cell)))
+
+    console = Console()
+    columns = (Column(plain(name), overflow="fold") for name in header)
+    rule = box.SIMPLE_HEAD if console.is_terminal else None
+    table = Table(*columns, box=rule, show_edge=False, pad_edge=False)
+    for row in rows:
+        table.add_row(*map(plain, row))
+    if console.is_terminal:
+        console.print(table)
+        return
+    for line in console.render_lines(table, console.options.update_width(_UNBOUNDED), pad=False):
+        print("".join(segment.text for segment in line).rstrip())

@@ -3,14 +3,20 @@
 import contextlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
 
-from jaxpretrain.storage.files import PathLike
+from jaxpretrain.core.struct import PyTree
+from jaxpretrain.storage.files import PathLike, writing
+
+T = TypeVar("T")
 
 FORMAT_VERSION = 1
+# A checkpoint may hold more of these than a run asks for. Some hold an optimizer's memory of
+# running statistics, which no optimizer moves.
+_OPTIONAL = ("notes.", "memory.")
 
 
 class Checkpoints:
@@ -31,43 +37,75 @@ class Checkpoints:
         ) as manager:
             yield manager
 
-    def save(self, step: int, state: Any) -> None:
+    def save(self, step: int, state: PyTree, notes: PyTree = None) -> None:
+        """`notes` are what the run has observed, such as its loss at each step."""
         import orbax.checkpoint as ocp
 
-        with self._manager() as manager:
-            manager.save(step, args=ocp.args.StandardSave(_flat(state)))
+        arrays = named_arrays(state) | named_arrays({"notes": notes})
+        arrays["format_version"] = np.asarray(FORMAT_VERSION)
+        with writing(self.folder), self._manager() as manager:
+            try:
+                manager.save(step, args=ocp.args.StandardSave(arrays))
+            except ValueError as error:  # how tensorstore reports a failed write
+                raise OSError(str(error).split(" [")[0]) from error
 
-    def latest(self, like: Any) -> Any:
+    def latest(self, like: PyTree) -> PyTree:
         """The last state saved, in the structure of `like`; or None."""
+        return (self.resume(like, None) or [None])[0]
+
+    def resume(self, like: PyTree, notes: PyTree) -> tuple[PyTree, PyTree] | None:
+        """The last state saved, and `notes` overwritten as far as the stored ones reach; or None.
+
+        So a run can carry on with more steps than it began with, or begin to keep notes.
+        """
+        if (stored := self._read()) is None:
+            return None
+        wanted = named_arrays(like)
+        kept = {name for name in stored if name in wanted or not name.startswith(_OPTIONAL)}
+        if {name: stored[name].shape for name in kept} != named_arrays(like, np.shape):
+            raise self._unfit()
+        blanks = named_arrays({"notes": notes}, np.array)
+        for name in blanks.keys() & stored.keys():
+            shared = tuple(map(slice, map(min, blanks[name].shape, stored[name].shape)))
+            blanks[name][shared] = stored[name][shared]
+        state = [stored[name].astype(array.dtype, copy=False) for name, array in wanted.items()]
+        return (
+            jax.tree.unflatten(jax.tree.structure(like), state),
+            jax.tree.unflatten(jax.tree.structure(notes), blanks.values()),
+        )
+
+    def _read(self) -> dict[str, np.ndarray] | None:
         import orbax.checkpoint as ocp
 
-        wanted = _flat(like)
         with self._manager() as manager:
             if (step := manager.latest_step()) is None:
                 return None
             try:
-                stored = manager.restore(step, args=ocp.args.StandardRestore(wanted))
-                shapes = {name: np.shape(array) for name, array in stored.items()}
-                if shapes != {name: array.shape for name, array in wanted.items()}:
-                    raise ValueError("the shapes differ")
-            except (ValueError, KeyError, OSError) as error:
-                raise ValueError(
-                    f"The checkpoint in {self.folder} is damaged, or is from another model. Use "
-                    "another folder, or delete this one to start again."
-                ) from error
-        if stored.pop("format_version") > FORMAT_VERSION:
+                listed = manager.item_metadata(step).items()
+                like = {name: np.empty(entry.shape, entry.dtype) for name, entry in listed}
+                stored = manager.restore(step, args=ocp.args.StandardRestore(like))
+                version = stored.pop("format_version")
+            except (ValueError, KeyError, OSError, AttributeError) as error:
+                raise self._unfit() from error
+        if version > FORMAT_VERSION:
             raise ValueError(f"The checkpoint in {self.folder} is newer. Upgrade jaxpretrain.")
-        leaves = [stored[name] for name in wanted if name in stored]
-        return jax.tree.unflatten(jax.tree.structure(like), leaves)
+        return stored
+
+    def _unfit(self) -> ValueError:
+        return ValueError(
+            f"The checkpoint in {self.folder} is damaged, or is from another model. Use another "
+            "folder, or delete this one to start again."
+        )
 
 
-def named_arrays(tree: Any, convert: Callable[[Any], Any] = np.asarray) -> dict[str, Any]:
+def in_c_order(leaf: PyTree) -> np.ndarray:
+    """safetensors copies an array's memory as it lies, so a transposed one would be scrambled."""
+    return np.asarray(leaf, order="C")
+
+
+def named_arrays(tree: PyTree, convert: Callable[[PyTree], T] = in_c_order) -> dict[str, T]:  # type: ignore[assignment]
     """Each leaf under its dotted path, in the order of the leaves."""
     return {
         jax.tree_util.keystr(path, simple=True, separator="."): convert(leaf)
         for path, leaf in jax.tree.leaves_with_path(tree)
     }
-
-
-def _flat(state: Any) -> dict[str, np.ndarray]:
-    return {**named_arrays(state), "format_version": np.asarray(FORMAT_VERSION)}

@@ -1,13 +1,14 @@
 """Writing files so that a reader sees the old one or the whole new one."""
 
 import contextlib
+import errno
 import json
 import math
 import os
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -17,18 +18,34 @@ PathLike = str | os.PathLike[str]
 
 
 @contextlib.contextmanager
+def writing(path: PathLike) -> Iterator[None]:
+    """Name `path` in an error from the block: that of a full disk names no file."""
+    try:
+        yield
+    except OSError as error:
+        # NumPy reports a short write with no number.
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT, None)
+        remedy = "Make room on its disk, or choose" if full else "Choose"
+        cause = error.strerror or error
+        named = type(error)(f"Cannot write {path}: {cause}. {remedy} another place.")
+        named.errno = error.errno
+        raise named from error
+
+
+@contextlib.contextmanager
 def atomic(path: PathLike) -> Iterator[Path]:
     """Yield a temporary path, which replaces `path` only if the block finishes."""
     path = Path(path)
-    path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{uuid.uuid4().hex[:12]}.partial{path.suffix}")
-    try:
-        yield partial
-        with partial.open("rb+") as written:
-            os.fsync(written.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            yield partial
+            with partial.open("rb+") as written:
+                os.fsync(written.fileno())
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
 
 
 def write_text(path: PathLike, text: str) -> None:
@@ -41,7 +58,7 @@ def write_figure(path: PathLike, figure: "Figure") -> None:
         figure.savefig(partial)
 
 
-def write_json(path: PathLike, content: Any) -> None:
+def write_json(path: PathLike, content: object) -> None:
     """NaN and infinity, which JSON lacks, become null."""
     write_text(path, json.dumps(_finite(content), indent=2, ensure_ascii=False) + "\n")
 
@@ -54,9 +71,8 @@ def write_csv(path: PathLike, table: "pd.DataFrame") -> None:
         table.rename(columns=_defuse).to_csv(partial, index=False)
 
 
-def _defuse(value: Any) -> Any:
-    risky = isinstance(value, str) and len(value) > 1 and value.lstrip()[:1] in tuple("=+-@")
-    if not risky:
+def _defuse(value: object) -> object:
+    if not (isinstance(value, str) and len(value) > 1 and value.lstrip()[:1] in tuple("=+-@")):
         return value
     try:
         float(value)
@@ -65,7 +81,7 @@ def _defuse(value: Any) -> Any:
     return value
 
 
-def _finite(value: Any) -> Any:
+def _finite(value: object) -> object:
     if isinstance(value, dict):
         return {key: _finite(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

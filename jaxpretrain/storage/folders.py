@@ -9,12 +9,13 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxpretrain.core.struct import PyTree
 from jaxpretrain.storage.files import write_json
 
 _MOST_DIFFERENCES = 5
 
 
-def digest(tree: Any) -> str:
+def digest(tree: PyTree) -> str:
     """A short fingerprint of the numbers in a pytree."""
     total = hashlib.sha256()
     for array in jax.tree.leaves(tree):
@@ -43,7 +44,7 @@ def claim(manifest: Path, version: int, settings: dict[str, Any]) -> None:
     check_same(manifest.parent, read_versioned(manifest, version).get("settings"), settings)
 
 
-def check_same(folder: Path, stored: Any, settings: dict[str, Any]) -> None:
+def check_same(folder: Path, stored: object, settings: dict[str, Any]) -> None:
     wanted = json.loads(json.dumps(settings), parse_constant=lambda _: None)
     if differences := list(_differences("", stored, wanted))[:_MOST_DIFFERENCES]:
         raise ValueError(
@@ -52,7 +53,7 @@ def check_same(folder: Path, stored: Any, settings: dict[str, Any]) -> None:
         )
 
 
-def _differences(name: str, stored: Any, wanted: Any) -> Iterator[str]:
+def _differences(name: str, stored: object, wanted: object) -> Iterator[str]:
     if isinstance(stored, dict) and isinstance(wanted, dict):
         for key in {**stored, **wanted}:
             yield from _differences(key, stored.get(key), wanted.get(key))
