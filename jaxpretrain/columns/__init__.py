@@ -1,1 +1,1 @@
-"""From a user's table to arrays."""
+"""From a user's table to arrays. The estimators, `compare` and the commands all come this way."""

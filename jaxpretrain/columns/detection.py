@@ -1,0 +1,133 @@
+"""Deciding what kind each column is, from its cells alone. No label is looked at."""
+
+import dataclasses
+from collections.abc import Collection
+
+import numpy as np
+import pandas as pd
+
+from jaxpretrain.columns import dates
+from jaxpretrain.columns.cells import Cells, Name, read_numbers, read_words, sample
+from jaxpretrain.columns.kinds import MOST_CATEGORIES, Boolean, Category, Kind, LeftOut, Number
+from jaxpretrain.columns.oddities import find_fence, is_identifier
+from jaxpretrain.columns.text import UNSPACED, Text
+from jaxpretrain.columns.times import Date, Duration
+
+ASKABLE = ("number", "category", "text")
+IDENTIFIER = "a row identifier"
+_UNSHARED = "text that is different in most rows, such as an identifier"
+
+
+def detect(name: Name, cells: Cells, asked: str | None, plain: bool) -> Kind:
+    """The fitted kind of a column.
+
+    Args:
+        asked: one of `ASKABLE`, where the user knows better.
+        plain: whether numbers must pass through untouched.
+    """
+    if asked == "text":
+        return Text.fit(name, cells) or LeftOut(name, _UNSHARED)
+    if asked == "category":
+        return _category(name, cells)
+    if asked or isinstance(cells, np.ndarray):
+        return _number(name, cells, plain)
+    categorical = isinstance(cells.dtype, pd.CategoricalDtype)
+    held = pd.api.types.infer_dtype(cells.cat.categories if categorical else cells, skipna=True)
+    if held.startswith("mixed") or held == "unknown-array":
+        _refuse_objects(name, cells)
+    numeric = _holds_numbers(cells, held)
+    if plain and (numeric or cells.isna().all()):
+        return Number(name)
+    if (distinct := cells.nunique()) == 0:
+        return LeftOut(name, "empty")
+    # One value among empty cells is a tick mark, which tells rows apart.
+    if distinct == 1:
+        return _category(name, cells) if cells.hasnans else LeftOut(name, "constant")
+    if categorical:
+        return _category(name, cells)
+    if held == "boolean":
+        return Boolean(name)
+    if numeric:
+        return _named_number(name, cells)
+    if cells.dtype.kind == "M" or held == "period":
+        return Date.fit(name, cells)
+    return Duration.fit(name, cells) if cells.dtype.kind == "m" else _written(name, cells)
+
+
+def _refuse_objects(name: Name, cells: pd.Series) -> None:
+    for cell in cells:
+        if isinstance(cell, Collection) and not isinstance(cell, str | bytes):
+            raise TypeError(
+                f"Column {name!r} holds a {type(cell).__name__}. Each cell of the argument must be "
+                "a string, a number, a date or empty: spread it over several columns."
+            )
+
+
+def _holds_numbers(cells: pd.Series, held: str) -> bool:
+    if cells.dtype.kind in "biufc" or held in ("boolean", "decimal", "floating", "integer"):
+        return True
+    if held != "string" and not held.startswith("mixed"):
+        return False
+    few = read_words(cells.iloc[sample(len(cells), 1000)]).dropna()
+    numbers = pd.to_numeric(few, errors="coerce").dropna()
+    # A word among many numbers is a mistake, which reading will name. Among a few, it is "3+".
+    return len(numbers) == len(few) > 0 or (len(numbers) > len(few) / 2 and numbers.nunique() > 10)
+
+
+def _named_number(name: Name, cells: pd.Series) -> Kind:
+    values = read_numbers(name, cells)
+    present = values[~np.isnan(values)]
+    if present.min() > 19e6 and present.max() < 21e6 and not dates.from_digits(present).hasnans:
+        return Date.fit(name, cells)
+    return LeftOut(name, IDENTIFIER) if is_identifier(name, values) else _number(name, values)
+
+
+def _number(name: Name, cells: Cells, plain: bool = False) -> Number:
+    values = read_numbers(name, cells)
+    if plain or (fence := find_fence(values)) is None:
+        return Number(name)
+    wild = np.unique(values[(values < fence[0]) | (values > fence[1])])
+    return Number(name, fence, tuple(wild.tolist()))
+
+
+def _written(name: Name, cells: pd.Series) -> Kind:
+    present = read_words(cells).dropna()
+    if present.empty:
+        return LeftOut(name, "empty")
+    if dates.resemble_dates(present):
+        return Date.fit(name, cells)
+    if dates.resemble_durations(present):
+        return Duration.fit(name, cells)
+    distinct, few = present.nunique(), present.iloc[sample(len(present), 1000)]
+    length = (few.str.split().str.len() + few.str.count(UNSPACED) / 2).mean()
+    unique = distinct > max(10, len(present) / 2)
+    prose = (unique and length > 1.5) or (distinct > 20 and length >= 4)
+    if (prose or (distinct > 2 * MOST_CATEGORIES and length >= 2)) and (
+        text := Text.fit(name, cells)
+    ):
+        return text
+    return LeftOut(name, _UNSHARED) if unique else _category(name, cells)
+
+
+def _category(name: Name, cells: Cells) -> Category:
+    words = read_words(cells)
+    if getattr(cells.dtype, "ordered", False):
+        ranked = read_words(pd.Series(cells.dtype.categories))  # type: ignore[union-attr]
+        return Category(name, ranked.tolist(), ordered=True)
+    counts = words.value_counts().sort_index().sort_values(ascending=False, kind="stable")
+    kept = counts.iloc[:MOST_CATEGORIES]
+    return Category(name, sorted(kept.index), complete=bool(kept.sum() == len(words)))
+
+
+def with_missing_marks(columns: list[Kind], absences: list[np.ndarray]) -> list[Kind]:
+    """Give a feature for being missing to each column where that is common enough to learn from."""
+    marked, seen = [], set()
+    for column, absent in zip(columns, absences, strict=True):
+        common = min(absent.sum(), (~absent).sum()) >= max(5, len(absent) / 50)
+        # Columns that go missing together need one mark, and a category's indicators show it.
+        shown = isinstance(column, Category) and len(column.categories) == 1
+        if common and not shown and (pattern := np.packbits(absent).tobytes()) not in seen:
+            seen.add(pattern)
+            column = dataclasses.replace(column, marks_missing=True)
+        marked.append(column)
+    return marked

@@ -1,0 +1,80 @@
+"""What the encoder did to which column, in sentences."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxpretrain.columns.cells import Name, some
+from jaxpretrain.columns.kinds import MOST_CATEGORIES, Category, Kind, LeftOut, Number
+from jaxpretrain.columns.text import Text
+from jaxpretrain.columns.times import Duration
+from jaxpretrain.columns.wide import Reduction
+
+_MOST_WILD_NOTES = 5
+
+
+def describe(columns: Sequence[Kind], reduction: Reduction | None) -> list[str]:
+    """One sentence for each set of columns that were treated alike."""
+    if reduction:
+        return [
+            f"Of {reduction.width:,} sparse columns, kept {len(reduction.full)} as they are, and "
+            f"reduced {len(reduction.mixed):,} to their {reduction.axes.shape[1]} leading axes."
+        ]
+    alike = defaultdict[tuple[str, str], list[Name]](list)
+    for column in columns:
+        if isinstance(column, LeftOut):
+            alike["Left out", f": {column.reason}"].append(column.name)
+        elif reading := _reading(column):
+            alike["Read", f" as {reading}"].append(column.name)
+        if column.marks_missing:
+            alike["Being missing in", " is a feature too"].append(column.name)
+    return [f"{start} {some(names)}{end}." for (start, end), names in alike.items()]
+
+
+def _reading(column: Kind) -> str | None:
+    match column:
+        case Category(ordered=True):
+            return "ranks"
+        case Category(categories=[_]):
+            return "a tick mark: there or not"
+        case Category(categories=kept, complete=False) if len(kept) == MOST_CATEGORIES:
+            return f"categories, one indicator for each of the {len(kept)} commonest"
+        case Category(categories=kept):
+            return f"{len(kept)} categories, one indicator each"
+        case Text(words=words):
+            return f"free text: {len(column.parts)} features from {len(words):,} words"
+        case Duration(cycles=cycles):
+            return f"a {column.kind}" + (
+                f", with its cycles: {', '.join(cycles)}" if cycles else ""
+            )
+    return None
+
+
+def describe_wild(
+    columns: Sequence[Kind], values: Sequence[np.ndarray], rows: Any, reduction: Reduction | None
+) -> list[str]:
+    """One sentence for each of the first few columns with wild cells. `rows` names the rows."""
+    notes = []
+    for column, read in zip(columns, values, strict=True):
+        if isinstance(column, Number) and column.wild:
+            found = np.flatnonzero(np.isin(read, column.wild))
+            name = f"Column {column.name!r}"
+            if reduction:
+                full = reduction.full[int(column.name) :]
+                name = f"Column {full[0]}" if len(full) else "An axis of the sparse columns"
+            notes.append(
+                f"{name} holds {read[found[0]]:g} {place(rows, found)}, far from its other values. "
+                "A wild cell is read as missing."
+            )
+    if (more := len(notes) - _MOST_WILD_NOTES) > 0:
+        notes[_MOST_WILD_NOTES:] = [f"{more} more column(s) hold wild cells."]
+    return notes
+
+
+def place(rows: Any, found: np.ndarray) -> str:
+    """Where the first of these positions is, by a frame's index if there is one."""
+    first = found[0] if rows is None else rows[found[0]]
+    more = f" (and {len(found) - 1} more like it)" if len(found) > 1 else ""
+    return f"{'on line' if getattr(rows, 'name', None) == 'line' else 'in row'} {first}{more}"
