@@ -1,5 +1,6 @@
 """Algorithm 1: pretrain by maximum likelihood, freeze, and fit a head."""
 
+import functools
 from typing import Self
 
 import jax
@@ -18,6 +19,7 @@ from jaxpretrain.heads import Head
 from jaxpretrain.models import Model
 from jaxpretrain.solvers import solve
 from jaxpretrain.solvers.driver import check_key
+from jaxpretrain.solvers.watching import validating_on
 
 _NO_SPREAD = "spread of its own. Use the default learner, or jp.inference"
 
@@ -180,7 +182,9 @@ class TwoPhase(Struct):
         x, y = as_labeled(x, y)
         z = _transform(self.model, pretraining.params, x)
         head = self.head.reading(self.model.blocks(pretraining.params))
-        downstream = solve(key, head, (z, y), self.head_solver, weight=weight)
+        encode = functools.partial(_transform, self.model, pretraining.params)
+        solver = validating_on(self.head_solver, encode)
+        downstream = solve(key, head, (z, y), solver, weight=weight)
         return TwoPhaseFit(self.model, head, pretraining, downstream)
 
 

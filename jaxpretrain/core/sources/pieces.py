@@ -3,7 +3,7 @@
 import contextlib
 import tempfile
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, BinaryIO
 
 import jax
 import numpy as np
@@ -59,7 +59,7 @@ def spool(pieces: Iterable[Piece]) -> Piece:
                     raise ValueError(
                         f"A batch holds {part.dtype}, after batches of {dtype}. Give all one type."
                     )
-                file.write(np.ascontiguousarray(part, dtype).data)
+                _write(file, np.ascontiguousarray(part, dtype))
             count += len(weight)
         if not count:
             raise ValueError("The data has no rows.")
@@ -68,3 +68,14 @@ def spool(pieces: Iterable[Piece]) -> Piece:
             for file, (dtype, shape) in zip(files, forms, strict=True)
         ]
     return jax.tree.unflatten(structure, maps)
+
+
+def _write(file: BinaryIO, part: np.ndarray) -> None:
+    try:
+        file.write(part.data)
+        file.flush()
+    except OSError as error:
+        raise OSError(
+            f"Cannot copy the batches to {tempfile.gettempdir()}: {error.strerror}. Make room "
+            "there, or set TMPDIR."
+        ) from error
