@@ -15,6 +15,7 @@ from jaxpretrain.core.checks import (
     check_positive,
 )
 from jaxpretrain.core.data import Batch
+from jaxpretrain.core.numerics import precise
 from jaxpretrain.core.struct import Array, PyTree, Scalar, Struct, static
 from jaxpretrain.core.target import Solver
 from jaxpretrain.core.types import Features, Key, Rows, Value
@@ -76,6 +77,7 @@ class Embedding(Model):
         every = jax.tree.map(lambda _: True, params)
         return {**every, "encoder": modes.trainable(params["encoder"])}
 
+    @precise
     def _run(self, params: PyTree, x: Array, key: Key | None, dense: bool) -> tuple[Any, PyTree]:
         from jaxpretrain.encoders import modes
 

@@ -15,6 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxpretrain.core.data import Batch, as_data
+from jaxpretrain.core.numerics import precise
 from jaxpretrain.core.progress import progress_bar
 from jaxpretrain.core.solution import Solution, Status
 from jaxpretrain.core.sources.source import Source
@@ -63,13 +64,13 @@ def train(
     best = _begin_watch(watch, state.params, solver.steps)
     curve = np.full(steps, np.nan, np.float32) if solver.history else None
 
-    def stored() -> PyTree:
-        """A run that watches nothing stores its state alone."""
-        return state if curve is None and watch.held is None else (state, best, curve)
+    def notes() -> PyTree:
+        return {"best": None if watch.held is None else best, "history": curve}
 
     store = None if checkpoint is None else Checkpoints(checkpoint)
-    if latest := store and store.latest(stored()):
-        state, best, curve = (latest, best, curve) if stored() is state else latest
+    if store and (latest := store.resume(state, notes())):
+        state, kept = latest
+        best, curve = kept["best"] or best, kept["history"]
     done, saved, stopped = int(state.step), time.monotonic(), bool(watch.stopped(best))
     title = progress if isinstance(progress, str) else "Steps"
     with progress_bar(title, steps, bool(progress) and done < steps) as advance:
@@ -85,7 +86,7 @@ def train(
                 best = _check(watch, best, state.params, state.step, state.loss)
                 stopped = bool(watch.stopped(best))
             if store and (done == steps or stopped or time.monotonic() - saved >= save_seconds):
-                store.save(done, stored())
+                store.save(done, state, notes())
                 saved = time.monotonic()
             advance(1)
 
@@ -109,5 +110,9 @@ def _judge(state: TrainingState, losses: jax.Array, history: watching.Curve) -> 
     return watching.judge_rise(solution.replace(history=history), *losses)
 
 
-_begin, _epoch, _update = jax.jit(Training.begin), jax.jit(Training.epoch), jax.jit(Training.update)
-_begin_watch, _check = jax.jit(watching.Watch.begin), jax.jit(watching.Watch.check)
+_epoch = jax.jit(Training.epoch)
+_begin, _update = jax.jit(precise(Training.begin)), jax.jit(precise(Training.update))
+_begin_watch, _check = (
+    jax.jit(precise(watching.Watch.begin)),
+    jax.jit(precise(watching.Watch.check)),
+)

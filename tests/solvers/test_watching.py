@@ -88,6 +88,15 @@ def test_a_share_is_held_out_of_the_fit(key):
     assert np.sum(fit.params.coef == 0) == 5
 
 
+def test_a_head_validates_on_the_features_of_its_rows(key):
+    learner = jp.TwoPhase(
+        jp.Factor(2), jp.Linear(), None, solver_of("optax", history=True, validation=HELD)
+    )
+    fit = learner.fit(key, ROWS, *DATA)
+    held_loss = np.mean((fit.predict(HELD[0]) - HELD[1]) ** 2)
+    assert held_loss == pytest.approx(np.nanmin(fit.downstream.validation_history), rel=1e-5)
+
+
 def test_a_watched_stream_carries_on_from_its_checkpoint(key, tmp_path):
     class Failing:
         reads = 0
