@@ -60,7 +60,7 @@ def named_columns(table: AnyTable) -> Iterator[tuple[Name, Cells]]:
             yield name if isinstance(name, str | int) else str(name), cells
     else:
         dense = table.toarray() if sparse.issparse(table) else table  # type: ignore[union-attr]
-        yield from enumerate(np.ascontiguousarray(dense.T, float))
+        yield from enumerate(np.ascontiguousarray(column, float) for column in dense.T)
 
 
 def read_numbers(name: Name, cells: Cells) -> Numbers:

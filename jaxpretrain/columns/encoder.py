@@ -157,15 +157,17 @@ def encode(
     columns: Sequence[Kind], table: AnyTable, doubts: dict[Name, str] | None = None
 ) -> Matrix:
     """Each column's features side by side, with NaN where one is missing."""
-    blocks = [np.empty((0, table.shape[0]))]
-    for column, (_, cells) in zip(columns, named_columns(table), strict=True):
+    ends = np.cumsum([len(column.parts) + column.marks_missing for column in columns])
+    features = np.empty((table.shape[0], ends[-1]), order="F")
+    blocks = np.split(features, ends[:-1], axis=1)
+    for column, (_, cells), block in zip(columns, named_columns(table), blocks, strict=True):
         values = column.read(cells)
-        blocks.append(column.features(values).T)
+        block[:, : len(column.parts)] = column.features(values)
         if column.marks_missing:
-            blocks.append(pd.isna(values)[None])
+            block[:, -1] = pd.isna(values)
         if doubts is not None and (doubt := column.doubt(cells, values)):
             doubts.setdefault(column.name, doubt)
-    return np.ascontiguousarray(np.concatenate(blocks).T)
+    return features
 
 
 def _never_nan(column: Kind) -> Kind:

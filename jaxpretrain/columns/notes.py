@@ -15,6 +15,10 @@ from jaxpretrain.columns.wide import Reduction
 _MOST_WILD_NOTES = 5
 
 
+class TableWarning(UserWarning):
+    """A wild cell or label, a column taken for an identifier, or a category new to the fit."""
+
+
 def describe(columns: Sequence[Kind], reduction: Reduction | None) -> list[str]:
     """One sentence for each set of columns that were treated alike."""
     if reduction:

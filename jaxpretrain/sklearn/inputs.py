@@ -10,6 +10,7 @@ import numpy as np
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from jaxpretrain.core.devices import widest_floats
 from jaxpretrain.core.sources.stream import Stream, is_batches
 from jaxpretrain.core.struct import Array
 
@@ -21,7 +22,7 @@ def keeps_float64(method: F) -> F:
 
     @functools.wraps(method)
     def wrapped(*args: Any, **kwargs: Any) -> Any:
-        with jax.enable_x64():
+        with widest_floats():
             return method(*args, **kwargs)
 
     return wrapped  # type: ignore[return-value]

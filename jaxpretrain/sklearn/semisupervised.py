@@ -1,0 +1,214 @@
+"""What the two pretrained estimators share: columns in, the learner, answers out."""
+
+import warnings
+from collections.abc import Mapping
+from typing import Any, Self
+
+import jax
+import numpy as np
+from jaxtyping import Bool, Float, Num
+from scipy import sparse
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import Tags, check_random_state
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from jaxpretrain.columns.cells import AnyTable, Matrix, Name, as_table, sample, take
+from jaxpretrain.columns.encoder import ColumnEncoder
+from jaxpretrain.columns.filling import Filler
+from jaxpretrain.columns.kinds import Number
+from jaxpretrain.columns.notes import TableWarning, place
+from jaxpretrain.core.solution import FitError, Solution, Status
+from jaxpretrain.core.sources.stream import padded_size
+from jaxpretrain.core.struct import Struct
+from jaxpretrain.core.target import Solver
+from jaxpretrain.heads import Head
+from jaxpretrain.learners.base import Learner
+from jaxpretrain.learners.padding import apply_rows, ask, check_label_count, fit_padded, trait
+from jaxpretrain.models import Model
+from jaxpretrain.sklearn.choice import choose_learner
+from jaxpretrain.sklearn.inputs import keeps_float64, key_from
+from jaxpretrain.sklearn.nested import NestedSettings
+from jaxpretrain.sklearn.training import Shown
+
+_ENCODER_ROWS, _CELLS_AT_ONCE = 2**15, 2**21
+_ANSWERS = ("feature_importances_", "left_out_score_", "constant_score_", "outliers_")
+
+
+class SemiSupervised(NestedSettings):
+    """An estimator around any `Learner`."""
+
+    # For pickles that are older than these arguments.
+    solver = head_solver = learner = column_kinds = None
+
+    def __init__(
+        self,
+        model: Model | None = None,
+        head: Head | None = None,
+        *,
+        solver: Solver | None = None,
+        head_solver: Solver | None = None,
+        learner: Learner | None = None,
+        column_kinds: Mapping[Name, str] | None = None,
+        random_state: Any = None,
+    ) -> None:
+        self.model = model
+        self.head = head
+        self.solver = solver
+        self.head_solver = head_solver
+        self.learner = learner
+        self.column_kinds = column_kinds
+        self.random_state = random_state
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        tags.input_tags.allow_nan = self._own is None or trait(self._own, "accepts_nan", False)
+        return tags
+
+    @property
+    def _own(self) -> Model | Learner | None:
+        """What the user gave that sees the columns, and so must see numbers as they are."""
+        return self.model if self.learner is None else self.learner
+
+    def _table(self, X: Any, *, reset: bool) -> AnyTable:
+        if not reset:
+            check_is_fitted(self, "fit_")
+        table = as_table(X, least_rows=1 + reset)
+        validate_data(self, table, reset=reset, skip_check_array=True)
+        return table
+
+    def _fit(
+        self,
+        table: AnyTable,
+        labeled: Bool[np.ndarray, " m"],
+        y: Num[np.ndarray, "n ..."],
+        classes: int | None,
+        row_weight: Float[np.ndarray, " m"],
+        label_weight: Float[np.ndarray, " n"],
+    ) -> Self:
+        settings, key, own = self.get_params(deep=False), key_from(self.random_state), self._own
+        most = trait(choose_learner(settings, classes), "most_rows", np.inf)
+        if sparse.issparse(table):
+            most = min(most, _ENCODER_ROWS)
+        rows, labels = np.flatnonzero(row_weight), np.flatnonzero(labeled)
+        if len(rows) > most:
+            # Sampled here as well as in the model, so that a huge table is never copied whole.
+            rows = np.sort(check_random_state(self.random_state).permutation(rows)[:most])
+        seen = np.union1d(*(at[sample(len(at), _ENCODER_ROWS)] for at in (rows, labels)))
+        encoder = ColumnEncoder.fit(
+            take(table, seen), self.column_kinds, plain=own is not None, positions=seen
+        )
+        # Constant columns do our own learners no harm, and let tables share a compilation.
+        used = len(encoder.groups)
+        width = max(16, used + -used % 8) if own is None else used
+        if not width:
+            raise ValueError(" ".join(["No column is left to learn from.", *encoder.notes]))
+        groups = np.append(encoder.groups, np.arange(used, width))
+        learner = choose_learner(settings, classes, encoder.missing, groups)
+        check_label_count(learner, y, width)
+
+        def features(at: np.ndarray) -> Matrix:
+            return self._features(encoder, width, take(table, at))
+
+        unlabeled, shown = (
+            Shown.of(features(rows), row_weight[rows]),
+            Shown.of(features(labels), label_weight, y),
+        )
+        if own is None:
+            unlabeled, shown = unlabeled.without_copies(), shown.without_copies()
+        fit = fit_padded(
+            key, learner, unlabeled.x, shown.x, shown.y, unlabeled.weight, shown.weight
+        )
+        _check(fit)
+        self.fit_ = jax.device_get(fit) if isinstance(fit, Struct) else fit
+        self.encoder_, self.n_labeled_, self._width = encoder, len(y), width
+        self._name_answers(fit, shown, labels, classes)
+        wild = self._describe_outliers(getattr(table, "index", None), labels, y)
+        self.notes_ = encoder.notes + wild
+        for message in encoder.warnings + wild:
+            warnings.warn(message, TableWarning, stacklevel=4)
+        return self
+
+    def _name_answers(
+        self, fit: Any, shown: Shown, labels: np.ndarray, classes: int | None
+    ) -> None:
+        for name in _ANSWERS:
+            vars(self).pop(name, None)
+        # After a user's model, a head's relevance is of its features and not of the columns.
+        relevance = getattr(fit, "relevance", ()) if self.model is None else ()
+        if len(relevance) == self._width:
+            shares = self.encoder_.by_column(np.asarray(relevance)[: len(self.encoder_.groups)])
+            self.feature_importances_ = shares / (shares.sum() or 1)
+        if len(shown.y) > 1 and (left_out := getattr(fit, "left_out", None)) is not None:
+            scores = shown.scores(np.asarray(left_out)[: len(shown.y)], classes)
+            self.left_out_score_, self.constant_score_ = scores
+        if (outliers := getattr(fit, "outliers", None)) is not None:
+            self.outliers_ = labels[np.asarray(outliers)[shown.places]]
+
+    def _describe_outliers(self, index: Any, labels: np.ndarray, y: np.ndarray) -> list[str]:
+        if not len(found := getattr(self, "outliers_", labels[:0])):
+            return []
+        label = y[np.searchsorted(labels, found[0])]
+        value = f" {label:g}" if isinstance(label, np.floating) else ""
+        return [
+            f"The label{value} {place(index, found)} is far from what the other rows suggest. A "
+            "wild label counts for little."
+        ]
+
+    def _features(
+        self, encoder: ColumnEncoder, width: int, table: AnyTable, doubts: Any = None
+    ) -> Matrix:
+        features = encoder.transform(table, doubts)
+        if not self.__sklearn_tags__().input_tags.allow_nan and np.isnan(features.min()):
+            source = encoder.sources[np.isnan(features).any(axis=0).argmax()]
+            raise ValueError(
+                f"X holds NaN in column {encoder.names[source]!r}. Give the model missing=True, "
+                "or impute."
+            )
+        extra = width - features.shape[1]
+        return np.pad(features, ((0, 0), (0, extra))) if extra else features
+
+    def _reading(self) -> tuple[ColumnEncoder, int]:
+        """The encoder, and the width that the learner was given."""
+        if hasattr(self, "encoder_"):
+            return self.encoder_, self._width
+        # Format version 1 took numbers alone. Its default learner had padded columns, and took a
+        # column's mean for a cell that was missing only at prediction.
+        count, model, params = self.n_features_in_, self.fit_.model, self.fit_.pretraining.params
+        by_means = self.model is None and not model.accepts_nan
+        encoder = ColumnEncoder(
+            [Number(name) for name in getattr(self, "feature_names_in_", range(count))],
+            Filler.of_means(params.mean[:count]) if by_means else None,
+        )
+        return encoder, dict(model.blocks(params) or ()).get("raw", count)
+
+    @keeps_float64
+    def _apply(self, X: Any, method: str, *arguments: float) -> np.ndarray:
+        table, (encoder, width) = self._table(X, reset=False), self._reading()
+        fit = jax.device_put(self.fit_) if isinstance(self.fit_, Struct) else self.fit_
+        step = padded_size(_CELLS_AT_ONCE // max(width, len(encoder.columns)))
+        answers, doubts = [], dict[Name, str]()
+        for start in range(0, table.shape[0], step):
+            rows = self._features(encoder, width, take(table, slice(start, start + step)), doubts)
+            answers.append(
+                apply_rows(
+                    lambda part: ask(fit, method, part, *arguments), rows, float, 4096 + 10 * width
+                )
+            )
+        for message in list(doubts.values())[:5]:
+            warnings.warn(message, TableWarning, stacklevel=4)
+        return np.concatenate(answers)
+
+    def represent(self, X: Any) -> Float[np.ndarray, "n width"]:
+        """Return the pretrained representation that the head sees."""
+        return self._apply(X, "transform")
+
+
+def _check(fit: Any) -> None:
+    status: Any = getattr(fit, "status", Status.CONVERGED)
+    try:
+        (fit if hasattr(fit, "check") else Solution(None, status, status, status, status)).check()
+    except FitError as error:
+        if status == Status.NON_FINITE:
+            raise ValueError(str(error)) from error
+        warnings.warn(str(error), ConvergenceWarning, stacklevel=5)
