@@ -232,7 +232,7 @@ class Dense:
             return linear(x) - jnp.sum((x @ whiteners[0]) ** 2, axis=1) / 2, x
         # Every product of two of (x, 1), once. With the rows along the last axis a CPU forms
         # them, and multiplies by them, half as fast again.
-        first, second, _ = _pairs(x.shape[1] + 1)
+        first, second, _ = pairs(x.shape[1] + 1)
         padded = lax.optimization_barrier(jnp.pad(x.T, ((0, 1), (0, 0)), constant_values=1))
         products = padded[first] * padded[second]
         form = jnp.pad(-whiteners @ whiteners.mT, ((0, 0), (0, 1), (0, 1)))
@@ -249,7 +249,7 @@ class Dense:
     def unpack(self, sums: tuple[Array, ...], width: int) -> tuple[Array, ...]:
         if self.tied:
             return sums
-        square = sums[0].T[:, _pairs(width + 1)[2]]
+        square = sums[0].T[:, pairs(width + 1)[2]]
         return square[:, -1, -1], square[:, :-1, -1], square[:, :-1, :-1]
 
     def reach(self, params: MixtureParams, offsets: Array) -> Array:
@@ -301,7 +301,7 @@ def _lowest(values: Array) -> Array:
     return jnp.maximum(1, 16 * epsilon(values.dtype) * jnp.max(values, axis=1, keepdims=True))
 
 
-def _pairs(width: int) -> tuple[np.ndarray, ...]:
+def pairs(width: int) -> tuple[np.ndarray, ...]:
     """The i and j of each pair i <= j, and the place among them of every (i, j)."""
     first, second = np.triu_indices(width)
     place = np.empty((width, width), int)

@@ -5,8 +5,11 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxpretrain.core import lapack
+from jaxpretrain.core.data import Batch
 from jaxpretrain.core.numerics import divide
 from jaxpretrain.core.struct import Array
+from jaxpretrain.kernels.mixture import Form, fused_pass
+from jaxpretrain.kernels.twins import prefer
 
 STARTS = ("merge", "kmeans", "kmeans++", "random")
 _SURPLUS = 4
@@ -66,11 +69,22 @@ def lloyd(
     """Centres and their masses after a few steps of k-means."""
 
     def step(_: int, state: tuple[Array, Array]) -> tuple[Array, Array]:
-        shares = _assign(x, state[0]) * weight
-        mass = jnp.sum(shares, axis=1)
-        return jnp.where(mass[:, None] > 0, divide(shares @ x, mass[:, None]), state[0]), mass
+        mass, sums = prefer(_fused_sums, _cluster_sums, x, weight, state[0])
+        return jnp.where(mass[:, None] > 0, divide(sums, mass[:, None]), state[0]), mass
 
     return lax.fori_loop(0, steps, step, (centres, jnp.zeros(len(centres), x.dtype)))
+
+
+def _cluster_sums(x: Array, weight: Array, centres: Array) -> tuple[Array, Array]:
+    """The mass (count,) and the sum (count, d) of the rows nearest to each centre."""
+    shares = _assign(x, centres) * weight
+    return jnp.sum(shares, axis=1), shares @ x
+
+
+def _fused_sums(x: Array, weight: Array, centres: Array) -> tuple[Array, Array]:
+    coefficients = jnp.vstack([-jnp.sum(centres**2, axis=1) / 2, centres.T])
+    sums = fused_pass(Form.NEAREST, Batch(x, weight), jnp.zeros_like(x[0]), coefficients)[1]
+    return sums[0], sums[1:].T
 
 
 def _merge(centres: Array, mass: Array, count: int) -> Array:

@@ -1,16 +1,27 @@
 """A mixture's E-step: sums over rows, taken about each component's mean."""
 
+import functools
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from jaxpretrain.core.data import Batch, chunk_rows
 from jaxpretrain.core.devices import map_lanes
 from jaxpretrain.core.numerics import epsilon
 from jaxpretrain.core.struct import Array
-from jaxpretrain.models.mixture.covariances import LOG_2PI, Dense, Family, Linear, MixtureParams
+from jaxpretrain.kernels.mixture import Form, fused_pass
+from jaxpretrain.kernels.twins import prefer
+from jaxpretrain.models.mixture.covariances import (
+    LOG_2PI,
+    Dense,
+    Family,
+    Linear,
+    MixtureParams,
+    pairs,
+)
 
 # Numbers held for one chunk of rows; more would fall out of a processor's cache, and rows a power
 # of two apart would evict each other.
@@ -61,16 +72,55 @@ def expect(family: Family, params: MixtureParams, data: Batch, missing: bool) ->
     normaliser = family.log_determinants(params) + len(origin) * LOG_2PI
     linear = Linear(slopes, log_prior - (jnp.sum(slopes * means, axis=1) + normaliser) / 2)
 
-    def by_products(batch: Batch) -> tuple[Array, tuple[Array, ...]]:
+    safe = family.reach(params, means) * epsilon(means.dtype) < _DISTANCE_ERROR
+    by_products = functools.partial(_by_products, family, chunk(True))
+    if family != Dense(tied=True):
+        by_products = functools.partial(prefer, functools.partial(_fused, family), by_products)
+    fast = by_products(params, linear, origin, data, safe).moved(family, means)
+    return jax.tree.map(jnp.add, fast, data.accumulate(by_differences, chunk(False), when=~safe))
+
+
+def _by_products(
+    family: Family,
+    chunk: int,
+    params: MixtureParams,
+    linear: Linear,
+    origin: Array,
+    data: Batch,
+    wanted: Array,
+) -> Statistics:
+    """Sums about `origin`, or zeros unless `wanted`."""
+
+    def total_of(batch: Batch) -> tuple[Array, tuple[Array, ...]]:
         x = batch.rows - origin
         joint, products = family.expand(params, linear, x)
         total, shares = _normalise(joint, batch.weight)
         return total, family.sums(shares, x, products)
 
-    safe = family.reach(params, means) * epsilon(means.dtype) < _DISTANCE_ERROR
-    total, sums = data.accumulate(by_products, chunk(True), when=safe)
-    fast = Statistics(total, *family.unpack(sums, len(origin))).moved(family, means)
-    return jax.tree.map(jnp.add, fast, data.accumulate(by_differences, chunk(False), when=~safe))
+    total, sums = data.accumulate(total_of, chunk, when=wanted)
+    return Statistics(total, *family.unpack(sums, len(origin)))
+
+
+def _fused(
+    family: Family, params: MixtureParams, linear: Linear, origin: Array, data: Batch, wanted: Array
+) -> Statistics:
+    """`_by_products`, by the native pass."""
+    width = len(origin)
+    if isinstance(family, Dense):
+        first, second, place = pairs(width)
+        whiteners, halved = jnp.asarray(params.whiteners), np.where(first == second, 0.5, 1)
+        form = Form.FULL
+        curvature = -(whiteners @ whiteners.mT)[:, first, second] * halved.astype(origin.dtype)
+    elif family.spherical:
+        form, curvature = Form.SPHERICAL, -width / 2 / params.variances[:, :1]
+    else:
+        form, curvature = Form.DIAGONAL, -0.5 / params.variances
+    coefficients = jnp.column_stack([linear.intercepts, linear.slopes, curvature])
+    total, sums = fused_pass(form, data, origin, coefficients.T, wanted)
+    counts, offsets, scatter = jnp.split(sums.T, [1, 1 + width], axis=1)
+    return Statistics(
+        total, counts[:, 0], offsets, scatter[:, place] if form == Form.FULL else scatter
+    )
 
 
 def _by_components(family: Dense, params: MixtureParams, batch: Batch) -> Statistics:

@@ -1,0 +1,252 @@
+// A tile of rows stays in the cache from its scores to its statistics.
+//
+// The components lie along the vectors' lanes. Both products then broadcast one feature at a time,
+// so the rows are never transposed. No template of the standard library is used: the linker keeps
+// one copy of each, which might be the one with instructions that the processor lacks.
+#include "pass.h"
+
+#include <math.h>
+#include <string.h>
+
+namespace jaxpretrain::INSTRUCTIONS {
+namespace {
+
+#if defined(__AVX512F__)
+constexpr int kBytes = 64, kHeight = 12;
+#elif defined(__AVX2__)
+constexpr int kBytes = 32, kHeight = 6;
+#elif defined(__aarch64__)
+constexpr int kBytes = 16, kHeight = 12;
+#else
+constexpr int kBytes = 16, kHeight = 6;
+#endif
+// kHeight rows by two vectors fill the registers.
+constexpr int kTile = 96;
+// Sums move into float64 this often, so that they keep their digits.
+constexpr int kTilesBetweenFlushes = 32;
+
+template <class T, int Bytes = kBytes>
+using Vector __attribute__((vector_size(Bytes), may_alias)) = T;
+template <class T>
+constexpr int kLanes = kBytes / sizeof(T);
+
+int64_t RoundUp(int64_t count, int64_t step) { return (count + step - 1) / step * step; }
+
+template <class T>
+class Buffer {
+ public:
+  explicit Buffer(int64_t size) : block_(new char[size * sizeof(T) + kBytes]()) {}
+  Buffer(const Buffer&) = delete;
+  ~Buffer() { delete[] block_; }
+  T* data() const { return reinterpret_cast<T*>(RoundUp(reinterpret_cast<intptr_t>(block_), kBytes)); }
+
+ private:
+  char* block_;
+};
+
+template <class T, int Bytes = kBytes, class Combine>
+T Reduce(Vector<T, Bytes> whole, Combine combine) {
+  if constexpr (Bytes == 2 * sizeof(T)) {
+    return combine(whole[0], whole[1]);
+  } else {
+    Vector<T, Bytes / 2> halves[2];
+    memcpy(halves, &whole, Bytes);
+    return Reduce<T, Bytes / 2>(combine(halves[0], halves[1]), combine);
+  }
+}
+constexpr auto kLarger = [](auto a, auto b) { return a > b ? a : b; };
+constexpr auto kSum = [](auto a, auto b) { return a + b; };
+
+// exp(x) for x <= 0, to within a few units in the last place. NaN stays NaN.
+template <class T>
+Vector<T> Exp(Vector<T> x) {
+  constexpr bool kSingle = sizeof(T) == 4;
+  // Adding this rounds to a whole number, which is left in the low bits with the exponent's bias.
+  constexpr T kShifter = kSingle ? 0x1.8p23 + 127 : 0x1.8p52 + 1023;
+  const Vector<T> shifted = x * T(M_LOG2E) + kShifter, twos = shifted - kShifter;
+  // log 2 in two parts, of which the first multiplies exactly.
+  const Vector<T> rest = (x - twos * T(0x1.62ep-1)) - twos * T(3.1946184945309417232e-5);
+  constexpr int kDegree = kSingle ? 7 : 13;
+  double factorial = 1;
+  for (int power = 2; power <= kDegree; ++power) factorial *= power;
+  Vector<T> series = Vector<T>{} + T(1 / factorial);
+#pragma GCC unroll 16
+  for (int power = kDegree; power > 0; --power) {
+    factorial /= power;
+    series = series * rest + T(1 / factorial);
+  }
+  Vector<T> scale;
+  if constexpr (kSingle) {
+    scale = (Vector<T>)((Vector<uint32_t>)shifted << 23);
+  } else {
+    scale = (Vector<T>)((Vector<uint64_t>)shifted << 52);
+  }
+  // Far enough above the least normal number that no product with it is subnormal, and slow.
+  return x < T(kSingle ? -70 : -650) ? Vector<T>{} : series * scale;
+}
+
+// out (kHeight, Width vectors) = or += left (kHeight, depth) right (depth, Width vectors).
+template <class T, int Width, bool Add>
+void Block(const T* left, int64_t down, int64_t across, const Vector<T>* right, int64_t depth,
+           Vector<T>* out, int64_t stride) {
+  Vector<T> sums[kHeight][Width] = {};
+  for (int64_t step = 0; step < depth; ++step, left += across, right += stride) {
+#pragma GCC unroll 16
+    for (int row = 0; row < kHeight; ++row) {
+      for (int part = 0; part < Width; ++part) sums[row][part] += left[row * down] * right[part];
+    }
+  }
+#pragma GCC unroll 16
+  for (int row = 0; row < kHeight; ++row) {
+    for (int part = 0; part < Width; ++part) {
+      Vector<T>& place = out[row * stride + part];
+      place = Add ? place + sums[row][part] : sums[row][part];
+    }
+  }
+}
+
+template <class T, bool Add>
+void Product(const T* left, int64_t height, int64_t down, int64_t across, const Vector<T>* right,
+             int64_t depth, Vector<T>* out, int64_t vectors) {
+  for (int64_t part = 0; part < vectors; part += 2) {
+    const auto block = part + 1 < vectors ? Block<T, 2, Add> : Block<T, 1, Add>;
+    for (int64_t row = 0; row < height; row += kHeight) {
+      block(left + row * down, down, across, right + part, depth, out + row * vectors + part, vectors);
+    }
+  }
+}
+
+template <class T>
+Vector<T> Load(const T* from) {
+  Vector<T> vector;
+  memcpy(&vector, from, kBytes);
+  return vector;
+}
+
+// Every feature of a row but the products of kFull.
+template <class T>
+void Expand(const Pass<T>& pass, const T* __restrict row, T* __restrict features) {
+  const int64_t columns = pass.columns;
+  const auto store = [](T* to, Vector<T> vector) { memcpy(to, &vector, kBytes); };
+  T *const x = features + 1, *more = x + columns;
+  features[0] = 1;
+  Vector<T> squares = {};
+  int64_t column = 0;
+  for (; column + kLanes<T> <= columns; column += kLanes<T>) {
+    const Vector<T> centred = Load(row + column) - Load(pass.origin + column);
+    store(x + column, centred);
+    squares += centred * centred;
+    if (pass.form == kDiagonal) store(more + column, centred * centred);
+  }
+  T last_squares = 0;
+  for (; column < columns; ++column) {
+    const T centred = x[column] = row[column] - pass.origin[column];
+    last_squares += centred * centred;
+    if (pass.form == kDiagonal) more[column] = centred * centred;
+  }
+  if (pass.form == kSpherical) *more = (Reduce<T>(squares, kSum) + last_squares) / columns;
+}
+
+// Runs after `Expand` of the whole tile: reading what was only just written would stall. It writes
+// whole vectors, so each row has one to spare.
+template <class T>
+void AddProducts(int64_t columns, T* features) {
+  const T* const x = features + 1;
+  T* more = features + 1 + columns;
+  for (int64_t first = 0; first < columns; more += columns - first++) {
+    for (int64_t second = first; second < columns; second += kLanes<T>) {
+      const Vector<T> products = x[first] * Load(x + second);
+      memcpy(more + second - first, &products, kBytes);
+    }
+  }
+}
+
+// Turns each row's scores into its weight's shares, and returns the weighted log-likelihood.
+template <class T>
+double Share(Vector<T>* scores, int64_t vectors, const T* weight, int64_t count, bool nearest) {
+  T peaks[kTile], totals[kTile];
+  for (int64_t row = 0; row < count; ++row) {
+    Vector<T> peak = scores[row * vectors];
+    for (int64_t part = 1; part < vectors; ++part) peak = kLarger(peak, scores[row * vectors + part]);
+    peaks[row] = Reduce<T>(peak, kLarger);
+  }
+  Vector<T> lanes;
+  for (int lane = 0; lane < kLanes<T>; ++lane) lanes[lane] = lane;
+  for (int64_t row = 0; row < count; ++row) {
+    Vector<T>*const own = scores + row * vectors, total = {};
+    if (nearest) {
+      // Minus the place of the first best component.
+      Vector<T> first = total - T(INFINITY);
+      for (int64_t part = vectors; part--;) {
+        first = own[part] >= peaks[row] ? -(lanes + T(part * kLanes<T>)) : first;
+      }
+      const T place = -Reduce<T>(first, kLarger);
+      for (int64_t part = 0; part < vectors; ++part) {
+        own[part] = lanes + T(part * kLanes<T>) == place ? total + 1 : total;
+      }
+      totals[row] = 1;
+    } else {
+      for (int64_t part = 0; part < vectors; ++part) total += own[part] = Exp<T>(own[part] - peaks[row]);
+      totals[row] = Reduce<T>(total, kSum);
+    }
+  }
+  // Totals lie from 1 to the number of components, so a run of equal weights needs one logarithm.
+  double sum = 0, product = 1;
+  for (int64_t row = 0; row < count; ++row) {
+    const T share = weight[row] / totals[row];
+    for (int64_t part = 0; part < vectors; ++part) scores[row * vectors + part] *= share;
+    sum += double(weight[row]) * peaks[row];
+    product *= totals[row];
+    if (row + 1 == count || weight[row + 1] != weight[row] || product > 1e250) {
+      sum += weight[row] * log(product);
+      product = 1;
+    }
+  }
+  return sum;
+}
+
+} // namespace
+
+template <class T>
+void Run(const Pass<T>& pass, int64_t begin, int64_t end, double* totals) {
+  const int64_t lanes = RoundUp(pass.components, kLanes<T>), vectors = lanes / kLanes<T>;
+  const int64_t height = RoundUp(pass.features, kHeight);
+  const int64_t stride = height + (pass.form == kFull ? kLanes<T> : 0);
+  const Buffer<T> coefficients(pass.features * lanes), sums(height * lanes);
+  const Buffer<T> features(kTile * stride), scores(kTile * lanes);
+  const auto as_vectors = [](const Buffer<T>& b) { return reinterpret_cast<Vector<T>*>(b.data()); };
+  for (int64_t feature = 0; feature < pass.features; ++feature) {
+    memcpy(coefficients.data() + feature * lanes, pass.coefficients + feature * pass.components,
+           pass.components * sizeof(T));
+  }
+  // The spare lanes are components that take no share of any row.
+  for (int64_t lane = pass.components; lane < lanes; ++lane) coefficients.data()[lane] = -INFINITY;
+
+  for (int64_t start = begin, tiles = 1; start < end; start += kTile, ++tiles) {
+    const int64_t count = end - start < kTile ? end - start : kTile;
+    for (int64_t row = 0; row < count; ++row) {
+      Expand(pass, pass.rows + (start + row) * pass.columns, features.data() + row * stride);
+    }
+    for (int64_t row = 0; pass.form == kFull && row < count; ++row) {
+      AddProducts(pass.columns, features.data() + row * stride);
+    }
+    Product<T, false>(features.data(), count, stride, 1, as_vectors(coefficients), pass.features,
+                      as_vectors(scores), vectors);
+    totals[pass.features * pass.components] +=
+        Share<T>(as_vectors(scores), vectors, pass.weight + start, count, pass.form == kNearest);
+    Product<T, true>(features.data(), height, 1, stride, as_vectors(scores), count,
+                     as_vectors(sums), vectors);
+    if (tiles % kTilesBetweenFlushes && start + kTile < end) continue;
+    for (int64_t feature = 0; feature < pass.features; ++feature) {
+      for (int64_t component = 0; component < pass.components; ++component) {
+        totals[feature * pass.components + component] += sums.data()[feature * lanes + component];
+      }
+    }
+    memset(sums.data(), 0, height * lanes * sizeof(T));
+  }
+}
+
+template void Run(const Pass<float>&, int64_t, int64_t, double*);
+template void Run(const Pass<double>&, int64_t, int64_t, double*);
+
+} // namespace jaxpretrain::INSTRUCTIONS

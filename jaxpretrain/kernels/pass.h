@@ -1,0 +1,40 @@
+// One pass of a mixture's E-step, or of k-means, over some rows.
+//
+// With f(x) the features of a row, each component's score is coefficients' f(x - origin). The pass
+// returns the weighted sum of logsumexp(scores), and of f times each component's share of the row.
+#pragma once
+
+#include <cstdint>
+
+namespace jaxpretrain {
+
+// What follows (1, x) among the features. kernels/mixture.py numbers them alike.
+enum Form : int64_t {
+  kNearest,   // nothing; the best component takes the whole row
+  kSpherical, // the mean of the squares
+  kDiagonal,  // each square
+  kFull,      // x_i x_j for i <= j, row by row
+};
+
+template <class T>
+struct Pass {
+  const T *rows, *weight, *origin, *coefficients; // (n, d), (n), (d), (features, components)
+  int64_t columns, features, components;
+  Form form;
+};
+
+// Adds rows `begin` to `end` into `totals`: (features, components) sums, then the log-likelihood.
+template <class T>
+using Kernel = void (*)(const Pass<T>&, int64_t begin, int64_t end, double* totals);
+
+// pass.cc is compiled once for each set of vector instructions.
+#define JAXPRETRAIN_DECLARE(set)                                                   \
+  namespace set {                                                                  \
+  template <class T>                                                               \
+  void Run(const Pass<T>&, int64_t begin, int64_t end, double* totals);            \
+  }
+JAXPRETRAIN_DECLARE(baseline)
+JAXPRETRAIN_DECLARE(avx2)
+JAXPRETRAIN_DECLARE(avx512)
+
+} // namespace jaxpretrain
