@@ -27,6 +27,9 @@ class Moments(Struct):
         mean: (d,).
         root: (k, d), with root' root the covariance about the mean, divided by `count`.
         count: the number of rows, or their total weight.
+
+    >>> jp.Moments(jnp.zeros(2), jnp.array([[1.0, 0.0], [0.0, 2.0]]), 100).variance().tolist()
+    [1.0, 4.0]
     """
 
     mean: Array
@@ -84,6 +87,9 @@ class Batch(Struct):
     Attributes:
         rows: an array, or a tuple of arrays, with one entry a row along the first axis.
         weight: (rows,), not negative.
+
+    >>> float(jp.Batch(jnp.zeros((2, 1)), jnp.array([3.0, 1.0])).average(jnp.array([0.0, 1.0])))
+    0.25
     """
 
     rows: PyTree
@@ -259,9 +265,12 @@ def as_data(rows: Any, weight: Any = None, names: tuple[str, str] = ("data", "we
 
 
 def shard_rows(rows: Any, weight: Any = None, *, devices: Sequence[Any] | None = None) -> Batch:
-    """Deal rows out among devices, by default the local ones, for `solve`. Not under jit.
+    """Return a `Batch` for `solve`, dealt out among devices, by default all. Not under jit.
 
     Each device then sums the statistics or the gradients of its own rows, and only sums travel.
+
+    >>> float(jp.shard_rows(np.ones((5, 2))).count)
+    5.0
     """
     devices = devices or local_devices()
     # Checked on the host's side, since the whole may not fit on one accelerator.

@@ -12,7 +12,11 @@ from jaxpretrain.core.struct import Array, PyTree, Scalar, Struct, later
 
 
 class Status(enum.IntEnum):
-    """How a fit ended. A larger code is a worse ending."""
+    """How a fit ended. A larger code is a worse ending.
+
+    >>> jp.Status(2).name
+    'NON_FINITE'
+    """
 
     CONVERGED = 0
     NOT_CONVERGED = 1
@@ -28,11 +32,23 @@ _REMEDIES = {
 
 
 class FitError(RuntimeError):
-    """Raised by `check` on a fit that failed."""
+    """Raised by `check` on a fit that failed.
+
+    >>> try:
+    ...     jp.Solution.judge(None, jnp.array(jnp.nan)).check()
+    ... except jp.FitError as error:
+    ...     print(str(error)[:28])
+    The fit met NaN or infinity.
+    """
 
 
 class BoundaryWarning(UserWarning):
-    """A variance ended on its floor: a Heywood case, or a collapsed component."""
+    """A variance ended on its floor: a Heywood case, or a collapsed component.
+
+    >>> import warnings
+    >>> with warnings.catch_warnings(action="ignore", category=jp.BoundaryWarning):
+    ...     _ = jp.Solution.judge(None, jnp.zeros(())).replace(boundary=np.array([True])).check()
+    """
 
 
 class Solution(Struct):
@@ -49,6 +65,9 @@ class Solution(Struct):
             did not converge, or has discrete parameters.
         history, validation_history: the loss along the way, where the solver keeps it.
         state: what EM over a stream needs to take in more rows.
+
+    >>> bool(jp.Solution.judge(None, jnp.zeros(()), residual=0.1, tol=0.01).converged)
+    False
     """
 
     params: PyTree

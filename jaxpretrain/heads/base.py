@@ -18,6 +18,18 @@ class Head(Target):
     """A predictor on features z. Its `data.rows` is `(z, y)`, with z of shape (n, width).
 
     Write `init`, `loss` and `predict`, and the head can be fitted.
+
+    >>> class Constant(jp.Head):
+    ...     def init(self, key, data):
+    ...         return jnp.zeros(())
+    ...
+    ...     def loss(self, level, data):
+    ...         return data.average((data.rows[1] - level) ** 2)
+    ...
+    ...     def predict(self, level, z):
+    ...         return jnp.full(len(z), level)
+    >>> round(float(jp.solve(key, Constant(), (jnp.eye(2), jnp.array([1.0, 3.0]))).params), 3)
+    2.0
     """
 
     def predict(self, params: PyTree, z: Array) -> Array:

@@ -28,6 +28,9 @@ class ClusterLabels(ClassHead):
 
     Attributes:
         classes: how many there are. y holds numbers from 0 to classes - 1.
+
+    >>> jp.solve(key, jp.ClusterLabels(), (jnp.eye(3), jnp.array([1, 0, 1]))).params.tolist()
+    [1, 0, 1]
     """
 
     def default_solver(self) -> Solver:

@@ -34,6 +34,10 @@ class KernelClassifier(ClassHead):
 
     Attributes:
         classes: how many there are. y holds numbers from 0 to classes - 1.
+
+    >>> z, head = jnp.array([[0.0], [0.1], [1.0], [1.1]]), jp.KernelClassifier()
+    >>> head.predict(jp.solve(key, head, (z, jnp.array([0, 0, 1, 1]))).params, z).tolist()
+    [0, 0, 1, 1]
     """
 
     def default_solver(self) -> Solver:

@@ -28,6 +28,9 @@ class LinearParams(Struct):
         coef: (width,), or (width, targets).
         intercept: (), or (targets,); None for zero.
         ridge: the penalty that `TunedRidge` chose.
+
+    >>> jp.LinearParams(jnp.array([2.0]), jnp.array(1.0))(jnp.array([[3.0]])).tolist()
+    [7.0]
     """
 
     coef: Array
@@ -86,6 +89,9 @@ class Linear(AffineHead):
         ridge: the penalty. At zero this is least squares, the shortest solution if n < width.
         intercept: whether to fit one. The paper's models have none; real data needs one.
         bound: D, or None for no constraint.
+
+    >>> round(jp.solve(key, jp.Linear(1.0), (jnp.ones((2, 1)), jnp.ones(2))).params.coef.item(), 3)
+    0.5
     """
 
     ridge: Scalar = 0.0
@@ -135,6 +141,10 @@ class TunedRidge(AffineHead):
 
     Attributes:
         intercept: whether to fit one.
+
+    >>> z = jnp.arange(6.0)[:, None]
+    >>> round(jp.solve(key, jp.TunedRidge(), (z, 2 * z[:, 0])).params.coef.item())
+    2
     """
 
     intercept: bool = static(default=False)

@@ -26,6 +26,10 @@ class Logistic(ClassHead):
     Attributes:
         classes: how many there are. y holds numbers from 0 to classes - 1.
         ridge: the penalty. Without one, separable labels have no optimum.
+
+    >>> z, head = jnp.array([[-1.0], [1.0]]), jp.Logistic(ridge=0.1)
+    >>> head.predict(jp.solve(key, head, (z, jnp.array([0, 1]))).params, z).tolist()
+    [0, 1]
     """
 
     ridge: Scalar = 1e-3

@@ -24,6 +24,10 @@ class PixelLogistic(ClassHead):
 
     Attributes:
         shape: the height and width of y.
+
+    >>> head, maps = jp.PixelLogistic(3, (4, 4)), (jnp.ones((1, 2, 2, 5)),)
+    >>> head.predict(head.init(key, jp.Batch((maps, None), jnp.ones(1))), maps).shape
+    (1, 4, 4)
     """
 
     shape: tuple[int, int] = static(default=(224, 224))

@@ -12,7 +12,12 @@ from jaxpretrain.losses import zero_one
 
 
 class LabeledOnly(Struct):
-    """Both phases of `learner` on the labeled rows: it knows the model, but has no other rows."""
+    """Both phases of `learner` on the labeled rows: it knows the model, but has no other rows.
+
+    >>> learner = jp.problems.LabeledOnly(jp.TwoPhase(jp.Raw(), jp.Linear()))
+    >>> bool(learner.fit(key, None, jnp.eye(2), jnp.ones(2)).converged)
+    True
+    """
 
     learner: TwoPhase
 
@@ -44,6 +49,11 @@ class BestOf(Struct):
     Attributes:
         learners: each one's `fit` takes `weight`.
         loss: "squared" or "zero-one".
+
+    >>> x, ridges = jnp.arange(10.0)[:, None], (100.0, 0.0)
+    >>> learner = jp.problems.BestOf(tuple(jp.TwoPhase(jp.Raw(), jp.Linear(r)) for r in ridges))
+    >>> int(learner.fit(key, x, x, x[:, 0]).index)
+    1
     """
 
     learners: tuple[Any, ...]

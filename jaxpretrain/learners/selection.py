@@ -43,11 +43,15 @@ def select(
     folds: int = 5,
     progress: bool = True,
 ) -> Selection:
-    """Fit each of `models` and keep the best. Not for use under jit.
+    """Fit each of `models`, and return the best as a `Selection`. Not for use under jit.
 
     Args:
         criterion: "bic", -2 log-likelihood + parameters x log(rows); or "heldout", the mean
             negative log-likelihood of rows that were left out of the fit, over `folds` folds.
+
+    >>> x, _ = jp.Factor(1).sample(key, jp.FactorParams(jnp.full((5, 1), 2.0)), 200)
+    >>> jp.select(key, [jp.Factor(1), jp.Factor(2)], x, progress=False).model.rank
+    1
     """
     check_choice("criterion", criterion, CRITERIA)
     check_count("The number of models", len(models))

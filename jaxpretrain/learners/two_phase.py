@@ -30,6 +30,10 @@ class TwoPhaseFit(Struct):
     Attributes:
         pretraining: phase 1's solution; its `params` are the model's.
         downstream: phase 2's solution; its `params` are the head's.
+
+    >>> fit = jp.TwoPhase(jp.Raw(), jp.Linear()).fit(key, jnp.eye(2), jnp.eye(2), jnp.ones(2))
+    >>> round(fit.check().predict(jnp.ones((1, 2))).item(), 3)
+    2.0
     """
 
     model: Model

@@ -13,7 +13,7 @@ from jaxpretrain.core.checks import check_choice, check_count, check_positive
 from jaxpretrain.core.sources.stream import padded_size
 from jaxpretrain.core.struct import Array
 from jaxpretrain.learners.padding import apply_rows, call, solve_padded
-from jaxpretrain.models import Ensemble, InfoNCE, Model, Paired, Student
+from jaxpretrain.models import Ensemble, InfoNCE, Model, Student, TeacherPairs
 from jaxpretrain.models.embedding import OBJECTIVES
 from jaxpretrain.models.ensemble import CLUSTERS, FACTORS
 from jaxpretrain.models.views import Jitter
@@ -42,6 +42,11 @@ class CrossModalDistiller(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Bas
     Attributes:
         student_, params_: the `Student`, and its parameters for standardised rows.
         loss_: its loss on the training pairs.
+
+    >>> x = np.random.default_rng(0).normal(size=(20, 3))
+    >>> distiller = CrossModalDistiller(teacher="precomputed", hidden=(4,), max_iter=2)
+    >>> distiller.fit(x, x[:, :2]).transform(x).shape
+    (20, 32)
     """
 
     def __init__(
@@ -96,7 +101,7 @@ class CrossModalDistiller(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Bas
             )
         encoder = encoders.MLP((*self.hidden, self.n_components), _rectify)
         student = Student(
-            encoder, objective=self.loss, views=Jitter(self.noise), temperature=self.temperature
+            encoder, loss=self.loss, views=Jitter(self.noise), temperature=self.temperature
         )
         solver = Training(self.max_iter, self.batch_size, self.learning_rate, optax.adam)
         teacher_key, student_key = jax.random.split(key_from(self.random_state))
@@ -106,7 +111,7 @@ class CrossModalDistiller(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Bas
         if self.loss == "cmc":
             taught = _to_width(taught, self.n_components)
         self.scaler_ = _fit_scaler(rows)
-        pairs = Paired(_standardise(self.scaler_, rows), taught[group], group)
+        pairs = TeacherPairs(_standardise(self.scaler_, rows), taught[group], group)
         fit = solve(student_key, student, pairs, solver).check("Training the student")
         self.student_, self.params_, self.loss_ = (
             student,
