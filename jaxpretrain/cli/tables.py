@@ -29,6 +29,12 @@ class Task(enum.StrEnum):
     regression = "regression"
 
 
+class Dates(enum.StrEnum):
+    day_first = "day-first"
+    month_first = "month-first"
+    year_first = "year-first"
+
+
 FORMATS = "CSV, TSV, Parquet, xlsx or npz."
 TARGET = "The column to predict. An empty cell is an unlabeled row."
 Many = list[str] | None
@@ -53,13 +59,20 @@ def read_flagged(
     na: Annotated[Many, typer.Option(help="Another spelling of missing. Repeatable.")] = None,
     drop: Annotated[Many, typer.Option(help="Columns to leave out, such as id,date.")] = None,
     categorical: Annotated[Many, typer.Option(help="Columns to read as categories.")] = None,
+    keep: Annotated[
+        Many, typer.Option(help="Columns to use though they look like identifiers.")
+    ] = None,
+    dates: Annotated[Dates | None, typer.Option(help="How to read 01/02/03.")] = None,
+    sheet: Annotated[
+        str | None, typer.Option(help="A sheet's name or number. Default: the largest visible.")
+    ] = None,
 ) -> "Table":
     lines: set[int] = set()
     for text in skip_lines or ():
         for span in parse_list("--skip-lines", text, lambda span: list(map(int, span.split("-")))):
             lines.update(range(span[0], min(span[-1], 10**7) + 1))
     options = io.ReadOptions(
-        sep=sep and {"tab": "\t", "\\t": "\t", "space": " "}.get(sep, sep),
+        sep=sep,
         decimal=decimal,
         encoding=encoding,
         skip_rows=skip_rows,
@@ -67,6 +80,9 @@ def read_flagged(
         na=na or (),
         drop=drop or (),
         categorical=categorical or (),
+        keep=keep or (),
+        dates=dates and dates.value,
+        sheet=sheet,
     )
     return io.read_table(path, options)
 
@@ -90,17 +106,21 @@ def fit(
     """Pretrain on every row, fit a head on the labeled ones, and save the model."""
     start_jax()
     data = dataset_of(read_flagged(table, **reading), target, task, unlabeled)
-    _check_output(out, table)
+    check_output(out, table)
     print("Pretraining and fitting the head...", file=sys.stderr)
-    io.save_model(io.TableModel.fit(data, seed), out)
-    print(f"Wrote {out}")
+    model = io.TableModel.fit(data, seed)
+    io.save_model(model, out)
+    print(*model.summary(), f"Wrote {out}", sep="\n")
 
 
-@table_command("categorical")
+@table_command("categorical", "keep")
 def predict(
     model: Annotated[Path, typer.Argument(help="A file that `fit` wrote.")],
     table: Annotated[Path, typer.Argument(help=FORMATS)],
     out: Annotated[Path, typer.Option(help="The CSV file to write.")],
+    level: Annotated[
+        float, typer.Option(help="The chance that a value lies between low and high.")
+    ] = 0.9,
     **reading: Any,
 ) -> None:
     """Write a prediction for each row of a table, in the rows' order."""
@@ -112,8 +132,8 @@ def predict(
     loaded = io.load_model(model)
     fitted: Any = loaded if isinstance(loaded, io.TableModel) else io.TableModel.around(loaded)
     cells = read_flagged(table, **reading)
-    _check_output(out, table, model)
-    predictions = pd.DataFrame({**fitted.predict(cells), "line": cells.cells.index})
+    check_output(out, table, model)
+    predictions = pd.DataFrame({**fitted.predict(cells, level), "line": cells.cells.index})
     write_csv(out, predictions)
     print(
         *cells.notes,
@@ -122,13 +142,15 @@ def predict(
     )
 
 
-def dataset_of(table: "Table", target: str, task: Task | None, unlabeled: str | None) -> "Dataset":
-    data = io.to_dataset(table, target, task and task.value, unlabeled)
+def dataset_of(
+    table: "Table", target: str, task: Task | None, unlabeled: str | None, few_labels: bool = False
+) -> "Dataset":
+    data = io.to_dataset(table, target, task and task.value, unlabeled, few_labels=few_labels)
     print(*data.notes, sep="\n", flush=True)
     return data
 
 
-def _check_output(out: Path, *inputs: Path) -> None:
+def check_output(out: Path, *inputs: Path) -> None:
     if out.is_dir():
         raise ValueError(f"--out {out} is a folder. Name a file.")
     if out.exists() and any(map(out.samefile, inputs)):

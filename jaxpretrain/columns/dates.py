@@ -50,6 +50,9 @@ def parse_dates(words: pd.Series, order: str | None = None) -> tuple[pd.Series, 
     """
     codes, distinct = pd.factorize(words)
     texts = pd.Series(np.asarray(distinct, object), dtype=object)
+    if texts.str.fullmatch(r"\d{8}").all():
+        days = from_digits(texts.to_numpy(float))
+        return days.reindex(codes).set_axis(words.index), None
     parts = texts.str.extract(_IN_DIGITS)
     readings = {name: _days(parts, name) for name in ([order] if order else _orders(texts, parts))}
     best = max(days.count() for days in readings.values())

@@ -75,7 +75,7 @@ class ColumnEncoder:
                 for c, (name, cells) in zip(columns, given, strict=True)
             ]
         if plain:
-            columns = [_never_nan(column) for column in columns]
+            columns = [with_zeros_for_unknown(column) for column in columns]
             return cls(columns, None, reduction, describe(columns, reduction))
         values = [column.read(cells) for column, (_, cells) in zip(columns, given, strict=True)]
         absences = [pd.isna(read) for read in values]
@@ -170,7 +170,8 @@ def encode(
     return features
 
 
-def _never_nan(column: Kind) -> Kind:
+def with_zeros_for_unknown(column: Kind) -> Kind:
+    """The column, but giving an unknown category zeros, where a `Filler` would want NaN."""
     return dataclasses.replace(column, complete=False) if isinstance(column, Category) else column
 
 

@@ -99,9 +99,6 @@ class Date(Duration):
         if cells.dtype.kind == "M":
             return pd.Series(pd.DatetimeIndex(cells), cells.index), None
         words = read_words(cells)
-        if words.str.fullmatch(r"\d{8}").dropna().all():
-            moments = dates.from_digits(words.to_numpy(float, na_value=np.nan))
-            return _all_read(self, words, moments.set_axis(words.index)), None
         try:
             moments, order = dates.parse_dates(words, self.order)
         except dates.AmbiguousDates as error:

@@ -3,9 +3,9 @@ from .features import to_dataset as to_dataset
 from .grids import ReadOptions as ReadOptions
 from .models import load_model as load_model
 from .models import save_model as save_model
+from .reading import read_table as read_table
 from .report import save_comparison as save_comparison
 from .sweeps import save_sweep as save_sweep
 from .table_model import TableModel as TableModel
-from .tables import read_table as read_table
 from .throughput import load_throughput as load_throughput
 from .throughput import save_throughput as save_throughput

@@ -1,5 +1,6 @@
 """Each file format as a grid of cells, by one library call."""
 
+import contextlib
 import dataclasses
 import tempfile
 import zipfile
@@ -7,12 +8,14 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
+import duckdb
 import numpy as np
 import pandas as pd
 
 MOST_BYTES = 2**30
 MOST_CELLS = 100_000_000
 MOST_COLUMNS = 10_000
+_SEPARATORS: dict[str | None, str] = {"tab": "\t", "\\t": "\t", "space": " "}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,6 +30,9 @@ class ReadOptions:
         na: more spellings of a missing cell.
         drop: columns to leave out.
         categorical: columns to read as categories, whatever they hold.
+        keep: columns to use though they look like identifiers.
+        dates: "day-first", "month-first" or "year-first", for dates such as 01/02/03.
+        sheet: a workbook's sheet, by name or by number from 1; by default the largest visible one.
     """
 
     sep: str | None = None
@@ -37,6 +43,9 @@ class ReadOptions:
     na: Collection[str] = ()
     drop: Collection[str] = ()
     categorical: Collection[str] = ()
+    keep: Collection[str] = ()
+    dates: str | None = None
+    sheet: str | None = None
 
     def skips(self, line: int) -> bool:
         return line <= self.skip_rows or line in self.skip_lines
@@ -63,8 +72,6 @@ def check_bytes(path: Path) -> None:
 
 def text_grid(path: Path, options: ReadOptions, notes: list[str]) -> pd.DataFrame:
     """Text cells, header included, indexed by line number."""
-    import duckdb
-
     try:
         text = path.read_text(encoding=options.encoding)
     except UnicodeError as error:
@@ -90,7 +97,7 @@ def text_grid(path: Path, options: ReadOptions, notes: list[str]) -> pd.DataFram
         copy = Path(folder, "table.csv")
         copy.write_text("\n".join(kept.values()) + "\n", encoding="utf-8")
         try:
-            separator = options.sep or _separator(database, copy)
+            separator = _SEPARATORS.get(options.sep, options.sep) or _separator(database, copy)
             widths = [line.count(separator) + 1 for line in kept.values()]
             check_size(len(widths), int(np.median(widths)))
             settings["columns"] = {f"c{index}": "VARCHAR" for index in range(max(widths))}
@@ -113,32 +120,28 @@ def text_grid(path: Path, options: ReadOptions, notes: list[str]) -> pd.DataFram
 
 def _separator(database: Any, path: Path) -> str:
     """DuckDB's finding. Its lenient mode trusts the first line, and its strict one skips titles."""
-    query = "SELECT Delimiter, len(Columns) FROM sniff_csv(?, ignore_errors = {}, comment = '')"
-    separator, columns = database.execute(query.format(True), [str(path)]).fetchall()[0]
-    if columns > 2:
-        return separator
-    strict, strict_columns = database.execute(query.format(False), [str(path)]).fetchall()[0]
-    return strict if strict_columns > columns + (columns > 1) else separator
 
+    def sniff(settings: str) -> tuple[str, int, int]:
+        query = (
+            f"SELECT Delimiter, len(Columns), SkipRows FROM sniff_csv(?, comment = '', {settings})"
+        )
+        return database.execute(query, [str(path)]).fetchall()[0]
 
-def sheet_grid(path: Path, options: ReadOptions, notes: list[str]) -> pd.DataFrame:
-    """The largest sheet, as text cells indexed by row number."""
-    sheets = pd.read_excel(
-        path, None, header=None, dtype=object, keep_default_na=False, engine="openpyxl"
-    )
-    filled = [name for name, sheet in sheets.items() if sheet.size]
-    if not filled:
-        raise ValueError(f"{path} is empty.")
-    if len(filled) > 1:
-        largest = max(filled, key=lambda name: sheets[name].size)
-        filled.insert(0, largest)
-        notes.append(f"Read the largest of {len(filled) - 1} sheets, {largest!r}.")
-    point = options.decimal or "."
-    grid = sheets[filled[0]].map(
-        lambda c: str(c).replace(".", point) if isinstance(c, float) else str(c)
-    )
-    grid.index += 1
-    return grid[[not options.skips(line) for line in grid.index]].astype("string")
+    separator, columns, top = sniff("ignore_errors = true")
+    if columns <= 2:
+        strict = sniff("ignore_errors = false")
+        separator, columns, top = (
+            strict if strict[1] > columns + (columns > 1) else (separator, columns, top)
+        )
+    # Commas abound in names and numbers. Another mark that splits every row alike is no accident.
+    with path.open(encoding="utf-8") as file:
+        start = file.read(2**16) if separator == "," else ""
+    for rival in filter(start.__contains__, ";\t|"):
+        with contextlib.suppress(duckdb.Error):
+            _, rival_columns, rival_top = sniff(f"delim = '{rival}'")
+            if rival_columns > 1 and rival_top <= top:
+                return rival
+    return separator
 
 
 def parquet_frame(path: Path, options: ReadOptions) -> pd.DataFrame:

@@ -1,55 +1,112 @@
 """A fitted estimator together with the way to read a table's columns for it."""
 
-import copy
+import contextlib
 import dataclasses
+import warnings
+from collections.abc import Sequence
+from typing import Self
 
 import numpy as np
 
-from jaxpretrain.io.features import Column, Dataset, to_features
+from jaxpretrain.columns.kinds import Kind
+from jaxpretrain.columns.notes import TableWarning
+from jaxpretrain.io.features import Column, Dataset, to_features, to_frame
 from jaxpretrain.io.tables import Table
+from jaxpretrain.learners.padding import offers
 from jaxpretrain.sklearn import PretrainedClassifier, PretrainedRegressor
 
 Estimator = PretrainedClassifier | PretrainedRegressor
 
+_LEADING = 5
+
 
 @dataclasses.dataclass(frozen=True)
 class TableModel:
-    """A fitted estimator, with the way from a table's columns to its input and back to labels."""
+    """A fitted estimator, with the way from a table's columns to its input and back to labels.
+
+    Attributes:
+        columns: those that a table must have.
+    """
 
     estimator: Estimator
-    columns: list[Column]
+    columns: Sequence[Kind | Column]
     target: str
     classes: list[str] | None
 
     @classmethod
-    def fit(cls, dataset: Dataset, seed: int = 0) -> "TableModel":
+    def fit(cls, dataset: Dataset, seed: int = 0) -> Self:
+        """Return the default learner, fitted to what `to_dataset` gave."""
         kind = PretrainedRegressor if dataset.classes is None else PretrainedClassifier
-        estimator = kind(random_state=seed).fit(dataset.X, dataset.y)
-        return cls(estimator, dataset.columns, dataset.target, dataset.classes)
+        estimator = kind(column_kinds=dataset.kinds or None, random_state=seed)
+        with _said_in_notes():
+            estimator.fit(dataset.frame, dataset.y)
+        return cls(estimator, _needed(estimator), dataset.target, dataset.classes)
 
     @classmethod
-    def around(cls, estimator: Estimator) -> "TableModel":
-        """For an estimator that was fitted in Python, on a data frame of numbers."""
+    def around(cls, estimator: Estimator) -> Self:
+        """Return the model for an estimator that was fitted in Python, on a data frame."""
+        if not isinstance(estimator, PretrainedClassifier | PretrainedRegressor):
+            raise ValueError(f"This model is a {type(estimator).__name__}. Use it from Python.")
         if not hasattr(estimator, "feature_names_in_"):
             raise ValueError(
                 "This model has no column names. Fit it on a DataFrame, or use Python."
             )
-        columns = [Column(name) for name in estimator.feature_names_in_]
         classes = [str(name) for name in getattr(estimator, "classes_", ())]
-        estimator = copy.copy(estimator)
-        del estimator.feature_names_in_
-        return cls(estimator, columns, "y", classes or None)
+        return cls(estimator, _needed(estimator), "y", classes or None)
 
-    def predict(self, table: Table) -> dict[str, np.ndarray]:
-        """The column "prediction", and for classes each one's probability."""
-        X = to_features(table, self.columns)
-        if self.classes is None:
-            values = self.estimator.predict(X).reshape(len(X), -1).T
-            return {f"prediction {i + 1}" if i else "prediction": v for i, v in enumerate(values)}
-        if not hasattr(self.estimator, "predict_proba"):
-            return {"prediction": self.estimator.predict(X)}
-        chances = self.estimator.predict_proba(X)
+    def summary(self) -> list[str]:
+        """Return sentences on wild labels, the cross-validated score and the leading columns."""
+        fitted = self.estimator
+        lines = fitted.notes_[len(fitted.encoder_.notes) :] if hasattr(fitted, "notes_") else []
+        if hasattr(fitted, "left_out_score_"):
+            lines.append(
+                f"Cross-validated {'accuracy' if self.classes else 'R^2'} on {fitted.n_labeled_:,} "
+                f"labels: {fitted.left_out_score_:.3f}. A constant guess gets "
+                f"{fitted.constant_score_:.3f}."
+            )
+        if hasattr(fitted, "feature_importances_"):
+            shares, names = fitted.feature_importances_, fitted.encoder_.names
+            leading = [at for at in np.argsort(-shares)[:_LEADING] if shares[at]]
+            listed = ", ".join(f"{names[at]!r} {shares[at]:.0%}" for at in leading)
+            lines.append(f"Leading columns: {listed}.")
+        return lines
+
+    def predict(self, table: Table, level: float = 0.9) -> dict[str, np.ndarray]:
+        """Return the column "prediction", and each class's probability or "low" and "high".
+
+        Args:
+            level: the chance that a row's value lies between its "low" and its "high".
+        """
+        fitted = self.estimator
+        if hasattr(fitted, "feature_names_in_"):
+            X = to_frame(table, self.columns).reindex(columns=fitted.feature_names_in_)
+        else:
+            X = to_features(table, self.columns)
+        with _said_in_notes():
+            if self.classes is None:
+                answers = {"prediction": fitted.predict(X)}
+                if offers(fitted.fit_, "predict_interval"):
+                    ends = fitted.predict_interval(X, level)
+                    answers |= {"low": ends[..., 0], "high": ends[..., 1]}
+                return {
+                    f"{name} {index + 1}" if index else name: column
+                    for name, values in answers.items()
+                    for index, column in enumerate(values.reshape(len(X), -1).T)
+                }
+            if not hasattr(fitted, "predict_proba"):
+                return {"prediction": fitted.predict(X)}
+            chances = fitted.predict_proba(X)
         columns = {
             f"probability {name}": p for name, p in zip(self.classes, chances.T, strict=True)
         }
         return {"prediction": np.array(self.classes, object)[chances.argmax(axis=1)], **columns}
+
+
+def _needed(estimator: Estimator) -> list[Kind | Column]:
+    if not hasattr(estimator, "encoder_"):
+        return [Column(name) for name in estimator.feature_names_in_]
+    return [column for column in estimator.encoder_.columns if column.parts]
+
+
+def _said_in_notes() -> contextlib.AbstractContextManager:
+    return warnings.catch_warnings(action="ignore", category=TableWarning)

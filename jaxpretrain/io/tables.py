@@ -1,19 +1,16 @@
-"""A table from a file: its header found, and its cells read as numbers or as text."""
+"""A table's cells, read as numbers or as text."""
 
 import dataclasses
 import difflib
 import unicodedata
-import zipfile
 from collections.abc import Iterable
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from jaxpretrain.io import grids
 from jaxpretrain.io.grids import ReadOptions
-from jaxpretrain.io.layout import under_header
-from jaxpretrain.storage.files import PathLike
+from jaxpretrain.io.sheets import UNCOMPUTED
 
 MISSING = ("", "?", "na", "n/a", "#n/a", "nan", "null", "<na>")
 # Among words these could be categories.
@@ -21,6 +18,9 @@ _MISSING_NUMBERS = ("none", "-", "--", ".", "\N{EN DASH}", "\N{EM DASH}")
 _WITH_COMMA = r"[+-]?[\d.]*\d,\d[\d.,]*(?:[eE][+-]?\d+)?"
 _DECORATED = r"[+(-]?[^\w\s]?\s?[+-]?\d[\d.,'\s" "\xa0\u202f" r"]*(?:[^\d\s:/]{1,3}|\d)"
 _DATE = r"\d{1,4}\.\d{1,2}\.\d{1,4}\.?"
+_ERROR = r"#(?:REF!|DIV/0!|VALUE!|NAME\?|NUM!|NULL!|SPILL!|CALC!)|#\S+ in cell [A-Z]+\d+"
+# Codes that are not the number that they look like, or that no float can hold.
+_CODE = r"0\d+|\d{16,}"
 
 
 @dataclasses.dataclass
@@ -63,56 +63,67 @@ class Table:
         groups = ([item] if self.find(item) else item.split(",") for item in items)
         return [self.require(name.strip(), flag) for group in groups for name in group]
 
-    def words(self, name: str) -> pd.Series:
+    def with_cells(self, cells: pd.DataFrame, **options: Any) -> "Table":
+        """A table that reads other cells in the same way, but for the given options."""
+        changed = dataclasses.replace(self.options, **options)
+        return dataclasses.replace(self, cells=cells, options=changed)
+
+    def words(self, name: str, *, among_numbers: bool = False) -> pd.Series:
         """A column as text, with NA for its missing cells."""
         cells = self.cells[name]
         if cells.dtype.kind == "f":
             cells = cells.astype("string").str.removesuffix(".0")
         cells = cells.astype("string").str.strip().str.normalize("NFC")
         marks = [*MISSING, *(mark.strip().lower() for mark in self.options.na)]
-        return cells.mask(cells.str.lower().isin(marks))
+        cells = cells.mask(cells.str.lower().isin([*marks, *_MISSING_NUMBERS * among_numbers]))
+        if len(errors := cells[cells.str.fullmatch(_ERROR).fillna(False)]):
+            _refuse_error(name, errors.iloc[0], errors.index[0])
+        return cells
 
     def keys(self, words: pd.Series) -> pd.Series:
-        """Text that is equal for "Yes" and "yes", and for "1" and "1.0"."""
+        """Text that is equal for "Yes" and "yes", and for "1" and "1.0", but not "007" and "7"."""
         distinct = pd.Series(words.dropna().unique(), dtype="string")
+        numbers = self.parse(distinct).mask(distinct.str.fullmatch(_CODE).astype(bool))
         keys = [
             _plain(word) if np.isnan(number) else f"{number:.17g}"
-            for word, number in zip(distinct, self.parse(distinct), strict=True)
+            for word, number in zip(distinct, numbers, strict=True)
         ]
         return words.map(dict(zip(distinct, keys, strict=True))).astype("string")
 
     def numbers(self, name: str, *, required: bool = False) -> np.ndarray | None:
         """A column as floats, or None if it holds words. A mix of the two is an error."""
+        if (values := self.plain_numbers(name)) is not None:
+            return values
+        words = self.words(name, among_numbers=True)
+        cells = self.parse(words)
+        if len(stray := words[cells.isna() & words.notna()]):
+            self._refuse_unless_words(name, stray, cells.dropna(), required)
+            return None
+        return self._floats(name, cells)
+
+    def plain_numbers(self, name: str) -> np.ndarray | None:
+        """The quick path: a column as floats if each cell is a plain number or empty."""
         cells = self.cells[name]
-        if cells.dtype.kind not in "iuf" and (quick := self._all_numbers(cells)) is not None:
-            cells = quick
         if cells.dtype.kind not in "iuf":
-            words = self.words(name)
-            words = words.mask(words.str.lower().isin(_MISSING_NUMBERS))
-            cells = self.parse(words)
-            stray = words[cells.isna() & words.notna()]
-            if len(stray):
-                self._refuse_unless_words(name, stray, cells.dropna(), required)
+            if self.options.decimal == "," or not isinstance(cells.dtype, pd.StringDtype):
                 return None
+            try:
+                cells = cells.mask(cells == "").astype("float64[pyarrow]")
+            except ValueError:
+                return None
+        return self._floats(name, cells)
+
+    def _floats(self, name: str, cells: pd.Series) -> np.ndarray:
         values = cells.to_numpy(float, na_value=np.nan, copy=True)
-        values[np.isin(values, self.parse(pd.Series(list(self.options.na), dtype="string")))] = (
-            np.nan
-        )
+        if self.options.na:
+            marks = self.parse(pd.Series(list(self.options.na), dtype="string"))
+            values[np.isin(values, marks)] = np.nan
         if np.isinf(values).any():
             raise ValueError(
                 f"Column {name!r} is infinite on line {cells.index[np.isinf(values).argmax()]}. "
                 "If that means missing, pass --na inf --na=-inf."
             )
         return values
-
-    def _all_numbers(self, cells: pd.Series) -> pd.Series | None:
-        """The quick path, for a column of plain numbers."""
-        if self.options.decimal == "," or not isinstance(cells.dtype, pd.StringDtype):
-            return None
-        try:
-            return cells.astype("float64[pyarrow]")
-        except ValueError:
-            return None
 
     def parse(self, words: pd.Series) -> pd.Series:
         """Floats, with NaN for what is no number."""
@@ -156,60 +167,19 @@ class Table:
             )
 
 
-def read_table(path: PathLike, options: ReadOptions | None = None) -> Table:
-    """Read CSV, TSV or other delimited text, Parquet, xlsx or npz."""
-    path, options, notes = Path(path), options or ReadOptions(), list[str]()
-    if options.decimal not in (None, ".", ","):
-        raise ValueError(f"--decimal must be . or , and not {options.decimal!r}.")
-    if not path.is_file():
-        raise ValueError(f"There is no file {path}.")
-    suffix = path.suffix.lower()
-    if suffix in (".xls", ".ods", ".gz", ".zip", ".json"):
+def _refuse_error(name: str, text: str, line: int) -> None:
+    error, _, cell = text.partition(" in ")
+    where = f"in {cell}" if cell else f"on line {line}"
+    if error == UNCOMPUTED:
         raise ValueError(
-            f"{suffix} files are not read. Save the table as CSV, Parquet, xlsx or npz."
+            f"Column {name!r} has a formula with no stored value {where}. Open the workbook in a "
+            "spreadsheet program and save it, which stores the values."
         )
-    try:
-        grids.check_bytes(path)
-        if suffix in (".parquet", ".pq", ".npz"):
-            cells = _typed_frame(path, options)
-        else:
-            grid = (grids.sheet_grid if suffix == ".xlsx" else grids.text_grid)(
-                path, options, notes
-            )
-            grids.check_size(*grid.shape)
-            cells = under_header(grid, notes)
-    except (zipfile.BadZipFile, KeyError) as error:
-        raise ValueError(f"{path} is damaged, or is no {suffix} file: {error}.") from error
-    if cells.columns.has_duplicates:
-        twice = cells.columns[cells.columns.duplicated()][0]
-        raise ValueError(
-            f"Two columns are called {twice!r}. Rename one. If the first row is no header, add "
-            "one, or pass --skip-rows."
-        )
-    if cells.empty:
-        raise ValueError(f"{path} has a header and no rows.")
-    table = Table(cells, options, notes)
-    dropped = table.listed(options.drop, "--drop")
-    notes.extend(f"Left out {name!r}: --drop." for name in dropped)
-    table.cells = cells.drop(columns=dropped)
-    return table
-
-
-def some(names: list[str], most: int = 6) -> str:
-    more = f" and {len(names) - most} more" if len(names) > most else ""
-    return ", ".join(map(repr, names[:most])) + more
+    raise ValueError(
+        f"Column {name!r} holds the error {error} {where}. Mend it, or if it means missing, pass "
+        f"--na {error!r}."
+    )
 
 
 def _plain(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
-
-
-def _typed_frame(path: Path, options: ReadOptions) -> pd.DataFrame:
-    try:
-        frame = (grids.npz_frame if path.suffix.lower() == ".npz" else grids.parquet_frame)(
-            path, options
-        )
-    except (ValueError, OSError) as error:
-        raise ValueError(f"Cannot read {path}: {str(error).rstrip('.')}.") from error
-    frame.index, frame.columns = frame.index + 1, [str(name).strip() for name in frame.columns]
-    return frame[[not options.skips(line) for line in frame.index]]

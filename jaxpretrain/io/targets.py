@@ -5,31 +5,36 @@ import dataclasses
 import numpy as np
 import pandas as pd
 
+from jaxpretrain.columns.cells import some
 from jaxpretrain.columns.labels import MOST_CLASSES, infer_task, suspected_mark
-from jaxpretrain.io.tables import Table, some
+from jaxpretrain.io.tables import Table
 
 
 def read_target(
-    table: Table, name: str, task: str | None, unlabeled: str | None
+    table: Table, name: str, task: str | None, unlabeled: str | None, few_labels: bool = False
 ) -> tuple[np.ndarray, list[str] | None]:
     """Values, or class numbers and the classes. Unlabeled rows are NaN."""
     marks = [*table.options.na, ".", *([unlabeled] if unlabeled else [])]
-    options = dataclasses.replace(table.options, na=marks)
-    table = dataclasses.replace(table, options=options, target=name)
+    table = dataclasses.replace(table.with_cells(table.cells, na=marks), target=name)
     words = table.words(name)
     words = words.mask(
         table.parse(words).isin(table.parse(pd.Series(marks, dtype="string")).dropna())
     )
     if words.isna().all():
+        if few_labels:
+            return np.full(len(words), np.nan), None if task == "regression" else []
         raise ValueError(f"There is no labeled row: column {name!r} is empty.")
     minus_one = (table.parse(words) == -1).to_numpy()
     values = None
     if task != "classification" and not minus_one.all():
         # Words or numbers? Asked without the -1s, which may only mark unlabeled rows.
-        rest = dataclasses.replace(table, cells=table.cells.loc[~minus_one, [name]])
+        rest = table.with_cells(table.cells.loc[~minus_one, [name]])
         if rest.numbers(name, required=task == "regression") is not None:
             values = table.numbers(name)
     how = "as asked" if task else "inferred; --task overrides it"
+    # 007 beside 7 shows that these are names, however many there are.
+    if values is not None and not task and words.str.fullmatch(r"0\d+").any():
+        values = values if table.keys(words).nunique() == table.parse(words).nunique() else None
     task = task or ("classification" if values is None else infer_task(values))
 
     if task == "regression":
@@ -47,7 +52,7 @@ def read_target(
         table.notes.append(f"Regression on {name!r} ({how}).")
         result = np.asarray(values), None
     else:
-        result = _classes(table, name, words, how)
+        result = _classes(table, name, words, how, few_labels)
     spellings = sorted(set(table.cells[name][words.isna()].dropna().astype(str)) - {""})
     marked = f", marked {some(spellings)}" if spellings else ""
     if words.isna().any():
@@ -65,7 +70,7 @@ def _suspected_class(table: Table, words: pd.Series) -> str | None:
 
 
 def _classes(
-    table: Table, name: str, words: pd.Series, how: str
+    table: Table, name: str, words: pd.Series, how: str, few_labels: bool
 ) -> tuple[np.ndarray, list[str] | None]:
     keys = table.keys(words)
     if keys.nunique() > MOST_CLASSES:
@@ -75,8 +80,10 @@ def _classes(
         )
     spelling = words.groupby(keys).agg(lambda group: group.mode().iloc[0])
     numeric = table.parse(spelling)
-    spelling = spelling[numeric.sort_values().index] if numeric.notna().all() else spelling
-    if len(spelling) < 2:
+    spelling = (
+        spelling[numeric.sort_values(kind="stable").index] if numeric.notna().all() else spelling
+    )
+    if len(spelling) < 2 and not few_labels:
         raise ValueError(
             f"Column {name!r} has only one class, {spelling.iloc[0]!r}. Label rows of another."
         )
@@ -86,8 +93,9 @@ def _classes(
     )
     if lonely := list(spelling[keys.value_counts()[spelling.index] == 1]):
         table.notes.append(f"Only one row is labeled {some(lonely)}. Check the spelling.")
-    if words.nunique() > len(spelling):
+    if len(others := words[words.notna() & ~words.isin(spelling)]):
         table.notes.append(
-            "Labels that differ only in letter case, spacing or trailing zeros are one class."
+            "Labels that differ only in letter case, spacing or trailing zeros are one class, as "
+            f"{others.iloc[0]!r} and {spelling[keys[others.index[0]]]!r} are."
         )
     return np.where(keys.isna(), np.nan, spelling.index.get_indexer(keys)), list(spelling)

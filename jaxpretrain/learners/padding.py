@@ -30,6 +30,11 @@ def trait(learner: object, name: str, default: Any) -> Any:
     return getattr(learner, name, getattr(getattr(learner, "model", None), name, default))
 
 
+def offers(fit: object, method: str) -> bool:
+    """Whether a fit has an optional method. One with a head has those that its head has."""
+    return hasattr(getattr(fit, "head", fit), method)
+
+
 def check_label_count(learner: Learner, y: Num[np.ndarray, "n ..."], columns: int) -> None:
     """Let a learner refuse too many labels now, from shapes alone, and not after pretraining."""
     if len(y) >= _MANY_LABELS and isinstance(learner, Struct) and takes(learner, "weight"):

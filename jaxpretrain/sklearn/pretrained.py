@@ -16,6 +16,7 @@ from jaxpretrain.core.sources.stream import check_weights
 from jaxpretrain.core.target import Solver
 from jaxpretrain.heads import Head
 from jaxpretrain.learners.base import Learner
+from jaxpretrain.learners.padding import offers
 from jaxpretrain.models import Model
 from jaxpretrain.sklearn.inputs import keeps_float64
 from jaxpretrain.sklearn.semisupervised import SemiSupervised
@@ -141,9 +142,10 @@ class PretrainedClassifier(ClassifierMixin, SemiSupervised):
         return self.classes_[codes]
 
     def _gives_probabilities(self) -> bool:
-        fit = getattr(self, "fit_", None)
-        giver = getattr(fit, "head", fit) or self.head or getattr(self.learner, "head", None)
-        return giver is None or hasattr(giver, "predict_proba")
+        if hasattr(self, "fit_"):
+            return offers(self.fit_, "predict_proba")
+        head = self.head or getattr(self.learner, "head", None)
+        return head is None or hasattr(head, "predict_proba")
 
     @available_if(_gives_probabilities)
     def predict_proba(self, X: Any) -> Float[np.ndarray, "n classes"]:

@@ -1,0 +1,120 @@
+"""A file's cells as a typed data frame, which is what the column encoder takes."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from jaxpretrain.columns import dates
+from jaxpretrain.columns.cells import sample, some
+from jaxpretrain.columns.kinds import Category, Kind
+from jaxpretrain.io.tables import Table
+
+# A column of this many cells with no known category was coded another way.
+_RECODED_ROWS = 5
+
+
+def typed_frame(table: Table, names: Sequence[str], categorical: Sequence[str]) -> pd.DataFrame:
+    """These columns, each as numbers, dates, durations, categories or text."""
+    return _frame(table, {name: _typed(table, name, name in categorical) for name in names})
+
+
+def _typed(table: Table, name: str, categorical: bool) -> pd.Series | np.ndarray:
+    cells = table.cells[name]
+    if getattr(cells.dtype, "ordered", False):
+        return cells
+    if categorical or isinstance(cells.dtype, pd.CategoricalDtype):
+        return table.keys(table.words(name)).astype("category")
+    if cells.dtype.kind in "mM":
+        return cells
+    if (values := table.plain_numbers(name)) is None:
+        filled = cells[cells.notna() & (cells != "")]
+        few = table.with_cells(filled.iloc[sample(len(filled), 200)].to_frame()).words(name)
+        if dates.resemble_dates(few):
+            return _dates(table, name)
+        if dates.resemble_durations(few):
+            return _durations(table, name)
+        values = table.numbers(name)
+    if values is None:
+        return table.keys(table.words(name))
+    if "date" in name.lower() and np.all((values > 2e4) & (values < 7e4) | np.isnan(values)):
+        table.notes.append(
+            f"{name!r} is read as numbers. If they are a spreadsheet's serial dates, format them "
+            "as dates, so that weekdays and seasons count too."
+        )
+    return values
+
+
+def frame_for(table: Table, columns: Sequence[Kind]) -> pd.DataFrame:
+    """The columns that a model was fitted on, matched by name, and read as they were then."""
+    if absent := [column.name for column in columns if table.find(str(column.name)) is None]:
+        raise ValueError(
+            f"The table lacks {len(absent)} column(s) that the model needs: {some(absent, 20)}."
+        )
+    frame = _frame(table, {column.name: _read_as(table, column) for column in columns})
+    for column in columns:
+        if doubt := column.doubt(frame[column.name], column.read(frame[column.name])):
+            table.notes.append(doubt)
+    return frame
+
+
+def _read_as(table: Table, column: Kind) -> pd.Series | np.ndarray | None:
+    name = table.require(str(column.name), "The model")
+    if isinstance(column, Category):
+        return _respelt(table, name, column.categories)
+    if column.kind == "number":
+        return table.numbers(name, required=True)
+    if column.kind == "date":
+        return _dates(table, name)
+    return _durations(table, name) if column.kind == "duration" else table.keys(table.words(name))
+
+
+def _respelt(table: Table, name: str, categories: list[str]) -> pd.Series:
+    """Each cell as the category that it differs from only in letter case or a number's form."""
+    words, known = table.words(name), pd.Series(categories, dtype="string")
+    by_key = dict(zip(table.with_cells(table.cells, decimal=None).keys(known), known, strict=True))
+    keys = table.keys(words)
+    if not known.str.match(r"0\d").any():
+        keys = keys.str.replace(r"^0+(\d+)$", r"\1", regex=True)
+    spelt = words.where(words.isin(categories), keys.map(by_key).astype("string").fillna(keys))
+    if words.count() >= _RECODED_ROWS and not spelt.isin(categories).any():
+        raise ValueError(
+            f"In {name!r} the model has no category {some(sorted(set(keys.dropna())))}. Spell them "
+            f"as in training: {some(categories)}."
+        )
+    return spelt
+
+
+def _dates(table: Table, name: str) -> pd.Series:
+    if table.cells[name].dtype.kind == "M":
+        return table.cells[name]
+    words = table.words(name, among_numbers=True)
+    try:
+        return _all_read(name, "dates", words, dates.parse_dates(words, table.options.dates)[0])
+    except dates.AmbiguousDates as error:
+        raise ValueError(
+            f"In column {name!r}, {error}. Pass --dates day-first, --dates month-first or --dates "
+            f"year-first. If these are no dates, pass --categorical {name!r}."
+        ) from error
+
+
+def _durations(table: Table, name: str) -> pd.Series:
+    if table.cells[name].dtype.kind == "m":
+        return table.cells[name]
+    words = table.words(name, among_numbers=True)
+    return _all_read(name, "durations", words, dates.parse_durations(words))
+
+
+def _all_read(name: str, kind: str, words: pd.Series, read: pd.Series) -> pd.Series:
+    if len(stray := words[words.notna() & read.isna()]):
+        order = " If day and month are swapped, see --dates." if kind == "dates" else ""
+        raise ValueError(
+            f"Column {name!r} holds {stray.iloc[0]!r} on line {stray.index[0]}, where {kind} "
+            f"belong.{order} If it means missing, pass --na {stray.iloc[0]!r}. If the row is "
+            f"broken, mend it or pass --skip-lines {stray.index[0]}. Or --drop the column."
+        )
+    return read
+
+
+def _frame(table: Table, columns: dict) -> pd.DataFrame:
+    return pd.DataFrame(columns, table.cells.index, copy=False).rename_axis("line")
