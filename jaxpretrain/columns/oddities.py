@@ -35,15 +35,13 @@ def is_identifier(name: Name, values: Numbers) -> bool:
     counts_up = ordered[0] <= 1 and np.all(gaps == 1)
     # Independent draws would tie about half as often as they are neighbours.
     avoids_ties = np.sum(gaps == 1) >= _LEAST_ROWS - 1 + 20 * ties
-    # Even steps are a design, such as doses. A sorted measurement thins out in its tails.
+    # Even steps are a design, such as doses.
     rising = np.all(np.diff(present) >= 0) and np.ptp(gaps) > 0 and len(present) >= _LEAST_ROWS
-    low, high = np.quantile(ordered, [0.05, 0.95])
-    long_code = low >= 1e7 and high < 10 * low
-    return bool(counts_up or avoids_ties or (rising and not _bell_shaped(ordered)) or long_code)
-
-
-def _bell_shaped(ordered: Numbers) -> bool:
-    return np.ptp(ordered) > 3 * np.ptp(np.quantile(ordered, [0.25, 0.75]))
+    low, first, third, high = np.quantile(ordered, [0.05, 0.25, 0.75, 0.95])
+    long_code = low >= 1e7 and high < 10 * low and np.any(present % 100)
+    # A measurement thins out towards its ends, and a register does not.
+    tapers = np.ptp(ordered) > 3 * (third - first)
+    return bool(counts_up or avoids_ties or ((rising or long_code) and not tapers))
 
 
 def find_fence(values: Numbers) -> tuple[float, float] | None:

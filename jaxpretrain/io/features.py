@@ -116,7 +116,10 @@ def to_features(table: Table, columns: Sequence[Kind | Column]) -> Matrix:
 def to_frame(table: Table, columns: Sequence[Kind | Column]) -> pd.DataFrame:
     """The same columns, typed but not yet encoded."""
     frame = frame_for(table, as_kinds(columns))
-    _note_gaps(table, frame.size - frame.count().sum())
+    empty = frame.isna().to_numpy()
+    _note_gaps(table, empty.sum())
+    if len(blank := frame.index[empty.all(axis=1)]):
+        table.notes.append(f"{len(blank)} row(s) have no feature, first on line {blank[0]}.")
     return frame
 
 

@@ -1,5 +1,6 @@
 """A file's cells as a typed data frame, which is what the column encoder takes."""
 
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,6 +13,7 @@ from jaxpretrain.io.tables import Table
 
 # A column of this many cells with no known category was coded another way.
 _RECODED_ROWS = 5
+_NAMES_A_DATE = re.compile(r"(?i:(?<![a-z])date(?![a-z])|^day$)|[a-z]Date\b")
 
 
 def typed_frame(table: Table, names: Sequence[str], categorical: Sequence[str]) -> pd.DataFrame:
@@ -37,12 +39,7 @@ def _typed(table: Table, name: str, categorical: bool) -> pd.Series | np.ndarray
         values = table.numbers(name)
     if values is None:
         return table.keys(table.words(name))
-    if "date" in name.lower() and np.all((values > 2e4) & (values < 7e4) | np.isnan(values)):
-        table.notes.append(
-            f"{name!r} is read as numbers. If they are a spreadsheet's serial dates, format them "
-            "as dates, so that weekdays and seasons count too."
-        )
-    return values
+    return _dates(table, name) if _NAMES_A_DATE.search(name) and _are_serial(values) else values
 
 
 def frame_for(table: Table, columns: Sequence[Kind]) -> pd.DataFrame:
@@ -89,6 +86,9 @@ def _dates(table: Table, name: str) -> pd.Series:
     if table.cells[name].dtype.kind == "M":
         return table.cells[name]
     words = table.words(name, among_numbers=True)
+    if _are_serial((days := table.parse(words)).to_numpy()):
+        table.notes.append(f"Took the numbers in {name!r} for a spreadsheet's days since 1900.")
+        return pd.to_datetime(days, unit="D", origin="1899-12-30").dt.round("s")
     try:
         return _all_read(name, "dates", words, dates.parse_dates(words, table.options.dates)[0])
     except dates.AmbiguousDates as error:
@@ -96,6 +96,12 @@ def _dates(table: Table, name: str) -> pd.Series:
             f"In column {name!r}, {error}. Pass --dates day-first, --dates month-first or --dates "
             f"year-first. If these are no dates, pass --categorical {name!r}."
         ) from error
+
+
+def _are_serial(values: np.ndarray) -> bool:
+    """Whether, as a spreadsheet's dates, they would all lie between 1954 and 2091."""
+    present = values[~np.isnan(values)]
+    return bool(len(present) and present.min() > 2e4 and present.max() < 7e4)
 
 
 def _durations(table: Table, name: str) -> pd.Series:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import difflib
+import re
 import unicodedata
 from collections.abc import Iterable
 from typing import Any
@@ -19,6 +20,7 @@ _WITH_COMMA = r"[+-]?[\d.]*\d,\d[\d.,]*(?:[eE][+-]?\d+)?"
 _DECORATED = r"[+(-]?[^\w\s]?\s?[+-]?\d[\d.,'\s" "\xa0\u202f" r"]*(?:[^\d\s:/]{1,3}|\d)"
 _DATE = r"\d{1,4}\.\d{1,2}\.\d{1,4}\.?"
 _ERROR = r"#(?:REF!|DIV/0!|VALUE!|NAME\?|NUM!|NULL!|SPILL!|CALC!)|#\S+ in cell [A-Z]+\d+"
+_FULL_STOP = re.compile(r"(?<=[^\W\d]{2})\.$")
 # Codes that are not the number that they look like, or that no float can hold.
 _CODE = r"0\d+|\d{16,}"
 
@@ -81,11 +83,11 @@ class Table:
         return cells
 
     def keys(self, words: pd.Series) -> pd.Series:
-        """Text that is equal for "Yes" and "yes", and for "1" and "1.0", but not "007" and "7"."""
+        """Text that is equal for "Yes." and "yes", and for "1" and "1.0", but not "007" and "7"."""
         distinct = pd.Series(words.dropna().unique(), dtype="string")
         numbers = self.parse(distinct).mask(distinct.str.fullmatch(_CODE).astype(bool))
         keys = [
-            _plain(word) if np.isnan(number) else f"{number:.17g}"
+            _FULL_STOP.sub("", _plain(word)) if np.isnan(number) else f"{number:.17g}"
             for word, number in zip(distinct, numbers, strict=True)
         ]
         return words.map(dict(zip(distinct, keys, strict=True))).astype("string")

@@ -95,7 +95,7 @@ def _classes(
         table.notes.append(f"Only one row is labeled {some(lonely)}. Check the spelling.")
     if len(others := words[words.notna() & ~words.isin(spelling)]):
         table.notes.append(
-            "Labels that differ only in letter case, spacing or trailing zeros are one class, as "
-            f"{others.iloc[0]!r} and {spelling[keys[others.index[0]]]!r} are."
+            "Labels that differ only in case, spacing, a full stop or a number's form are one "
+            f"class, as {others.iloc[0]!r} and {spelling[keys[others.index[0]]]!r} are."
         )
     return np.where(keys.isna(), np.nan, spelling.index.get_indexer(keys)), list(spelling)

@@ -55,7 +55,8 @@ def fit_padded(
     weights = {}
     if takes(learner, "unlabeled_weight"):
         # Padding would hide too few rows from a model's own check.
-        jax.eval_shape(trait(learner, "prepare", lambda _: None), Batch(unlabeled, unlabeled[:, 0]))
+        prepare = trait(learner, "prepare", lambda data: None)
+        jax.eval_shape(lambda rows: prepare(Batch(rows, rows[:, 0])), unlabeled)
         size = min(padded_size(len(unlabeled), _LEAST_ROWS), trait(learner, "most_rows", np.inf))
         given = np.ones(len(unlabeled)) if unlabeled_weight is None else unlabeled_weight
         unlabeled, weights["unlabeled_weight"] = pad(unlabeled, given, max(size, len(unlabeled)))

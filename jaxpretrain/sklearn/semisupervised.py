@@ -14,8 +14,6 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from jaxpretrain.columns.cells import AnyTable, Matrix, Name, as_table, sample, take
 from jaxpretrain.columns.encoder import ColumnEncoder
-from jaxpretrain.columns.filling import Filler
-from jaxpretrain.columns.kinds import Number
 from jaxpretrain.columns.notes import TableWarning, place
 from jaxpretrain.core.solution import FitError, Solution, Status
 from jaxpretrain.core.sources.stream import padded_size
@@ -28,6 +26,7 @@ from jaxpretrain.models import Model
 from jaxpretrain.sklearn.choice import choose_learner
 from jaxpretrain.sklearn.inputs import keeps_float64, key_from
 from jaxpretrain.sklearn.nested import NestedSettings
+from jaxpretrain.sklearn.released import version_1_reading
 from jaxpretrain.sklearn.training import Shown
 
 _ENCODER_ROWS, _CELLS_AT_ONCE = 2**15, 2**21
@@ -133,7 +132,7 @@ class SemiSupervised(NestedSettings):
         self, fit: Any, shown: Shown, labels: np.ndarray, classes: int | None
     ) -> None:
         for name in _ANSWERS:
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
         # After a user's model, a head's relevance is of its features and not of the columns.
         relevance = getattr(fit, "relevance", ()) if self.model is None else ()
         if len(relevance) == self._width:
@@ -168,23 +167,11 @@ class SemiSupervised(NestedSettings):
         extra = width - features.shape[1]
         return np.pad(features, ((0, 0), (0, extra))) if extra else features
 
-    def _reading(self) -> tuple[ColumnEncoder, int]:
-        """The encoder, and the width that the learner was given."""
-        if hasattr(self, "encoder_"):
-            return self.encoder_, self._width
-        # Format version 1 took numbers alone. Its default learner had padded columns, and took a
-        # column's mean for a cell that was missing only at prediction.
-        count, model, params = self.n_features_in_, self.fit_.model, self.fit_.pretraining.params
-        by_means = self.model is None and not model.accepts_nan
-        encoder = ColumnEncoder(
-            [Number(name) for name in getattr(self, "feature_names_in_", range(count))],
-            Filler.of_means(params.mean[:count]) if by_means else None,
-        )
-        return encoder, dict(model.blocks(params) or ()).get("raw", count)
-
     @keeps_float64
     def _apply(self, X: Any, method: str, *arguments: float) -> np.ndarray:
-        table, (encoder, width) = self._table(X, reset=False), self._reading()
+        table = self._table(X, reset=False)
+        current = hasattr(self, "encoder_")
+        encoder, width = (self.encoder_, self._width) if current else version_1_reading(self)
         fit = jax.device_put(self.fit_) if isinstance(self.fit_, Struct) else self.fit_
         step = padded_size(_CELLS_AT_ONCE // max(width, len(encoder.columns)))
         answers, doubts = [], dict[Name, str]()

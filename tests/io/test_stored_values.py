@@ -134,3 +134,11 @@ def test_keep_overrules_a_guess_and_few_labels_allows_an_empty_target(text):
     assert to_dataset(text(content), "y", few_labels=True).X.shape == (30, 1)
     data = to_dataset(text(content + "30,1,a\n", keep=["N"]), "y", few_labels=True)
     assert (data.X.shape, data.kinds, data.classes) == ((31, 2), {"n": "number"}, ["a"])
+
+
+def test_serial_dates_are_dates_and_a_full_stop_makes_no_class(text):
+    data = to_dataset(
+        text("Sale date,candidates,y\n45292,45292,dog\n45300.5,3e4,Dog.\n,3e4,cat\n"), "y"
+    )
+    assert data.frame.iloc[1].tolist() == [pd.Timestamp("2024-01-09 12:00"), 3e4]
+    assert data.y.tolist() == [1, 1, 0]

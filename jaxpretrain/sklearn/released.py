@@ -1,0 +1,20 @@
+"""How an estimator from a version 1 file, or a pickle of that time, reads its columns."""
+
+from typing import Any
+
+from jaxpretrain.columns.encoder import ColumnEncoder
+from jaxpretrain.columns.filling import Filler
+from jaxpretrain.columns.kinds import Number
+
+
+def version_1_reading(estimator: Any) -> tuple[ColumnEncoder, int]:
+    """An encoder of numbers alone, and the width that an `Ensemble`'s columns were padded to."""
+    count, fit = estimator.n_features_in_, estimator.fit_
+    params = fit.pretraining.params
+    # The default learner took a column's mean for a cell that was missing only at prediction.
+    by_means = estimator.model is None and not fit.model.accepts_nan
+    encoder = ColumnEncoder(
+        [Number(name) for name in getattr(estimator, "feature_names_in_", range(count))],
+        Filler.of_means(params.mean[:count]) if by_means else None,
+    )
+    return encoder, dict(fit.model.blocks(params) or ()).get("raw", count)
