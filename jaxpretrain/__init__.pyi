@@ -36,9 +36,12 @@ from .heads import Logistic as Logistic
 from .heads import PixelLogistic as PixelLogistic
 from .heads import Truncated as Truncated
 from .heads import TunedRidge as TunedRidge
+from .learners.adjusted import Reweighted as Reweighted
+from .learners.adjusted import Scaled as Scaled
 from .learners.base import Learner as Learner
 from .learners.finetuning import fine_tune as fine_tune
 from .learners.selection import select as select
+from .learners.tuning import tune as tune
 from .learners.two_phase import TwoPhase as TwoPhase
 from .learners.two_phase import TwoPhaseFit as TwoPhaseFit
 from .models import Contrastive as Contrastive

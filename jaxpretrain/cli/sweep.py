@@ -1,10 +1,17 @@
 """`jaxpretrain sweep`."""
 
+import dataclasses
+import functools
+import inspect
+import re
+import typing
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
+from typer.main import get_command
 
 from jaxpretrain.cli.common import (
     check_writable,
@@ -24,16 +31,9 @@ app = typer.Typer(
 )
 
 
-def _option(text: str) -> Any:
-    return typer.Option(help=text, metavar="LIST", show_default=False)
-
-
-HeadName = Annotated[str | None, _option("least-squares (default), ridge or truncated.")]
-Bound = Annotated[str | None, _option("The paper's D, imposed on the learner. Default none.")]
-
 _ALL = "pretrained,supervised,oracle"
-_WHOLE = {"dim", "rank", "components", "classes", "hidden", "steps"}
-_WORDS = {"head", "draw", "loss"}
+# How many of `_run`'s options come before the problem's own in the help.
+_LEADING = 6
 
 
 def _run(
@@ -45,6 +45,13 @@ def _run(
     seeds: Annotated[int, typer.Option(help="Trials for each learner and setting.")],
     n: Annotated[str, typer.Option(help="Labeled rows.", metavar="LIST")] = "20,50,100",
     learners: Annotated[str, typer.Option(help="Which to run.", metavar="LIST")] = _ALL,
+    metrics: Annotated[
+        str | None,
+        typer.Option(
+            help="More columns: steps, pretraining_steps, head_steps, subspace_error, coverage.",
+            metavar="LIST",
+        ),
+    ] = None,
     chunk: Annotated[int | None, typer.Option(help="Seeds run together on one device.")] = None,
     float64: Annotated[bool, typer.Option("--float64", help="Use double precision.")] = False,
     cluster: Annotated[
@@ -58,24 +65,26 @@ def _run(
     **options: str | None,
 ) -> None:
     sizes = parse_list("--m", m, whole_number), parse_list("--n", n, whole_number)
-    settings: dict[str, list[Any]] = {}
-    for name, text in options.items():
-        if text is not None:
-            convert = whole_number if name in _WHOLE else str.lower if name in _WORDS else float
-            settings[name] = parse_list(f"--{name.replace('_', '-')}", text, convert)
+    converters = {field.name: _converter(field) for field in dataclasses.fields(_class(kind))}
+    settings = {
+        name: parse_list(_flag(name), text, converters[name])
+        for name, text in options.items()
+        if text is not None
+    }
     check_writable(out)
     start_jax(device_a_core=True, float64=float64)
     leader = join_cluster(cluster, coordinator, processes, process)
-    from jaxpretrain import io, problems
+    from jaxpretrain import io
     from jaxpretrain.experiments import sweeps
 
     result = sweeps.sweep(
-        getattr(problems, kind)(**{name: values[0] for name, values in settings.items()}),
+        _class(kind)(**{name: values[0] for name, values in settings.items()}),
         m=sizes[0],
         n=sizes[1],
         seeds=seeds,
         learners=parse_list("--learners", learners, str.lower),
         vary={name: values for name, values in settings.items() if len(values) > 1},
+        metrics=metrics and parse_list("--metrics", metrics, str.lower),
         chunk=chunk,
         out=out,
     )
@@ -83,76 +92,90 @@ def _run(
         return
     io.save_sweep(result, out)
     summary = result.summary().rename(columns={"mean": "excess_risk"})
+    extra = result.settings.get("metrics", [])
+    summary = summary.drop(columns=[f"{name}_se" for name in extra])
     for name in ("excess_risk", "standard_error"):
         summary[name] = summary[name].map("{:.4g}".format)
-    if "predicted" in summary:
-        summary["predicted"] = summary["predicted"].map("{:.4g}".format).replace("nan", "")
+    for name in summary.columns.intersection(["predicted", *extra]):
+        summary[name] = summary[name].map("{:.4g}".format).replace("nan", "")
     print_table(summary.columns, summary.itertuples(index=False))
     print(f"Wrote trials.csv, summary.csv, settings.json and risk.png in {out}")
 
 
-def _problem(kind: str, **defaults: Any) -> Callable[[Callable[..., None]], None]:
-    """Make a command of `_run`'s options and those of the decorated function, which has no body."""
+def _class(kind: str) -> Any:
+    from jaxpretrain import problems
 
-    def register(own: Callable[..., None]) -> None:
-        def command(**options: Any) -> None:
-            _run(kind, **options)
+    return getattr(problems, kind)
 
+
+def _flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
+
+
+def _converter(field: dataclasses.Field) -> Callable[[str], Any]:
+    kinds = {field.type, *typing.get_args(field.type)}
+    whole = int in kinds or type(field.default) is int
+    return str.lower if str in kinds else whole_number if whole else float
+
+
+def _options(kind: str) -> list[inspect.Parameter]:
+    """An option for each field of the problem, with the words of its docstring's Attributes."""
+    lines = re.findall(r"^    (\w+): (.*(?:\n {8}.*)*)", inspect.getdoc(_class(kind)) or "", re.M)
+    words = {name: " ".join(text.replace("`", "").split()) for name, text in lines}
+    options = []
+    for field in dataclasses.fields(_class(kind)):
+        text = re.sub(r"^[a-z](?=[a-z])", lambda first: first[0].upper(), words[field.name])
+        text += "" if field.default is None else f" Default {field.default}."
+        kind_of = Annotated[str | None, typer.Option(help=text, metavar="LIST")]
+        keyword = inspect.Parameter.KEYWORD_ONLY
+        options.append(inspect.Parameter(field.name, keyword, default=None, annotation=kind_of))
+    return options
+
+
+def _register(name: str, kind: str, summary: str, **defaults: Any) -> None:
+    def command(**options: Any) -> None:
+        _run(kind, **options)
+
+    @functools.cache
+    def whole() -> Any:
         shared = [o.replace(default=defaults.get(o.name, o.default)) for o in options_of(_run)[1:]]
-        options = [*shared[:5], *options_of(own), *shared[5:]]
-        app.command(own.__name__, help=own.__doc__)(with_options(command, options))
+        options = [*shared[:_LEADING], *_options(kind), *shared[_LEADING:]]
+        holder = typer.Typer(add_completion=False, rich_markup_mode=None)
+        holder.command(name, help=summary)(with_options(command, options))
+        return get_command(holder)
 
-    return register
+    class StandIn(TyperCommand):
+        """Builds the command only when it is used, since the problem's fields need JAX."""
 
+        params = property(lambda _: whole().params, lambda *_: None)
 
-@_problem("FactorProblem", m="10000", seeds=200)
-def factor(
-    dim: Annotated[str | None, _option("Columns, d. Default 100.")] = None,
-    rank: Annotated[str | None, _option("Factors, r. Default 5.")] = None,
-    signal: Annotated[str | None, _option("Every singular value of B. Default 2.")] = None,
-    noise: Annotated[str | None, _option("The deviation of y's noise. Default 0.5.")] = None,
-    head: HeadName = None,
-    bound: Bound = None,
-    draw: Annotated[str | None, _option("moments (default), or the slower rows.")] = None,
-) -> None:
-    """Regression on the factors of x = Bz + noise."""
+        def make_context(self, *arguments: Any, **options: Any) -> Any:
+            return whole().make_context(*arguments, **options)
+
+    app.command(name, cls=StandIn, help=summary)(lambda: None)
 
 
-@_problem("MixtureProblem", m="10000", seeds=200)
-def mixture(
-    dim: Annotated[str | None, _option("Columns, d. Default 50.")] = None,
-    components: Annotated[str | None, _option("Clusters, K. Default 10.")] = None,
-    separation: Annotated[str | None, _option("Between the nearest centres. Default 5.")] = None,
-    noise: Annotated[str | None, _option("The chance of a wrong label. Default 0.1.")] = None,
-    classes: Annotated[str | None, _option("Default 2.")] = None,
-) -> None:
-    """Classification by the clusters of a Gaussian mixture."""
-
-
-@_problem("ContrastiveProblem", m="20000", seeds=100)
-def contrastive(
-    dim: Annotated[str | None, _option("Columns, d. Default 20.")] = None,
-    rank: Annotated[str | None, _option("The encoder's width, r. Default 2.")] = None,
-    hidden: Annotated[str | None, _option("Its tanh units. Default 0, which is linear.")] = None,
-    gain: Annotated[str | None, _option("The scale of the true encoder. Default 2.")] = None,
-    signal: Annotated[str | None, _option("The norm of beta. Default 2.")] = None,
-    noise: Annotated[str | None, _option("The deviation of y's noise. Default 1.")] = None,
-    penalty: Annotated[str | None, _option("On the encoder's weights. Default 1e-4.")] = None,
-    head: HeadName = None,
-    bound: Bound = None,
-) -> None:
-    """Regression on an encoder learned from pairs marked alike or unlike."""
-
-
-@_problem("DistillationProblem", m="2000", seeds=100)
-def distill(
-    gap: Annotated[str | None, _option("Between the modalities, 0 to 1. Default 0.2.")] = None,
-    loss: Annotated[str | None, _option("cmd (default) or cmc.")] = None,
-    dim: Annotated[str | None, _option("The target's columns, d. Default 50.")] = None,
-    rank: Annotated[str | None, _option("The embeddings' width, r. Default 3.")] = None,
-    teacher_noise: Annotated[str | None, _option("In the teacher's rows. Default 0.5.")] = None,
-    noise: Annotated[str | None, _option("The deviation of y's noise. Default 0.5.")] = None,
-    temperature: Annotated[str | None, _option("Default 0.5.")] = None,
-    steps: Annotated[str | None, _option("Of the student's training. Default 600.")] = None,
-) -> None:
-    """Regression on a student taught by another modality. --m counts pairs."""
+_register(
+    "factor", "FactorProblem", "Regression on the factors of x = Bz + noise.", m="10000", seeds=200
+)
+_register(
+    "mixture",
+    "MixtureProblem",
+    "Classification by the clusters of a Gaussian mixture.",
+    m="10000",
+    seeds=200,
+)
+_register(
+    "contrastive",
+    "ContrastiveProblem",
+    "Regression on an encoder learned from pairs marked alike or unlike.",
+    m="20000",
+    seeds=100,
+)
+_register(
+    "distill",
+    "DistillationProblem",
+    "Regression on a student taught by another modality. --m counts pairs.",
+    m="2000",
+    seeds=100,
+)

@@ -56,6 +56,9 @@ class ConvNet(Staged):
 
     Attributes:
         layers: convolutions in each stage.
+
+    >>> jax.eval_shape(ConvNet([4, 8]).init_with_output, key, jnp.ones((5, 16, 16, 3)))[0].shape
+    (5, 8)
     """
 
     widths: Sequence[int] = (16, 32, 64)
@@ -81,7 +84,12 @@ class ConvNet(Staged):
 
 
 class FramePool(nn.Module):
-    """The mean of an image encoder over the frames of videos (rows, frames, ...)."""
+    """The mean of an image encoder over the frames of videos (rows, frames, ...).
+
+    >>> encoder, videos = FramePool(ConvNet([4])), jnp.ones((5, 2, 8, 8, 3))
+    >>> jax.eval_shape(encoder.init_with_output, key, videos)[0].shape
+    (5, 4)
+    """
 
     encoder: nn.Module
 

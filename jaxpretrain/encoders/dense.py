@@ -21,7 +21,11 @@ def checked_widths(widths: Sequence[int]) -> tuple[int, ...]:
 
 
 class Linear(nn.Module):
-    """h(x) = x W, from (rows, d) to (rows, width)."""
+    """h(x) = x W, from (rows, d) to (rows, width).
+
+    >>> Linear(2).init_with_output(key, jnp.ones((5, 3)))[0].shape
+    (5, 2)
+    """
 
     width: int
 
@@ -35,7 +39,11 @@ class Linear(nn.Module):
 
 
 class MLP(nn.Module):
-    """Dense layers with `activation` between them, from (rows, d) to (rows, widths[-1])."""
+    """Dense layers with `activation` between them, from (rows, d) to (rows, widths[-1]).
+
+    >>> MLP([8, 2]).init_with_output(key, jnp.ones((5, 3)))[0].shape
+    (5, 2)
+    """
 
     widths: Sequence[int]
     activation: Callable[[Array], Array] = jnp.tanh

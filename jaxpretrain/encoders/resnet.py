@@ -36,6 +36,9 @@ class ResNet(Staged):
     Attributes:
         depth: 18 or 50.
         width: multiplies every layer's channels; SimCLR uses 1, 2 and 4.
+
+    >>> jax.eval_shape(ResNet(18).init_with_output, key, jnp.ones((5, 32, 32, 3)))[0].shape
+    (5, 512)
     """
 
     depth: int = 18

@@ -35,7 +35,7 @@ _TENSORS = {
 
 
 def load_resnet(source: PathLike) -> tuple[ResNet, PyTree]:
-    """A ResNet and its flax variables. `encoder.apply(variables, images)` gives pooled features.
+    """Return a ResNet and its variables. `encoder.apply(variables, x)` gives pooled features.
 
     Args:
         source: a safetensors file, a folder with model.safetensors, or a name on Hugging Face such
@@ -43,6 +43,8 @@ def load_resnet(source: PathLike) -> tuple[ResNet, PyTree]:
 
     Those two were trained with ImageNet's labels, unlike the paper's SimCLR teacher. They expect
     RGB in [0, 1], less (0.485, 0.456, 0.406), over (0.229, 0.224, 0.225).
+
+    >>> encoder, variables = load_resnet("timm/resnet18.a1_in1k")  # doctest: +SKIP
     """
     try:
         stored = safetensors.numpy.load_file(_locate(source))

@@ -25,6 +25,12 @@ class Estimate(NamedTuple):
         pretraining_error, head_error: the two phases' parts; their squares sum to the whole's.
         valid: whether the fit has a derivative, and labels enough: 3 to spare, and more for
             `Truncated`. If not, the errors are NaN, and `bootstrap` still serves.
+
+    >>> x = jax.random.normal(key, (60, 3)) * jnp.array([3.0, 1.0, 1.0])
+    >>> learner, data = jp.TwoPhase(jp.Factor(1), jp.Linear()), (x[30:], x[:30], x[:30].sum(1))
+    >>> result = jp.inference.estimate(key, learner, lambda fit: fit.predict(x[:1]), *data)
+    >>> (result.low < result.value).tolist()
+    [True]
     """
 
     value: Float[Array, "..."]
@@ -42,6 +48,11 @@ class Influence(NamedTuple):
     Attributes:
         unlabeled, labeled: the function's shape, then (m,) or (n,).
         valid: as for `Estimate`.
+
+    >>> x = jax.random.normal(key, (60, 3)) * jnp.array([3.0, 1.0, 1.0])
+    >>> learner, data = jp.TwoPhase(jp.Factor(1), jp.Linear()), (x[30:], x[:30], x[:30].sum(1))
+    >>> jp.inference.influence(key, learner, lambda fit: fit.predict(x[:2]), *data).unlabeled.shape
+    (2, 30)
     """
 
     unlabeled: Float[Array, "... m"]

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int, Num
 
@@ -100,4 +101,4 @@ def refitter(
         return learner.fit_head(second, aligned, x, y, weight=weights[1])
 
     ones = unlabeled.weight  # type: ignore[union-attr]
-    return refit, [ones, jnp.ones(len(x), ones.dtype)]
+    return refit, [ones, jnp.ones(np.shape(x)[0], ones.dtype)]

@@ -5,6 +5,7 @@ from .models import load_model as load_model
 from .models import save_model as save_model
 from .reading import read_table as read_table
 from .report import save_comparison as save_comparison
+from .sweeps import load_sweep as load_sweep
 from .sweeps import save_sweep as save_sweep
 from .table_model import TableModel as TableModel
 from .throughput import load_throughput as load_throughput

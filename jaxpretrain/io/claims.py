@@ -27,7 +27,11 @@ _COLUMNS = (
 
 
 def save_claims(results: Mapping[str, Sequence["Claim"]], folder: PathLike) -> None:
-    """Write claims.csv, settings.json, and a figure for each experiment."""
+    """Write claims.csv, settings.json, and each experiment's figure, and return nothing.
+
+    >>> claims = jp.reproduce(["negative"], effort=0.02, progress=False)
+    >>> jp.io.save_claims(claims, "claims")
+    """
     folder = Path(folder)
     rows = [
         {name: getattr(claim, name) for name in _COLUMNS}

@@ -20,7 +20,12 @@ def machine_name(result: dict[str, Any]) -> str:
 
 
 def save_throughput(result: dict[str, Any], folder: PathLike, *, plot: bool = True) -> None:
-    """Write throughput.json and, with `plot`, throughput.png."""
+    """Write throughput.json and, with `plot`, throughput.png, and return nothing.
+
+    >>> from jaxpretrain.experiments.throughput import measure_throughput
+    >>> result = measure_throughput("cpu", [], scale=0.001, scaling=False, progress=False)
+    >>> jp.io.save_throughput(result, "machine", plot=False)
+    """
     write_json(Path(folder, "throughput.json"), {"format_version": FORMAT_VERSION, **result})
     if plot:
         figure = plots.throughput({machine_name(result): result})
@@ -30,7 +35,14 @@ def save_throughput(result: dict[str, Any], folder: PathLike, *, plot: bool = Tr
 
 
 def load_throughput(path: PathLike) -> dict[str, Any]:
-    """Read a throughput.json, or the one in a folder."""
+    """Return the result in a throughput.json, or in the one in a folder.
+
+    >>> from jaxpretrain.experiments.throughput import measure_throughput
+    >>> result = measure_throughput("cpu", [], scale=0.001, scaling=False, progress=False)
+    >>> jp.io.save_throughput(result, "machine", plot=False)
+    >>> jp.io.load_throughput("machine")["scale"]
+    0.001
+    """
     path = Path(path, "throughput.json") if Path(path).is_dir() else Path(path)
     if not path.exists():
         raise ValueError(f"There is no {path}. `jaxpretrain benchmark run` writes one.")

@@ -4,7 +4,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import ArrayLike, Float, Int
+import numpy as np
+from jaxtyping import Float, Int
 
 from jaxpretrain.core.checks import (
     as_floats,
@@ -159,9 +160,9 @@ class TeacherPairs(NamedTuple):
     True
     """
 
-    x: Rows
-    teacher: Float[ArrayLike, "m k"]
-    groups: Int[ArrayLike, " m"] | None = None
+    x: Any  # an array, or for a stream any column that reads rows by number
+    teacher: Float[Array | np.ndarray, "m k"]
+    groups: Int[Array | np.ndarray, " m"] | None = None
 
 
 Paired = TeacherPairs

@@ -2,20 +2,26 @@
 
 import jax
 import jax.numpy as jnp
+from jaxtyping import Float
 
 from jaxpretrain.core.checks import check_positive
 from jaxpretrain.core.struct import Array, Scalar, Struct
+from jaxpretrain.core.types import Key
 
 
 class Jitter(Struct):
-    """x + noise N(0, I), for standardised rows."""
+    """x + noise N(0, I), for standardised rows.
+
+    >>> jp.Jitter(0.1)(key, jnp.zeros((5, 3))).shape
+    (5, 3)
+    """
 
     noise: Scalar = 0.5
 
     def check_settings(self) -> None:
         check_positive("noise", self.noise, or_zero=True)
 
-    def __call__(self, key: Array, x: Array) -> Array:
+    def __call__(self, key: Key, x: Float[Array, "m ..."]) -> Float[Array, "m ..."]:
         return x + self.noise * jax.random.normal(key, x.shape, x.dtype)
 
 
@@ -26,6 +32,9 @@ class Crop(Struct):
         zoom: each side is stretched by up to exp(zoom), or shrunk by as much.
         shift: the largest move, as a share of the side.
         relight: the largest change in each channel's gain and offset.
+
+    >>> jp.Crop()(key, jnp.zeros((2, 8, 8, 3))).shape
+    (2, 8, 8, 3)
     """
 
     zoom: Scalar = 0.3
@@ -36,7 +45,7 @@ class Crop(Struct):
         for name in ("zoom", "shift", "relight"):
             check_positive(name, getattr(self, name), or_zero=True)
 
-    def __call__(self, key: Array, x: Array) -> Array:
+    def __call__(self, key: Key, x: Float[Array, "m ..."]) -> Float[Array, "m ..."]:
         if x.ndim < 4:
             raise ValueError(f"Crop takes images (m, height, width, channels), not {x.shape}.")
 

@@ -14,7 +14,12 @@ if TYPE_CHECKING:
 
 
 def rates(claims: Sequence["Claim"]) -> Figure:
-    """A panel for each claim about a rate: the means with 95% bars, and the predicted slope."""
+    """Return a panel for each claimed rate: the means with 95% bars, and the predicted slope.
+
+    >>> claims = jp.reproduce(["negative"], effort=0.02, progress=False)
+    >>> len(jp.plots.rates(claims["negative"]).axes)
+    1
+    """
     drawn = [(claim, claim.curve) for claim in claims if claim.curve is not None]
     columns = min(len(drawn), 3 if len(drawn) > 4 else 2)
     rows = -(-len(drawn) // columns)

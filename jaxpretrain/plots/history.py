@@ -1,6 +1,7 @@
 """The loss along a run."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -30,9 +31,11 @@ def history(solutions: Solution | Mapping[str, Solution]) -> Figure:
                 "fit.pretraining."
             )
         for curves, held in ((solution.history, False), (solution.validation_history, True)):
-            lanes = [] if curves is None else np.reshape(np.asarray(curves), (-1, curves.shape[-1]))
-            style = {"color": COLOURS[(index + held * (len(named) == 1)) % len(COLOURS)]}
-            style |= {"alpha": 1 if len(lanes) == 1 else 0.4}  # type: ignore[dict-item]
+            if curves is None:
+                continue
+            lanes = np.reshape(np.asarray(curves), (-1, curves.shape[-1]))
+            colour = COLOURS[(index + held * (len(named) == 1)) % len(COLOURS)]
+            style: dict[str, Any] = {"color": colour, "alpha": 1 if len(lanes) == 1 else 0.4}
             label = "validation" if held and len(named) == 1 else f"{name}{', validation' * held}"
             for lane, curve in enumerate(lanes[:_MOST_LANES]):
                 steps = np.flatnonzero(np.isfinite(curve))

@@ -1,30 +1,46 @@
 """Excess risk over a sweep's grid."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from jaxpretrain.core.checks import check_choice
 from jaxpretrain.plots.style import COLOURS, figure, literal, tidy
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from jaxpretrain.experiments.sweeps import SweepResult
 
 _NAMES = {"m": "unlabeled rows, m", "n": "labeled rows, n"}
 _MOST_PANELS = 24
+_THEORY = ((":", "x"), ((0, (1, 4)), "1"), ("-.", "+"))
 
 
-def risk(result: "SweepResult", along: str | None = None) -> Figure:
-    """Mean excess risk with 95% Monte Carlo bands, on log axes.
+def risk(result: "SweepResult", along: str | None = None, metric: str = "excess_risk") -> Figure:
+    """Return a plot of the mean excess risk, or of another metric, with 95% Monte Carlo bands.
 
     It is drawn against `along`, by default the setting with the most values, with one panel for
     each combination of the others.
+
+    >>> problem = jp.problems.FactorProblem(dim=12, rank=2)
+    >>> result = jp.sweep(problem, m=30, n=10, seeds=4, learners=["pretrained"], progress=False)
+    >>> jp.plots.risk(result).axes[0].get_ylabel()
+    'mean excess risk'
     """
-    grid = result.settings["grid"]
+    grid, summary = result.settings["grid"], result.summary()
+    check_choice("metric", metric, ["excess_risk", *result.settings.get("metrics", ())])
+    if metric != "excess_risk":
+        summary = summary.assign(mean=summary[metric], standard_error=summary[f"{metric}_se"])
+        summary = summary.drop(columns="predicted", errors="ignore")
     along = along or max(["n", *grid], key=lambda name: len(grid[name]))
+    check_choice("along", along, grid)
     others = [name for name in grid if name != along]
-    panels = list(result.summary().groupby(others, sort=False, dropna=False))
+    panels = list(summary.groupby(others, sort=False, dropna=False))
+    means = summary["mean"].dropna()
+    log = (means > 0).any() if metric == "excess_risk" else 0 < 10 * means.min() < means.max()
     shown = panels[:_MOST_PANELS]
     # A row of panels for each run through the last setting that varies.
     last = [len(grid[name]) for name in others if len(grid[name]) > 1][-1:] or [1]
@@ -34,36 +50,37 @@ def risk(result: "SweepResult", along: str | None = None) -> Figure:
     for index, (values, table) in enumerate(shown):
         first = canvas.axes[0] if index else None
         axes = canvas.add_subplot(rows, columns, index + 1, sharey=first)
-        _panel(axes, table, along)
+        _panel(axes, table, along, log)
         title = ", ".join(f"{name} = {value}" for name, value in zip(others, values, strict=True))
         failures = table["failures"].sum()
         axes.set_title(literal(title) + (f" ({failures} failed)" if failures else ""), fontsize=10)
-        axes.set_ylabel("" if index % columns else "mean excess risk")
+        axes.set_ylabel("" if index % columns else literal(f"mean {metric.replace('_', ' ')}"))
     max(canvas.axes, key=lambda axes: len(axes.lines)).legend(frameon=False)
     cut = f" (first {len(shown)} of {len(panels)} panels)" if len(shown) < len(panels) else ""
     canvas.suptitle(literal(result.settings["problem"]) + cut)
     return canvas
 
 
-def _panel(axes: Axes, table: Any, along: str) -> None:
+def _panel(axes: Axes, table: "pd.DataFrame", along: str, log: bool) -> None:
     numeric = table[along].dtype.kind in "iuf" and table[along].notna().all()
     table = table.sort_values(along, kind="stable") if numeric else table
     for index, (learner, curve) in enumerate(table.groupby("learner", sort=False)):
         x = curve[along] if numeric else list(map(literal, curve[along]))
         mean, half = curve["mean"], 1.96 * curve["standard_error"].fillna(0)
-        low, colour = np.maximum(mean - half, mean / 10), COLOURS[index % len(COLOURS)]
+        low = np.maximum(mean - half, mean / 10) if log else mean - half
+        colour = COLOURS[index % len(COLOURS)]
         # Dashes keep the oracle from hiding a learner that matches it.
         style = {"ls": "--", "mfc": "none", "ms": 8} if learner == "oracle" else {"ms": 4}
         axes.plot(x, mean, marker="o", color=colour, label=literal(learner), **style)
         axes.fill_between(x, low, mean + half, color=colour, alpha=0.2, lw=0)
         axes.vlines(x, low, mean + half, color=colour, lw=1)
-    if "predicted" in table and numeric:
-        for index, (_, curve) in enumerate(table.dropna(subset="predicted").groupby("learner")):
-            label = None if index else "theory"
-            axes.plot(curve[along], curve["predicted"], "k:", marker="x", ms=4, lw=1, label=label)
-    if (table["mean"] > 0).any():
+        if numeric and "predicted" in curve and curve["predicted"].notna().any():
+            dashes, marker = _THEORY[index % len(_THEORY)]
+            label = f"{literal(learner)}, by theory"
+            axes.plot(x, curve["predicted"], c="k", ls=dashes, marker=marker, lw=1, label=label)
+    if log:
         axes.set_yscale("log")
     if numeric:
         axes.set_xscale("log" if (table[along] > 0).all() else "linear")
         tidy(axes, sorted(set(table[along])))
-    axes.set_xlabel(_NAMES.get(along, along))
+    axes.set_xlabel(_NAMES.get(along, literal(along)))

@@ -13,7 +13,12 @@ _SIZES = ("m", "seeds", "d", "devices")
 
 
 def throughput(results: Mapping[str, dict[str, Any]]) -> Figure:
-    """One row of panels for each workload. Bars run from the slowest repeat to the fastest."""
+    """Return a row of panels for each workload. Bars run from the slowest repeat to the fastest.
+
+    >>> from jaxpretrain.experiments.throughput import measure_throughput
+    >>> result = measure_throughput("cpu", [], scale=0.001, scaling=False, progress=False)
+    >>> figure = jp.plots.throughput({"this machine": result})
+    """
     every = [row for result in results.values() for row in result["rows"]]
     usual = {row["workload"]: row for row in every if row["varied"] is None}
     varied = any(row["varied"] for row in every)

@@ -1,7 +1,7 @@
 """Ground truths to simulate, each with its excess risk."""
 
 from jaxpretrain.learners.baselines import BestOf, LabeledOnly
-from jaxpretrain.problems.base import Problem
+from jaxpretrain.problems.base import Problem, Truth
 from jaxpretrain.problems.contrastive import ContrastiveProblem
 from jaxpretrain.problems.distillation import DistillationProblem
 from jaxpretrain.problems.factor import FactorProblem
@@ -17,4 +17,5 @@ __all__ = [
     "LatentRegression",
     "MixtureProblem",
     "Problem",
+    "Truth",
 ]

@@ -2,85 +2,155 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
+import optax
+from jaxtyping import Array, Float, Num
 
 from jaxpretrain.core import lapack
-from jaxpretrain.core.checks import check_choice
-from jaxpretrain.core.struct import Array, PyTree, Scalar, Struct
-from jaxpretrain.heads import Head, Linear, Truncated, TunedRidge
-from jaxpretrain.learners.base import Learner
+from jaxpretrain.core.checks import check_choice, check_positive
+from jaxpretrain.core.struct import PyTree, Scalar, Struct
+from jaxpretrain.core.target import Solver, unwritten
+from jaxpretrain.core.types import Key, PerRow, Unlabeled, Value
+from jaxpretrain.heads import Linear, Truncated, TunedRidge
+from jaxpretrain.learners.base import Fit, Learner
 from jaxpretrain.learners.two_phase import TwoPhase
-from jaxpretrain.models import Frozen, Raw
+from jaxpretrain.models import Frozen, Model, Raw
+from jaxpretrain.solvers import Optax, Restarts
 
 REGRESSION_HEADS = ("least-squares", "ridge", "truncated")
+SOLVERS: dict[str, Solver | None] = {
+    "default": None,
+    "adam": Optax(optax.adam, 0.05),
+    "lbfgs": Optax(optax.lbfgs),
+}
+# Under optax, a truncated head descends from the best of a few exact fits, several times over.
+_ROUGH_STARTS, _RESTARTS = 8, 4
+
+Labeled: TypeAlias = tuple[Float[Array, "n ..."], Num[Array, " n"]]
 
 
 class Truth(NamedTuple):
-    """The true parameters of the model and of the head."""
+    """The true parameters of the model and of the head.
+
+    >>> jp.problems.FactorProblem(dim=6, rank=2).truth(key).model.loadings.shape
+    (6, 2)
+    """
 
     model: PyTree
     head: PyTree
 
 
 class Problem(Struct):
-    """A family of ground truths. Of the three learners, only `oracle` is shown the truth."""
+    """A family of ground truths, for `sweep`. Of the three learners, only `oracle` sees the truth.
 
-    def truth(self, key: Array) -> Truth:
-        raise NotImplementedError
+    Write `truth`, `unlabeled`, `labeled` and `excess_risk` as pure functions of their key, and any
+    learner can be swept. `pretrained` adds the named learners, and `predicted_risk` a theory curve.
+    `vary` reaches every field.
 
-    def unlabeled(self, key: Array, truth: Truth, m: int) -> Any:
-        """What phase 1 sees."""
-        raise NotImplementedError
+    >>> class Line(jp.problems.Problem):
+    ...     noise: float = 1.0
+    ...
+    ...     def truth(self, key):
+    ...         return jp.problems.Truth(model=None, head=jax.random.normal(key, (2,)))
+    ...
+    ...     def unlabeled(self, key, truth, m):
+    ...         return jax.random.normal(key, (m, 2))
+    ...
+    ...     def labeled(self, key, truth, n):
+    ...         draws = jax.random.normal(key, (n, 3))
+    ...         return draws[:, 1:], draws[:, 1:] @ truth.head + self.noise * draws[:, 0]
+    ...
+    ...     def excess_risk(self, key, truth, fit):
+    ...         return jnp.sum((fit.predict(jnp.eye(2)) - truth.head) ** 2)
+    >>> learner = jp.TwoPhase(jp.Raw(), jp.Linear())
+    >>> bool(jp.trial(Line(noise=0.0), learner, m=1, n=5, seed=0).excess_risk < 1e-8)
+    True
+    """
 
-    def labeled(self, key: Array, truth: Truth, n: int) -> tuple[Array, Array]:
-        """x (n, d) and y (n,)."""
-        raise NotImplementedError
+    def __init_subclass__(cls) -> None:
+        # A formula speaks of the methods beside it. A class that changes one must bring its own.
+        author = next(base for base in cls.__mro__ if "predicted_risk" in vars(base))
+        methods = [name for name in dir(author) if not name.startswith("__")]
+        methods = [name for name in methods if hasattr(getattr(author, name), "__get__")]
+        if any(getattr(cls, name) != getattr(author, name) for name in methods):
+            cls.predicted_risk = Problem.predicted_risk  # type: ignore[method-assign]
+        super().__init_subclass__()
 
-    def excess_risk(self, key: Array, truth: Truth, fit: Any) -> Array:
-        """The risk of `fit.predict` less that of the true predictor, as a mean regret given x."""
-        raise NotImplementedError
+    def truth(self, key: Key) -> Truth:
+        """Return one seed's true parameters."""
+        unwritten(self, "truth(key)", "to be swept")
+
+    def unlabeled(self, key: Key, truth: Truth, m: int) -> Unlabeled:
+        """Return what phase 1 sees: m rows."""
+        unwritten(self, "unlabeled(key, truth, m)", "to be swept")
+
+    def labeled(self, key: Key, truth: Truth, n: int) -> Labeled:
+        """Return n rows x and their labels y."""
+        unwritten(self, "labeled(key, truth, n)", "to be swept")
+
+    def excess_risk(self, key: Key, truth: Truth, fit: Fit) -> Value:
+        """Return the risk of `fit.predict` less the true predictor's, as a mean regret given x."""
+        unwritten(self, "excess_risk(key, truth, fit)", "to be swept")
 
     def pretrained(self, n: int) -> TwoPhase:
-        """Algorithm 1, for n labels."""
-        raise NotImplementedError
+        """Return Algorithm 1, for n labels."""
+        unwritten(self, "pretrained(n)", "for the named learners, or be swept with your own")
 
     def predicted_risk(self, learner: str, m: int, n: int) -> float:
-        """The mean excess risk of a named learner by theory, or NaN where there is no formula."""
+        """Return a named learner's mean excess risk by theory, or NaN where no formula holds."""
         return math.nan
 
     def supervised(self, n: int) -> Learner:
-        """A tuned learner that sees the labeled rows alone."""
+        """Return a tuned learner that sees the labeled rows alone."""
         return TwoPhase(Raw(), TunedRidge())
 
     def oracle(self, n: int, truth: Truth) -> Learner:
-        """The true representation under the pretrained learner's head."""
+        """Return the true representation under the pretrained learner's head."""
         learner = self.pretrained(n)
-        return learner.replace(model=Frozen(learner.model, truth.model), solver=None)
+        return learner.replace(model=Frozen(self.true_model(n), truth.model), solver=None)
+
+    def true_model(self, n: int) -> Model:
+        """Return the model of `truth.model`: by default the pretrained learner's."""
+        return self.pretrained(n).model
 
 
-def regression_head(
-    name: str, bound: Scalar | None, n: int, level: Callable[[Any, int], Array]
-) -> Head:
-    """The head called `name`; "truncated" takes the paper's level for `bound` and n."""
-    check_regression_head(name, bound)
-    if name == "truncated":
-        return Truncated(level(bound, max(n, 2)), bound)
-    return TunedRidge() if name == "ridge" else Linear(bound=bound)
+def regression_learner(
+    model: Model, head: str, bound: Scalar | None, level: Scalar | None, solver: str
+) -> TwoPhase:
+    """`model` under the head called `head`. Only a truncated head needs an iterative solver."""
+    descent = SOLVERS[solver]
+    if head != "truncated":
+        return TwoPhase(model, TunedRidge() if head == "ridge" else Linear(bound=bound), descent)
+    assert level is not None
+    if descent is None:
+        return TwoPhase(model, Truncated(level, bound))
+    rough = Truncated(level, bound, starts=_ROUGH_STARTS)
+    return TwoPhase(model, rough, descent, Restarts(descent, _RESTARTS))
 
 
-def check_regression_head(name: str, bound: Scalar | None) -> None:
-    check_choice("head", name, REGRESSION_HEADS)
-    if name == "truncated" and bound is None:
-        raise ValueError("head='truncated' needs bound, the paper's D.")
+def level_for(
+    level: Scalar | None, bound: Scalar | None, n: int, papers: Callable[[Scalar, int], Array]
+) -> Scalar | None:
+    """The level that was asked for, or else the paper's for `bound` and n."""
+    return papers(bound, max(n, 2)) if level is None and bound is not None else level
 
 
-def squared_regret(fit: Any, x: Array, best: Array) -> Array:
+def check_regression(head: str, bound: Scalar | None, level: Scalar | None, solver: str) -> None:
+    check_choice("head", head, REGRESSION_HEADS)
+    check_choice("solver", solver, SOLVERS)
+    check_positive("bound", bound)
+    check_positive("level", level)
+    if head == "truncated" and bound is None and level is None:
+        raise ValueError("head='truncated' needs bound, the paper's D, or a level.")
+
+
+def squared_regret(fit: Fit, x: Array, best: PerRow) -> Value:
     """The mean of (g(x) - E[y | x])^2."""
     return jnp.mean((fit.predict(x).reshape(best.shape) - best) ** 2)
 
 
-def orthonormal(key: Array, rows: int, columns: int) -> Array:
+def orthonormal(key: Key, rows: int, columns: int) -> Float[Array, "rows columns"]:
     return lapack.qr(jax.random.normal(key, (rows, columns)))[0]

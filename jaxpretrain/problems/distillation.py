@@ -1,7 +1,6 @@
 """Regression on a student of another modality, with a dial for the gap between the two."""
 
 import math
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,11 +8,13 @@ import jax.numpy as jnp
 from jaxpretrain.core.checks import check_choice, check_count, check_positive, concrete
 from jaxpretrain.core.numerics import precise
 from jaxpretrain.core.struct import Array, Scalar, static
+from jaxpretrain.core.types import Key, Value
 from jaxpretrain.heads import Linear
+from jaxpretrain.learners.base import Fit
 from jaxpretrain.learners.two_phase import TwoPhase
-from jaxpretrain.models import Paired, Student
+from jaxpretrain.models import Student, TeacherPairs
 from jaxpretrain.models.embedding import OBJECTIVES
-from jaxpretrain.problems.base import Problem, Truth, orthonormal, squared_regret
+from jaxpretrain.problems.base import Labeled, Problem, Truth, orthonormal, squared_regret
 from jaxpretrain.solvers import Training
 
 
@@ -25,11 +26,19 @@ class DistillationProblem(Problem):
     pairs and labels the excess risk is gap^2.
 
     Attributes:
-        dim, rank: d and r, the width of z and of v.
+        dim: the target's columns, d.
+        rank: r, the width of z and of v.
         gap: from 0, where both modalities hold z, to 1, where the source holds none of it.
+        teacher_noise: the deviation of the noise in the teacher's rows.
+        noise: the deviation of the noise in y.
         loss: "cmd" or "cmc", for a linear student.
+        temperature: that loss's.
         steps: how long the student is trained.
         test_rows: how many fresh rows the regret is averaged over.
+
+    >>> problem = jp.problems.DistillationProblem(dim=8, rank=2)
+    >>> problem.unlabeled(key, problem.truth(key), 10).teacher.shape
+    (10, 2)
     """
 
     dim: int = static(default=50)
@@ -58,30 +67,30 @@ class DistillationProblem(Problem):
         from jaxpretrain import encoders  # flax is slow to import
 
         encoder = encoders.Linear(self.rank)
-        return Student(encoder, objective=self.loss, temperature=self.temperature)
+        return Student(encoder, loss=self.loss, temperature=self.temperature)
 
-    def truth(self, key: Array) -> Truth:
+    def truth(self, key: Key) -> Truth:
         """The parameters of the student h(x) = z; and beta, with V."""
         useful, distracting = jnp.split(orthonormal(key, self.dim, 2 * self.rank), 2, axis=1)
         params = {"encoder": {"params": {"Dense_0": {"kernel": useful}}}, "projection": None}
         return Truth(params, (jnp.full(self.rank, self.rank**-0.5), distracting))
 
     @precise
-    def unlabeled(self, key: Array, truth: Truth, m: int) -> Paired:
+    def unlabeled(self, key: Key, truth: Truth, m: int) -> TeacherPairs:
         x, error = jnp.split(jax.random.normal(key, (m, self.dim + self.rank)), [self.dim], axis=1)
         shared = jnp.sqrt(1 - self.gap**2) * self.model.transform(truth.model, x)
-        return Paired(x, shared + self.gap * x @ truth.head[1] + self.teacher_noise * error)
+        return TeacherPairs(x, shared + self.gap * x @ truth.head[1] + self.teacher_noise * error)
 
     def _best(self, truth: Truth, x: Array) -> Array:
         return self.model.transform(truth.model, x) @ truth.head[0]
 
     @precise
-    def labeled(self, key: Array, truth: Truth, n: int) -> tuple[Array, Array]:
+    def labeled(self, key: Key, truth: Truth, n: int) -> Labeled:
         draws = jax.random.normal(key, (n, self.dim + 1))
         return draws[:, 1:], self._best(truth, draws[:, 1:]) + self.noise * draws[:, 0]
 
     @precise
-    def excess_risk(self, key: Array, truth: Truth, fit: Any) -> Array:
+    def excess_risk(self, key: Key, truth: Truth, fit: Fit) -> Value:
         """The mean of (g(x) - beta' z)^2."""
         x = jax.random.normal(key, (self.test_rows, self.dim))
         return squared_regret(fit, x, self._best(truth, x))

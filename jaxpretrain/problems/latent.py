@@ -1,7 +1,5 @@
 """A problem from any model that can sample."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 
@@ -9,10 +7,12 @@ from jaxpretrain.core.checks import check_count, check_positive
 from jaxpretrain.core.numerics import precise
 from jaxpretrain.core.struct import Array, PyTree, Scalar, static
 from jaxpretrain.core.target import Solver
+from jaxpretrain.core.types import Key, Unlabeled, Value
 from jaxpretrain.heads import Head, Linear, TunedRidge
+from jaxpretrain.learners.base import Fit
 from jaxpretrain.learners.two_phase import TwoPhase
 from jaxpretrain.models import Model, Raw
-from jaxpretrain.problems.base import Learner, Problem, Truth, squared_regret
+from jaxpretrain.problems.base import Labeled, Learner, Problem, Truth, squared_regret
 
 
 class LatentRegression(Problem):
@@ -26,6 +26,11 @@ class LatentRegression(Problem):
         beta: (width,).
         head, solver: the pretrained learner's.
         test_rows: how many fresh rows the regret is averaged over.
+
+    >>> params = jp.FactorParams(jnp.ones((4, 1)))
+    >>> problem = jp.problems.LatentRegression(jp.Factor(1), params, beta=jnp.ones(1))
+    >>> problem.labeled(key, problem.truth(key), 7)[0].shape
+    (7, 4)
     """
 
     model: Model
@@ -40,21 +45,21 @@ class LatentRegression(Problem):
         check_positive("noise", self.noise, or_zero=True)
         check_count("test_rows", self.test_rows)
 
-    def truth(self, key: Array) -> Truth:
+    def truth(self, key: Key) -> Truth:
         return Truth(self.params, jnp.asarray(self.beta))
 
-    def unlabeled(self, key: Array, truth: Truth, m: int) -> Any:
+    def unlabeled(self, key: Key, truth: Truth, m: int) -> Unlabeled:
         return self.model.sample(key, truth.model, m)[0]
 
     @precise
-    def labeled(self, key: Array, truth: Truth, n: int) -> tuple[Array, Array]:
+    def labeled(self, key: Key, truth: Truth, n: int) -> Labeled:
         row_key, noise_key = jax.random.split(key)
         x, z = self.model.sample(row_key, truth.model, n)
         signal = truth.head[z] if z.ndim == 1 and z.dtype.kind == "i" else z @ truth.head
         return x, signal + self.noise * jax.random.normal(noise_key, (n,))
 
     @precise
-    def excess_risk(self, key: Array, truth: Truth, fit: Any) -> Array:
+    def excess_risk(self, key: Key, truth: Truth, fit: Fit) -> Value:
         """The mean of (g(x) - beta' E[z | x])^2."""
         x, _ = self.model.sample(key, truth.model, self.test_rows)
         return squared_regret(fit, x, self.model.transform(truth.model, x) @ truth.head)

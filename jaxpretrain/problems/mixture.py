@@ -1,29 +1,39 @@
 """Classification by cluster (section 5 of the paper)."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 
-from jaxpretrain.core.checks import check_count, check_positive, concrete
+from jaxpretrain.core.checks import check_choice, check_count, check_positive, concrete
 from jaxpretrain.core.numerics import precise
-from jaxpretrain.core.struct import Array, Scalar, static
+from jaxpretrain.core.struct import Array, Scalar, later, static
+from jaxpretrain.core.types import Key, Value
 from jaxpretrain.heads import ClusterLabels, KernelClassifier
+from jaxpretrain.learners.base import Fit
 from jaxpretrain.learners.baselines import BestOf, LabeledOnly
 from jaxpretrain.learners.two_phase import TwoPhase
-from jaxpretrain.models import Mixture, MixtureParams, Raw
-from jaxpretrain.problems.base import Learner, Problem, Truth
+from jaxpretrain.models import Mixture, MixtureParams, Model, Raw
+from jaxpretrain.problems.base import SOLVERS, Labeled, Learner, Problem, Truth
+from jaxpretrain.problems.departures import check_departures, directions, stretch
 
 
 class MixtureProblem(Problem):
     """x ~ N(u_k, I_d) with k uniform; each cluster has a random class, which noise may replace.
 
     Attributes:
-        dim, components: d and K.
+        dim: the columns, d.
+        components: the clusters, K.
         separation: the least distance between two of the random centres.
         noise: the chance that a label is replaced by one of the other classes.
-        classes: how many there are.
+        classes: how many classes there are.
         test_rows: how many fresh rows the regret is averaged over.
+        solver: "default", or "adam" or "lbfgs" to fit phase 1 by optax.
+        tails: the degrees of freedom of Student's t, in place of normal clusters.
+        shift: how far each centre of the unlabeled rows lies from the labeled rows'.
+        fit_components: the number of clusters that the learners assume. By default the true one.
+
+    >>> problem = jp.problems.MixtureProblem(dim=3, components=4)
+    >>> problem.truth(key).model.means.shape
+    (4, 3)
     """
 
     dim: int = static(default=50)
@@ -32,6 +42,10 @@ class MixtureProblem(Problem):
     noise: Scalar = 0.1
     classes: int = static(default=2)
     test_rows: int = static(default=2000)
+    solver: str = later(default="default", static=True)
+    tails: Scalar | None = later(default=None)
+    shift: Scalar | None = later(default=None)
+    fit_components: int | None = later(default=None, static=True)
 
     def check_settings(self) -> None:
         for name, least in (("dim", 1), ("components", 2), ("classes", 2), ("test_rows", 1)):
@@ -40,12 +54,16 @@ class MixtureProblem(Problem):
         check_positive("noise", self.noise, or_zero=True)
         if concrete(self.noise) and self.noise >= 1 - 1 / self.classes:
             raise ValueError(f"noise must be below 1 - 1 / classes, not {self.noise}.")
+        check_choice("solver", self.solver, SOLVERS)
+        check_departures(self.tails, self.shift)
+        if self.fit_components is not None:
+            check_count("fit_components", self.fit_components)
 
     @property
     def model(self) -> Mixture:
         return Mixture(self.components)
 
-    def truth(self, key: Array) -> Truth:
+    def truth(self, key: Key) -> Truth:
         centre_key, label_key = jax.random.split(key)
         centres = jax.random.normal(centre_key, (self.components, self.dim))
         first, second = jnp.triu_indices(self.components, 1)
@@ -53,30 +71,52 @@ class MixtureProblem(Problem):
         labels = jax.random.randint(label_key, (self.components,), 0, self.classes)
         return Truth(MixtureParams(centres * self.separation / least), labels)
 
-    def unlabeled(self, key: Array, truth: Truth, m: int) -> Array:
-        return self.model.sample(key, truth.model, m)[0]
+    def _sample(self, key: Key, params: MixtureParams, count: int) -> tuple[Array, Array]:
+        x, z = self.model.sample(key, params, count)
+        if self.tails is None:
+            return x, z
+        return params.means[z] + stretch(key, x - params.means[z], self.tails), z
 
-    def labeled(self, key: Array, truth: Truth, n: int) -> tuple[Array, Array]:
+    def _posterior(self, params: MixtureParams, x: Array) -> Array:
+        if self.tails is None:
+            return self.model.transform(params, x)
+        squares = jax.vmap(lambda centre: jnp.sum((x - centre) ** 2, axis=1), 0, 1)(params.means)
+        return jax.nn.softmax(-(self.tails + self.dim) / 2 * jnp.log1p(squares / (self.tails - 2)))
+
+    def unlabeled(self, key: Key, truth: Truth, m: int) -> Array:
+        params = truth.model
+        if self.shift is not None:
+            params = MixtureParams(params.means + self.shift * directions(key, params.means.shape))
+        return self._sample(key, params, m)[0]
+
+    def labeled(self, key: Key, truth: Truth, n: int) -> Labeled:
         row_key, flip_key, class_key = jax.random.split(key, 3)
-        x, z = self.model.sample(row_key, truth.model, n)
+        x, z = self._sample(row_key, truth.model, n)
         flipped = jax.random.bernoulli(flip_key, self.noise, (n,))
         shift = jax.random.randint(class_key, (n,), 1, self.classes)
         return x, (truth.head[z] + flipped * shift) % self.classes
 
     @precise
-    def excess_risk(self, key: Array, truth: Truth, fit: Any) -> Array:
+    def excess_risk(self, key: Key, truth: Truth, fit: Fit) -> Value:
         """The mean of max_c P(y = c | x) - P(y = g(x) | x)."""
-        x, _ = self.model.sample(key, truth.model, self.test_rows)
-        clean = self.model.transform(truth.model, x) @ jax.nn.one_hot(truth.head, self.classes)
+        x, _ = self._sample(key, truth.model, self.test_rows)
+        clean = self._posterior(truth.model, x) @ jax.nn.one_hot(truth.head, self.classes)
         chosen = jnp.sum(clean * jax.nn.one_hot(fit.predict(x), self.classes), axis=1)
         margin = 1 - self.noise * self.classes / (self.classes - 1)
         return margin * jnp.mean(jnp.max(clean, axis=1) - chosen)
 
     def pretrained(self, n: int) -> TwoPhase:
-        return TwoPhase(self.model, ClusterLabels(self.classes))
+        model = self.model
+        if self.fit_components is not None:
+            model = model.replace(components=self.fit_components)
+        return TwoPhase(model, ClusterLabels(self.classes), SOLVERS[self.solver])
+
+    def true_model(self, n: int) -> Model:
+        return super().true_model(n) if self.fit_components is None else self.model
 
     def supervised(self, n: int) -> Learner:
         kernel = TwoPhase(Raw(), KernelClassifier(self.classes))
-        if n < 2 * self.components:
+        if n < 2 * (self.fit_components or self.components):
             return kernel
-        return BestOf((kernel, LabeledOnly(self.pretrained(n))), loss="zero-one")
+        clusters = LabeledOnly(self.replace(solver="default").pretrained(n))
+        return BestOf((kernel, clusters), loss="zero-one")

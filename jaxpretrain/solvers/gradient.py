@@ -157,9 +157,8 @@ class Optax(Solver):
             return lax.fori_loop(0, jnp.minimum(batches.size, left).astype(int), body, state)
 
         point = measure(params)
-        tol = self.tol
-        if tol is None:
-            tol = by_precision(point.loss.dtype, single=1e-4, double=1e-8) if full_batch else 1e-3
+        usual = by_precision(point.loss.dtype, single=1e-4, double=1e-8) if full_batch else 1e-3
+        tol = usual if self.tol is None else self.tol
         patience = (40 if full_batch else 10) if self.patience is None else self.patience
 
         def advance(state: _State, _: Scalar) -> _State:

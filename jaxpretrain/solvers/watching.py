@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol, Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -26,23 +26,13 @@ Step = Int[Array, ""]
 _LONGEST_HISTORY = 10**8
 
 
-class Watched(Protocol):
-    """The settings that the two solvers share. docs/optax.md describes them."""
-
-    history: bool
-    validation: PyTree
-    stop_after: Scalar
-    callback: Callback | None
-    every: Scalar
-
-
 @jax.tree_util.register_static
 class Length(int):
     """A count of steps that sizes a history, and so cannot be traced."""
 
 
 def check_watch(solver: Any, steps: str) -> None:
-    """Check those settings and put them in the form that jit needs. `steps` names the budget."""
+    """Check the settings that the two solvers share, and put them in the form that jit needs."""
     for name in (steps, "stop_after", "every"):
         check_positive(name, getattr(solver, name))
     if solver.callback is not None and not callable(solver.callback):
@@ -117,7 +107,7 @@ class Watch(Struct):
     callback: Callback | None = static()
 
     @classmethod
-    def of(cls, solver: Watched, target: Target, data: Any) -> tuple[Self, Any]:
+    def of(cls, solver: Any, target: Target, data: Any) -> tuple[Self, Any]:
         """The watch, and the data that is left to fit."""
         held = solver.validation
         if isinstance(held, Data):
@@ -154,7 +144,12 @@ class Watch(Struct):
             kept = jax.tree.map(
                 functools.partial(jnp.where, better), (params, held), (best.params, best.loss)
             )
-            best = Best(*kept, jnp.where(better, 0, best.stale + 1), record(best.curve, step, held))
+            best = Best(
+                kept[0],
+                kept[1],
+                jnp.where(better, 0, best.stale + 1),
+                record(best.curve, step, held),
+            )
         if self.callback is not None:
             jax.debug.callback(functools.partial(_report, self.callback), due, figures)
         return best

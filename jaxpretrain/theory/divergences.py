@@ -10,13 +10,18 @@ from jaxpretrain.core import lapack
 from jaxpretrain.core.checks import check_count
 from jaxpretrain.core.numerics import divide, precise
 from jaxpretrain.core.struct import Array, PyTree
+from jaxpretrain.core.types import Key
 from jaxpretrain.models import Model
 
 Sampler = Callable[[Array, PyTree, int], PyTree]
 
 
 class Measured(NamedTuple):
-    """A value and its Monte Carlo standard error, which is zero for a closed form."""
+    """A value and its Monte Carlo standard error, which is zero for a closed form.
+
+    >>> float(Measured.mean_of(jnp.array([1.0, 3.0])).value)
+    2.0
+    """
 
     value: Array
     standard_error: Array
@@ -38,7 +43,7 @@ class Measured(NamedTuple):
 
 
 def log_ratios(
-    key: Array,
+    key: Key,
     log_probs: Callable[[PyTree, PyTree], Array],
     sample: Sampler,
     params: tuple[PyTree, PyTree],
@@ -51,7 +56,7 @@ def log_ratios(
     """
     check_count("draws", draws, least=4)
 
-    def at_draws_from(key: Array, source: PyTree) -> Array:
+    def at_draws_from(key: Key, source: PyTree) -> Array:
         rows = sample(key, source, draws // 2)
         return log_probs(params[0], rows) - log_probs(params[1], rows)
 
@@ -69,7 +74,7 @@ def shift_variation(distance: Array) -> Array:
 
 
 def _ratios(
-    key: Array, model: Model, params: tuple[PyTree, PyTree], draws: int, sample: Sampler | None
+    key: Key, model: Model, params: tuple[PyTree, PyTree], draws: int, sample: Sampler | None
 ) -> Array:
     sample = sample or (lambda key, source, count: model.sample(key, source, count)[0])
     return log_ratios(key, model.log_probs, sample, params, draws)
@@ -77,7 +82,7 @@ def _ratios(
 
 @precise
 def total_variation(
-    key: Array,
+    key: Key,
     model: Model,
     params: PyTree,
     other: PyTree,
@@ -85,11 +90,16 @@ def total_variation(
     draws: int = 20_000,
     sample: Sampler | None = None,
 ) -> Measured:
-    """TV = integral |p - q| / 2: in closed form for Gaussians of one covariance, else Monte Carlo.
+    """Return TV = integral |p - q| / 2: exact for Gaussians of one covariance, else Monte Carlo.
 
     Args:
         sample: `(key, params, count) -> rows`, in place of `model.sample`. A contrastive model
             needs it, since it does not model x.
+
+    >>> model, truth = jp.Factor(1), jp.FactorParams(jnp.ones((3, 1)))
+    >>> other = jp.FactorParams(1.5 * truth.loadings)
+    >>> round(float(total_variation(key, model, other, truth).value), 1)
+    0.2
     """
     measured = variation_of(_ratios(key, model, (params, other), draws, sample))
     first, second = model.gaussian(params), model.gaussian(other)
@@ -105,7 +115,7 @@ def total_variation(
 
 @precise
 def hellinger(
-    key: Array,
+    key: Key,
     model: Model,
     params: PyTree,
     other: PyTree,
@@ -113,9 +123,14 @@ def hellinger(
     draws: int = 20_000,
     sample: Sampler | None = None,
 ) -> Measured:
-    """H, with H^2 = 1 - integral sqrt(p q): in closed form for Gaussians, else Monte Carlo.
+    """Return H, with H^2 = 1 - integral sqrt(p q): in closed form for Gaussians, else Monte Carlo.
 
     Then H^2 <= TV <= sqrt(2) H. `sample` is as for `total_variation`.
+
+    >>> model, truth = jp.Factor(1), jp.FactorParams(jnp.ones((3, 1)))
+    >>> other = jp.FactorParams(1.5 * truth.loadings)
+    >>> round(float(hellinger(key, model, other, truth).value), 3)
+    0.163
     """
     first, second = model.gaussian(params), model.gaussian(other)
     if first is None or second is None:

@@ -1,15 +1,15 @@
 """Informativeness: how far an error in the law of the unlabeled data can grow in that of (x, z)."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
+from jaxtyping import Float
 
 from jaxpretrain.core import lapack
 from jaxpretrain.core.linalg import procrustes
 from jaxpretrain.core.numerics import precise
 from jaxpretrain.core.struct import Array, PyTree, Scalar
+from jaxpretrain.core.types import Key, Rows, Value
 from jaxpretrain.models import Contrastive, Model
 from jaxpretrain.theory.divergences import (
     Measured,
@@ -22,11 +22,16 @@ from jaxpretrain.theory.divergences import (
 
 @precise
 def kappa(
-    key: Array, model: Model, params: PyTree, truth: PyTree, *, draws: int = 20_000
+    key: Key, model: Model, params: PyTree, truth: PyTree, *, draws: int = 20_000
 ) -> Measured:
-    """Assumption 3.2 at `params`: TV of (x, z) after alignment, over TV of x. It is at least 1.
+    """Return Assumption 3.2's kappa, at least 1: TV of (x, z) after alignment, over TV of x.
 
     The model needs `sample` and `align`; and `log_joint`, unless z is discrete.
+
+    >>> model, truth = jp.Factor(1), jp.FactorParams(jnp.ones((3, 1)))
+    >>> other = jp.FactorParams(1.5 * truth.loadings)
+    >>> bool(1 < kappa(key, model, other, truth).value < 3)
+    True
     """
     if type(model).align is Model.align:
         raise NotImplementedError(f"{type(model).__name__} must define align(params, reference).")
@@ -42,13 +47,23 @@ def kappa(
 
 @precise
 def contrastive_kappa(
-    model: Contrastive, params: PyTree, truth: PyTree, x: Any, beta: Array, noise: Scalar = 1.0
+    model: Contrastive,
+    params: PyTree,
+    truth: PyTree,
+    x: Rows,
+    beta: Float[Array, " r"],
+    noise: Scalar = 1.0,
 ) -> Measured:
-    """Assumption 3.6 at `params`: TV of (x, y), over the Hellinger distance of (x, x', t).
+    """Return Assumption 3.6's kappa: TV of (x, y), over the Hellinger distance of (x, x', t).
 
     The head is the true `beta` (r,) under the rotation that best aligns the two encoders. Both
     distances are exact given x, and are averaged over the rows x (rows, ...), paired half with
     half.
+
+    >>> problem, x = jp.problems.ContrastiveProblem(dim=3), jax.random.normal(key, (200, 3))
+    >>> truth, other = problem.truth(key), problem.truth(jax.random.key(1))
+    >>> bool(contrastive_kappa(problem.model, other.model, truth.model, x, truth.head).value > 0)
+    True
     """
     ours, true = model.transform(params, x), model.transform(truth, x)
     gap = (ours @ procrustes(ours, true) - true) @ beta
@@ -60,13 +75,23 @@ def contrastive_kappa(
     return Measured.mean_of(variation).over(distance)
 
 
-def factor_kappa_bound(singular_values: ArrayLike, *, constant: Scalar) -> Array:
-    """Lemma 4.2: c (s_max + 1)^4 / s_min^3, from the singular values (r,) of B."""
+def factor_kappa_bound(singular_values: ArrayLike, *, constant: Scalar) -> Value:
+    """Return the bound of Lemma 4.2: c (s_max + 1)^4 / s_min^3, from the singular values (r,) of B.
+
+    >>> round(float(factor_kappa_bound(jnp.array([2.0, 1.0]), constant=1)), 3)
+    81.0
+    """
     return constant * (jnp.max(singular_values) + 1) ** 4 / jnp.min(singular_values) ** 3
 
 
-def mixture_kappa_bound(centres: Array, *, constant: Scalar) -> Array:
-    """Lemma 5.2: c if the centres (K, d) lie 100 sqrt(d log K) apart. Else it says nothing: inf."""
+def mixture_kappa_bound(centres: Float[Array, "K d"], *, constant: Scalar) -> Value:
+    """Return the bound of Lemma 5.2:
+
+    c if the centres (K, d) lie 100 sqrt(d log K) apart. Else it says nothing: inf.
+
+    >>> float(mixture_kappa_bound(jnp.eye(2), constant=1))
+    inf
+    """
     first, second = jnp.triu_indices(len(centres), 1)
     least = jnp.min(jnp.linalg.norm(centres[first] - centres[second], axis=1))
     return jnp.where(
@@ -75,6 +100,12 @@ def mixture_kappa_bound(centres: Array, *, constant: Scalar) -> Array:
 
 
 @precise
-def contrastive_kappa_bound(features: Array, *, constant: Scalar) -> Array:
-    """Lemma 6.1: c / sqrt(s_min(E[f f'])), from the true encoder's values (rows, r)."""
+def contrastive_kappa_bound(features: Float[Array, "rows r"], *, constant: Scalar) -> Value:
+    """Return the bound of Lemma 6.1:
+
+    c / sqrt(s_min(E[f f'])), from the true encoder's values (rows, r).
+
+    >>> round(float(contrastive_kappa_bound(jnp.eye(4), constant=1)), 3)
+    2.0
+    """
     return constant / jnp.sqrt(lapack.eigh(features.T @ features / len(features))[0][0])

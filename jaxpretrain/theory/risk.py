@@ -2,11 +2,13 @@
 
 import dataclasses
 import math
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxpretrain.core.checks import check_positive
+from jaxpretrain.core.types import Labels, Rows
 from jaxpretrain.learners.two_phase import TwoPhaseFit
 from jaxpretrain.models import FactorParams
 
@@ -15,6 +17,13 @@ _MARGIN = 5
 
 
 class Plan(NamedTuple):
+    """The sizes of a study, with the risk that they reach and their cost.
+
+    >>> risk = jp.theory.FactorRisk(dim=100, signals=[2.0] * 5, beta=[0.2**0.5] * 5, noise=0.5)
+    >>> risk.cheapest(0.05, row_price=0.01, label_price=1.0).n
+    58
+    """
+
     m: int
     n: int
     risk: float
@@ -35,11 +44,17 @@ class FactorRisk:
         signals: s (r,), the singular values of B.
         beta: (r,), along B's right singular vectors.
         noise: the deviation of y given z.
+
+    >>> risk = jp.theory.FactorRisk(dim=100, signals=[2.0] * 5, beta=[0.2**0.5] * 5, noise=0.5)
+    >>> round(float(risk.pretrained(m=10_000, n=50)), 5)
+    0.05167
+    >>> risk.labels_needed(0.02, m=10_000)
+    122
     """
 
     dim: int
-    signals: Any
-    beta: Any
+    signals: ArrayLike
+    beta: ArrayLike
     noise: float
 
     def __post_init__(self) -> None:
@@ -49,7 +64,7 @@ class FactorRisk:
 
     @property
     def rank(self) -> int:
-        return len(self.signals)
+        return np.size(self.signals)
 
     @property
     def variance(self) -> float:
@@ -67,19 +82,19 @@ class FactorRisk:
     @property
     def least_m(self) -> int:
         """The fewest unlabeled rows for which the formula is trusted."""
-        return math.ceil(_MARGIN * self.dim * max(1, float(np.min(self.signals)) ** -4))
+        return math.ceil(_MARGIN * self.dim * max(1, float(np.min(np.asarray(self.signals))) ** -4))
 
-    def pretrained(self, m: Any, n: Any) -> Any:
-        """The mean excess risk; inf for n <= r + 1. With m = inf it is the oracle's."""
+    def pretrained(self, m: ArrayLike, n: ArrayLike) -> np.ndarray:
+        """Return the mean excess risk; inf for n <= r + 1. With m = inf it is the oracle's."""
         bias = self._bias / np.asarray(m, float)
         return bias + (self.variance + bias) * _inflation(self.rank, n)
 
-    def supervised(self, n: Any) -> Any:
-        """sigma^2 d / (n - d - 1), for least squares on the raw columns."""
+    def supervised(self, n: ArrayLike) -> np.ndarray:
+        """Return sigma^2 d / (n - d - 1), for least squares on the raw columns."""
         return self.variance * _inflation(self.dim, n)
 
     def labels_needed(self, target: float, m: float) -> int:
-        """The least n that reaches `target` with m unlabeled rows."""
+        """Return the least n that reaches `target` with m unlabeled rows."""
         check_positive("m", m)
         bias = self._bias / m
         if not target > bias:
@@ -89,7 +104,7 @@ class FactorRisk:
         return math.ceil(self.rank + 1 + (self.variance + bias) * self.rank / (target - bias))
 
     def unlabeled_needed(self, target: float, n: int) -> int:
-        """The least m, from `least_m` up, that reaches `target` with n labels."""
+        """Return the least m, from `least_m` up, that reaches `target` with n labels."""
         inflation = float(_inflation(self.rank, n))
         if not target > (floor := self.variance * inflation):
             raise ValueError(
@@ -98,7 +113,7 @@ class FactorRisk:
         return max(self.least_m, math.ceil(self._bias * (1 + inflation) / (target - floor)))
 
     def cheapest(self, target: float, *, row_price: float, label_price: float) -> Plan:
-        """The m and n of least m row_price + n label_price that reach `target`."""
+        """Return the m and n of least m row_price + n label_price that reach `target`."""
         for name, value in (
             ("target", target),
             ("row_price", row_price),
@@ -123,8 +138,8 @@ class FactorRisk:
         return min(plans, key=lambda plan: plan.cost)
 
     @classmethod
-    def from_pilot(cls, fit: TwoPhaseFit, x: Any, y: Any, *, m: int) -> Self:
-        """Estimate the problem from a `Factor` fit on m unlabeled rows, and labeled rows x and y.
+    def from_pilot(cls, fit: TwoPhaseFit, x: Rows, y: Labels, *, m: int) -> Self:
+        """Return an estimate from a `Factor` fit on m unlabeled rows, and labeled rows x and y.
 
         The pilot's own biases are removed: sample eigenvalues are too large, and so are squared
         coefficients. sigma^2, and so the planned n, is uncertain by about sqrt(2 / len(y)).
@@ -162,6 +177,6 @@ class FactorRisk:
         )
 
 
-def _inflation(columns: int, n: Any) -> Any:
+def _inflation(columns: int, n: ArrayLike) -> np.ndarray:
     spare = np.asarray(n, float) - columns - 1
     return np.where(spare > 0, columns / np.maximum(spare, 1e-300), np.inf)[()]

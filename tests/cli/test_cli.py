@@ -31,8 +31,8 @@ def command(tmp_path):
 
 
 def test_help_does_not_import_jax(command):
-    output = command("sweep factor --help", python=("-X", "importtime"))
-    assert "--signal" in output
+    output = command("sweep --help", python=("-X", "importtime"))
+    assert "contrastive" in output
     assert " jax\n" not in output
 
 

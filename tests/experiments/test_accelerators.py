@@ -72,10 +72,34 @@ def test_a_convolutional_training_step_lowers_too(key):
     assert "convolution" in jax.export.export(step, platforms=("cuda", "tpu"))().mlir_module()
 
 
-def test_an_absent_backend_is_an_error():
+def test_the_commands_run_small_and_leave_the_callers_programs_compiled(
+    tmp_path, monkeypatch, compilations
+):
+    monkeypatch.setattr("jax.config.update", lambda *_: None)
+    double = jax.jit(lambda x: 2 * x)
+    double(X)
+    for line in (
+        "benchmark run --only factor-sweep --scale 0.004 --repeats 2 --no-scaling",
+        "reproduce --only negative --effort 0.02",
+    ):
+        result = CliRunner().invoke(app, [*line.split(), "--out", str(tmp_path)])
+        assert result.exit_code == 0, result.exception
+    rows = jp.io.load_throughput(tmp_path)["rows"]
+    assert [row["workload"] for row in rows] == ["matrix-product", "factor-sweep"]
+    assert pd.read_csv(tmp_path / "claims.csv")["verdict"].tolist() == ["holds", "loose"]
+    compilations.clear()
+    double(X)
+    assert not compilations
+
+
+def test_an_absent_backend_is_an_error_and_leaves_no_folder(tmp_path, monkeypatch):
+    monkeypatch.setattr("jax.config.update", lambda *_: None)
     absent = "gpu" if jax.default_backend() == "tpu" else "tpu"
     with pytest.raises(ValueError, match=f"finds no {absent} here"):
         measure_throughput(absent)
+    words = ["benchmark", "run", "--backend", absent, "--out", str(tmp_path / "new")]
+    assert "finds no" in str(CliRunner().invoke(app, words).exception)
+    assert not list(tmp_path.iterdir())
 
 
 def test_machines_are_measured_and_set_side_by_side(tmp_path):

@@ -13,6 +13,7 @@ from scipy import integrate, special, stats
 import jaxpretrain as jp
 from jaxpretrain import theory
 from jaxpretrain.experiments.reproduction import Claim, experiments
+from jaxpretrain.experiments.reproduction.distillation import concentration
 from jaxpretrain.problems import FactorProblem
 
 GRID = np.linspace(-15, 15, 6001)
@@ -228,3 +229,9 @@ def test_a_broken_estimator_turns_verdicts_to_failed():
 )
 def test_verdicts_follow_from_the_figures(relation, measured, verdict):
     assert Claim("claim", "quantity", relation, 1.0, measured, 0.01).verdict == verdict
+
+
+def test_theorem_4_2_holds_as_stated_and_fails_for_the_loss_that_is_trained():
+    claims = list(concentration(0.5))
+    assert [claim.verdict for claim in claims] == ["loose", "failed", "holds"]
+    assert [claim.measured for claim in claims] == pytest.approx([-1.5, -0.5, -0.5], abs=0.1)

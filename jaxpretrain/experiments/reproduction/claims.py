@@ -40,6 +40,9 @@ class Claim(NamedTuple):
             "above".
         slack: the difference that "equals" or "at most" forgives, beyond the standard errors.
         curve: if given, `measured` is its exponent.
+
+    >>> Claim("mine", "a rate", "at most", -0.5, measured=-0.2, standard_error=0.01).verdict
+    'failed'
     """
 
     claim: str

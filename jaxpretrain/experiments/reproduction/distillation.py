@@ -34,11 +34,21 @@ def distill(effort: float, problem: DistillationProblem = PROBLEM) -> Iterator[C
     note = "With the count of independent rows. As stated, the exponent is -1."
     yield rate(f"{name}-rate-in-m", curve("m", [64, 256, 1024], "m"), "at most", -0.5, note)
     yield rate(f"{name}-rate-in-n", curve("n", [12, 48, 192], "n"), "at most", -0.5)
+    yield from concentration(effort, problem)
 
+
+def concentration(effort: float, problem: DistillationProblem = PROBLEM) -> Iterator[Claim]:
+    """Theorem 4.2, under each reading of its loss."""
     spread = _spread_of_the_loss(problem, seed_count(400, effort))
-    note = "The m^2 comparisons share m rows, so they are not independent."
-    yield rate("distill-theorem-4.2-as-stated", spread, "at most", -1.0, note)
-    yield rate("distill-theorem-4.2-independent-rows", spread, "at most", -0.5)
+    name = "distill-theorem-4.2"
+    over_pairs = spread._replace(
+        values=spread.values / spread.sizes, y_label="the spread of sum / m^2"
+    )
+    note = "Equation 55 divides the sum over pairs by m^2, so the loss itself falls as log(m) / m."
+    yield rate(f"{name}-as-stated", over_pairs, "at most", -1.0, note)
+    note = "Our reading: the sum over m, the loss that is trained. Its m^2 terms share m rows."
+    yield rate(f"{name}-loss-per-row", spread, "at most", -1.0, note)
+    yield rate(f"{name}-independent-rows", spread, "at most", -0.5, "The same loss, by m rows.")
 
 
 def _spread_of_the_loss(problem: DistillationProblem, seeds: int) -> Curve:
@@ -51,4 +61,4 @@ def _spread_of_the_loss(problem: DistillationProblem, seeds: int) -> Curve:
         return jax.numpy.stack([cmd(teacher[:m], student[:m], problem.temperature) for m in sizes])
 
     values = np.asarray(jax.lax.map(losses, jax.random.split(jax.random.key(1), seeds)))
-    return Curve(sizes, np.abs(values - values.mean(axis=0)), "m", "the spread of the CMD loss")
+    return Curve(sizes, np.abs(values - values.mean(axis=0)), "m", "the spread of sum / m")

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +10,7 @@ import numpy as np
 from jaxpretrain import theory
 from jaxpretrain.core.checks import check_choice, check_positive
 from jaxpretrain.core.progress import progress_bar
-from jaxpretrain.core.struct import Array
+from jaxpretrain.core.struct import Array, PyTree, Scalar
 from jaxpretrain.experiments.reproduction.claims import (
     Claim,
     Curve,
@@ -33,15 +32,19 @@ _DRAWS = 4000
 _DELTA = 0.05
 
 
-def _probe(key: Array, problem: Any, params: Any, truth: Truth) -> tuple[Array, Array]:
+def _probe(
+    key: Array, problem: FactorProblem | MixtureProblem, params: PyTree, truth: Truth
+) -> tuple[Array, Array]:
     arguments = key, problem.model, params, truth.model
     return theory.total_variation(*arguments, draws=_DRAWS).value, theory.kappa(
         *arguments, draws=_DRAWS
     ).value
 
 
-def _contrastive_probe(key: Array, problem: Any, params: Any, truth: Truth) -> tuple[Array, Array]:
-    def sample(key: Array, params: Any, count: int) -> Any:
+def _contrastive_probe(
+    key: Array, problem: ContrastiveProblem, params: PyTree, truth: Truth
+) -> tuple[Array, Array]:
+    def sample(key: Array, params: PyTree, count: int) -> PyTree:
         return problem.unlabeled(key, truth._replace(model=params), count)
 
     model, x = problem.model, jax.random.normal(key, (_DRAWS, problem.dim))
@@ -57,7 +60,7 @@ def _rates(name: str, study: Study, exponent: float, note: str = "") -> Iterator
     yield rate(f"{name}-rate-in-n", study.risk_in_n(), "at most", exponent, note.strip())
 
 
-def _distances(model: str, study: Study, log_bracketing: Any = None) -> Iterator[Claim]:
+def _distances(model: str, study: Study, log_bracketing: Scalar | None = None) -> Iterator[Claim]:
     curve = Curve(study.m, study.distance, "m", "total variation")
     yield rate(f"theorem-3.3-rate-{model}", curve, "at most", -0.5)
     if log_bracketing is not None:
@@ -81,7 +84,7 @@ def _distances(model: str, study: Study, log_bracketing: Any = None) -> Iterator
         )
 
 
-def _kappa(name: str, study: Study, formula: Any) -> Claim:
+def _kappa(name: str, study: Study, formula: Scalar) -> Claim:
     # The lemmas' constants are unnamed. What can be tested is that the ratio does not grow as the
     # estimate closes in on the truth.
     measured = study.kappa[:, -1].mean()
@@ -224,7 +227,12 @@ EXPERIMENTS: dict[str, Callable[[float], Iterator[Claim]]] = {
 def reproduce(
     experiments: Sequence[str] = tuple(EXPERIMENTS), *, effort: float = 1.0, progress: bool = True
 ) -> dict[str, list[Claim]]:
-    """Run the named experiments, with `effort` times their usual seeds, and return their claims."""
+    """Run the named experiments, with `effort` times their usual seeds, and return their claims.
+
+    >>> claims = jp.reproduce(["negative"], effort=0.02, progress=False)["negative"]
+    >>> [claim.claim for claim in claims]
+    ['proposition-3.1', 'theorem-E.1']
+    """
     check_positive("effort", effort)
     for name in experiments:
         check_choice("An experiment", name, EXPERIMENTS)

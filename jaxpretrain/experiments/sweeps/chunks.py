@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Float, Int
 
 from jaxpretrain.core.devices import (
     device_memory,
@@ -18,7 +19,10 @@ from jaxpretrain.core.devices import (
     program_bytes,
 )
 from jaxpretrain.core.struct import Array
-from jaxpretrain.experiments.sweeps.trials import draw, learn
+from jaxpretrain.experiments.sweeps.estimators import Hosted
+from jaxpretrain.experiments.sweeps.fingerprint import code_of
+from jaxpretrain.experiments.sweeps.metrics import Metric, measure
+from jaxpretrain.experiments.sweeps.trials import drawing, learn
 from jaxpretrain.problems import Problem
 
 # A CPU is fastest when a chunk's data stays in its cache.
@@ -28,14 +32,19 @@ _DATA_SHARE = 1 / 64
 # The most that a chunk may take. The next one is queued while it runs.
 _MEMORY_SHARE = 0.45
 _LEAST_TRIAL_BYTES = 2**14
+# Trials on the host are slow, so they are stored, and shown, in small chunks.
+_HOSTED_CHUNK = 16
+
+Metrics = tuple[tuple[str, Metric], ...]
 
 
 class Chunk(NamedTuple):
-    """Finished trials: seeds (s,), and excess risks and statuses (s, learners)."""
+    """Finished trials, and what was measured of each learner."""
 
-    seeds: np.ndarray
-    risks: np.ndarray
-    statuses: np.ndarray
+    seeds: Int[np.ndarray, " seeds"]
+    risks: Float[np.ndarray, "seeds learners"]
+    statuses: Int[np.ndarray, "seeds learners"]
+    metrics: Float[np.ndarray, "seeds learners metrics"]
 
 
 class Cell(NamedTuple):
@@ -45,14 +54,28 @@ class Cell(NamedTuple):
     learners: tuple[Any, ...]
     m: int
     n: int
+    metrics: Metrics = ()
+
+    @property
+    def traced(self) -> tuple[Any, ...]:
+        return tuple(learner for learner in self.learners if not isinstance(learner, Hosted))
+
+    @property
+    def alike(self) -> bool:
+        """Whether all the learners are traced, or else all are hosted."""
+        return len(self.traced) in (0, len(self.learners))
+
+    def draw(self) -> Any:
+        return drawing(code_of(self.problem))
 
     def function(self, devices: Sequence[Any]) -> Any:
-        """From (problem, learners, seeds) to excess risks and statuses, both (seeds, learners)."""
-        return _chunk_function(self.m, self.n, tuple(devices))
+        """From (problem, traced learners, seeds) to a `Chunk`'s last three arrays."""
+        code, sizes = code_of((self.traced, self.metrics)), (self.m, self.n)
+        return _chunk_function(self.draw(), sizes, self.metrics, self.alike, tuple(devices), code)
 
     def trial_bytes(self) -> int:
         """Roughly what one trial's data takes. Raises if that is more than a device has."""
-        shapes = jax.tree.leaves(_draw.eval_shape(self.problem, self.m, self.n, np.uint32(0)))
+        shapes = jax.tree.leaves(self.draw().eval_shape(self.problem, self.m, self.n, np.uint32(0)))
         size = sum(shape.size * shape.dtype.itemsize for shape in shapes)
         self._check_fits(size, "Its data alone")
         # Baselines may form a matrix of n by n.
@@ -82,11 +105,15 @@ class Cell(NamedTuple):
 
         `count` is how many seeds there are to run.
         """
+        if len(self.traced) < len(self.learners):
+            chunk = chunk or min(self.default_chunk(count), _HOSTED_CHUNK)
         chunk = chunk or self.default_chunk(count)
+        if not self.traced:
+            return Program(self, None, chunk, False)
         while True:
             seeds = np.zeros(chunk * len(local_devices()), np.uint32)
             function = self.function(local_devices())
-            compiled = function.lower(self.problem, self.learners, seeds).compile()
+            compiled = function.lower(self.problem, self.traced, seeds).compile()
             excess = program_bytes(compiled) / (_MEMORY_SHARE * device_memory())
             if excess <= 1 or chunk == 1:
                 self._check_fits(program_bytes(compiled), "It")
@@ -102,35 +129,57 @@ class Program(NamedTuple):
 
     def run(self, seeds: np.ndarray) -> Iterator[Chunk]:
         parts = (seeds[start : start + self.size] for start in range(0, len(seeds), self.size))
-        queue = []
+        queue, arguments = [], (self.cell.problem, self.cell.traced)
         for part in parts:
-            results = self.compiled(
-                self.cell.problem, self.cell.learners, np.resize(part, self.size)
-            )
+            results = self.compiled and self.compiled(*arguments, np.resize(part, self.size))
             queue.append((part, results))
             # The next chunk is queued before this one is read, so devices never wait for Python.
             if len(queue) > self.room_for_two:
-                yield _collect(*queue.pop(0))
-        yield from (_collect(*waiting) for waiting in queue)
+                yield self._collect(*queue.pop(0))
+        yield from (self._collect(*waiting) for waiting in queue)
+
+    def _collect(self, seeds: np.ndarray, results: tuple[Array, ...] | None) -> Chunk:
+        cell, parts = self.cell, [[np.asarray(column)[: len(seeds)] for column in results or ()]]
+        on_host = np.array([isinstance(learner, Hosted) for learner in cell.learners])
+        if not on_host.any():
+            return Chunk(seeds, *parts[0])
+        hosted = tuple(learner for learner in cell.learners if isinstance(learner, Hosted))
+        settings = cell.draw(), (cell.m, cell.n), cell.metrics, cell.alike
+        rows = [_one_seed(*settings, (cell.problem, hosted), seed) for seed in seeds]
+        parts.append([np.stack(column) for column in zip(*rows, strict=True)])
+        order = np.argsort(np.argsort(on_host, kind="stable"))
+        columns = zip(*filter(None, parts), strict=True)
+        return Chunk(seeds, *(np.concatenate(column, axis=1)[:, order] for column in columns))
 
 
-def _collect(seeds: np.ndarray, results: tuple[Array, Array]) -> Chunk:
-    return Chunk(seeds, *(np.asarray(column)[: len(seeds)] for column in results))
+def _one_seed(
+    draw: Any,
+    sizes: tuple[int, int],
+    metrics: Metrics,
+    alone: bool,
+    shared: tuple[Problem, tuple[Any, ...]],
+    seed: Array,
+) -> tuple[Array, Array, Array]:
+    problem, learners = shared
+    drawn = draw(problem, *sizes, seed)
+    trials = [learn(problem, learner, drawn, seed) for learner in learners]
+    measured = measure(metrics, problem, list(zip(learners, trials, strict=True)), seed, alone)
+    risks, statuses = zip(*((t.excess_risk, t.status) for t in trials), strict=True)
+    return jnp.stack(risks), jnp.stack(statuses), measured
 
 
-_draw = jax.jit(draw, static_argnums=(1, 2))
-
-
-@functools.cache
-def _chunk_function(m: int, n: int, devices: tuple[Any, ...]) -> Any:
-    def one_seed(shared: tuple[Problem, tuple[Any, ...]], seed: Array) -> tuple[Array, Array]:
-        problem, learners = shared
-        drawn = _draw(problem, m, n, seed)
-        trials = [learn(problem, learner, drawn, seed) for learner in learners]
-        return jnp.stack([t.excess_risk for t in trials]), jnp.stack([t.status for t in trials])
-
-    def one_device(shared: Any, seeds: Array) -> tuple[Array, Array]:
-        return map_lanes(functools.partial(one_seed, shared), seeds, len(seeds))
+@functools.lru_cache(maxsize=256)
+def _chunk_function(
+    draw: Any,
+    sizes: tuple[int, int],
+    metrics: Metrics,
+    alone: bool,
+    devices: tuple[Any, ...],
+    code: str,
+) -> Any:
+    def one_device(shared: Any, seeds: Array) -> tuple[Array, Array, Array]:
+        one_seed = functools.partial(_one_seed, draw, sizes, metrics, alone, shared)
+        return map_lanes(one_seed, seeds, len(seeds))
 
     lanes = over_devices(one_device, devices)
     return jax.jit(lambda problem, learners, seeds: lanes((problem, learners), seeds))

@@ -2,7 +2,7 @@
 
 import dataclasses
 import itertools
-import re
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -10,11 +10,13 @@ import jax
 import numpy as np
 
 from jaxpretrain.core.checks import check_count
-from jaxpretrain.core.solution import Status
 from jaxpretrain.core.versions import environment
+from jaxpretrain.experiments.sweeps import varying
 from jaxpretrain.experiments.sweeps.chunks import Cell
+from jaxpretrain.experiments.sweeps.fingerprint import fingerprint, is_unset, without_addresses
 from jaxpretrain.experiments.sweeps.ledger import check_hosts_agree
-from jaxpretrain.experiments.sweeps.result import SweepResult
+from jaxpretrain.experiments.sweeps.metrics import Metric, as_metrics
+from jaxpretrain.experiments.sweeps.result import COLUMNS, SweepResult, tabulate
 from jaxpretrain.experiments.sweeps.running import run_cells
 from jaxpretrain.experiments.sweeps.store import Store
 from jaxpretrain.experiments.sweeps.trials import LEARNERS, as_learner
@@ -33,11 +35,12 @@ def sweep(
     seeds: int | Sequence[int] = 100,
     learners: Sequence[str] | Mapping[str, Any] = LEARNERS,
     vary: Mapping[str, Sequence[Any]] | None = None,
+    metrics: Sequence[str] | Mapping[str, Metric] | None = None,
     chunk: int | None = None,
     out: PathLike | None = None,
     progress: bool = True,
 ) -> SweepResult:
-    """Measure excess risk for every combination of m, n, `vary`, learner and seed.
+    """Return the excess risk of every combination of m, n, `vary`, learner and seed.
 
     Learners share each seed's data, and `trial` replays any one row. After
     `jax.distributed.initialize`, the processes share the seeds out, and each returns them all.
@@ -46,21 +49,24 @@ def sweep(
         m, n: the numbers of unlabeled and of labeled rows.
         seeds: how many, counted from 0; or the seeds themselves.
         learners: names among "pretrained", "supervised" and "oracle"; or a dict from your labels to
-            such names, to learners such as `TwoPhase`, or to functions from a problem to a learner.
-        vary: values for fields of the problem, such as {"noise": [0.1, 1.0]}.
+            such names, any `Learner`, scikit-learn estimators, or functions of the problem.
+        vary: values for fields of the problem, such as {"noise": [0.1, 1.0]}, or for learners'
+            settings: "head__ridge" in all that have it, or "mine__head__ridge" in one.
+        metrics: more columns: a dict from names to functions of a `Trial`; or names among "steps",
+            "pretraining_steps", "head_steps", "subspace_error" and "coverage".
         chunk: seeds run together on one device. By default it follows the size of a trial, and it
             shrinks to fit the memory.
         out: a folder that keeps each finished chunk. The same call then runs only what is missing.
         progress: whether to show it on standard error.
-    """
-    import pandas as pd
 
+    >>> problem = jp.problems.FactorProblem(dim=12, rank=2)
+    >>> result = jp.sweep(problem, m=30, n=10, seeds=4, learners=["pretrained"], progress=False)
+    >>> result.trials["seed"].tolist()
+    [0, 1, 2, 3]
+    """
     if not isinstance(problem, Problem):
         raise TypeError(f"problem must be a Problem, such as FactorProblem(), not {problem!r}.")
-    fields = [field.name for field in dataclasses.fields(problem)]  # type: ignore[arg-type]
     vary = {name: _values(name, values) for name, values in (vary or {}).items()}
-    for name in vary.keys() - set(fields):
-        raise ValueError(f"vary names {name!r}, but the problem has only {', '.join(fields)}.")
     sizes = {"m": _values("m", m), "n": _values("n", n)}
     for name, values in sizes.items():
         for value in values:
@@ -73,53 +79,66 @@ def sweep(
     check_count("The number of learners", len(built))
 
     axes = {**sizes, **vary}
+    metrics = as_metrics(metrics, [*COLUMNS, *axes])
     points = [dict(zip(axes, point, strict=True)) for point in itertools.product(*axes.values())]
     seed_values = _seeds(seeds, len(points) * len(built))
     # Every cell's settings are checked before the first one runs.
-    cells = [
-        Cell(problem.replace(**{name: point[name] for name in vary}), built, point["m"], point["n"])
-        for point in points
-    ]
-    for cell in cells:
-        cell.trial_bytes()
+    cells, predicted = [], []
+    for point in points:
+        rows, labels = point["m"], point["n"]
+        own, varied = varying.apply({name: point[name] for name in vary}, problem, learners, labels)
+        ready = [
+            b if v is given else as_learner(v)
+            for v, given, b in zip(varied.values(), learners.values(), built, strict=True)
+        ]
+        cells.append(Cell(own, tuple(ready), rows, labels, tuple(metrics.items())))
+        cells[-1].trial_bytes()
+        predicted += [
+            float(own.predicted_risk(v, rows, labels)) if isinstance(v, str) else np.nan
+            for v in varied.values()
+        ]
 
+    fields = {f: getattr(problem, f.name) for f in dataclasses.fields(problem)}  # type: ignore[arg-type]
+    fixed = {f.name: v for f, v in fields.items() if f.name not in vary and not is_unset(f, v)}
     settings: dict[str, Any] = {
         "problem": type(problem).__name__,
-        "fixed": {name: _label(getattr(problem, name)) for name in fields if name not in vary},
+        "fixed": {name: _label(value) for name, value in fixed.items()},
         "grid": {name: [_label(value) for value in values] for name, values in axes.items()},
         "learners": {name: _label(learner) for name, learner in learners.items()},
-    }
+    } | ({"metrics": list(metrics)} if metrics else {})
     # A label may cut a long array short, and JSON's objects have no order.
     identity = settings | {
         "float": environment()["float"],
         "the order": [*axes, *learners],
-        "the arrays' digest": digest([a for a in jax.tree.leaves((problem, built)) if np.ndim(a)]),
+        "the arrays' digest": digest(
+            [a for a in jax.tree.leaves((problem, built)) if _is_array(a)]
+        ),
     }
     check_hosts_agree(identity, seed_values)
-    store = None if out is None else Store(out, identity, seed_values)
+    store = None if out is None else Store(out)
+    if store:
+        parts = {
+            "problem": cells[0].problem,
+            "learners": learners,
+            "vary": vary,
+            "metrics": metrics,
+        }
+        details = {"fingerprint": fingerprint(parts), "predicted": predicted}
+        store.claim(identity, seed_values, details | {"environment": environment()})
     ledgers = run_cells(cells, seed_values, chunk, store, progress)
 
-    tables, predicted = [], []
-    status_names = [status.name.lower() for status in Status]
-    for point, cell, ledger in zip(points, cells, ledgers, strict=True):
-        for index, (name, learner) in enumerate(learners.items()):
-            named = isinstance(learner, str)
-            predicted.append(
-                cell.problem.predicted_risk(learner, cell.m, cell.n) if named else np.nan
-            )
-            columns = {
-                "learner": name,
-                **sizes,
-                "seed": seed_values.astype(np.int64),
-                "excess_risk": ledger.risks[:, index],
-                "status": pd.Categorical.from_codes(ledger.statuses[:, index], status_names),
-            }
-            tables.append(pd.DataFrame(columns | {k: _label(v) for k, v in point.items()}))
     settings |= {
         "seeds": int(seeds) if isinstance(seeds, int | np.integer) else seed_values.tolist(),
         "environment": environment(),
     }
-    return SweepResult(pd.concat(tables, ignore_index=True), settings, predicted)
+    trials = tabulate(settings, [ledger.whole() for ledger in ledgers])
+    for name in filter(lambda name: trials[name].isna().all(), metrics):
+        warnings.warn(f"The metric {name!r} is NaN in every trial.", stacklevel=2)
+    return SweepResult(trials, settings, predicted)
+
+
+def _is_array(leaf: Any) -> bool:
+    return hasattr(leaf, "dtype") and np.ndim(leaf) > 0
 
 
 def _values(name: str, values: Any) -> list[Any]:
@@ -162,5 +181,4 @@ def _label(value: Any) -> Any:
         value = value.tolist()
     if isinstance(value, int | float | str | None):
         return value
-    # A function's address would differ in the next run.
-    return re.sub(r" at 0x[0-9a-fA-F]+", "", repr(value))
+    return without_addresses(value)

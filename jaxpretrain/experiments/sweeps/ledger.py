@@ -14,12 +14,13 @@ _TO_DO = -1
 
 
 class Ledger:
-    """Excess risks and statuses (seeds, learners), filled in as chunks finish."""
+    """The arrays of a `Chunk` of every seed, filled in as chunks finish."""
 
-    def __init__(self, seeds: np.ndarray, order: np.ndarray, learners: int) -> None:
+    def __init__(self, seeds: np.ndarray, order: np.ndarray, learners: int, metrics: int) -> None:
         self.seeds, self._order = seeds, order
         self.risks = np.zeros((len(seeds), learners))
         self.statuses = np.full(self.risks.shape, _TO_DO, np.int8)
+        self.metrics = np.zeros((*self.risks.shape, metrics))
 
     def enter(self, chunk: Chunk) -> None:
         """Seeds that were not asked for are passed over."""
@@ -28,6 +29,10 @@ class Ledger:
         wanted = self.seeds[places] == chunk.seeds
         self.risks[places[wanted]] = chunk.risks[wanted]
         self.statuses[places[wanted]] = chunk.statuses[wanted]
+        self.metrics[places[wanted]] = chunk.metrics[wanted]
+
+    def whole(self) -> Chunk:
+        return Chunk(self.seeds, self.risks, self.statuses, self.metrics)
 
     def missing(self) -> np.ndarray:
         return self.seeds[self.statuses[:, 0] == _TO_DO]
@@ -38,6 +43,8 @@ class Ledger:
             risks, statuses = multihost_utils.process_allgather((self.risks, self.statuses))
             holder = np.argmax(statuses[..., 0] != _TO_DO, axis=0), np.arange(len(self.seeds))
             self.risks, self.statuses = risks[holder].astype(float), statuses[holder]
+            if self.metrics.size:
+                self.metrics = multihost_utils.process_allgather(self.metrics)[holder].astype(float)
 
 
 def check_hosts_agree(settings: dict[str, Any], seeds: np.ndarray) -> None:

@@ -18,7 +18,7 @@ def run_cells(
     """Each host takes an equal share of the missing seeds, and ends with every host's results."""
     order, hosts = np.argsort(seeds), jax.process_count()
     progress &= jax.process_index() == 0
-    ledgers = [Ledger(seeds, order, len(cell.learners)) for cell in cells]
+    ledgers = [Ledger(seeds, order, len(cell.learners), len(cell.metrics)) for cell in cells]
     for index, ledger in enumerate(ledgers):
         for stored in store.chunks(index) if store else ():
             ledger.enter(stored)

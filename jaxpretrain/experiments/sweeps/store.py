@@ -1,7 +1,9 @@
 """A sweep's finished trials on disk, so that a killed run loses none.
 
-FOLDER/chunks/run.json holds the settings. Each CELL-NAME.npz beside it holds format_version, and
-the seeds, risks and statuses of some trials of that cell of the grid.
+FOLDER/chunks/run.json holds the settings, and details.json the fingerprint of the problem, the
+learners and the metrics. Each CELL-NAME.npz beside them holds format_version, and the seeds, risks,
+statuses and metrics of some trials of that cell of the grid. The first release wrote neither
+details.json nor metrics.
 """
 
 import contextlib
@@ -16,7 +18,7 @@ from typing import Any
 import numpy as np
 
 from jaxpretrain.experiments.sweeps.chunks import Chunk
-from jaxpretrain.storage.files import PathLike, atomic
+from jaxpretrain.storage.files import PathLike, atomic, write_json
 from jaxpretrain.storage.folders import check_same, claim, read_versioned
 
 FORMAT_VERSION = 1
@@ -25,20 +27,40 @@ _GATHER_SECONDS = 0.5
 
 
 class Store:
-    """Opening it checks that the folder is new, or holds this sweep."""
-
-    def __init__(self, folder: PathLike, settings: dict[str, Any], seeds: np.ndarray) -> None:
+    def __init__(self, folder: PathLike) -> None:
         self.folder = Path(folder) / "chunks"
-        if (finished := Path(folder) / "settings.json").exists():
+
+    def claim(self, settings: dict[str, Any], seeds: np.ndarray, details: dict[str, Any]) -> None:
+        """Check that the folder is new, or holds this sweep."""
+        if (finished := self.folder.parent / "settings.json").exists():
             _check_extends(finished, settings, seeds)
         claim(self.folder / "run.json", FORMAT_VERSION, settings)
+        if earlier := self.details():
+            check_same(self.folder, earlier.get("fingerprint"), details["fingerprint"])
+            return
+        if any(name.endswith(".code") for name in details["fingerprint"]) and any(
+            self.folder.glob("*.npz")
+        ):
+            warnings.warn(
+                f"{self.folder} has no record of your code, so its trials are taken on trust. If "
+                "the problem or a learner has changed since, use another folder.",
+                stacklevel=3,
+            )
+        write_json(self.folder / "details.json", {"format_version": FORMAT_VERSION, **details})
+
+    def settings(self) -> dict[str, Any]:
+        return read_versioned(self.folder / "run.json", FORMAT_VERSION)["settings"]
+
+    def details(self) -> dict[str, Any]:
+        path = self.folder / "details.json"
+        return read_versioned(path, FORMAT_VERSION) if path.exists() else {}
 
     def chunks(self, cell: int) -> Iterator[Chunk]:
         for path in sorted(self.folder.glob(f"{cell}-*.npz")):
             try:
                 with path.open("rb") as file, np.load(file, allow_pickle=False) as arrays:
                     newer = arrays["format_version"] > FORMAT_VERSION
-                    chunk = None if newer else Chunk(*(arrays[name] for name in Chunk._fields))
+                    chunk = None if newer else _as_chunk(arrays)
             except (zipfile.BadZipFile, ValueError, KeyError, EOFError):
                 warnings.warn(f"{path} is damaged, so its trials are run again.", stacklevel=2)
                 continue
@@ -72,16 +94,20 @@ class Store:
             with atomic(self.folder / f"{cell}-{uuid.uuid4().hex[:16]}.npz") as partial:
                 np.savez(partial, format_version=FORMAT_VERSION, **joined)
         except OSError as error:
-            raise OSError(
-                f"Cannot write in {self.folder}: {error.strerror}. The trials stored so far are "
-                "safe. Make room, and run the same command again."
-            ) from error
+            message = f"{error} The trials stored so far are safe: the same command carries on."
+            raise OSError(message) from error
+
+
+def _as_chunk(arrays: Any) -> Chunk:
+    risks = arrays["risks"]
+    metrics = arrays.get("metrics", np.zeros((*risks.shape, 0)))
+    return Chunk(arrays["seeds"], risks, arrays["statuses"], metrics)
 
 
 def _check_extends(path: Path, settings: dict[str, Any], seeds: np.ndarray) -> None:
     """Finished tables are rewritten only by the same sweep with at least their seeds."""
     earlier = read_versioned(path, FORMAT_VERSION)
-    shared = ("problem", "fixed", "grid", "learners")
+    shared = ("problem", "fixed", "grid", "learners", "metrics")
     check_same(path.parent, *({name: s.get(name) for name in shared} for s in (earlier, settings)))
     kept = earlier["seeds"]
     kept = np.arange(kept) if isinstance(kept, int) else np.array(kept)

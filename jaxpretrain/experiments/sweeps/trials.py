@@ -1,17 +1,25 @@
 """One trial, as a pure function of its seed."""
 
+import copy
 import enum
-from typing import Any, NamedTuple
+import functools
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float, Int, Num
 
 from jaxpretrain.core.checks import check_choice
+from jaxpretrain.core.data import Moments
 from jaxpretrain.core.numerics import precise
+from jaxpretrain.core.settings import with_settings
 from jaxpretrain.core.solution import Status
-from jaxpretrain.core.struct import Array, Struct, static
-from jaxpretrain.problems import Problem
-from jaxpretrain.problems.base import Learner, Truth
+from jaxpretrain.core.struct import PyTree, Struct, static
+from jaxpretrain.core.types import Key, Unlabeled, Value
+from jaxpretrain.experiments.sweeps.estimators import Hosted, is_estimator
+from jaxpretrain.experiments.sweeps.fingerprint import code_of
+from jaxpretrain.learners.base import Learner, check_learner
+from jaxpretrain.problems import Problem, Truth
 
 LEARNERS = ("pretrained", "supervised", "oracle")
 
@@ -24,45 +32,73 @@ class Purpose(enum.IntEnum):
     TEST = 5
 
 
-class Trial(NamedTuple):
-    """Everything about one seed and one learner."""
+Seed: TypeAlias = Int[ArrayLike, ""]
+Drawn: TypeAlias = tuple[Truth, Unlabeled, Array, Array]
 
-    excess_risk: Array
-    status: Array
+
+class Trial(NamedTuple):
+    """Everything about one seed and one learner: what `trial` returns, and what a metric reads."""
+
+    excess_risk: Value
+    status: Int[Array, ""]
     fit: Any
     truth: Truth
-    x_unlabeled: Any
-    x: Array
-    y: Array
+    x_unlabeled: Unlabeled
+    x: Float[Array, "n ..."]
+    y: Num[Array, " n"]
 
 
 class Recipe(Struct):
-    """A learner built inside the trial, from a name in `LEARNERS` or a function of the problem."""
+    """A learner built inside the trial, from a name in `LEARNERS` or a function of the problem.
+
+    Attributes:
+        traced, fixed: changes to its settings, by path.
+    """
 
     source: Any = static()
+    traced: dict[str, PyTree] | None = None
+    fixed: tuple[tuple[str, Any], ...] = static(default=())
 
     def build(self, problem: Problem, truth: Truth, n: int) -> Learner:
         if callable(self.source):
-            return self.source(problem)
-        if self.source == "oracle":
-            return problem.oracle(n, truth)
-        return getattr(problem, self.source)(n)
+            learner = self.source(problem)
+        elif self.source == "oracle":
+            learner = problem.oracle(n, truth)
+        else:
+            learner = getattr(problem, self.source)(n)
+        check_learner(learner)
+        if is_estimator(learner):
+            raise TypeError("Pass a scikit-learn estimator itself, not a function that builds it.")
+        changes = (self.traced or {}) | dict(self.fixed)
+        return with_settings(learner, changes) if changes else learner
 
 
 def as_learner(learner: Any) -> Any:
-    """A pytree that can cross into jit."""
+    """A pytree that can cross into jit, or a `Hosted` estimator."""
     if isinstance(learner, str):
         check_choice("A learner's name", learner, LEARNERS)
+    elif is_estimator(learner):
+        return Hosted(learner)
+    elif isinstance(learner, type) and hasattr(learner, "fit"):
+        raise TypeError(f"A learner is an instance, such as {learner.__name__}(), not a class.")
     elif hasattr(learner, "fit"):
-        # An object that is no pytree is closed over instead.
-        opaque = jax.tree_util.all_leaves([learner])
-        return Recipe(lambda _: learner) if opaque else learner
+        # An object that is no pytree is closed over instead. A copy, since `fit` may write to it.
+        plain = all(map(_can_be_traced, jax.tree.leaves(learner)))
+        return learner if plain else Recipe(lambda _: copy.copy(learner))
     elif not callable(learner) and not isinstance(learner, Recipe):
-        raise TypeError(f"A learner must have fit(key, x_unlabeled, x, y), unlike {learner!r}.")
+        check_learner(learner)
     return learner if isinstance(learner, Recipe) else Recipe(learner)
 
 
-def key_for(seed: Any, purpose: Purpose) -> Array:
+def _can_be_traced(leaf: object) -> bool:
+    return isinstance(leaf, int | float) or hasattr(leaf, "dtype")
+
+
+def built(learner: Any, problem: Problem, truth: Truth, n: int) -> Learner:
+    return learner.build(problem, truth, n) if isinstance(learner, Recipe) else learner
+
+
+def key_for(seed: Seed, purpose: Purpose) -> Key:
     """Keys follow from the seed and the purpose, never from the chunk or the device."""
     # Any two distinct keys give independent streams, and each fold_in is slow to compile.
     words = jnp.stack([jnp.uint32(purpose), jnp.asarray(seed, jnp.uint32)])
@@ -70,28 +106,68 @@ def key_for(seed: Any, purpose: Purpose) -> Array:
 
 
 @precise
-def draw(problem: Problem, m: int, n: int, seed: Any) -> tuple[Truth, Any, Array, Array]:
+def draw(problem: Problem, m: int, n: int, seed: Seed) -> Drawn:
     truth = problem.truth(key_for(seed, Purpose.TRUTH))
     unlabeled = problem.unlabeled(key_for(seed, Purpose.UNLABELED), truth, m)
     return truth, unlabeled, *problem.labeled(key_for(seed, Purpose.LABELED), truth, n)
 
 
+@functools.lru_cache(maxsize=64)
+def drawing(code: str) -> Any:
+    """`draw`, compiled. jit knows a class by its identity, and would miss an edit to its `code`."""
+    return jax.jit(lambda *arguments: draw(*arguments), static_argnums=(1, 2))
+
+
 @precise
-def learn(problem: Problem, learner: Any, drawn: tuple[Any, ...], seed: Any) -> Trial:
+def learn(problem: Problem, learner: Any, drawn: Drawn, seed: Seed) -> Trial:
     truth, unlabeled, x, y = drawn
-    if isinstance(learner, Recipe):
-        learner = learner.build(problem, truth, len(y))
-    fit = learner.fit(key_for(seed, Purpose.FIT), unlabeled, x, y)
-    risk = problem.excess_risk(key_for(seed, Purpose.TEST), truth, fit)
-    status = jnp.where(jnp.isfinite(risk), fit.status, Status.NON_FINITE)
-    return Trial(risk, status, fit, *drawn)
+    learner = built(learner, problem, truth, len(y))
+
+    def fit_to(unlabeled: Unlabeled) -> tuple[Any, Value]:
+        fit = learner.fit(key_for(seed, Purpose.FIT), unlabeled, x, y)
+        return fit, problem.excess_risk(key_for(seed, Purpose.TEST), truth, fit)
+
+    try:
+        fit, risk = fit_to(unlabeled)
+    except Exception as error:
+        if not isinstance(unlabeled, Moments):
+            raise
+        if not isinstance(learner, Hosted):
+            # If it fails on rows too, that is the error to show.
+            rows = jax.ShapeDtypeStruct((max(len(x), 64), *x.shape[1:]), x.dtype)
+            jax.eval_shape(lambda rows: fit_to(rows)[1], rows)
+        elif not learner.reads_unlabeled:
+            raise
+        raise ValueError(
+            "This learner needs the unlabeled rows, and the problem drew only their moments. "
+            "Give the problem draw='rows'."
+        ) from error
+    status = getattr(fit, "status", Status.CONVERGED)
+    if status is Status.NON_FINITE:
+        risk = jnp.full_like(risk, jnp.nan)  # a fit on the host raised, and predicts nothing
+    return Trial(risk, jnp.where(jnp.isfinite(risk), status, Status.NON_FINITE), fit, *drawn)
 
 
-def trial(problem: Problem, learner: Any = "pretrained", *, m: int, n: int, seed: Any) -> Trial:
-    """Replay one row of a sweep: its truth, data, fit and excess risk."""
-    return _trial(problem, as_learner(learner), m, n, jnp.asarray(seed, jnp.uint32))
+def trial(problem: Problem, learner: Any = "pretrained", *, m: int, n: int, seed: Seed) -> Trial:
+    """Return one row of a sweep, replayed: its truth, data, fit and excess risk.
+
+    `learner` is as in `sweep`.
+
+    >>> result = jp.trial(jp.problems.FactorProblem(dim=12, rank=2), m=30, n=10, seed=0)
+    >>> result.x.shape, bool(result.excess_risk > 0)
+    ((10, 12), True)
+    """
+    code = code_of([problem, learner])
+    ready, seed = as_learner(learner), jnp.asarray(seed, jnp.uint32)
+    if isinstance(learner, str | Struct) and not isinstance(learner, Recipe):
+        return _compiled_trial(code)(problem, ready, m, n, seed)
+    # The fit of any other learner may be no pytree.
+    return learn(problem, ready, drawing(code)(problem, m, n, seed), seed)
 
 
-@jax.jit(static_argnums=(2, 3))
-def _trial(problem: Problem, learner: Any, m: int, n: int, seed: Array) -> Trial:
-    return learn(problem, learner, draw(problem, m, n, seed), seed)
+@functools.lru_cache(maxsize=64)
+def _compiled_trial(code: str) -> Any:
+    def run(problem: Problem, learner: Any, m: int, n: int, seed: Seed) -> Trial:
+        return learn(problem, learner, draw(problem, m, n, seed), seed)
+
+    return jax.jit(run, static_argnums=(2, 3))

@@ -33,19 +33,23 @@ def measure_throughput(
     progress: bool = True,
     keep: Callable[[dict[str, Any]], None] | None = None,
 ) -> dict[str, Any]:
-    """Measure each workload beside a matrix product. docs/performance.md names the fields.
+    """Return each workload's speed beside a matrix product's. docs/performance.md has the fields.
 
     Args:
         backend: "cpu", "gpu" or "tpu"; by default JAX's. One that is absent is an error.
         scale: multiplies the rows and the seeds.
         scaling: whether to vary m, d, the seeds and the devices too, one at a time.
         keep: called with the result so far after each measurement, so that a stop loses none.
+
+    >>> small = {"scale": 0.001, "repeats": 2, "scaling": False, "progress": False}
+    >>> [row["workload"] for row in measure_throughput("cpu", [], **small)["rows"]]
+    ['matrix-product']
     """
     check_positive("scale", scale)
     check_count("repeats", repeats, least=2)
     for name in workloads:
         check_choice("A workload", name, WORKLOADS)
-    devices = _devices(backend)
+    devices = devices_of(backend)
     names = dict.fromkeys([REFERENCE, *workloads])
     points = [(n, *point) for n in names for point in _points(n, scale, len(devices), scaling)]
     rows: list[dict[str, Any]] = []
@@ -73,7 +77,7 @@ def describe_host() -> dict[str, object]:
     return {"processor": processor, "cores": joblib.cpu_count(), "system": platform.system()}
 
 
-def _devices(backend: str | None) -> list[Any]:
+def devices_of(backend: str | None) -> list[Any]:
     if backend is not None:
         check_choice("backend", backend, BACKENDS)
     try:
@@ -108,9 +112,10 @@ def _points(
 
 
 def _time(job: Job, repeats: int) -> dict[str, Any]:
-    jax.clear_caches()  # an earlier size may have compiled the same program
+    # A function of its own is compiled afresh, though an earlier size had the same program.
+    function = jax.jit(lambda *arguments: job.function(*arguments))
     start = time.perf_counter()
-    compiled = job.function.lower(*job.arguments).compile()
+    compiled = function.lower(*job.arguments).compile()
     compile_seconds = time.perf_counter() - start
     if (size := program_bytes(compiled)) > device_memory():
         raise ValueError(f"A workload needs {size / 1e9:.1f} GB on each device. Lower the scale.")

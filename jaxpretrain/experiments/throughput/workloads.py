@@ -18,7 +18,7 @@ from jaxpretrain.core.numerics import precise
 from jaxpretrain.core.target import Target
 from jaxpretrain.experiments.sweeps.chunks import Cell
 from jaxpretrain.experiments.sweeps.trials import as_learner
-from jaxpretrain.models import Contrastive, Factor, Mixture, Paired, Pairs, Student
+from jaxpretrain.models import Contrastive, Factor, Mixture, Pairs, Student, TeacherPairs
 from jaxpretrain.problems import FactorProblem
 from jaxpretrain.solvers import Training, solve
 
@@ -94,7 +94,7 @@ def contrastive(devices: Sequence[Any], d: int, seeds: int) -> Job:
 
 
 def distillation(devices: Sequence[Any], d: int, seeds: int) -> Job:
-    pairs = Paired(_normal(2048, d), _normal(2048, _WIDTH))
+    pairs = TeacherPairs(_normal(2048, d), _normal(2048, _WIDTH))
     job = _training(Student(encoders.MLP([_HIDDEN, _WIDTH])), pairs, 256, devices, seeds)
     return job._replace(operations=(job.operations or 0) + job.work * 8 * 256**2 * _WIDTH)
 
