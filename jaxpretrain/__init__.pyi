@@ -28,6 +28,7 @@ from .experiments.sweeps import sweep as sweep
 from .experiments.sweeps import trial as trial
 from .heads import Blend as Blend
 from .heads import ClusterLabels as ClusterLabels
+from .heads import GaussianProcess as GaussianProcess
 from .heads import Head as Head
 from .heads import KernelClassifier as KernelClassifier
 from .heads import Linear as Linear
@@ -44,6 +45,7 @@ from .learners.selection import select as select
 from .learners.tuning import tune as tune
 from .learners.two_phase import TwoPhase as TwoPhase
 from .learners.two_phase import TwoPhaseFit as TwoPhaseFit
+from .models import ColumnViews as ColumnViews
 from .models import Contrastive as Contrastive
 from .models import Ensemble as Ensemble
 from .models import Factor as Factor

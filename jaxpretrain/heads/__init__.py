@@ -7,11 +7,13 @@ from jaxpretrain.heads.kernel import KernelClassifier
 from jaxpretrain.heads.linear import Linear, LinearParams, TunedRidge
 from jaxpretrain.heads.logistic import Logistic
 from jaxpretrain.heads.pixels import PixelLogistic
+from jaxpretrain.heads.process import GaussianProcess
 from jaxpretrain.heads.truncated import Truncated
 
 __all__ = [
     "Blend",
     "ClusterLabels",
+    "GaussianProcess",
     "Head",
     "KernelClassifier",
     "Linear",

@@ -1,11 +1,13 @@
 """The learner that the estimators and the commands use unless they are given another."""
 
+from typing import Any
+
 import numpy as np
 from jaxtyping import Int
 
-from jaxpretrain.heads import Blend
+from jaxpretrain.heads import GaussianProcess
 from jaxpretrain.learners.two_phase import TwoPhase
-from jaxpretrain.models import Ensemble
+from jaxpretrain.models import ColumnViews
 
 
 def default_learner(
@@ -14,7 +16,8 @@ def default_learner(
     """For `classes` classes, or for regression if that is None.
 
     Args:
-        missing: whether the rows hold NaN.
+        missing: whether the rows hold NaN. The same learner serves either way.
         groups: for each feature, the number of the user's column that it came from.
     """
-    return TwoPhase(Ensemble(missing=missing), Blend(classes))
+    numbers: Any = None if groups is None else np.asarray(groups, np.int32)
+    return TwoPhase(ColumnViews(numbers), GaussianProcess(classes, numbers))

@@ -1,6 +1,7 @@
 """Latent-variable models: phase 1."""
 
 from jaxpretrain.models.base import Frozen, Model, Raw
+from jaxpretrain.models.column_views import ColumnViews
 from jaxpretrain.models.contrastive import Contrastive, Pairs
 from jaxpretrain.models.embedding import InfoNCE, Paired, Student, TeacherPairs
 from jaxpretrain.models.ensemble import Ensemble
@@ -8,6 +9,7 @@ from jaxpretrain.models.factor import Factor, FactorParams
 from jaxpretrain.models.mixture import Mixture, MixtureParams
 
 __all__ = [
+    "ColumnViews",
     "Contrastive",
     "Ensemble",
     "Factor",

@@ -59,8 +59,13 @@ def _cluster_counts(rows: Array | np.int64, members: int) -> Any:
     return (most * (fewest / most) ** np.linspace(0, 1, members)).round().astype(int)
 
 
-def fit_eigenmap(key: Array, data: Batch, members: int, size: int) -> Eigenmap:
-    """Fit `members` mixtures in one vmapped call, and keep up to `size` eigenfunctions."""
+def fit_eigenmap(
+    key: Array, data: Batch, members: int, size: int, steady: bool = False
+) -> Eigenmap:
+    """Fit `members` mixtures in one vmapped call, and keep up to `size` eigenfunctions.
+
+    If `steady`, rows of weight zero at the end do not change what is drawn for the others.
+    """
     # A sample places the centres; every row then weighs in on the graph between them.
     sample, dtype = data.subsample(jax.random.fold_in(key, 1), _CENTRE_ROWS), data.rows.dtype
     room = _cluster_counts(np.int64(data.size), members)
@@ -83,6 +88,7 @@ def fit_eigenmap(key: Array, data: Batch, members: int, size: int) -> Eigenmap:
         return centres.astype(dtype), jnp.where(gap > 0, _SOFTNESS * gap, 1)
 
     lots = jax.random.gumbel(key, (members, sample.size), jnp.float32)
+    lots = lots.reshape(-1, members).T if steady else lots
     blank = jnp.zeros(len(slots), dtype)
     eigenmap = Eigenmap(*jax.vmap(fit_member)(lots, counts), jnp.asarray(slots), blank, blank)
 

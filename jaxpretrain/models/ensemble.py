@@ -123,10 +123,10 @@ class Ensemble(Model):
             axes_key, (len(mean), min(len(mean), _MIXTURE_DIMENSIONS + 14)), x.dtype
         )
         variances, axes = lax.map(
-            lambda scale: _principal_axes(share * x * scale, start),
+            lambda scale: principal_axes(share * x * scale, start),
             jnp.stack([jnp.ones_like(mean), damping]),
         )
-        factors = _denoiser(
+        factors = denoiser(
             variances[0], axes[0], jnp.sum((share * x) ** 2), jnp.sum(inverse > 0), data.count
         )
         axes = axes[1, :, :_MIXTURE_DIMENSIONS]
@@ -180,7 +180,7 @@ def _fit_imputer(key: Array, data: Batch) -> FactorParams:
     return lax.fori_loop(0, _IMPUTER_STEPS, lambda _, params: model.em_step(params, data)[0], start)
 
 
-def _principal_axes(root: Array, start: Array) -> tuple[Array, Array]:
+def principal_axes(root: Array, start: Array) -> tuple[Array, Array]:
     """Leading variances and axes, by a few power steps: features need no more accuracy."""
     basis = lax.fori_loop(
         0, _POWER_STEPS, lambda _, basis: lapack.qr(root.T @ (root @ basis))[0], start
@@ -190,7 +190,7 @@ def _principal_axes(root: Array, start: Array) -> tuple[Array, Array]:
     return jnp.maximum(variances[::-1], 0), basis @ turn[:, ::-1]
 
 
-def _denoiser(variances: Array, axes: Array, total: Array, columns: Array, rows: Array) -> Array:
+def denoiser(variances: Array, axes: Array, total: Array, columns: Array, rows: Array) -> Array:
     """Maps x to its shrunken scores on the axes that rise above Marchenko and Pastur's edge."""
     variances, axes = variances[:FACTORS], axes[:, :FACTORS]
     index = jnp.arange(len(variances))

@@ -1,0 +1,5 @@
+"""The Gaussian-process head."""
+
+from jaxpretrain.heads.process.head import GaussianProcess
+
+__all__ = ["GaussianProcess"]

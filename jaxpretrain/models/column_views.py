@@ -1,0 +1,155 @@
+"""The default pretraining: what all rows, labeled or not, tell about a table's columns."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float, Int
+
+from jaxpretrain.core.checks import as_matrix, as_row, check_count
+from jaxpretrain.core.data import Batch
+from jaxpretrain.core.margins import Margins, as_groups, group_scale, harmonics, shuffled
+from jaxpretrain.core.numerics import divide, precise
+from jaxpretrain.core.solution import Solution
+from jaxpretrain.core.struct import static
+from jaxpretrain.core.target import Solver
+from jaxpretrain.core.types import Blocks, Features, Key, Row, Rows, Value
+from jaxpretrain.models.base import Model
+from jaxpretrain.models.dependence import Dependence
+from jaxpretrain.models.eigenmap import Eigenmap, fit_eigenmap
+from jaxpretrain.models.ensemble import CLUSTERS, FACTORS, denoiser, principal_axes
+from jaxpretrain.solvers import Exact
+
+_MIXTURE_DIMENSIONS = 64
+_CHUNK_ROWS = 512
+
+
+class ViewParams(NamedTuple):
+    margins: Margins
+    dependence: Dependence
+    ties: Row
+    residual_scale: Row
+    factors: Float[Array, "d factors"]
+    to_mixtures: Float[Array, "d dimensions"]
+    eigenmap: Eigenmap
+
+
+class ColumnViews(Model):
+    """Views of a row side by side, in float32, for `GaussianProcess` to weigh.
+
+    - columns (d): z-scores with logarithmic tails. Missing and wild cells are filled from the rest.
+    - ranks (6 d; 2 d past 512 columns): cosines of each cell's rank in its column.
+    - residuals (d): each score less what the other columns predict of it.
+    - factors (30) and clusters (200): as `Ensemble`'s.
+    - excess (d): how far each cell lies outside its column's range.
+    - dependence (d): how strongly each column is tied to the others; the same for every row.
+
+    It needs no scaling, and NaN marks a missing cell. It has no likelihood, and no derivative.
+
+    Attributes:
+        groups: (d,). Columns with one number, such as a category's indicators, count as one.
+        members: how many mixtures draw the clusters.
+        most_rows: pretraining looks at a sample of at most this many rows.
+
+    >>> x = jax.random.normal(key, (60, 1)) + jnp.zeros(3)
+    >>> params = jp.solve(key, jp.ColumnViews(), x).params
+    >>> z = jp.ColumnViews().encode(params, jnp.array([1.0, 1.0, jnp.nan]))
+    >>> bool(abs(z[2] - z[0]) < 0.1)
+    True
+    """
+
+    groups: Int[Array, " d"] | None = None
+    members: int = static(default=8)
+    most_rows: int = static(default=16_384)
+
+    def check_settings(self) -> None:
+        check_count("members", self.members)
+        check_count("most_rows", self.most_rows, least=16)
+
+    @property
+    def accepts_nan(self) -> bool:
+        return True
+
+    @property
+    def differentiable(self) -> bool:
+        return False
+
+    def default_solver(self) -> Solver:
+        return Exact()
+
+    def prepare(self, data: Any) -> Batch:
+        rows = as_matrix("The unlabeled data", data.rows)
+        return Batch(rows, data.weight.astype(rows.dtype))
+
+    def loss(self, params: ViewParams, data: Batch) -> Value:
+        return jnp.zeros((), data.weight.dtype)
+
+    def blocks(self, params: ViewParams) -> Blocks:
+        d = params.ties.shape[-1]
+        by_column = ("columns", d), ("ranks", harmonics(d) * d), ("residuals", d)
+        whole = ("factors", FACTORS), ("clusters", CLUSTERS)
+        return *by_column, *whole, ("excess", d), ("dependence", d)
+
+    @precise
+    def encode(self, params: ViewParams, x: Row) -> Float[Array, " k"]:
+        """The blocks of one row."""
+        x = as_row(x, len(params.ties))
+        scores = params.dependence.fill(params.margins.scores(x))
+        factors, clusters = scores @ params.factors, params.eigenmap(scores @ params.to_mixtures)
+        return jnp.concatenate(
+            [
+                *params.margins.views(scores),
+                params.dependence.residuals(scores) * params.residual_scale,
+                jnp.pad(factors, (0, FACTORS - len(factors))),
+                jnp.pad(clusters, (0, CLUSTERS - len(clusters))),
+                params.margins.excess(x),
+                params.ties,
+            ]
+        )
+
+    def transform(self, params: ViewParams, x: Rows) -> Features:
+        x = as_matrix("x", x)
+        # In equal chunks: each row meets thousands of centres, and a remainder would compile apart.
+        size = min(len(x), _CHUNK_ROWS)
+        chunks = jnp.pad(x, ((0, -len(x) % size), (0, 0)), "edge").reshape(-1, size, x.shape[1])
+        return jnp.concatenate(lax.map(jax.vmap(lambda row: self.encode(params, row)), chunks))[
+            : len(x)
+        ]
+
+    def exact(self, key: Key, data: Batch) -> Solution:
+        order_key, axes_key, mixture_key = jax.random.split(key, 3)
+        data = data.take(shuffled(order_key, data.weight)[: self.most_rows])
+        groups, used = as_groups(self.groups, data.rows.shape[1]), data.weight[:, None] > 0
+        margins = Margins.of(data, groups, jnp.float32)
+        share = (data.weight / data.count).astype(jnp.float32)
+        rows = jnp.sum(used, dtype=jnp.float32)
+        scores = jnp.where(used, jax.vmap(margins.scores)(data.rows), 0)
+        dependence, scores = Dependence.of(axes_key, Batch(scores, share))
+        variance = share @ scores**2
+        varies = variance > 0
+
+        # Each residual gets its column's variance, so that small ones count too.
+        residual_variance = share @ jax.vmap(dependence.residuals)(scores) ** 2
+        residual_scale = jnp.sqrt(divide(variance, residual_variance))
+        residual_scale *= group_scale(variance, varies, groups)
+        factors = denoiser(
+            dependence.variances, dependence.axes, jnp.sum(variance), jnp.sum(varies), rows
+        ).astype(jnp.float32)
+        factors = divide(factors, jnp.sqrt(share @ jnp.sum((scores @ factors) ** 2, axis=1)))
+
+        # Standardising blows up columns that are nearly always the same, such as corner pixels,
+        # and dividing by the range squashes those with outliers. Take the geometric mean.
+        damping = jnp.sqrt(divide(varies * 1.0, jnp.ptp(margins.seen, axis=0))).astype(jnp.float32)
+        to_mixtures = jnp.diag(damping)
+        if len(damping) > _MIXTURE_DIMENSIONS:
+            root = jnp.sqrt(share)[:, None] * scores * damping
+            axes = principal_axes(root, dependence.axes)[1]
+            to_mixtures = damping[:, None] * axes[:, :_MIXTURE_DIMENSIONS]
+        points = Batch(scores @ to_mixtures, share)
+        eigenmap = fit_eigenmap(mixture_key, points, self.members, CLUSTERS, steady=True)
+        ties = dependence.ties(variance, groups, rows).astype(jnp.float32)
+        params = ViewParams(
+            margins, dependence, ties, residual_scale, factors, to_mixtures, eigenmap
+        )
+        return Solution.judge(params, self.loss(params, data))
