@@ -1,11 +1,16 @@
+import tracemalloc
+
 import numpy as np
 import optax
+import pandas as pd
 import pytest
+from scipy import sparse
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import GridSearchCV
 
 import jaxpretrain as jp
 from jaxpretrain.sklearn import PretrainedClassifier, PretrainedRegressor
+from jaxpretrain.sklearn.training import Shown
 
 
 class HostRidge:
@@ -75,3 +80,33 @@ def test_too_many_labels_are_refused_before_pretraining(rng, compilations):
 def test_arguments_that_do_not_go_together_are_named(blobs, estimator, message):
     with pytest.raises((ValueError, TypeError), match=message):
         estimator.fit(blobs[0], np.arange(300) % 2)
+
+
+def test_weights_give_weighted_least_squares(rng):
+    x, y, weight = rng.normal(size=(40, 3)), rng.normal(size=40), rng.integers(0, 4, 40) / 3
+    fitted = PretrainedRegressor(jp.Raw(), jp.Linear(0, True)).fit(x, y, sample_weight=weight)
+    np.testing.assert_allclose(fitted.predict(x), Ridge(0).fit(x, y, weight).predict(x), atol=1e-8)
+    with pytest.raises(ValueError, match="takes no sample_weight"):
+        PretrainedRegressor(learner=HostRidge()).fit(x, y, sample_weight=weight)
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array, pd.DataFrame])
+def test_many_rows_are_predicted_in_pieces(rng, form, monkeypatch):
+    monkeypatch.setattr("jaxpretrain.sklearn.semisupervised._CELLS_AT_ONCE", 2**14)
+    x = rng.normal(size=(50_000, 40)) * (rng.random((50_000, 40)) < 0.5)
+    fitted, table = PretrainedRegressor(learner=HostRidge()).fit(form(x[:99]), x[:99, 0]), form(x)
+    tracemalloc.start()
+    predicted = fitted.predict(table)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    np.testing.assert_allclose(predicted, Ridge().fit(x[:99], x[:99, 0]).predict(x), atol=1e-12)
+    assert peak < x.nbytes / 4
+
+
+def test_equal_rows_are_merged_only_where_they_must_be_copies(rng):
+    x, y = rng.normal(size=(20, 2)), np.arange(20) % 2
+    twice = rng.permutation(np.r_[:20, :5])
+    merged = Shown.of(x[twice], np.ones(25), y[twice]).without_copies()
+    np.testing.assert_array_equal(merged.x[merged.places], x[twice])
+    np.testing.assert_array_equal(merged.weight[merged.places], 1 + (twice < 5))
+    assert len(Shown.of(x.round()[twice], np.ones(25), y[twice]).without_copies().x) == 25
