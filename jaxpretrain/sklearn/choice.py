@@ -8,13 +8,14 @@ from jaxtyping import Int
 from jaxpretrain.core.settings import settings_of, with_settings
 from jaxpretrain.core.struct import Struct, static
 from jaxpretrain.core.types import Blocks
-from jaxpretrain.heads import Blend, Head, Logistic, TunedRidge
+from jaxpretrain.heads import Blend, GaussianProcess, Head, Logistic, TunedRidge
 from jaxpretrain.learners.base import Learner, check_learner
 from jaxpretrain.learners.default import default_learner
 from jaxpretrain.learners.two_phase import TwoPhase
 from jaxpretrain.models import Ensemble
 
 _BLENDED = {"factors", "clusters", "kernel", "raw"}
+_VIEWS = {"columns", "ranks", "residuals"}
 
 
 class _SuitedHead(Head):
@@ -25,6 +26,8 @@ class _SuitedHead(Head):
     def reading(self, blocks: Blocks | None) -> Any:
         if dict(blocks or ()).keys() == _BLENDED:
             return Blend(self.classes).reading(blocks)
+        if dict(blocks or ()).keys() >= _VIEWS:
+            return GaussianProcess(self.classes).reading(blocks)
         return (
             Logistic().replace(classes=self.classes) if self.classes else TunedRidge(intercept=True)
         )

@@ -1,5 +1,6 @@
 import tracemalloc
 
+import jax
 import numpy as np
 import optax
 import pandas as pd
@@ -10,6 +11,7 @@ from sklearn.model_selection import GridSearchCV
 
 import jaxpretrain as jp
 from jaxpretrain.sklearn import PretrainedClassifier, PretrainedRegressor
+from jaxpretrain.sklearn.choice import choose_learner
 from jaxpretrain.sklearn.training import Shown
 
 
@@ -56,9 +58,13 @@ def test_a_learner_is_told_the_number_of_classes(blobs):
     assert fitted.score(x, y) > 0.95
 
 
-def test_an_ensemble_gets_a_blend(blobs):
-    fitted = PretrainedRegressor(jp.Ensemble(members=1)).fit(blobs[0][:60], blobs[0][:60, 0])
-    assert type(fitted.fit_.head) is jp.Blend
+@pytest.mark.parametrize(
+    ("model", "head"),
+    [(jp.Ensemble(), jp.Blend), (jp.ColumnViews(), jp.GaussianProcess), (jp.Raw(), jp.TunedRidge)],
+)
+def test_a_model_alone_gets_the_head_that_suits_it(key, blobs, model, head):
+    learner, x = choose_learner(PretrainedRegressor(model).get_params(), None), blobs[0][:60]
+    assert type(jax.eval_shape(learner.fit, key, x, x, x[:, 0]).head) is head
 
 
 def test_too_many_labels_are_refused_before_pretraining(rng, compilations):
