@@ -129,6 +129,16 @@ def test_the_estimator_predicts_nearly_as_well_as_the_truth(case):
     assert np.mean((fit.predict(x) - best) ** 2) < 0.03 * y.var()
 
 
+def test_compare_scores_it_near_the_truth(case):
+    x, y = draw(case)
+    learners = {"pretrained": jp.TwoPhase(case.model, HEAD)}
+    quick = {"budgets": [40], "draws": 3, "baselines": ["linear"], "progress": False}
+    result = jp.compare(x, y, task="regression", learners=learners, **quick)
+    best = case.model.transform(jax.tree.map(jnp.asarray, case.truth), x) @ BETA
+    ceiling = 1 - np.mean((y - best) ** 2) / y.var()
+    assert result.curves["pretrained"]["score"][0] == pytest.approx(float(ceiling), abs=0.03)
+
+
 def test_a_sweep_finds_it_level_with_the_oracle(case):
     problem = jp.problems.LatentRegression(case.model, case.truth, BETA, 0.5, HEAD, test_rows=200)
     result = jp.sweep(problem, m=300, n=30, seeds=8, learners=["pretrained"], progress=False)

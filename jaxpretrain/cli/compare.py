@@ -39,7 +39,20 @@ def compare(
     budgets: Annotated[
         str | None, typer.Option(help="Numbers of labels, such as 20,50,100.")
     ] = None,
-    draws: Annotated[int, typer.Option(help="Draws of labels at each budget.")] = 200,
+    draws: Annotated[int, typer.Option(help="Draws of labels at each budget.")] = 12,
+    metric: Annotated[
+        str | None,
+        typer.Option(help="The verdict's: accuracy, balanced-accuracy, auc, log-loss, r2 or mae."),
+    ] = None,
+    group: Annotated[
+        str | None, typer.Option(help="A column, such as the subject, whose rows stay together.")
+    ] = None,
+    time: Annotated[
+        str | None, typer.Option(help="A column of dates or numbers: test on later rows.")
+    ] = None,
+    baselines: Annotated[
+        str | None, typer.Option(help="Run only these, such as linear,ExtraTrees.")
+    ] = None,
     task: TaskFlag = None,
     unlabeled: Unlabeled = None,
     seed: Seed = 0,
@@ -49,31 +62,56 @@ def compare(
     if (table is None) == (example is None) or (table is None) != (target is None):
         raise ValueError("Give a TABLE with --target COLUMN, or --example digits alone.")
     sizes = None if budgets is None else parse_list("--budgets", budgets, whole_number)
-    start_jax(device_a_core=True)
+    start_jax()
     cells = _digits() if table is None else read_flagged(table, **reading)
     data = dataset_of(cells, target or "digit", task, unlabeled)
     check_writable(out)
     from jaxpretrain.experiments.comparison import compare
 
-    result = compare(data.X, data.y, task=data.task, budgets=sizes, draws=draws, seed=seed)
+    result = compare(
+        data.frame,
+        data.y,
+        task=data.task,
+        budgets=sizes,
+        draws=draws,
+        seed=seed,
+        metric=metric and metric.lower().replace("_", "-"),
+        groups=group and _feature(cells, group, "--group", data.target),
+        time=time and _feature(cells, time, "--time", data.target),
+        baselines=None if baselines is None else parse_list("--baselines", baselines, str),
+        column_kinds=data.kinds,
+    )
     if data.classes is not None:
         import numpy as np
 
         result = dataclasses.replace(
-            result, picture_labels=np.array(data.classes)[result.picture_labels.astype(int)]
+            result,
+            picture_labels=np.array(data.classes)[result.picture_labels.astype(int)],
+            class_counts=dict(zip(data.classes, result.class_counts.values(), strict=True)),
         )
     title = f"{data.target} in {table.name if table else 'the digits example'}"
     command = shlex.join(["jaxpretrain", *sys.argv[1:]])
     io.save_comparison(result, out, title=title, notes=data.notes, command=command)
 
     rows = [[name, *map(result.format, curve["score"])] for name, curve in result.curves.items()]
+    rows.append(["a constant guess", *[result.format(result.guess[0])] * len(result.budgets)])
     print()
     print_table([f"{result.metric} at labels:", *map(str, result.budgets)], rows)
     print("\nLabels that the best baseline needs to match the pretrained learner (95% interval):")
     print_table(
         ["pretrained", "baseline"], [[r["labels"], r["in_words"]] for r in result.labels_saved]
     )
-    print(f"\n{result.sentence}\nWrote report.html, summary.json and curves.png in {out}")
+    print(f"\n{result.sentence}")
+    for source, size in result.parts.items():
+        print(f"  {source}: {size}.")
+    print(result.recommendation, *(f"Warning: {text}" for text in result.warnings), sep="\n")
+    print(f"Wrote report.html, summary.json and curves.png in {out}")
+
+
+def _feature(table: "Table", name: str, flag: str, target: str) -> str:
+    if (found := table.require(name, flag)) == target:
+        raise ValueError(f"{flag} names the target. Name another column.")
+    return found
 
 
 def _digits() -> "Table":

@@ -3,25 +3,28 @@ import os
 import shutil
 import subprocess
 from html.parser import HTMLParser
+from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from sklearn import datasets
+from sklearn.dummy import DummyClassifier
+from sklearn.metrics import roc_auc_score
+from sklearn.neighbors import KNeighborsClassifier
 
 import jaxpretrain as jp
-from jaxpretrain.experiments.comparison.splits import choose_budgets, stratified_order
-from jaxpretrain.experiments.comparison.statistics import bootstrap, interval, labels_to_match
-from jaxpretrain.learners import padding as inputs
 
-NAMES = ["<script>document.title='ran'</script>", "$x^$"]
-QUICK = {"budgets": [10, 30], "draws": 30, "progress": False}
+NAMES = ["<script>document.title='ran'</script>", "$x^$ 合格"]
+QUICK = {"budgets": [10, 30], "draws": 6, "progress": False}
+LIGHT = QUICK | {"baselines": ["linear"]}
 
 
 def moons():
     x, y = datasets.make_moons(240, noise=0.07, random_state=0)
-    return x, np.where(np.arange(240) < 180, np.array(NAMES, object)[y], None)
+    labels = np.where(np.arange(240) < 180, np.array(NAMES, object)[y], None)
+    return pd.DataFrame(x, columns=["幅", "<b>"]), labels
 
 
 @pytest.fixture(scope="module")
@@ -29,77 +32,128 @@ def result():
     return jp.compare(*moons(), **QUICK)
 
 
-def test_pretraining_helps_on_two_moons(result):
-    assert (result.task, result.verdict, result.design["test_rows"]) == (
-        "classification",
-        "helps",
-        180,
-    )
+def test_the_unlabeled_rows_help_on_two_moons_and_label_spreading_knows_it_too(result):
+    assert (result.task, result.design["test_rows"]) == ("classification", 180)
     assert result.curves["linear"]["score"][1] == pytest.approx(0.85, abs=0.04)
-    assert result.labels_saved[0]["low"] > 10
+    assert result.from_pretraining["low"] > 0
+    assert result.curves["best baseline"]["score"] == result.curves["LabelSpreading"]["score"]
+    assert result.from_head["high"] < 0
+    assert result.class_counts.keys() == set(NAMES)
+    assert sum(result.leading_columns.values()) == pytest.approx(1, abs=0.01)
+    assert not result.warnings
 
 
-def test_shuffled_labels_are_not_helped(rng):
-    x, y = moons()
-    verdicts = [jp.compare(x, rng.permutation(y), seed=seed, **QUICK).verdict for seed in range(20)]
-    assert verdicts.count("helps") <= 1
+def test_every_released_key_of_the_summary_stays(result):
+    def paths(value, path=""):
+        value = value[0] if isinstance(value, list) and value else value
+        if not isinstance(value, dict):
+            return {path}
+        return {found for key, item in value.items() for found in paths(item, f"{path}/{key}")}
+
+    stored = Path(__file__).parents[1] / "released/ae31a8a/comparison/summary.json"
+    released = json.loads(stored.read_text())
+    for key in ("format_version", "title", "notes", "command", "environment"):
+        released.pop(key)
+    assert paths(released) <= paths(result.summary())
 
 
-def test_regression_on_a_plane_reaches_the_noise_ceiling_and_gains_nothing(rng):
-    x = rng.normal(size=(240, 2))
-    result = jp.compare(x, 1e6 + x[:, 0] + 0.5 * rng.normal(size=240), **QUICK)
-    assert (result.task, result.verdict) == ("regression", "no clear difference")
-    assert result.curves["linear"]["score"][1] == pytest.approx(0.78, abs=0.05)
+class Nearest:
+    """A plain learner that keeps what it was shown."""
+
+    def __init__(self):
+        self.seen = []
+
+    def fit(self, key, x_unlabeled, x, y):
+        def predict(rows):
+            self.seen.append((x_unlabeled, x, rows))
+            return KNeighborsClassifier(1).fit(x, y).predict(rows)
+
+        return SimpleNamespace(predict=predict, status=0)
 
 
-def test_test_rows_are_kept_out_of_pretraining(monkeypatch):
-    x, y = moons()
-    seen = []
-
-    def spy(key, model, rows, solver, weight):
-        seen.append(rows[weight > 0])
-        return jp.solve(key, model, rows, solver, weight=weight)
-
-    monkeypatch.setattr(inputs, "solve", spy)
-    x[0] = 1e3
-    jp.compare(x, y, **QUICK)
-    # Rows are scaled by their range, which the far row stretches wherever it takes part.
-    assert sorted(np.median(rows) > 0.1 for rows in seen) == [False, False, True]
-    assert [len(np.unique(rows, axis=0)) for rows in seen] == [180] * 3
+def subjects(rng):
+    """60 subjects of 10 rows. Each has a random class, which nothing of a new subject tells."""
+    subject = np.repeat(np.arange(60), 10)
+    x = rng.normal(size=(60, 8))[subject] + 0.2 * rng.normal(size=(600, 8))
+    return x, rng.integers(2, size=60)[subject], subject
 
 
-@given(st.integers(0, 2**31))
-def test_hard_input_17_every_class_is_in_every_subset(seed):
-    y = np.repeat([0, 1, 2], [40, 15, 5])
-    drawn = y[stratified_order(np.random.default_rng(seed), y)]
-    assert all(set(drawn[:budget]) == {0, 1, 2} for budget in (3, 6, 12))
-    np.testing.assert_allclose(np.bincount(drawn[:24]), [16, 6, 2], atol=1)
+def test_a_subject_stays_on_one_side_and_without_groups_there_is_a_warning(rng):
+    (x, y, subject), learner = subjects(rng), Nearest()
+    settings = LIGHT | {"budgets": [50], "learners": {"pretrained": learner}}
+    fooled = jp.compare(x, y, **settings)
+    assert fooled.curves["pretrained"]["score"][0] > 0.7
+    assert ["--group" in warning for warning in fooled.warnings] == [True]
+
+    learner.seen.clear()
+    y = np.where(np.arange(600) % 10 < 8, y, np.nan)
+    honest = jp.compare(x, y, groups=subject, **settings)
+    curve = honest.curves["pretrained"]
+    assert curve["low"][0] < 0.5 < curve["high"][0]
+    assert (honest.verdict, honest.warnings) == ("no clear difference", [])
+    assert honest.recommendation.startswith("Use none of these yet")
+    owner = dict(zip(x[:, 0], subject, strict=True))
+    assert len(learner.seen) == 12
+    for unlabeled, labeled, test in learner.seen:
+        trained = {owner[value] for value in np.r_[unlabeled[:, 0], labeled[:, 0]]}
+        assert not trained & {owner[value] for value in test[:, 0]}
 
 
-def test_budgets_follow_the_labels():
-    assert choose_budgets(None, 12, 140) == [20, 50, 100, 140]
-    with pytest.raises(ValueError, match="from 12 to 140"):
-        choose_budgets([10], 12, 140)
-
-
-def test_labels_saved_interpolates_and_never_extrapolates():
-    needs = labels_to_match(
-        np.array([10, 40, 160]), np.array([0.5, 0.7, 0.8]), np.array([0.4, 0.5, 0.6, 0.8, 0.9])
+def test_test_rows_touch_no_training_and_by_time_come_after_it(rng):
+    table, learner = pd.DataFrame({"clock": rng.permutation(120) // 2 + 0.5}), Nearest()
+    table["noise"], y = (
+        rng.normal(size=120),
+        np.where(np.arange(120) < 100, np.arange(120) % 2, np.nan),
     )
-    np.testing.assert_allclose(needs, [0, 10, 20, 160, np.inf])
+    settings = LIGHT | {"learners": {"pretrained": learner}}
+    jp.compare(table, y, **settings)
+    assert all(not np.isin(test[:, 1], rows[:, 1]).any() for rows, _, test in learner.seen)
+    learner.seen.clear()
+    assert jp.compare(table, y, time="clock", **settings).design["by_time"]
+    assert all(rows[:, 0].max() < test[:, 0].min() for rows, _, test in learner.seen)
 
 
-def test_intervals_reflect_the_finite_test_set(rng):
-    # Every draw makes the same errors, so all the uncertainty is the test rows': a binomial's.
-    losses = np.broadcast_to(np.arange(400) < 80, (1, 50, 1, 400)).astype(np.float32)
-    score, low, high = interval(bootstrap(rng, [losses], [np.arange(400) % 2], True)[0][:, 0, 0])
-    assert (score, high - low) == pytest.approx((0.8, 2 * 1.96 * 0.02), abs=0.01)
+def test_a_rare_class_is_seen_by_the_auc_and_accuracy_is_warned_of(rng):
+    y = (np.arange(1200) % 12 == 0).astype(int)
+    x = rng.normal(size=(1200, 2)) + 0.8 * y[:, None]
+    learners = {"pretrained": jp.TwoPhase(jp.Raw(), jp.Logistic(ridge=0.1))}
+    learners["dummy"] = DummyClassifier()
+    result = jp.compare(x, y, learners=learners, **LIGHT | {"budgets": [60]})
+    assert "accuracy is a poor guide" in result.warnings[0]
+    best = roc_auc_score(y, x.sum(axis=1))
+    assert best - 0.05 < result.by("auc").curves["pretrained"]["score"][0] < best + 0.01
+    assert result.by("auc").curves["dummy"]["score"] == [pytest.approx(0.5)]
+    assert list(result.summary()["metrics"]) == ["accuracy", "balanced-accuracy", "auc", "log-loss"]
+    assert "dummy" in result.baselines
 
 
-def test_a_worse_learner_is_said_to_hurt(result):
-    swapped = jp.Comparison(**vars(result) | {"replicates": result.replicates[..., ::-1]})
-    assert swapped.verdict == "hurts"
-    assert swapped.labels_saved[0]["fewer_than"] == 10
+def test_with_no_structure_in_the_unlabeled_rows_the_gain_is_the_heads(rng):
+    x = rng.normal(size=(240, 14))
+    y = 1e6 + np.sin(1.5 * x[:, 0]) + x[:, 1] ** 2 / 2 + 0.1 * rng.normal(size=240)
+    quick = QUICK | {"budgets": [60], "baselines": ["linear", "extratrees"]}
+    result = jp.compare(x, y, **quick)
+    assert result.from_head["low"] > 0.05 > result.from_pretraining["low"]
+    assert result.verdict != "helps"
+    assert "`jaxpretrain fit`" in result.recommendation
+    assert set(list(result.leading_columns)[:2]) == {"0", "1"}
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"metric": "f1"}, "metric must be one of accuracy"),
+        ({"groups": "who"}, "no column of X"),
+        ({"groups": np.arange(240) % 3}, "fall in 3 group"),
+        ({"groups": [1, 2]}, "each of the 240 rows"),
+        ({"time": np.zeros(240)}, "several distinct values"),
+        ({"time": [None, *range(239)]}, "no value for time"),
+        ({"baselines": ["forest"]}, "must be one of linear, ExtraTrees"),
+        ({"learners": {"mine": jp.TwoPhase(jp.Raw(), jp.Linear())}}, "y holds classes"),
+    ],
+)
+def test_mistakes_are_named(settings, message):
+    with pytest.raises(ValueError, match=message):
+        jp.compare(*moons(), **QUICK | settings)
 
 
 class Page(HTMLParser):
@@ -142,12 +196,14 @@ def test_the_report_opens_in_a_browser_and_users_text_stays_text(result, tmp_pat
     for text in (
         result.sentence,
         *NAMES,
+        "幅",
+        "a constant guess",
         "=1+1",
         "a <b>",
         result.format(result.curves["pretrained"]["score"][0]),
     ):
         assert text in page.text
     assert not {"script", "b", "link"} & {tag for tag, _ in page.tags}
-    assert [attributes["src"][:22] for tag, attributes in page.tags if tag == "img"] == [
-        "data:image/png;base64,"
-    ] * 2
+    assert [tag for tag, _ in page.tags].count("svg") == 2
+    # The class is named in its table and in the picture's legend, both as text.
+    assert page.text.count("$x^$ 合格") == 3

@@ -1,81 +1,132 @@
 """A finished comparison, in figures and in words."""
 
 import dataclasses
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from jaxpretrain.experiments.comparison.learners import BASELINES, LEARNERS
-from jaxpretrain.experiments.comparison.statistics import interval, labels_to_match, verdict
-
-_HEADLINES = {
-    "helps": "Pretraining helps",
-    "hurts": "Pretraining hurts",
-    "no clear difference": "Pretraining makes no clear difference",
-}
+from jaxpretrain.experiments.comparison import words
+from jaxpretrain.experiments.comparison.metrics import METRICS, metrics_for
+from jaxpretrain.experiments.comparison.standings import (
+    BEST,
+    LABELS_ONLY,
+    PRETRAINED,
+    Range,
+    Standings,
+    mean_gap,
+    named,
+)
+from jaxpretrain.experiments.comparison.statistics import interval, labels_to_match
 
 
 @dataclasses.dataclass(frozen=True)
 class Comparison:
-    """Learning curves with and without pretraining.
+    """Learning curves with and without pretraining: what `compare` returns.
 
     Attributes:
-        task: "classification", scored by mean accuracy, or "regression", by median R^2.
+        task: "classification" or "regression".
         budgets: the numbers of labels.
         replicates: scores (1 + bootstrap replicates, budgets, learners); the first is the estimate.
         guess: the score of the best constant prediction, in each replicate.
         design: counts of rows, folds and draws, and the seed.
         picture, picture_labels: held-out rows in the representation's two leading directions.
+        learners, baselines: the names along the last axis of `replicates`, and those among them
+            that the verdict is against.
+        scored_by: the metric's name. `by(name)` gives the comparison under another.
+        warnings: reasons to doubt the figures, each with its remedy.
+        class_counts, leading_columns: labeled rows of each class; the columns that weigh most.
+
+    >>> scores = np.broadcast_to([0.9, 0.7], (3, 2, 2))
+    >>> names = {"learners": ("pretrained", "forest"), "baselines": ("forest",)}
+    >>> jp.Comparison("classification", [10, 20], scores, np.zeros(3), {}, 0, 0, **names).verdict
+    'helps'
     """
 
     task: str
     budgets: list[int]
     replicates: np.ndarray = dataclasses.field(repr=False)
     guess: np.ndarray = dataclasses.field(repr=False)
-    design: dict[str, int]
+    design: dict[str, Any]
     picture: np.ndarray = dataclasses.field(repr=False)
     picture_labels: np.ndarray = dataclasses.field(repr=False)
+    learners: tuple[str, ...] = (
+        *(PRETRAINED, "factors only", "mixtures only"),
+        *("linear", "kernel", "linear + kernel"),
+    )
+    baselines: tuple[str, ...] = ("linear", "kernel", "linear + kernel")
+    scored_by: str | None = None
+    by_metric: dict[str, tuple[np.ndarray, np.ndarray]] = dataclasses.field(
+        default_factory=dict, repr=False
+    )
+    warnings: list[str] = dataclasses.field(default_factory=list)
+    class_counts: dict[str, int] = dataclasses.field(default_factory=dict, repr=False)
+    leading_columns: dict[str, float] = dataclasses.field(default_factory=dict, repr=False)
+
+    def by(self, metric: str) -> Self:
+        """Return the same comparison, scored by another of the metrics in `by_metric`."""
+        if metric not in self.by_metric:
+            raise ValueError(f"metric must be one of {', '.join(self.by_metric)}, not {metric!r}.")
+        replicates, guess = self.by_metric[metric]
+        return dataclasses.replace(self, replicates=replicates, guess=guess, scored_by=metric)
+
+    @property
+    def _standings(self) -> Standings:
+        metric = self.scored_by or metrics_for(self.task)[0]
+        return Standings(
+            self.replicates, self.guess, self.learners, self.baselines, METRICS[metric]
+        )
 
     @property
     def metric(self) -> str:
-        return "accuracy" if self.task == "classification" else "R²"
+        return self._standings.rule.title
 
     @property
     def curves(self) -> dict[str, dict[str, list[float]]]:
         """For each learner, and for "best baseline": score, low and high at each budget."""
-        scores = dict(zip(LEARNERS, np.moveaxis(self.replicates, 2, 0), strict=True))
-        scores["best baseline"] = self._best_baseline()
-        return {name: _named("score", interval(values)) for name, values in scores.items()}
+        scores = {name: self._standings.merit(name) for name in self.learners}
+        scores[BEST] = self._standings.best(self.baselines)
+        return {
+            name: named(
+                "score",
+                np.clip(interval(self._standings.rule.sign * merit), *self._standings.rule.limits),
+            )
+            for name, merit in scores.items()
+        }
 
     @property
-    def gain(self) -> dict[str, float]:
-        """Pretrained less the best baseline, averaged over budgets: mean, low and high.
+    def gain(self) -> Range:
+        """By how much the pretrained learner beats the best baseline: the mean over budgets."""
+        return self._standings.gain
 
-        A learner worse than a constant guess counts as that guess: beating it is no help.
-        """
-        pretrained, baseline = self._useful_curves()
-        return _named("mean", interval(np.mean(pretrained - baseline, axis=1)))
+    @property
+    def from_pretraining(self) -> Range:
+        """What the unlabeled rows add: the pretrained learner over itself without them."""
+        return self.lead(PRETRAINED, LABELS_ONLY)
+
+    @property
+    def from_head(self) -> Range:
+        """What the learner without unlabeled rows adds to the best of the other baselines."""
+        others = tuple(name for name in self.baselines if name != LABELS_ONLY)
+        return mean_gap(self._standings.merit(LABELS_ONLY), self._standings.best(others))
 
     @property
     def verdict(self) -> str:
         """One of "helps", "no clear difference" and "hurts"."""
-        return verdict(*self.gain.values())
+        return self._standings.verdict
 
     @property
     def labels_saved(self) -> list[dict[str, Any]]:
         """For each budget, the labels that the best baseline needs to match the pretrained learner.
 
         `baseline_needs`, `low` and `high` are None outside the measured budgets; `more_than` or
-        `fewer_than` then bounds the estimate. All are None where nothing beats a constant guess.
+        `fewer_than` then bounds the estimate. All are None where it does not beat a constant guess.
         """
-        budgets, (pretrained, baseline) = np.array(self.budgets), self._useful_curves()
-        pairs = zip(baseline, pretrained, strict=True)
+        budgets, pretrained = np.array(self.budgets), self._standings.merit(PRETRAINED)
+        pairs = zip(self._standings.best(self.baselines), pretrained, strict=True)
         needs = interval(np.array([labels_to_match(budgets, *pair) for pair in pairs]))
-        useful = interval(pretrained - self.guess[:, None])[1] > 0
+        useful = interval(pretrained - self._standings.merit(None))[1] > 0
         rows = []
-        for budget, counts, known in zip(
-            self.budgets, zip(*needs, strict=True), useful, strict=True
-        ):
+        for budget, *counts, known in zip(self.budgets, *needs, useful, strict=True):
             estimate, low, high = (round(c) if known and 0 < c < np.inf else None for c in counts)
             rows.append(
                 {
@@ -86,7 +137,7 @@ class Comparison:
                     "saved": None if estimate is None else estimate - budget,
                     "more_than": self.budgets[-1] if known and counts[0] == np.inf else None,
                     "fewer_than": self.budgets[0] if known and counts[0] == 0 else None,
-                    "in_words": self._needs(*counts) if known else "nothing clearly beats a guess",
+                    "in_words": words.needs(self.budgets, *counts) if known else words.NO_BETTER,
                 }
             )
         return rows
@@ -94,48 +145,37 @@ class Comparison:
     @property
     def sentence(self) -> str:
         """The verdict, with its figures."""
-        mean, low, high = self.gain.values()
-        span = " to ".join(map(str, sorted({self.budgets[0], self.budgets[-1]})))
-        if self.task == "classification":
-            change = (
-                f"{100 * mean:+.1f} points (95% interval {100 * low:+.1f} to {100 * high:+.1f})"
-            )
-        else:
-            change = f"{mean:+.3f} (95% interval {low:+.3f} to {high:+.3f})"
-        return (
-            f"{_HEADLINES[self.verdict]}: at {span} labels, {self.metric} changes on average by "
-            f"{change} against the best baseline."
-        )
+        return words.verdict(self._standings, self.budgets)
+
+    @property
+    def parts(self) -> dict[str, str]:
+        """`from_pretraining` and `from_head` in words, where they were measured."""
+        gaps = {"From the unlabeled rows": self.from_pretraining, "From the head": self.from_head}
+        known = {source: gap for source, gap in gaps.items() if np.isfinite(gap["mean"])}
+        return {source: words.change(gap, self._standings) for source, gap in known.items()}
+
+    @property
+    def recommendation(self) -> str:
+        """Which learner to use, in plain words."""
+        return words.recommendation(self._standings, bool(self.design.get("own_learner")))
 
     def format(self, score: float) -> str:
-        return f"{100 * score:.1f}%" if self.task == "classification" else f"{score:.3f}"
+        return words.score(score, self._standings)
 
     def summary(self) -> dict[str, Any]:
-        """Every figure, as JSON values."""
-        names = (
-            "verdict",
-            "sentence",
-            "task",
-            "metric",
-            "gain",
-            "budgets",
-            "curves",
-            "labels_saved",
-        )
-        return {name: getattr(self, name) for name in (*names, "design")}
+        """Return every figure, as JSON values."""
+        names = """verdict sentence recommendation warnings task metric gain from_pretraining
+        from_head budgets curves labels_saved design class_counts leading_columns"""
+        metrics = {}
+        for name in self.by_metric:
+            other = self.by(name)
+            parts = ("metric", "verdict", "gain", "from_pretraining", "from_head", "curves")
+            metrics[name] = {part: getattr(other, part) for part in parts}
+            metrics[name]["guess"] = float(other.guess[0])
+        summary = {name: getattr(self, name) for name in names.split()}
+        more = {"baselines": list(self.baselines), "guess": float(self.guess[0])}
+        return summary | more | {"metrics": metrics}
 
-    def _best_baseline(self) -> np.ndarray:
-        # Chosen by its test score at each budget, which favours the baseline.
-        return np.max(self.replicates[..., [name in BASELINES for name in LEARNERS]], axis=2)
-
-    def _useful_curves(self) -> np.ndarray:
-        return np.maximum([self.replicates[..., 0], self._best_baseline()], self.guess[:, None])
-
-    def _needs(self, *counts: float) -> str:
-        outside = {0: f"under {self.budgets[0]}", np.inf: f"over {self.budgets[-1]}"}
-        estimate, low, high = (outside.get(count, f"{count:.0f}") for count in counts)
-        return estimate if low == high else f"{estimate} ({low} to {high})"
-
-
-def _named(name: str, estimates: tuple[Any, ...]) -> dict[str, Any]:
-    return dict(zip((name, "low", "high"), (value.tolist() for value in estimates), strict=True))
+    def lead(self, first: str, second: str) -> Range:
+        """Return by how much one learner beats another: the mean over budgets, low and high."""
+        return self._standings.lead(first, second)

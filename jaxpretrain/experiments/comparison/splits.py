@@ -1,14 +1,84 @@
 """Which labeled rows test, and which are drawn to train on."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Bool, Int
 
 from jaxpretrain.core.checks import check_count
 
 DEFAULT_BUDGETS = (10, 20, 50, 100, 200)
 MOST_BUDGET = 2000
-_LEAST_BUDGET = 3
+_LEAST_BUDGET, _LEAST_GROUPS, _FEW_LABELS = 3, 6, 150
+# A fold. More would barely narrow the intervals.
+_TEST_ROWS = 1000
+
+
+class Fold(NamedTuple):
+    """Row numbers of the table."""
+
+    test: np.ndarray  # labeled
+    train: np.ndarray  # labeled or not; the only rows that anything is fitted to
+    units: np.ndarray  # the group, or the stretch of time, that each test row is resampled with
+
+
+def make_folds(
+    rng: np.random.Generator,
+    labeled: Bool[np.ndarray, " rows"],
+    strata: Int[np.ndarray, " rows"],
+    groups: Int[np.ndarray, " rows"] | None,
+    times: Int[np.ndarray, " rows"] | None,
+) -> list[Fold]:
+    """No group is on both sides of a fold, and with `times` its test rows come after all others."""
+    rows, known = np.arange(len(labeled)), np.flatnonzero(labeled)
+    count = 5 if len(known) < _FEW_LABELS and times is None else 3
+    if groups is None:
+        side = np.full(len(rows), -1)
+        side[known] = deal_folds(rng, strata[known], count)
+    else:
+        side = _deal_groups(rng, groups, labeled, strata, count)
+    units = rows if groups is None else groups
+    if times is not None:
+        # The later half of the labels, in thirds. Equal times stay on one side.
+        order = np.sort(times[known])
+        edges = np.append(order[(np.arange(count) + count) * len(known) // (2 * count)], np.inf)
+        if groups is None:
+            units = np.searchsorted(order, times) // max(1, round(len(known) ** (1 / 3)))
+    folds = []
+    for index in range(count):
+        test, train = labeled & (side == index), side != index
+        if times is not None:
+            later = labeled & (times >= edges[index]) & (times < edges[index + 1])
+            test, train = (later, rows >= 0) if groups is None else (test & later, train)
+            train = train & (times < edges[index])
+        chosen = rng.permutation(np.flatnonzero(test))[:_TEST_ROWS]
+        if len(chosen) and np.any(train & labeled):
+            folds.append(Fold(chosen, np.flatnonzero(train), units[chosen]))
+    if not folds:
+        raise ValueError(
+            "No labeled rows come after others. The time column needs several distinct values."
+        )
+    return folds
+
+
+def _deal_groups(
+    rng: np.random.Generator,
+    groups: np.ndarray,
+    labeled: np.ndarray,
+    strata: np.ndarray,
+    folds: int,
+) -> np.ndarray:
+    """Each row's fold; -1 for a group with no label. A group's stratum is its first label's."""
+    names, first = np.unique(groups[labeled], return_index=True)
+    if len(names) < _LEAST_GROUPS:
+        raise ValueError(
+            f"The labeled rows fall in {len(names)} group(s), and a comparison needs "
+            f"{_LEAST_GROUPS}. Label rows of more groups."
+        )
+    fold = np.full(groups.max() + 1, -1)
+    fold[names] = deal_folds(rng, strata[labeled][first], folds)
+    return fold[groups]
 
 
 def deal_folds(rng: np.random.Generator, strata: np.ndarray, folds: int) -> np.ndarray:

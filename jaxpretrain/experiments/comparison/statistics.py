@@ -1,51 +1,58 @@
-"""From held-out losses to scores, intervals and labels saved."""
+"""From held-out values to scores, intervals and labels saved."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from jaxtyping import Float, Int
 
 REPLICATES = 500
-# A difference below half a point of accuracy, or of R^2, is not worth a verdict.
-NEGLIGIBLE = 0.005
+
+
+class Scored(NamedTuple):
+    """One fold's values of one metric on each test row."""
+
+    values: Float[np.ndarray, "budgets draws learners rows"]
+    guess: Float[np.ndarray, " rows"]
+    units: Int[np.ndarray, " rows"]  # rows with one number are resampled together
 
 
 def bootstrap(
-    rng: np.random.Generator, losses: list[np.ndarray], labels: list[np.ndarray], classify: bool
-) -> tuple[np.ndarray, np.ndarray]:
-    """Scores (replicates, budgets, learners), and those (replicates,) of the best constant guess.
+    seed: int, folds: list[Scored]
+) -> tuple[Float[np.ndarray, "replicates budgets learners"], Float[np.ndarray, " replicates"]]:
+    """The learners' scores, and those of the best constant guess.
 
     Replicate 0 is the data itself. The others resample both the test rows and the draws of labels,
-    alike for every learner and budget, so that differences keep their pairing. Each of `losses` is
-    one fold's (budgets, draws, learners, test rows).
+    alike for every learner, so that differences keep their pairing. A fold on which the metric is
+    undefined, such as the AUC of one class, is left out.
     """
-    errors, weights = [], []
-    for fold in losses:
-        draws, rows = fold.shape[1], fold.shape[3]
-        counts = rng.multinomial(rows, np.full(rows, 1 / rows), REPLICATES + 1).astype(np.float32)
-        picks = rng.integers(draws, size=(REPLICATES + 1, draws))
-        counts[0], picks[0] = 1, np.arange(draws)
-        totals = np.take_along_axis(np.tensordot(counts, fold, (1, 3)), picks[:, None, :, None], 2)
-        # One wild fit can ruin a mean of squared errors, so regression takes the median draw.
-        errors.append(np.mean(totals, 2) if classify else np.median(totals, 2))
-        weights.append(counts)
-    y, counts = np.concatenate(labels), np.hstack(weights).astype(float)
-    error = np.sum(errors, 0, float) / len(y)
-    if classify:
-        return 1 - error, np.max(counts @ (y[:, None] == np.unique(y)), axis=1) / len(y)
-    variance = np.maximum(counts @ y**2 / len(y) - (counts @ y / len(y)) ** 2, 1e-6 * y.var())
-    return 1 - error / variance[:, None, None], np.zeros(len(counts))
+    rng, totals, guesses, sizes = np.random.default_rng(seed), 0.0, 0.0, 0.0
+    for values, guess, units in folds:
+        if np.isnan(guess).any():
+            continue
+        _, place = np.unique(units, return_inverse=True)
+        rows = _resampled(rng, place.max() + 1, ())[:, place].astype(np.float32)
+        budgets, draws = values.shape[:2]
+        shares = _resampled(rng, draws, (budgets,)) / draws
+        totals += np.einsum("rbdl,rbd->rbl", np.tensordot(rows, values, (1, 3)), shares)
+        guesses, sizes = guesses + rows @ guess, sizes + rows.sum(axis=1)
+    if np.isscalar(sizes):
+        return np.full((REPLICATES + 1, *values.shape[:3:2]), np.nan), np.full(
+            REPLICATES + 1, np.nan
+        )
+    return totals / np.reshape(sizes, (-1, 1, 1)), np.divide(guesses, sizes)
+
+
+def _resampled(rng: np.random.Generator, count: int, shape: tuple[int, ...]) -> np.ndarray:
+    """Weights (replicates, *shape, count). Drawing one fewer makes a mean's variance unbiased."""
+    drawn = max(count - 1, 1)
+    weights = rng.multinomial(drawn, np.full(count, 1 / count), (REPLICATES + 1, *shape))
+    return np.concatenate([np.ones_like(weights[:1]), weights[1:] * count / drawn])
 
 
 def interval(replicates: np.ndarray) -> tuple[Any, Any, Any]:
     """The estimate, and the ends of its 95% interval."""
     low, high = np.quantile(replicates[1:], [0.025, 0.975], axis=0, method="nearest")
     return replicates[0], np.minimum(low, replicates[0]), np.maximum(high, replicates[0])
-
-
-def verdict(gain: float, low: float, high: float) -> str:
-    if low > 0 and gain >= NEGLIGIBLE:
-        return "helps"
-    return "hurts" if high < 0 and gain <= -NEGLIGIBLE else "no clear difference"
 
 
 def labels_to_match(budgets: np.ndarray, curve: np.ndarray, scores: np.ndarray) -> np.ndarray:

@@ -1,0 +1,134 @@
+"""What would make a comparison mislead: rows that are not independent, a leak, a rare class."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int, Num
+from sklearn.neighbors import NearestNeighbors
+
+Table = Float[np.ndarray, "n d"]
+Labels = Num[np.ndarray, " n"]
+Codes = Int[np.ndarray, " n"]
+
+GROUP = "pass --group COLUMN (groups= in Python)"
+_SUBJECT = re.compile(
+    r"(?i:(.*[ _.-])?(subject|patient|participant|person|user|customer|client|household|respondent"
+    r"|session|speaker|animal|device|account|id)([ _.-]?(id|no|number|code|name))?)|.*[a-z]I[Dd]"
+)
+_NEAR_ROWS, _FAR_ROWS, _LEAST_LABELS = 4000, 600, 40
+_LEAK, _IMBALANCE = 0.97, 0.8
+
+
+class Column(NamedTuple):
+    """One of the user's columns, on the labeled rows."""
+
+    name: str
+    ranks: Codes  # equal for equal cells, and rising with numbers
+    is_date: bool
+    is_category: bool
+    used: bool  # as a feature
+
+
+def doubts(
+    x: Table, y: Labels, classify: bool, columns: list[Column], grouped: bool, timed: bool
+) -> Iterator[str]:
+    """Warnings about the labeled rows x and their labels y."""
+    rng = np.random.default_rng(0)
+    x = np.nan_to_num((x - _seen_mean(x)) / np.sqrt(_seen_mean((x - _seen_mean(x)) ** 2) + 1e-300))
+    if not grouped:
+        if (share := _repeated_share(rng, x)) > 0.1:
+            yield (
+                f"{share:.0%} of the labeled rows repeat another. A copy on each side of a split "
+                f"makes every score too high. Drop the copies, or {GROUP}."
+            )
+        elif _clumped(rng, x, y, classify):
+            yield (
+                "The labeled rows lie in small clumps that each share a label, as several rows of "
+                f"one subject do. If so, every score is too high and the verdict is void: {GROUP}."
+            )
+    for column in columns:
+        levels = len(np.unique(column.ranks))
+        # Neighbours in one column's order, with ties in a random order.
+        ordered = y[np.lexsort((rng.random(len(y)), column.ranks))]
+        same = np.diff(np.sort(column.ranks)) == 0
+        pairs = same if column.is_category else np.ones(len(same), bool)
+        told = (
+            pairs.sum() > len(y) / 3
+            and _agreement(ordered[1:][pairs], ordered[:-1][pairs], classify, y) > _LEAK
+        )
+        repeats = 6 <= levels <= len(y) / 2
+        many = levels > 2 * len(np.unique(y)) if classify else True
+        if column.is_date and not timed:
+            yield (
+                f"Column {column.name!r} holds dates. If the model will predict later rows, pass "
+                f"--time {column.name!r} (time= in Python), so that it is tested on later rows."
+            )
+        elif (
+            not grouped
+            and repeats
+            and (_SUBJECT.fullmatch(column.name) or (told and many and column.is_category))
+        ):
+            yield (
+                f"Column {column.name!r} looks like a subject: {levels:,} values, each on several "
+                f"rows. To score on new subjects, pass --group {column.name!r} (groups= in Python)."
+            )
+        elif (
+            column.used and len(y) >= _LEAST_LABELS and (told or _sorts_classes(ordered, classify))
+        ):
+            yield (
+                f"Column {column.name!r} alone predicts the target almost perfectly. If it is not "
+                f"known when you predict, it gives the target away: --drop {column.name!r}."
+            )
+
+
+def imbalance(y: Codes, auc: str) -> Iterator[str]:
+    if (share := np.bincount(y).max() / len(y)) >= _IMBALANCE:
+        yield (
+            f"One class holds {share:.0%} of the labels, so always naming it scores that much, and "
+            f"accuracy is a poor guide. {auc} Pass --metric auc or --metric balanced-accuracy."
+        )
+
+
+def _seen_mean(x: Table) -> Float[np.ndarray, " d"]:
+    return np.nansum(x, axis=0) / np.maximum(np.sum(~np.isnan(x), axis=0), 1)
+
+
+def _agreement(first: Labels, second: Labels, classify: bool, y: Labels) -> float:
+    """1 if the two always agree, and 0 if they do as often as two labels drawn at random."""
+    if classify:
+        return 1 - np.mean(first != second) / (1 - np.sum((np.bincount(y) / len(y)) ** 2))
+    return 1 - np.mean((first - second) ** 2) / (2 * y.var())
+
+
+def _sorts_classes(ordered: Labels, classify: bool) -> bool:
+    """Whether each class is one unbroken run, which chance hardly ever gives."""
+    if not classify or np.sort(np.bincount(ordered))[-2] < 5:
+        return False
+    return np.count_nonzero(np.diff(ordered)) < len(np.unique(ordered))
+
+
+def _repeated_share(rng: np.random.Generator, x: Table) -> float:
+    """Of rows that repeat, beyond those that would if the columns were independent."""
+    distinct, by_chance = (len(np.unique(rows, axis=0)) for rows in (x, rng.permuted(x, axis=0)))
+    # Few, coarse columns repeat by nature.
+    return (by_chance - distinct) / len(x) if by_chance > 0.98 * len(x) else 0
+
+
+def _clumped(rng: np.random.Generator, x: Table, y: Labels, classify: bool) -> bool:
+    """Whether a row's label tells much of its nearest neighbour's, and little of those beyond."""
+    if len(y) < _LEAST_LABELS:
+        return False
+
+    def agreement(rows: int, nearest: int, farthest: int) -> float:
+        chosen = rng.permutation(len(y))[:rows]
+        others = NearestNeighbors(n_neighbors=farthest).fit(x[chosen]).kneighbors()[1]
+        own, theirs = np.broadcast_arrays(y[chosen, None], y[chosen][others[:, nearest - 1 :]])
+        return _agreement(own, theirs, classify, y)
+
+    # Far, but well within the reach of a class that is one cluster.
+    reach = min(len(y), _FAR_ROWS) // max(2 * len(np.unique(y)) if classify else 0, 10)
+    reach = max(2, min(reach, 40))
+    near, far = agreement(_NEAR_ROWS, 1, 1), agreement(_FAR_ROWS, reach // 2 + 1, reach)
+    return near > 0.5 and far < near / 4

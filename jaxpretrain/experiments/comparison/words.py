@@ -1,0 +1,89 @@
+"""A comparison's figures as sentences."""
+
+import math
+
+from jaxpretrain.experiments.comparison.standings import LABELS_ONLY, PRETRAINED, Range, Standings
+
+NO_BETTER = "pretrained is not clearly above a guess"
+# Parts of our own learners, shown to explain a gain. Nobody would pick them.
+PARTS = ("factors only", "mixtures only", "kernel", "linear + kernel")
+
+
+def number(value: float, result: Standings, sign: str = "") -> str:
+    """With three decimals; an error in the target's units, with the digits of the guess's."""
+    unit = float(result.guess[0]) if result.rule.in_units else 1
+    digits = max(0, 3 - math.floor(math.log10(unit or 1)))
+    return f"{value:{sign},.{digits}f}"
+
+
+def score(value: float, result: Standings) -> str:
+    return f"{100 * value:.1f}%" if result.rule.percent else number(value, result)
+
+
+def change(gap: Range, result: Standings) -> str:
+    """A gain and its interval. Positive is better, whatever the metric."""
+    if result.rule.percent:
+        mean, low, high = (f"{100 * value:+.1f}" for value in gap.values())
+        return f"{mean} points (95% interval {low} to {high})"
+    mean, low, high = (number(value, result, "+") for value in gap.values())
+    return f"{mean} (95% interval {low} to {high})"
+
+
+def verdict(result: Standings, budgets: list[int]) -> str:
+    headline = "Pretraining makes no clear difference"
+    if result.verdict == "helps":
+        headline = "Pretraining helps"
+    elif result.verdict == "hurts":
+        # A weaker head is no more pretraining's doing than a stronger one is.
+        own_fault = not result.lead(PRETRAINED, LABELS_ONLY)["high"] >= 0
+        headline = "Pretraining hurts" if own_fault else "A baseline does better"
+    elif result.clear(result.lead(PRETRAINED, LABELS_ONLY)) and result.beats_guess(PRETRAINED):
+        headline = "Unlabeled rows help our learner, but not clearly past the best baseline"
+    span = " to ".join(map(str, sorted({budgets[0], budgets[-1]})))
+    verb = "changes" if result.rule.sign > 0 else "improves"
+    return (
+        f"{headline}: at {span} labels, {result.rule.title} {verb} on average by "
+        f"{change(result.gain, result)} against the best baseline."
+    )
+
+
+def recommendation(result: Standings, own_learner: bool) -> str:
+    ours = tuple(name for name in result.learners if name in (PRETRAINED, LABELS_ONLY))
+    rivals = tuple(name for name in result.learners if name not in (*ours, *PARTS))
+    own, rival = result.leader(ours), result.leader(rivals or ours)
+    if not (result.beats_guess(own) or result.beats_guess(rival)):
+        return (
+            f"Use none of these yet: by {result.rule.title}, no learner clearly beats a constant "
+            "guess. Label more rows, or add columns that bear on the target."
+        )
+    other = "a tuned linear model" if rival == "linear" else rival
+    tool = "your pretrained learner" if own_learner else "`jaxpretrain fit`"
+    if result.clear(lead := result.lead(rival, own)):
+        return f"Use {other}: it beats {tool} by {change(lead, result)}."
+    if not result.clear(result.lead(own, rival)):
+        return f"Use {other} or {tool}, whichever is handier: neither is clearly better here."
+    if result.clear(result.lead(PRETRAINED, LABELS_ONLY)):
+        return f"Use {tool}, and give it the unlabeled rows."
+    if result.clear(result.lead(LABELS_ONLY, PRETRAINED)):
+        return f"Use {tool} on the labeled rows alone: here the unlabeled rows do harm."
+    return f"Use {tool}. Its lead comes from its head; the unlabeled rows add nothing clear."
+
+
+def needs(budgets: list[int], estimate: float, low: float, high: float) -> str:
+    """The labels that a baseline needs. 0 and infinity stand for outside the budgets."""
+    least, most = budgets[0], budgets[-1]
+    if estimate == math.inf:
+        doubt = "too unsure to bound" if low == 0 else f"at least {low:.0f}"
+        return f"over {most}" if low == math.inf else f"probably over {most}; {doubt}"
+    if estimate == 0:
+        doubt = "too unsure to bound" if high == math.inf else f"at most {high:.0f}"
+        return f"under {least}" if high == 0 else f"probably under {least}; {doubt}"
+    if (low, high) == (0, math.inf):
+        return f"about {estimate:.0f}; too unsure to bound"
+    if low == 0 or high == math.inf:
+        return f"about {estimate:.0f}; " + (f"at least {low:.0f}" if low else f"at most {high:.0f}")
+    return (
+        f"{estimate:.0f}"
+        if round(low) == round(high)
+        else f"{estimate:.0f} ({low:.0f} to {high:.0f})"
+    )
