@@ -22,6 +22,9 @@ from .core.target import Solver as Solver
 from .core.target import Target as Target
 from .experiments.comparison import Comparison as Comparison
 from .experiments.comparison import compare as compare
+from .experiments.labelling import MeanEstimate as MeanEstimate
+from .experiments.labelling import estimate_mean as estimate_mean
+from .experiments.labelling import suggest as suggest
 from .experiments.reproduction import reproduce as reproduce
 from .experiments.sweeps import SweepResult as SweepResult
 from .experiments.sweeps import sweep as sweep

@@ -4,7 +4,10 @@ import sys
 
 import typer
 
-from jaxpretrain.cli import benchmark, compare, distill, reproduce, sweep, tables  # noqa: F401 - compare registers itself
+# compare and labelling add their commands to those of tables.
+from jaxpretrain.cli import benchmark, distill, reproduce, sweep, tables
+from jaxpretrain.cli import compare as compare
+from jaxpretrain.cli import labelling as labelling
 
 app = typer.Typer(
     help="Pretrain on unlabeled rows, fit a head on few labels, and measure what that gains.",
