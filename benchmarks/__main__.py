@@ -21,6 +21,8 @@ SUITES = {
     "memory": "memory",
     "likelihood": "likelihood",
     "labels": "few_labels",
+    "verdicts": "verdicts",
+    "labelling": "labelling",
     "resnet": "resnet",
     "mfeat": "paired_tables",
     "omniglot": "pen_paths",
@@ -47,9 +49,10 @@ def main() -> None:
     from benchmarks.tools import markdown
     from jaxpretrain.core.versions import environment
     from jaxpretrain.experiments.throughput.measure import describe_host
+    from jaxpretrain.kernels.library import path_in_use
     from jaxpretrain.storage.files import write_json, write_text
 
-    machine = describe_host()
+    machine = describe_host() | {"kernel": path_in_use()}
     print(machine | environment())
     summary = []
     for suite in options.suites:

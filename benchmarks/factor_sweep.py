@@ -53,7 +53,7 @@ def ours(count: int, draw: str) -> np.ndarray:
 
 
 def run(options: argparse.Namespace) -> Iterator[Row]:
-    few, many, most = (4, 8, 16) if options.quick else (100, 2000, 10_000)
+    few, many, most = (20, 200, 1000) if options.quick else (100, 2000, 10_000)
     cases = {
         "scikit-learn loop": (
             few,
@@ -79,6 +79,7 @@ def run(options: argparse.Namespace) -> Iterator[Row]:
         timing = measure()
         rows[name] = {
             "method": name,
+            "trials": count,
             "trials/s": count / timing.seconds,
             "first call, extra s": timing.first_call_extra,
             "excess risk": float(np.mean(timing.result)),
