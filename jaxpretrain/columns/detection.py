@@ -1,6 +1,5 @@
 """Deciding what kind each column is, from its cells alone. No label is looked at."""
 
-import dataclasses
 from collections.abc import Collection
 
 import numpy as np
@@ -117,17 +116,3 @@ def _category(name: Name, cells: Cells) -> Category:
     counts = words.value_counts().sort_index().sort_values(ascending=False, kind="stable")
     kept = counts.iloc[:MOST_CATEGORIES]
     return Category(name, sorted(kept.index), complete=bool(kept.sum() == len(words)))
-
-
-def with_missing_marks(columns: list[Kind], absences: list[np.ndarray]) -> list[Kind]:
-    """Give a feature for being missing to each column where that is common enough to learn from."""
-    marked, seen = [], set()
-    for column, absent in zip(columns, absences, strict=True):
-        common = min(absent.sum(), (~absent).sum()) >= max(5, len(absent) / 50)
-        # Columns that go missing together need one mark, and a category's indicators show it.
-        shown = isinstance(column, Category) and len(column.categories) == 1
-        if common and not shown and (pattern := np.packbits(absent).tobytes()) not in seen:
-            seen.add(pattern)
-            column = dataclasses.replace(column, marks_missing=True)
-        marked.append(column)
-    return marked

@@ -10,9 +10,10 @@ from jaxtyping import Float, Int
 from scipy import sparse
 
 from jaxpretrain.columns.cells import AnyTable, Matrix, Name, as_table, named_columns, sample, take
-from jaxpretrain.columns.detection import ASKABLE, IDENTIFIER, detect, with_missing_marks
+from jaxpretrain.columns.detection import ASKABLE, IDENTIFIER, detect
 from jaxpretrain.columns.filling import Filler
 from jaxpretrain.columns.kinds import Category, Kind, LeftOut
+from jaxpretrain.columns.marks import Known, with_missing_marks
 from jaxpretrain.columns.notes import describe, describe_wild
 from jaxpretrain.columns.wide import MOST_DENSE, Reduction
 
@@ -21,7 +22,7 @@ _FILLER_ROWS = 4096
 
 @dataclasses.dataclass(frozen=True)
 class ColumnEncoder:
-    """How each column becomes features. It is fitted without labels, and holds arrays and JSON.
+    """How each column becomes features. It holds only arrays and JSON.
 
     Attributes:
         columns: each column's fitted kind. With a `reduction`, those of its dense columns.
@@ -52,6 +53,7 @@ class ColumnEncoder:
         kinds: Mapping[Name, str] | None = None,
         *,
         plain: bool = False,
+        known: Known | None = None,
         positions: Sequence[int] | np.ndarray | None = None,
     ) -> Self:
         """Learn from the rows of a data frame, an array or a sparse matrix.
@@ -59,6 +61,7 @@ class ColumnEncoder:
         Args:
             kinds: "number", "category" or "text" for the columns that should not be detected.
             plain: let numbers through untouched: never left out, tamed, marked or filled.
+            known: labels, used only to drop the marks of missing cells that say nothing of them.
             positions: of these rows in the user's table, for the notes on an array.
         """
         table, reduction = as_table(X), None
@@ -79,7 +82,7 @@ class ColumnEncoder:
             return cls(columns, None, reduction, describe(columns, reduction))
         values = [column.read(cells) for column, (_, cells) in zip(columns, given, strict=True)]
         absences = [pd.isna(read) for read in values]
-        columns, filler = with_missing_marks(columns, absences), None
+        columns, filler = with_missing_marks(columns, absences, known), None
         holes = (
             c.features(v[a][:1])
             for c, v, a in zip(columns, values, absences, strict=True)

@@ -14,6 +14,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from jaxpretrain.columns.cells import AnyTable, Matrix, Name, as_table, sample, take
 from jaxpretrain.columns.encoder import ColumnEncoder
+from jaxpretrain.columns.marks import Known
 from jaxpretrain.columns.notes import TableWarning, place
 from jaxpretrain.core.solution import FitError, Solution, Status
 from jaxpretrain.core.sources.stream import padded_size
@@ -93,9 +94,14 @@ class SemiSupervised(NestedSettings):
         if len(rows) > most:
             # Sampled here as well as in the model, so that a huge table is never copied whole.
             rows = np.sort(check_random_state(self.random_state).permutation(rows)[:most])
-        seen = np.union1d(*(at[sample(len(at), _ENCODER_ROWS)] for at in (rows, labels)))
+        few = sample(len(labels), _ENCODER_ROWS)
+        seen = np.union1d(rows[sample(len(rows), _ENCODER_ROWS)], labels[few])
         encoder = ColumnEncoder.fit(
-            take(table, seen), self.column_kinds, plain=own is not None, positions=seen
+            take(table, seen),
+            self.column_kinds,
+            plain=own is not None,
+            known=Known(np.searchsorted(seen, labels[few]), y[few]),
+            positions=seen,
         )
         # Constant columns do our own learners no harm, and let tables share a compilation.
         used = len(encoder.groups)
@@ -138,11 +144,13 @@ class SemiSupervised(NestedSettings):
         if len(relevance) == self._width:
             shares = self.encoder_.by_column(np.asarray(relevance)[: len(self.encoder_.groups)])
             self.feature_importances_ = shares / (shares.sum() or 1)
-        if len(shown.y) > 1 and (left_out := getattr(fit, "left_out", None)) is not None:
-            scores = shown.scores(np.asarray(left_out)[: len(shown.y)], classes)
-            self.left_out_score_, self.constant_score_ = scores
+        trusted = np.ones(len(shown.y), bool)
         if (outliers := getattr(fit, "outliers", None)) is not None:
-            self.outliers_ = labels[np.asarray(outliers)[shown.places]]
+            trusted = ~np.asarray(outliers)[: len(trusted)]
+            self.outliers_ = labels[~trusted[shown.places]]
+        if trusted.sum() > 1 and (left_out := getattr(fit, "left_out", None)) is not None:
+            scores = shown.scores(np.asarray(left_out), np.flatnonzero(trusted), classes)
+            self.left_out_score_, self.constant_score_ = scores
 
     def _describe_outliers(self, index: Any, labels: np.ndarray, y: np.ndarray) -> list[str]:
         if not len(found := getattr(self, "outliers_", labels[:0])):

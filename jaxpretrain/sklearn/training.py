@@ -43,13 +43,14 @@ class Shown(NamedTuple):
         return Shown(self.x[first], self.y[first], np.bincount(places, self.weight), places)
 
     def scores(
-        self, left_out: Float[np.ndarray, "n ..."], classes: int | None
+        self, left_out: Float[np.ndarray, "n ..."], rows: Int[np.ndarray, " k"], classes: int | None
     ) -> tuple[float, float]:
-        """The accuracy or R^2 of predictions for these rows, and that of the best constant."""
+        """The accuracy or R^2 of the predictions on some rows, and that of the best constant."""
+        y, predicted, weight = self.y[rows], left_out[rows], self.weight[rows]
         if classes is None:
-            return float(r2_score(self.y, left_out, sample_weight=self.weight)), 0.0
-        right = accuracy_score(self.y, left_out.argmax(axis=1), sample_weight=self.weight)
-        return float(right), float(np.bincount(self.y, self.weight).max() / self.weight.sum())
+            return float(r2_score(y, predicted, sample_weight=weight)), 0.0
+        right = accuracy_score(y, predicted.argmax(axis=1), sample_weight=weight)
+        return float(right), float(np.bincount(y, weight).max() / weight.sum())
 
 
 def _continuous(column: Float[np.ndarray, " n"]) -> bool:

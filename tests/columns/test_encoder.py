@@ -12,6 +12,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 
 from jaxpretrain.columns.encoder import ColumnEncoder
+from jaxpretrain.columns.marks import Known
 
 
 def kind_of(cells, name="c"):
@@ -150,6 +151,14 @@ def test_columns_that_go_missing_together_get_one_mark(rng):
     encoder = ColumnEncoder.fit(x)
     assert (encoder.sources.tolist(), encoder.groups.tolist()) == ([0, 0, 1, 2, 3], [0, 1, 2, 3, 4])
     np.testing.assert_array_equal(encoder.transform(x)[:, 1], gone)
+
+
+@pytest.mark.parametrize("kind", [int, float])
+def test_labels_keep_only_the_marks_that_they_depend_on(rng, kind):
+    x, rows = rng.normal(size=(100, 2)), np.arange(100)
+    x[rows % 2 == 0, 0] = x[rows % 3 == 0, 1] = np.nan
+    encoder = ColumnEncoder.fit(x, known=Known(rows[:30], (rows[:30] % 3).astype(kind)))
+    assert encoder.sources.tolist() == [0, 1, 1]
 
 
 def test_text_features_carry_a_label_to_words_that_no_labeled_row_holds(rng):

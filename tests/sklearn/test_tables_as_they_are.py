@@ -95,6 +95,7 @@ def test_hard_input_26_a_wild_label_is_set_aside_and_reported(rng):
         fit = regressor(x, y, 50)
     assert fit.score(x[50:], y[50:]) > clean.score(x[50:], y[50:]) - 0.05 > 0.9
     assert (clean.outliers_.tolist(), fit.outliers_.tolist()) == ([], [7])
+    assert fit.left_out_score_ > 0.9
 
 
 def test_hard_input_27_random_labels_give_no_confidence(rng):
