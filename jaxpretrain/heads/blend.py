@@ -79,6 +79,8 @@ class Blend(Head):
     only: tuple[str, ...] | None = later(default=None, static=True)
     blocks: Blocks | None = later(default=None, static=True)
 
+    compiles_lightly = True
+
     def check_settings(self) -> None:
         if self.classes is not None:
             check_count("classes", self.classes, least=2)

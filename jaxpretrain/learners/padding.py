@@ -7,6 +7,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float, Num
 
+from jaxpretrain.core.compiling import jit_by_effort
 from jaxpretrain.core.data import Batch
 from jaxpretrain.core.solution import Solution
 from jaxpretrain.core.sources.stream import pad, padded_size
@@ -91,7 +92,7 @@ def apply_rows(
     return np.concatenate(results)
 
 
-@jax.jit(static_argnums=0)
+@jit_by_effort(static_argnums=(0,))
 def call(method: str, model: Target, params: PyTree, rows: Array) -> Array:
     """`model.method(params, rows)`, compiled once for all callers."""
     return getattr(model, method)(params, rows)
@@ -106,6 +107,6 @@ def ask(fit: Fit, method: str, *arguments: Any) -> Array:
     return getattr(fit, method)(*arguments)
 
 
-@jax.jit(static_argnums=0)
+@jit_by_effort(static_argnums=(0,))
 def _ask(method: str, fit: Fit, *arguments: Any) -> Array:
     return getattr(fit, method)(*arguments)

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Bool, Float
 
 from jaxpretrain.core.checks import as_array
+from jaxpretrain.core.compiling import jit_by_effort
 from jaxpretrain.core.data import as_data
 from jaxpretrain.core.solution import Solution, Status
 from jaxpretrain.core.sources.outline import open_source
@@ -209,6 +210,6 @@ def _as_rows(x: Rows) -> Array:
     return x
 
 
-@jax.jit
+@jit_by_effort()
 def _transform(model: Model, params: PyTree, x: Array) -> Array:
     return model.transform(params, x)

@@ -63,6 +63,8 @@ class ColumnViews(Model):
     members: int = static(default=8)
     most_rows: int = static(default=16_384)
 
+    compiles_lightly = True
+
     def check_settings(self) -> None:
         check_count("members", self.members)
         check_count("most_rows", self.most_rows, least=16)

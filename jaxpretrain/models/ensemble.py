@@ -62,6 +62,8 @@ class Ensemble(Model):
     most_rows: int = static(default=16_384)
     missing: bool = static(default=False)
 
+    compiles_lightly = True
+
     def check_settings(self) -> None:
         check_count("members", self.members)
         check_count("most_rows", self.most_rows, least=16)

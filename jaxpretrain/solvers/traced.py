@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from typing import Any, Protocol, TypeVar
 
-import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jaxpretrain.core.compiling import jit_by_effort
 from jaxpretrain.core.data import Data
 from jaxpretrain.core.devices import map_lanes
 from jaxpretrain.core.em import expectation, maximisation
@@ -93,7 +93,7 @@ def driver_for(target: Target, data: Data | Driver) -> Driver:
     return Traced(target, data) if isinstance(data, Data) else data
 
 
-@jax.jit
+@jit_by_effort()
 @precise
 def solve_traced(key: Key, target: Target, data: Data, solver: Solver, start: PyTree) -> Solution:
     solver, fixed_target, fixed_data, start = lax.stop_gradient((solver, target, data, start))

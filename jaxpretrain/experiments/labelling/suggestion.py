@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from jaxpretrain.core.checks import check_count
+from jaxpretrain.core.compiling import jit_by_effort
 from jaxpretrain.core.devices import widest_floats
 from jaxpretrain.core.sources.pieces import padded_size
 from jaxpretrain.core.struct import PyTree
@@ -89,7 +90,7 @@ def choose(
     return least_variance(covariance[: len(rows), : len(rows)], float(noise), interest, count)
 
 
-@jax.jit
+@jit_by_effort()
 def _doubt(
     learner: TwoPhase, pretrained: PyTree, fitted: PyTree, rows: Array
 ) -> tuple[Float[Array, "rows rows"], Value]:

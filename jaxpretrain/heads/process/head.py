@@ -63,6 +63,8 @@ class GaussianProcess(Head):
     optimizer: optax.GradientTransformation | None = static(default=None)
     blocks: Blocks | None = static(default=None)
 
+    compiles_lightly = True
+
     def check_settings(self) -> None:
         for name in ("chains", "steps", "anchors"):
             check_count(name, getattr(self, name))
