@@ -97,12 +97,9 @@ def _moments(texts: pd.Series) -> pd.Series:
 
 def parse_durations(words: pd.Series) -> pd.Series:
     """The durations, NaT for what is none. A time of day is the time since midnight."""
-    texts = words.astype(object).where(words.notna(), "")
+    texts = words.astype(object).where(words.notna(), "").reset_index(drop=True)
     clocks = _moments("2000-01-01 " + texts[texts.str.fullmatch(_CLOCK).astype(bool)])
-    plain = texts.where(texts.str.fullmatch(_DURATION).astype(bool), None)
-    spans = pd.to_timedelta(
-        plain.str.replace(r"^(\d+:\d\d)$", r"\1:00", regex=True), errors="coerce"
-    )
-    spans = spans.dt.as_unit("us")
-    spans[texts.str.fullmatch(_CLOCK).to_numpy(bool)] = (clocks - pd.Timestamp("2000-01-01")).array
-    return spans
+    plain = texts.where(texts.str.fullmatch(_DURATION).astype(bool), "")
+    with_seconds = plain.str.replace(r"^(\d+:\d\d)$", r"\1:00", regex=True)
+    spans = pd.to_timedelta(with_seconds, errors="coerce").dt.as_unit("us")
+    return spans.fillna(clocks - pd.Timestamp("2000-01-01")).set_axis(words.index)

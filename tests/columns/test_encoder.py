@@ -11,6 +11,7 @@ from scipy import sparse
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 
+import jaxpretrain as jp
 from jaxpretrain.columns.encoder import ColumnEncoder
 from jaxpretrain.columns.marks import Known
 
@@ -204,3 +205,24 @@ def test_a_wide_sparse_matrix_is_never_dense(rng):
 def test_what_cannot_be_read_is_named(cells, message):
     with pytest.raises((ValueError, TypeError), match=message):
         kind_of(cells)
+
+
+def test_a_saved_encoder_reads_any_empty_row_as_the_fitted_one_does(rng, tmp_path):
+    hours = pd.to_timedelta(rng.integers(0, 9000, 60), "h")
+    table = pd.DataFrame(
+        {
+            "x": [1e9, *rng.normal(size=59)],
+            "flag": rng.random(60) < 0.5,
+            "side": rng.choice(["a", "b"], 60),
+            "when": pd.Timestamp("2020-01-01", tz="Europe/Paris") + hours,
+            "wait": hours,
+            "say": [" ".join(rng.choice(["red", "old", "big", "car"], 5)) for _ in range(60)],
+            "never": None,
+        }
+    )
+    jp.io.save_model(encoder := ColumnEncoder.fit(table), tmp_path / "model")
+    loaded = jp.io.load_model(tmp_path / "model")
+    assert loaded.kinds == ["number", "boolean", "category", "date", "duration", "text", "left out"]
+    np.testing.assert_array_equal(loaded.transform(table), encoder.transform(table))
+    rows = [loaded.transform([[empty] * 7]) for empty in (None, np.nan, pd.NA, pd.NaT)]
+    np.testing.assert_allclose(rows, [encoder.transform(table.reindex([99]))] * 4, equal_nan=False)
