@@ -27,6 +27,7 @@ SUITES = {
     "mfeat": "paired_tables",
     "omniglot": "pen_paths",
     "recipes": "recipes",
+    "fashion": "fashion",
 }
 
 
