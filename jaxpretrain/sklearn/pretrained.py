@@ -7,7 +7,6 @@ import numpy as np
 from jaxtyping import Bool, Float
 from sklearn.base import ClassifierMixin, MultiOutputMixin, RegressorMixin
 from sklearn.metrics import accuracy_score, r2_score
-from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.metaestimators import available_if
 
 from jaxpretrain.columns.cells import Name
@@ -128,9 +127,7 @@ class PretrainedClassifier(ClassifierMixin, SemiSupervised):
         weight, labeled = _weigh(sample_weight, given)
         labels = labels[labeled[given]]
         classes, codes = encode_classes(labels)
-        by_class = compute_class_weight(
-            self.class_weight, classes=classes, y=labels, sample_weight=weight[labeled]
-        )
+        by_class = _class_weights(self.class_weight, classes, np.bincount(codes, weight[labeled]))
         label_weight = check_weights(weight[labeled] * by_class[codes], len(codes))
         self._fit(table, labeled, codes, len(classes), weight, label_weight)
         self.classes_ = classes
@@ -168,3 +165,17 @@ def _weigh(
     if not weight[labeled].any():
         raise ValueError("sample_weight is zero for every labeled row.")
     return weight, labeled & (weight > 0)
+
+
+def _class_weights(asked: Any, classes: np.ndarray, totals: np.ndarray) -> np.ndarray:
+    # scikit-learn's own would look the class "1" up as the number 1.
+    if asked == "balanced":
+        return totals.mean() / totals
+    names = classes.tolist()
+    asked = {} if asked is None else asked
+    # A fold may lack a class, so a strange key is a mistake only beside a class with no weight.
+    if not isinstance(asked, Mapping) or (asked.keys() - names and names - asked.keys()):
+        raise ValueError(
+            f'class_weight must be "balanced" or a dict with keys among {names}, not {asked!r}.'
+        )
+    return np.array([asked.get(name, 1) for name in names], float)

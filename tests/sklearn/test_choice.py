@@ -116,3 +116,17 @@ def test_equal_rows_are_merged_only_where_they_must_be_copies(rng):
     np.testing.assert_array_equal(merged.x[merged.places], x[twice])
     np.testing.assert_array_equal(merged.weight[merged.places], 1 + (twice < 5))
     assert len(Shown.of(x.round()[twice], np.ones(25), y[twice]).without_copies().x) == 25
+
+
+def test_class_weights_multiply_the_row_weights():
+    class Listener(HostRidge):
+        def fit(self, key, x_unlabeled, x, y, weight):
+            self.weight = weight[:3].tolist()
+            return super().fit(key, x_unlabeled, x, y)
+
+    x, y, learner = np.eye(4), ["1", None, "1", "2"], Listener()
+    for asked, expected in [("balanced", [0.625, 1.875, 2.5]), ({"1": 2}, [2, 6, 1])]:
+        PretrainedClassifier(learner=learner, class_weight=asked).fit(x, y, [1, 9, 3, 1])
+        assert learner.weight == expected
+    with pytest.raises(ValueError, match=r"keys among \['1', '2'\]"):
+        PretrainedClassifier(learner=learner, class_weight={1: 2}).fit(x, y)
