@@ -26,6 +26,9 @@ SUITES = {
     "resnet": "resnet",
     "mfeat": "paired_tables",
     "omniglot": "pen_paths",
+    "solvers": "solvers",
+    "sources": "sources",
+    "coverage": "coverage",
     "recipes": "recipes",
     "fashion": "fashion",
 }

@@ -23,16 +23,14 @@ def run(
     scaling: Annotated[bool, typer.Option(help="Vary m, d, seeds and devices too.")] = True,
 ) -> None:
     """Time the hot paths, beside a matrix product."""
+    check_writable(out)
     # Without the cache, so that the compile times are real.
     start_jax(device_a_core=True, cache=False)
     from jaxpretrain.experiments.throughput import measure_throughput
-    from jaxpretrain.experiments.throughput.measure import devices_of
     from jaxpretrain.io.throughput import machine_name
 
-    devices_of(backend := backend and backend.lower())
-    check_writable(out)
     result = measure_throughput(
-        backend,
+        backend and backend.lower(),
         parse_list("--only", only, str.lower),
         scale=scale,
         repeats=repeats,

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import flax.linen as nn
 import jax.numpy as jnp
+from jax import lax
 
 from jaxpretrain.core.checks import check_count
 from jaxpretrain.core.struct import Array
@@ -20,11 +21,17 @@ class ConvNorm(nn.Module):
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
+        padding = self.size // 2
+        if min(x.shape[1:-1]) < self.size:
+            # On a CPU, XLA is twenty times slower on a map that is smaller than the kernel. The
+            # barrier keeps it from folding this padding back into the convolution.
+            widths = [(0, 0), *[(padding, padding)] * (x.ndim - 2), (0, 0)]
+            x, padding = lax.optimization_barrier(jnp.pad(x, widths)), 0
         x = nn.Conv(
             self.width,
             (self.size,) * (x.ndim - 2),
             self.stride,
-            padding=self.size // 2,
+            padding=padding,
             use_bias=False,
             kernel_init=nn.initializers.he_uniform(),
             name="conv",

@@ -5,7 +5,8 @@ parameters to a reference (by default the estimate itself), so that loadings, ce
 coefficients are identified despite rotations and relabelings. They work under jit and vmap.
 """
 
-from jaxpretrain.inference.errors import Estimate, Influence, estimate, influence, predict_interval
+from jaxpretrain.inference.effects import Influence, influence
+from jaxpretrain.inference.errors import Estimate, estimate, predict_interval
 from jaxpretrain.inference.resampling import Bootstrap, bootstrap
 
 __all__ = [

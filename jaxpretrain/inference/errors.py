@@ -1,4 +1,4 @@
-"""Standard errors, intervals and influence, from the derivative of a fit in its rows' weights."""
+"""Standard errors and intervals, from the rows' influence."""
 
 from typing import NamedTuple
 
@@ -7,15 +7,12 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
-from jaxpretrain.core.data import as_data
-from jaxpretrain.core.numerics import divide, precise
+from jaxpretrain.core.numerics import divide
 from jaxpretrain.core.struct import PyTree, Scalar
-from jaxpretrain.core.types import Key, Labels, PerRow, Rows, Unlabeled, Value
-from jaxpretrain.inference.resampling import Function, check_level, refitter
-from jaxpretrain.learners.two_phase import TwoPhase, TwoPhaseFit
-
-_OUTPUTS_AT_ONCE = 16
-_LEAST_FREEDOM = 2.5
+from jaxpretrain.core.types import Key, Labels, Rows, Unlabeled
+from jaxpretrain.inference.effects import Effects, effects_of
+from jaxpretrain.inference.resampling import Function, check_level
+from jaxpretrain.learners.two_phase import TwoPhase
 
 
 class Estimate(NamedTuple):
@@ -40,32 +37,6 @@ class Estimate(NamedTuple):
     pretraining_error: Float[Array, "..."]
     head_error: Float[Array, "..."]
     valid: Bool[Array, ""]
-
-
-class Influence(NamedTuple):
-    """The change in the function, to first order, if one row were left out.
-
-    Attributes:
-        unlabeled, labeled: the function's shape, then (m,) or (n,).
-        valid: as for `Estimate`.
-
-    >>> x = jax.random.normal(key, (60, 3)) * jnp.array([3.0, 1.0, 1.0])
-    >>> learner, data = jp.TwoPhase(jp.Factor(1), jp.Linear()), (x[30:], x[:30], x[:30].sum(1))
-    >>> jp.inference.influence(key, learner, lambda fit: fit.predict(x[:2]), *data).unlabeled.shape
-    (2, 30)
-    """
-
-    unlabeled: Float[Array, "... m"]
-    labeled: Float[Array, "... n"]
-    valid: Bool[Array, ""]
-
-
-class _Effects(NamedTuple):
-    value: Array
-    influence: Influence
-    fit: TwoPhaseFit
-    leverage: PerRow
-    inverse_freedom: Value  # of the head's variance
 
 
 def estimate(
@@ -97,7 +68,7 @@ def estimate(
     True
     """
     check_level(level)
-    effects = _effects(key, _for_errors(learner), function, x_unlabeled, x, y, reference)
+    effects = effects_of(key, _for_errors(learner), function, x_unlabeled, x, y, reference)
     return _estimate(effects, level)
 
 
@@ -125,7 +96,7 @@ def predict_interval(
     ((5,), True)
     """
     check_level(level)
-    effects = _effects(
+    effects = effects_of(
         key, _for_errors(learner), lambda f: f.predict(x_new), x_unlabeled, x, y, None
     )
     mean, count = _estimate(effects, level), len(effects.leverage)
@@ -146,7 +117,7 @@ def _for_errors(learner: TwoPhase) -> TwoPhase:
     return learner.replace(head=smooth()) if smooth else learner
 
 
-def _estimate(effects: _Effects, level: Scalar) -> Estimate:
+def _estimate(effects: Effects, level: Scalar) -> Estimate:
     value, (unlabeled, labeled, valid) = effects.value, effects.influence
     first, second = jnp.linalg.norm(unlabeled, axis=-1), jnp.linalg.norm(labeled, axis=-1)
     error = jnp.hypot(first, second)
@@ -166,67 +137,3 @@ def _student_quantile(chance: Scalar, inverse_freedom: Array) -> Array:
         z,
     ]
     return jnp.polyval(jnp.stack(terms), inverse_freedom)
-
-
-def influence(
-    key: Key, learner: TwoPhase, function: Function, x_unlabeled: Unlabeled, x: Rows, y: Labels
-) -> Influence:
-    """Return -d function(fit) / d w_i for every row, at the cost of one fit and one linear solve.
-
-    A labeled row's is divided by 1 - its leverage, which for least squares gives the exact change
-    in the coefficients. For a validation loss, a negative influence marks a row that the fit is
-    better without.
-
-    >>> x = jax.random.normal(key, (60, 3)) * jnp.array([3.0, 1.0, 1.0])
-    >>> learner, data = jp.TwoPhase(jp.Factor(1), jp.Linear()), (x[30:], x[:30], x[:30].sum(1))
-    >>> jp.inference.influence(key, learner, lambda fit: fit.predict(x[:2]), *data).labeled.shape
-    (2, 30)
-    """
-    return _effects(key, learner, function, x_unlabeled, x, y, None).influence
-
-
-@precise
-def _effects(
-    key: Key,
-    learner: TwoPhase,
-    function: Function,
-    x_unlabeled: Unlabeled,
-    x: Rows,
-    y: Labels,
-    reference: PyTree,
-) -> _Effects:
-    refit, weights = refitter(key, learner, x_unlabeled, x, y)
-
-    def measure(weights: list[Array]) -> tuple[Array, TwoPhaseFit]:
-        fit = refit(weights, reference)
-        value = jnp.asarray(function(fit))
-        if not jnp.issubdtype(value.dtype, jnp.floating):
-            raise TypeError(
-                "function must return floats: classes have no derivative. Use bootstrap."
-            )
-        return value, fit
-
-    value, pull_back, fit = jax.vjp(measure, weights, has_aux=True)
-
-    def of_output(index: Array) -> list[Array]:
-        return pull_back(jax.nn.one_hot(index, value.size, dtype=value.dtype).reshape(value.shape))[
-            0
-        ]
-
-    chunk = min(value.size, _OUTPUTS_AT_ONCE)
-    slopes = lax.map(of_output, jnp.arange(-(-value.size // chunk) * chunk), batch_size=chunk)
-    head, params, z = fit.head, fit.downstream.params, fit.transform(x)
-    leverage = head.leverage(params, z)
-    freedom = jnp.sum(1 - leverage)
-    # With hardly more labels than parameters, the residuals say nothing of the noise.
-    valid = fit.differentiable & (freedom > _LEAST_FREEDOM)
-    inverse_freedom = 1 / freedom
-    if hasattr(head, "curvature"):
-        curvature = head.curvature(params, head.prepare(as_data((z, y))))
-        valid, inverse_freedom = valid & curvature.sound, inverse_freedom + 2 * curvature.error**2
-    unlabeled, labeled = (
-        jnp.where(valid, -slope[: value.size].reshape(*value.shape, -1), jnp.nan)
-        for slope in slopes
-    )
-    changes = Influence(unlabeled, labeled / (1 - leverage), valid)
-    return _Effects(value, changes, fit, leverage, inverse_freedom)

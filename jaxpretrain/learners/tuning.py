@@ -10,7 +10,7 @@ import numpy as np
 from jaxpretrain.core.checks import concrete
 from jaxpretrain.core.data import Batch, as_data
 from jaxpretrain.core.settings import settings_of, with_settings
-from jaxpretrain.core.solution import Solution
+from jaxpretrain.core.solution import FitError, Solution, Status
 from jaxpretrain.core.struct import PyTree, Struct, static
 from jaxpretrain.core.target import Solver, Target
 from jaxpretrain.core.types import Key, Labels, PerRow, Rows, Unlabeled, Value
@@ -106,6 +106,11 @@ def tune(
     target = _Tuning(learner, starts, (key, x_unlabeled, *as_labeled(x, y)), loss or _usual_losses)
     solver = solver or Training(_STEPS, len(held.weight), _RATE, history=True)
     search = solve(key, target, held, solver)
+    if concrete(search.status) and search.status == Status.NON_FINITE:
+        raise FitError(
+            "The validation loss or its derivative is not finite. Look for NaN in the data, and "
+            "see that the learner's own fit is converged and `differentiable`."
+        )
     found = target.settings(search.params)
     return Tuned(with_settings(learner, found), found, target.fitted(search.params), search)
 

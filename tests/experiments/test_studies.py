@@ -216,6 +216,9 @@ def defined(source):
 def test_changed_code_is_refused_and_never_served_from_the_compiled_program(tmp_path):
     names = defined(SOURCE)
     first = run({"raw": RAW}, names["Louder"](6, 2), out=tmp_path)
+    # A global that only shares its name with an attribute is none of the problem's business.
+    names["labeled"] = 1
+    run({"raw": RAW}, names["Louder"](6, 2), out=tmp_path)
     run({"raw": RAW}, defined("# Moved down.\n" + SOURCE)["Louder"](6, 2), out=tmp_path)
     with pytest.raises(ValueError, match=r"Louder\.labeled\.code was"):
         run({"raw": RAW}, defined(SOURCE.replace("+ 0.0", "+ 1.0"))["Louder"](6, 2), out=tmp_path)

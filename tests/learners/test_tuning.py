@@ -77,6 +77,11 @@ def test_what_cannot_be_tuned_is_named(key, learner, settings, message):
         jp.tune(key, learner, settings, *DATA, validation=HELD)
 
 
+def test_a_search_that_meets_nan_says_so(key):
+    with pytest.raises(jp.FitError, match="not finite"):
+        jp.tune(key, RAW, "head__ridge", *DATA, validation=(HELD[0], np.nan * HELD[1]))
+
+
 def test_a_source_without_a_weight_is_refused():
     with pytest.raises(ValueError, match="one number for each"):
         jp.Reweighted(RAW, [0, 2], [1.0, 1.0])

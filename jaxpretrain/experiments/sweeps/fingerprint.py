@@ -5,6 +5,7 @@ of installed packages is known by its name alone.
 """
 
 import dataclasses
+import dis
 import functools
 import hashlib
 import json
@@ -20,7 +21,7 @@ import numpy as np
 
 _MOST_ENTRIES, _DEEPEST = 300, 40
 _INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
-_HOOKS = ("__call__", "__getattr__", "__getitem__")
+_HOOKS = ("__call__", "__getattr__", "__getitem__", "__post_init__")
 # Marks a value whose parts are still being read.
 _OPEN = object()
 Parts = dict[str, Any]
@@ -98,7 +99,10 @@ def _parts(value: Any) -> Parts:
 def _attributes(value: Any) -> Parts:
     if dataclasses.is_dataclass(value):
         fields = {field: getattr(value, field.name, None) for field in dataclasses.fields(value)}
-        return {f.name: item for f, item in fields.items() if not is_unset(f, item)}
+        own = {f.name: item for f, item in fields.items() if not is_unset(f, item)}
+        # A flax module's other attributes are bookkeeping, which differs between instances.
+        extra = {} if hasattr(value, "apply") else getattr(value, "__dict__", {})
+        return own | {n: item for n, item in extra.items() if n not in value.__dataclass_fields__}
     if hasattr(value, "get_params"):
         return value.get_params(deep=False)
     slots = [name for base in type(value).__mro__ for name in vars(base).get("__slots__", ())]
@@ -131,9 +135,9 @@ def _members(kind: type) -> Parts:
     members = {}
     for base in reversed(kind.__mro__):
         users = _is_users(base.__module__)
-        fields = getattr(base, "__dataclass_fields__", {})
+        hooks = _HOOKS if dataclasses.is_dataclass(base) else (*_HOOKS, "__init__")
         for name, member in vars(base).items():
-            if (name.startswith(("__", "_abc_")) and name not in _HOOKS) or name in fields:
+            if name.startswith(("__", "_abc_")) and name not in hooks:
                 continue
             if isinstance(member, types.MemberDescriptorType):
                 continue
@@ -153,7 +157,9 @@ def _function(function: types.FunctionType) -> Parts:
     names = dict.fromkeys(name for inner in nested for name in inner.co_names)
     parts["code"] = short_digest([_bytecode(inner) for inner in nested])
     parts["defaults"] = [function.__defaults__ or (), function.__kwdefaults__ or {}]
-    for name in filter(function.__globals__.__contains__, names):
+    steps = (step for inner in nested for step in dis.get_instructions(inner))
+    read = [step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")]
+    for name in filter(function.__globals__.__contains__, read):
         parts[name] = used = function.__globals__[name]
         if isinstance(used, types.ModuleType) and _is_users(used.__name__):
             parts |= {

@@ -49,7 +49,7 @@ def measure_throughput(
     check_count("repeats", repeats, least=2)
     for name in workloads:
         check_choice("A workload", name, WORKLOADS)
-    devices = devices_of(backend)
+    devices = _devices(backend)
     names = dict.fromkeys([REFERENCE, *workloads])
     points = [(n, *point) for n in names for point in _points(n, scale, len(devices), scaling)]
     rows: list[dict[str, Any]] = []
@@ -77,7 +77,7 @@ def describe_host() -> dict[str, object]:
     return {"processor": processor, "cores": joblib.cpu_count(), "system": platform.system()}
 
 
-def devices_of(backend: str | None) -> list[Any]:
+def _devices(backend: str | None) -> list[Any]:
     if backend is not None:
         check_choice("backend", backend, BACKENDS)
     try:
