@@ -94,10 +94,10 @@ def whole_number(text: str) -> int:
 
 
 def check_writable(folder: Path) -> None:
-    """Fail before the work, not after it."""
+    """Fail before the work, not after it. It makes nothing, so a refusal leaves no empty folder."""
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
+        nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+        tempfile.TemporaryFile(dir=nearest).close()
     except OSError as error:
         raise ValueError(f"Cannot write in {folder}: {error.strerror}. Change --out.") from error
 

@@ -1,5 +1,6 @@
 """`jaxpretrain distill` and `jaxpretrain scenes`."""
 
+import json
 from pathlib import Path
 from typing import Annotated
 
@@ -8,6 +9,8 @@ import typer
 from jaxpretrain.cli.common import check_writable, print_table, start_jax
 
 app = typer.Typer()
+
+_PRINTED_EPOCHS = 10
 
 Task = Annotated[str, typer.Argument(help="sketch, depth or audio.")]
 
@@ -39,16 +42,31 @@ def distill(
     temperature: Annotated[float, typer.Option(help="Of the losses.")] = 0.2,
     frozen: Annotated[bool, typer.Option("--frozen", help="Fit the head alone.")] = False,
     seed: Annotated[int, typer.Option(help="For the starts, the order and the views.")] = 0,
-    baseline: Annotated[bool, typer.Option(help="Also train on the labels alone.")] = True,
+    baseline: Annotated[
+        bool,
+        typer.Option(help="Also score the teacher, and train from scratch and self-supervised."),
+    ] = True,
     save_seconds: Annotated[float, typer.Option(help="The time between checkpoints.")] = 60.0,
+    teacher_size: Annotated[
+        int | None, typer.Option(help="Pixels a side for the teacher. Default --size.")
+    ] = None,
+    downstream_epochs: Annotated[
+        int | None, typer.Option(help="For the labels. Default --epochs.")
+    ] = None,
+    reuse: Annotated[
+        list[Path] | None,
+        typer.Option(help="Another run's folder. Steps with the same settings are copied from it."),
+    ] = None,
 ) -> None:
     """Teach a network for sketches, depth maps or sounds from paired images or videos.
 
-    If it is stopped, the same command carries on.
+    If it is stopped, the same command carries on. With more --epochs, so does a finished run.
     """
     check_writable(out)
     start_jax()
     from jaxpretrain import recipes
+    from jaxpretrain.plots.distillation import losses_and_scores
+    from jaxpretrain.storage.files import write_figure
 
     recipe = recipes.Recipe(
         task.lower(),
@@ -64,11 +82,35 @@ def distill(
         temperature,
         frozen,
         seed,
+        teacher_size,
+        downstream_epochs,
     )
-    scores = recipes.run_recipe(recipe, data, out, baseline=baseline, save_seconds=save_seconds)
+    scores = recipes.run_recipe(
+        recipe, data, out, baseline=baseline, save_seconds=save_seconds, reuse=reuse or ()
+    )
     metric = scores.pop("metric")
+    losses = json.loads((out / "scores.json").read_bytes())["loss by epoch"]
+    write_figure(out / "training.png", losses_and_scores(losses, scores, metric))
+    for phase, curves in losses.items():
+        _print_losses(phase, curves)
     print_table(["network", metric], [[name, f"{score:.1%}"] for name, score in scores.items()])
-    print(f"Wrote student.safetensors and scores.json in {out}")
+    if baseline and "teacher on targets" not in scores:
+        print("A teacher given as embeddings has no score of its own.")
+    elif baseline and "teacher on sources" not in scores:
+        print("To score the teacher on sources, add the folders sources/train and sources/test.")
+    print(f"Wrote student.safetensors, scores.json and training.png in {out}")
+
+
+def _print_losses(phase: str, curves: dict[str, list[float | None]]) -> None:
+    count = max(map(len, curves.values()))
+    stride = -(-count // _PRINTED_EPOCHS)
+    rows = [
+        [epoch, *("" if c[epoch - 1] is None else f"{c[epoch - 1]:.4f}" for c in curves.values())]
+        for epoch in sorted({1, *range(stride, count, stride), count})
+    ]
+    print(f"Mean loss, {phase}")
+    print_table(["epoch", *curves], rows)
+    print()
 
 
 @app.command()

@@ -108,10 +108,20 @@ def over_seeds(
         size = chunk and min(share, chunk)
         # Filled up to whole chunks: a remainder would be compiled apart.
         filled = jnp.arange((share + -share % (size or 1)) * len(used)) % count
-        results = over_devices(
-            lambda _, own: map_lanes(lambda lane: function(*lane), own, size),
-            used,
-        )(None, jax.tree.map(lambda leaf: leaf[filled], lanes))
+        try:
+            results = over_devices(
+                lambda _, own: map_lanes(lambda lane: function(*lane), own, size),
+                used,
+            )(None, jax.tree.map(lambda leaf: leaf[filled], lanes))
+        except (TypeError, ValueError) as error:
+            # Two uint32 seeds are legal, so one raw key shows only in how it fails.
+            forms = [(leaf.shape, leaf.dtype) for leaf in jax.tree.leaves(lanes)]
+            if ((2,), np.uint32) not in forms or "key" not in str(error):
+                raise
+            raise ValueError(
+                "This looks like one PRNG key. over_seeds takes one a seed: pass "
+                "jax.random.split(key, 100)."
+            ) from error
         return jax.tree.map(lambda leaf: leaf[:count], results)
 
     return mapped

@@ -1,51 +1,27 @@
 """Which files of a data folder belong together. docs/distillation.md draws the layout."""
 
-import dataclasses
-import hashlib
 import os
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Int
 
-from jaxpretrain.core.progress import progress_bar
 from jaxpretrain.recipes import media
+from jaxpretrain.recipes.files import MOST_NAMED, Files, read_all
 from jaxpretrain.recipes.settings import IMAGE, MASK, VIDEO, Modality, Recipe
 
 _NOTES = (".txt", ".md", ".csv", ".json", ".db", ".ini")
-_MOST_NAMED, _MOST_CLASSES = 5, 1000
-_KEPT_BYTES = 2**27
-
-
-@dataclasses.dataclass(frozen=True)
-class Files:
-    """A column of rows that are read from disk when asked for. The first 128 MB are kept."""
-
-    paths: Sequence[Path]
-    modality: Modality
-    size: int
-    _kept: dict[int, np.ndarray] = dataclasses.field(default_factory=dict)
-
-    def __len__(self) -> int:
-        return len(self.paths)
-
-    def __getitem__(self, numbers: Iterable[int]) -> np.ndarray:
-        return np.stack([self._row(number) for number in numbers])
-
-    def _row(self, number: int) -> np.ndarray:
-        if (row := self._kept.get(number)) is None:
-            row = self.modality.read(self.paths[number], self.size)
-            if len(self._kept) * row.nbytes < _KEPT_BYTES:
-                self._kept[number] = row
-        return row
+_MOST_CLASSES = 1000
+_NAMING = "A target is named as its source, or with a number added: cat.jpg and cat-1.png."
 
 
 class Labeled(NamedTuple):
     x: Files
-    y: np.ndarray | Files
+    y: Int[np.ndarray, " n"] | Files
 
 
 class Folder(NamedTuple):
@@ -55,16 +31,20 @@ class Folder(NamedTuple):
         names: each source's path below pairs/source, without its suffix.
         group: each target's source, as an index.
         fingerprint: changes when a file is added, removed, renamed or changed.
+        labeled_sources: train and test again with each file's source in its place, if given.
+        sources_fingerprint: likewise of those, which only the teacher's own score reads.
     """
 
     names: list[str]
     sources: Files
     targets: Files
-    group: np.ndarray
+    group: Int[np.ndarray, " targets"]
     train: Labeled
     test: Labeled
     classes: list[str]
     fingerprint: str
+    labeled_sources: tuple[Labeled, ...] = ()
+    sources_fingerprint: str = ""
 
 
 def read_folder(root: Path, recipe: Recipe, progress: bool) -> Folder:
@@ -73,10 +53,13 @@ def read_folder(root: Path, recipe: Recipe, progress: bool) -> Folder:
     sources = _by_name(_child(root, "pairs", "source"), task.source)
     targets = _by_name(_child(root, "pairs", "target"), task.target)
     group = _pair(sources, targets)
+    used = set(group.tolist())
+    unused = [path for number, path in enumerate(sources.values()) if number not in used]
+    refuse("These sources have no target", unused, _NAMING)
     if len(sources) < 2:
         raise ValueError(f"{root} must hold at least 2 sources, to compare with each other.")
     columns = [
-        Files(list(sources.values()), task.source, size),
+        Files(list(sources.values()), task.source, recipe.teacher_size or size),
         Files(list(targets.values()), task.target, size),
     ]
     splits = [_child(root, "train"), _child(root, "test")]
@@ -84,8 +67,9 @@ def read_folder(root: Path, recipe: Recipe, progress: bool) -> Folder:
         train, test = (_with_masks(split, task.target, size) for split in splits)
     else:
         classes, train, test = _with_classes(splits[0], splits[1], task.target, size)
+    labeled_sources = _with_sources(root, {"train": train, "test": test}, recipe)
     files = [column for column in (*columns, *train, *test) if isinstance(column, Files)]
-    fingerprint, last_class = _read_all(files, progress)
+    fingerprint, last_class = read_all(files, progress and "Checking files")
     if task.dense:
         if not 0 < last_class < _MOST_CLASSES:
             raise ValueError(
@@ -93,7 +77,11 @@ def read_folder(root: Path, recipe: Recipe, progress: bool) -> Folder:
                 f"1, 2 and so on, below {_MOST_CLASSES}. 255 means no label, not white."
             )
         classes = [str(number) for number in range(last_class + 1)]
-    return Folder(list(sources), columns[0], columns[1], group, train, test, classes, fingerprint)
+    folder = Folder(list(sources), columns[0], columns[1], group, train, test, classes, fingerprint)
+    if not labeled_sources:
+        return folder
+    own, _ = read_all([split.x for split in labeled_sources], progress and "Checking sources/")
+    return folder._replace(labeled_sources=labeled_sources, sources_fingerprint=own)
 
 
 def plain_name(name: str) -> str:
@@ -103,8 +91,8 @@ def plain_name(name: str) -> str:
 
 def refuse(problem: str, names: Sequence[object], remedy: str) -> None:
     if names:
-        more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
-        raise ValueError(f"{problem}: {', '.join(map(str, names[:_MOST_NAMED]))}{more}. {remedy}")
+        more = f" and {len(names) - MOST_NAMED} more" if len(names) > MOST_NAMED else ""
+        raise ValueError(f"{problem}: {', '.join(map(str, names[:MOST_NAMED]))}{more}. {remedy}")
 
 
 def _child(folder: Path, *names: str) -> Path:
@@ -150,12 +138,8 @@ def _pair(sources: dict[str, Path], targets: dict[str, Path]) -> np.ndarray:
     """A target NAME, NAME-1 or NAME_1 belongs to the source NAME."""
     index = {name: number for number, name in enumerate(sources)}
     group = [index.get(name, index.get(re.sub(r"[-_]\d+$", "", name), -1)) for name in targets]
-    remedy = "A target is named as its source, or with a number added: cat.jpg and cat-1.png."
     alone = [path for path, number in zip(targets.values(), group, strict=True) if number < 0]
-    refuse("These targets have no source", alone, remedy)
-    used = set(group)
-    unused = [path for name, path in sources.items() if index[name] not in used]
-    refuse("These sources have no target", unused, remedy)
+    refuse("These targets have no source", alone, _NAMING)
     return np.array(group, np.int32)
 
 
@@ -193,22 +177,18 @@ def _with_masks(split: Path, modality: Modality, size: int) -> Labeled:
     return Labeled(Files(list(x.values()), modality, size), Files([y[n] for n in x], MASK, size))
 
 
-def _read_all(columns: list[Files], progress: bool) -> tuple[str, int]:
-    """A digest of what the files hold, and the largest class in a mask."""
-    digest, last_class = hashlib.sha256(), 0
-    faults: list[str] = []
-    with progress_bar("Checking files", sum(map(len, columns)), progress) as advance:
-        for column in columns:
-            for number, path in enumerate(column.paths):
-                try:
-                    row = column[[number]]
-                except ValueError as error:
-                    faults.append(str(error))
-                    continue
-                digest.update(os.fsencode(f"{path.parent.name}/{path.name}") + row.tobytes())
-                last_class = max(last_class, int(row.max()) if column.modality is MASK else 0)
-                advance(1)
-    if faults:
-        more = [f"{len(faults)} files in all cannot be read."] if len(faults) > _MOST_NAMED else []
-        raise ValueError("\n".join(faults[:_MOST_NAMED] + more))
-    return digest.hexdigest()[:16], last_class
+def _with_sources(root: Path, splits: dict[str, Labeled], recipe: Recipe) -> tuple[Labeled, ...]:
+    """The optional sources/train and sources/test, whose files are named as their targets are."""
+    present = {plain_name(path.relative_to(root).as_posix()) for path in root.glob("*/*/")}
+    if not present & {f"sources/{name}" for name in splits}:
+        return ()
+    task, found = recipe.kind, []
+    for name, split in splits.items():
+        sources = _by_name(_child(root, "sources", name), task.source)
+        targets = _by_name(_child(root, name, *["target"] * task.dense), task.target)
+        paths = list(sources.values())
+        paths = [paths[number] for number in _pair(sources, targets)]
+        found.append(
+            split._replace(x=Files(paths, task.source, recipe.teacher_size or recipe.size))
+        )
+    return tuple(found)

@@ -4,10 +4,16 @@ import contextlib
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from jaxtyping import Float, Int, Num
 from PIL import Image, ImageOps
+
+from jaxpretrain.recipes.maps import stored_values
+
+if TYPE_CHECKING:
+    from av import AudioFrame
 
 IMAGES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp", ".gif", ".pgm", ".ppm")
 MAPS = (".png", ".tif", ".tiff", ".pgm", ".npy")
@@ -21,7 +27,7 @@ _SAMPLE_RATE, _WINDOW = 16_000, 512
 _NO_LABEL = 255
 
 
-def natural_order(path: Path) -> list[Any]:
+def natural_order(path: Path) -> list[int | str]:
     """A sort key that puts frame2 before frame10."""
     parts = re.split(r"(\d+)", path.as_posix())
     return [int(part) if index % 2 else part for index, part in enumerate(parts)]
@@ -35,18 +41,21 @@ def _naming(path: Path) -> Iterator[None]:
         raise ValueError(f"Cannot read {path}: {error}. Repair or remove it.") from error
 
 
-def read_image(path: Path, size: int) -> np.ndarray:
-    """(size, size, 3), upright, on white where it is transparent."""
+def read_image(path: Path, size: int) -> Float[np.ndarray, "size size 3"]:
+    """Standardised colours, upright, on white where it is transparent."""
     with _naming(path), Image.open(path) as image:
         return _colours(ImageOps.exif_transpose(image), size)
 
 
-def _colours(image: Image.Image, size: int) -> np.ndarray:
+def _colours(image: Image.Image, size: int) -> Float[np.ndarray, "size size 3"]:
     if image.mode == "F":
         raise ValueError("it holds floats, whose range is unknown; save it with 8 or 16 bits")
     if image.mode.startswith("I"):
+        levels = np.asarray(image)
+        if levels.min() < 0 or levels.max() >= 2**16:
+            raise ValueError("it holds levels outside 0 to 65535; save it with 8 or 16 bits")
         # Pillow would clip 16 bits to 8, not scale them.
-        image = Image.fromarray((np.asarray(image) // 257).astype(np.uint8))
+        image = Image.fromarray((levels // 257).astype(np.uint8))
     if image.has_transparency_data:
         white = Image.new("RGBA", image.size, "white")
         image = Image.alpha_composite(white, image.convert("RGBA"))
@@ -54,16 +63,14 @@ def _colours(image: Image.Image, size: int) -> np.ndarray:
     return (np.asarray(pixels, np.float32) / 255 - _MEAN) / _DEVIATION
 
 
-def read_map(path: Path) -> np.ndarray:
-    """One number a pixel, as stored: (height, width)."""
+def read_map(path: Path) -> Num[np.ndarray, "height width"]:
+    """One number a pixel, as stored."""
     with _naming(path):
-        if path.suffix.lower() == ".npy":
-            values = np.load(path, allow_pickle=False)
-        else:
-            with Image.open(path) as image:
-                values = np.asarray(ImageOps.exif_transpose(image))
-        if values.ndim == 3 and np.all(values[..., :3] == values[..., :1]):
-            values = values[..., 0]
+        values = stored_values(path)
+        if values.ndim == 3:
+            colours = values[..., :3]
+            grey = np.broadcast_to(colours[..., :1], colours.shape)
+            values = values[..., 0] if np.array_equal(colours, grey, equal_nan=True) else values
         if values.ndim != 2 or values.dtype.kind not in "biuf":
             raise ValueError("it must hold one number a pixel, not colours")
         return values
@@ -73,9 +80,12 @@ def _resized(values: np.ndarray, size: int, how: Image.Resampling) -> np.ndarray
     return np.asarray(Image.fromarray(values.astype(np.float32)).resize((size, size), how))
 
 
-def read_depth(path: Path, size: int) -> np.ndarray:
-    """(size, size, 1), standardised so that the unit does not matter. 0 and NaN are holes."""
-    depth = read_map(path).astype(np.float32)
+def read_depth(path: Path, size: int) -> Float[np.ndarray, "size size 1"]:
+    """Standardised so that the unit does not matter. 0 and NaN are holes."""
+    stored = read_map(path)
+    # float32 rounds whole numbers above 2^24, and squares those above 2^64 to infinity.
+    largest = np.abs(stored[np.isfinite(stored)].astype(float)).max(initial=0)
+    depth = stored.astype(np.float32 if largest <= 2**24 else float)
     seen = np.isfinite(depth) & (depth != 0)
     if not seen.any():
         raise ValueError(f"{path} has no depth in any pixel. Repair or remove it.")
@@ -83,17 +93,18 @@ def read_depth(path: Path, size: int) -> np.ndarray:
     return _resized(depth, size, Image.Resampling.BILINEAR)[..., None]
 
 
-def read_mask(path: Path, size: int) -> np.ndarray:
-    """Class numbers (size, size), with -1 for 255 or a negative number, which mean no label."""
-    mask = read_map(path).astype(np.float32)
+def read_mask(path: Path, size: int) -> Int[np.ndarray, "size size"]:
+    """Class numbers, with -1 for 255 or a negative number, which mean no label."""
+    mask = read_map(path).astype(float)
     if np.any(mask != np.round(mask)):
         raise ValueError(f"{path} must hold whole class numbers, with {_NO_LABEL} for no label.")
-    mask = _resized(mask, size, Image.Resampling.NEAREST).astype(np.int32)
+    # Clipped, so that a number too large to be a class does not wrap round into "no label".
+    mask = _resized(mask.clip(-1, 2**30), size, Image.Resampling.NEAREST).astype(np.int32)
     return np.where((mask < 0) | (mask == _NO_LABEL), -1, mask)
 
 
-def read_video(path: Path, size: int) -> np.ndarray:
-    """(12, size, size, 3): evenly spaced frames of a video, or of a folder of images."""
+def read_video(path: Path, size: int) -> Float[np.ndarray, "12 size size 3"]:
+    """Evenly spaced frames of a video, or of a folder of images."""
 
     def chosen(count: int) -> np.ndarray:
         if not count:
@@ -115,13 +126,13 @@ def read_video(path: Path, size: int) -> np.ndarray:
         return np.stack([kept[index] for index in wanted])
 
 
-def read_sound(path: Path, size: int) -> np.ndarray:
-    """(size, size, 1): the standardised log spectrogram of the whole clip, in mono at 16 kHz."""
+def read_sound(path: Path, size: int) -> Float[np.ndarray, "size size 1"]:
+    """The standardised log spectrogram of the whole clip, in mono at 16 kHz."""
     import av
 
     with _naming(path):
         resampler = av.AudioResampler("flt", "mono", _SAMPLE_RATE)
-        frames = (*_decoded(path, "audio"), None)
+        frames = (*map(_mixable, _decoded(path, "audio")), None)
         wave = np.hstack([p.to_ndarray()[0] for frame in frames for p in resampler.resample(frame)])
     wave = np.pad(wave, (0, max(0, _WINDOW - len(wave))))
     windows = np.lib.stride_tricks.sliding_window_view(wave, _WINDOW)[:: _WINDOW // 2]
@@ -129,6 +140,20 @@ def read_sound(path: Path, size: int) -> np.ndarray:
     power = _resized(power / (power.mean() or 1), size, Image.Resampling.BILINEAR)
     level = np.log(power + 1e-4)
     return ((level - level.mean()) / (level.std() or 1))[..., None]
+
+
+def _mixable(frame: "AudioFrame") -> "AudioFrame":
+    """The mean of channels with no standard layout, which FFmpeg would refuse, or partly drop."""
+    channels = frame.layout.nb_channels
+    if channels <= 2 or not re.search("channels|ambisonic", frame.layout.name):
+        return frame
+    samples = frame.to_ndarray()
+    samples = samples if frame.format.is_planar else samples.reshape(-1, channels).T
+    silence = 128 if samples.dtype == np.uint8 else 0
+    mean = samples.mean(axis=0, keepdims=True) - silence
+    mono = type(frame).from_ndarray(mean.astype(np.float32), "flt", "mono")
+    mono.sample_rate = frame.sample_rate
+    return mono
 
 
 def _decoded(path: Path, kind: str) -> Iterator[Any]:

@@ -15,7 +15,7 @@ from jaxpretrain.core.checks import check_choice, check_count
 from jaxpretrain.core.progress import progress_bar
 from jaxpretrain.recipes.media import FRAMES
 from jaxpretrain.recipes.settings import TASKS
-from jaxpretrain.storage.files import PathLike
+from jaxpretrain.storage.files import PathLike, writing
 
 # Each shape's corners, as distances from its centre at even angles; and its colour.
 _SHAPES = {
@@ -56,7 +56,13 @@ def write_scenes(
     seed: int = 0,
     progress: bool = True,
 ) -> None:
-    """Fill an empty folder with `pairs` sources, and `labels` and `tests` files for each class."""
+    """Fill an empty folder with `pairs` sources, and `labels` and `tests` files for each class.
+
+    >>> import os
+    >>> jp.recipes.write_scenes("depth", "data", pairs=2, labels=1, tests=1, progress=False)
+    >>> sorted(os.listdir("data"))
+    ['pairs', 'sources', 'test', 'train']
+    """
     check_choice("task", task, TASKS)
     for name, count in (("pairs", pairs), ("labels", labels), ("tests", tests)):
         check_count(name, count)
@@ -74,7 +80,9 @@ def write_scenes(
         return root.joinpath(*parts)
 
     counts = {"pairs": pairs, "train": labels * len(_SHAPES), "test": tests * len(_SHAPES)}
-    with progress_bar("Scenes", sum(counts.values()), progress) as advance:
+    # The labeled files' sources are optional, so they take no draws from the rest.
+    (spare,) = rng.spawn(1)
+    with writing(root), progress_bar("Scenes", sum(counts.values()), progress) as advance:
         for split, count in counts.items():
             for number in range(count):
                 scene, name = Scene.draw(rng, number % len(_SHAPES)), f"scene{number:05}"
@@ -86,8 +94,11 @@ def write_scenes(
                     target(rng, scene, place(split, "target", name))
                     mask = (scene.kind + 1) * _inside(scene).astype(np.uint8)
                     Image.fromarray(mask).save(place(split, "labels", f"{name}.png"))
+                    source(spare, scene, place("sources", split, name))
                 else:
-                    target(rng, scene, place(split, list(_SHAPES)[scene.kind], name))
+                    parts = split, list(_SHAPES)[scene.kind], name
+                    target(rng, scene, place(*parts))
+                    source(spare, scene, place("sources", *parts))
                 advance(1)
 
 

@@ -3,13 +3,15 @@
 import dataclasses
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import optax
+from jaxtyping import Num
 
 from jaxpretrain import encoders
 from jaxpretrain.core.checks import check_choice, check_count, check_positive
+from jaxpretrain.encoders.convolutional import Staged
 from jaxpretrain.heads import Head, Logistic, PixelLogistic
 from jaxpretrain.models.embedding import OBJECTIVES, Embedding
 from jaxpretrain.recipes import media
@@ -21,14 +23,14 @@ _DROPS = Drops((0.6, 0.7, 0.8), 0.1)
 _STUDENT_RATE = 0.1
 
 
-def _sparing_adam(rate: Any) -> optax.GradientTransformation:
+def _sparing_adam(rate: optax.ScalarOrSchedule) -> optax.GradientTransformation:
     """Slower on the student than on its head: at the head's rate few labels erase what it knew."""
     return optax.chain(optax.adam(rate), optax.masked(optax.scale(_STUDENT_RATE), (True, False)))
 
 
 class Modality(NamedTuple):
     suffixes: tuple[str, ...]
-    read: Callable[[Path, int], np.ndarray]
+    read: Callable[[Path, int], Num[np.ndarray, "..."]]
 
 
 IMAGE = Modality(media.IMAGES, media.read_image)
@@ -67,6 +69,11 @@ class Recipe:
         epochs: of each step.
         batch_size, downstream_rate: by default the task's.
         frozen: whether the last step trains the head alone.
+        teacher_size: the height and width at which the teacher sees, if not `size`.
+        downstream_epochs: of the last step, if not `epochs`.
+
+    >>> jp.recipes.Recipe("depth", network="conv").batch_size
+    16
     """
 
     task: str
@@ -82,6 +89,8 @@ class Recipe:
     temperature: float = 0.2
     frozen: bool = False
     seed: int = 0
+    teacher_size: int | None = None
+    downstream_epochs: int | None = None
 
     def __post_init__(self) -> None:
         for name, choices in (("task", TASKS), ("loss", OBJECTIVES), ("network", NETWORKS)):
@@ -94,6 +103,9 @@ class Recipe:
         least = {"width": 1, "size": 8, "epochs": 1, "batch_size": 2, "seed": 0}
         for name, count in least.items():
             check_count(name, getattr(self, name), count)
+        for name, count in (("teacher_size", 8), ("downstream_epochs", 1)):
+            if getattr(self, name) is not None:
+                check_count(name, getattr(self, name), count)
         for name in ("learning_rate", "downstream_rate", "temperature"):
             check_positive(name, getattr(self, name))
 
@@ -101,23 +113,27 @@ class Recipe:
     def kind(self) -> Task:
         return TASKS[self.task]
 
-    def encoder(self) -> Any:
+    def encoder(self) -> Staged:
+        """Return the student's flax module."""
         if self.network == "conv":
             return encoders.ConvNet([channels * self.width for channels in (16, 32, 64, 128)])
         return encoders.ResNet(int(self.network.removeprefix("resnet")), self.width)
 
     def downstream(self, classes: int) -> tuple[Embedding, Head]:
+        """Return the model and the head of the last step."""
         model = Embedding(self.encoder(), dense=self.kind.dense)
         if self.kind.dense:
             return model, PixelLogistic(classes, (self.size, self.size))
         return model, Logistic(classes, ridge=0.0)
 
     def solver(self, rows: int, phase: str = "pretraining") -> Training:
-        """Adam: at a constant rate in "pretraining"; with drops in "fine-tuning" and "scratch"."""
+        """Return Adam: steady in "pretraining", and with drops in "fine-tuning" and "scratch"."""
         check_choice("phase", phase, ("pretraining", "fine-tuning", "scratch"))
-        downstream = phase != "pretraining"
-        batch_size: Any = self.batch_size
-        rate: Any = self.downstream_rate if downstream else self.learning_rate
-        steps = self.epochs * -(-rows // batch_size)
+        batch_size = self.batch_size or self.kind.batch_size
+        rate, epochs, schedule = self.learning_rate, self.epochs, Drops()
+        if phase != "pretraining":
+            rate = self.downstream_rate or self.kind.downstream_rate
+            epochs, schedule = self.downstream_epochs or epochs, _DROPS
         optimizer = _sparing_adam if phase == "fine-tuning" else optax.adam
-        return Training(steps, batch_size, rate, optimizer, _DROPS if downstream else Drops())
+        steps = epochs * -(-rows // batch_size)
+        return Training(steps, batch_size, rate, optimizer, schedule, history=True)

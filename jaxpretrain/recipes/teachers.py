@@ -2,27 +2,41 @@
 
 import os
 import zipfile
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import jax
 import numpy as np
+from jaxtyping import Float
 
 from jaxpretrain import encoders
 from jaxpretrain.core.struct import PyTree
 from jaxpretrain.models.embedding import Embedding, InfoNCE
 from jaxpretrain.models.views import Crop
+from jaxpretrain.recipes.files import Files
 from jaxpretrain.recipes.folders import Folder, plain_name, refuse
-from jaxpretrain.recipes.settings import VIDEO, Recipe
+from jaxpretrain.recipes.settings import VIDEO, Modality, Recipe
 from jaxpretrain.recipes.trained import in_batches
 from jaxpretrain.storage.files import atomic
 
 _PROJECTED = 128
 
+Embeddings = Float[np.ndarray, "n width"]
 
-def given_teacher(recipe: Recipe) -> Any:
-    """Embeddings by name, or a model and its parameters, or None for a teacher to be trained."""
+
+class Network(NamedTuple):
+    model: Embedding
+    params: PyTree
+
+    def embed(self, files: Files, title: str | bool) -> Embeddings:
+        params = jax.device_put(self.params)
+        return np.concatenate(
+            list(in_batches(lambda x: _transform(self.model, params, x), files, title))
+        )
+
+
+def given_teacher(recipe: Recipe) -> dict[str, np.ndarray] | Network | None:
+    """Embeddings by name, or a published network, or None for a teacher to be trained."""
     if recipe.teacher == "infonce":
         return None
     if recipe.teacher.lower().endswith(".npz"):
@@ -32,35 +46,28 @@ def given_teacher(recipe: Recipe) -> Any:
             f"The teacher {recipe.teacher!r} is not infonce, a file, or a Hugging Face name such "
             "as timm/resnet18.a1_in1k."
         )
-    encoder: Any
+    encoder: PyTree
     encoder, variables = encoders.load_resnet(recipe.teacher)
     if recipe.kind.source is VIDEO:
         encoder = encoders.FramePool(encoder)
         variables = {name: {"encoder": collection} for name, collection in variables.items()}
-    return Embedding(encoder), {"encoder": variables, "projection": None}
+    return Network(Embedding(encoder), {"encoder": variables, "projection": None})
+
+
+def self_supervised(recipe: Recipe, modality: Modality) -> InfoNCE:
+    """The student's network, learning from crops of one modality alone."""
+    encoder = encoders.FramePool(recipe.encoder()) if modality is VIDEO else recipe.encoder()
+    return InfoNCE(encoder, _PROJECTED, views=Crop(), temperature=recipe.temperature)
 
 
 def embed_sources(
-    recipe: Recipe,
-    folder: Folder,
-    teacher: Any,
-    train: Callable[..., PyTree],
-    out: Path,
-    progress: bool,
-) -> np.ndarray:
-    """(sources, width), about their mean: rectified features all point much the same way."""
-    stored = out / "teacher.npy"
+    teacher: Network | Embeddings, sources: Files, stored: Path, progress: bool
+) -> Embeddings:
+    """The embeddings about their mean: rectified features all point much the same way."""
     if stored.exists():
         return np.load(stored, allow_pickle=False)
-    if teacher is None:
-        encoder = recipe.encoder()
-        encoder = encoders.FramePool(encoder) if recipe.kind.source is VIDEO else encoder
-        model = InfoNCE(encoder, _PROJECTED, views=Crop(), temperature=recipe.temperature)
-        teacher = model, train(model, folder.sources)
-    if isinstance(teacher, tuple):
-        title = progress and "Embedding sources"
-        parts = in_batches(lambda x: _transform(*teacher, x), folder.sources, title)
-        teacher = np.concatenate(list(parts))
+    if isinstance(teacher, Network):
+        teacher = teacher.embed(sources, progress and "Embedding sources")
     embeddings = (teacher - teacher.mean(axis=0)).astype(np.float32)
     with atomic(stored) as partial:
         np.save(partial, embeddings)
@@ -80,7 +87,7 @@ def _read_embeddings(path: Path) -> dict[str, np.ndarray]:
     return {os.path.splitext(name)[0]: row for name, row in stored.items()} | stored  # noqa: PTH122
 
 
-def in_source_order(stored: dict[str, np.ndarray], folder: Folder, path: str) -> np.ndarray:
+def in_source_order(stored: dict[str, np.ndarray], folder: Folder, path: str) -> Embeddings:
     remedy = "Name each array as its source is named below pairs/source."
     refuse(f"{path} has no array for", [n for n in folder.names if n not in stored], remedy)
     width = len(stored[folder.names[0]])

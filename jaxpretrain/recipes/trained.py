@@ -4,19 +4,23 @@ import dataclasses
 import json
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any
 
 import jax
 import numpy as np
 import safetensors
 import safetensors.numpy
+from jaxtyping import Int, Num, Shaped
 
 from jaxpretrain.core.data import as_data
 from jaxpretrain.core.progress import progress_bar
 from jaxpretrain.core.struct import PyTree
 from jaxpretrain.core.threads import in_threads
+from jaxpretrain.core.types import Predictions, Rows
+from jaxpretrain.heads import Head
 from jaxpretrain.learners.finetuning import Joint
-from jaxpretrain.recipes.folders import Files, refuse
+from jaxpretrain.models import Model
+from jaxpretrain.recipes.files import Files
+from jaxpretrain.recipes.folders import refuse
 from jaxpretrain.recipes.settings import IMAGE, Recipe
 from jaxpretrain.storage.checkpoints import named_arrays
 from jaxpretrain.storage.files import PathLike, atomic
@@ -25,14 +29,23 @@ FORMAT_VERSION = 1
 _BATCH = 16
 
 
-def in_batches(function: Callable[[Any], Any], files: Files, title: Any) -> Iterator[np.ndarray]:
+def in_batches(
+    function: Callable[[Rows], Predictions], files: Files, title: str | bool | None
+) -> Iterator[Num[np.ndarray, "batch ..."]]:
     """`function` of the files' rows, a batch at a time. A false `title` hides the progress."""
     batches = np.split(np.arange(len(files)), range(_BATCH, len(files), _BATCH))
-    with progress_bar(title, len(files), bool(title)) as advance:
+    with progress_bar(str(title), len(files), bool(title)) as advance:
         for rows in in_threads(files.__getitem__, batches):
             # The last batch is filled up, so that it needs no compilation of its own.
             yield np.asarray(function(np.resize(rows, (_BATCH, *rows.shape[1:]))))[: len(rows)]
             advance(len(rows))
+
+
+def predicted_numbers(
+    model: Model, head: Head, params: PyTree, files: Files, title: str | bool | None
+) -> Iterator[Int[np.ndarray, "batch ..."]]:
+    params = jax.device_put(params)
+    return in_batches(lambda x: _predict(model, head, params, x), files, title)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,19 +55,24 @@ class Trained:
     Attributes:
         classes: their names, in the order of their numbers.
         params: the model's parameters and the head's.
+
+    >>> jp.recipes.load_trained("run").classes[:2]  # doctest: +SKIP
+    ['cross', 'disc']
     """
 
     recipe: Recipe
     classes: list[str]
     params: PyTree
 
-    def numbers(self, files: Files, title: Any = None) -> Iterator[np.ndarray]:
-        """The predicted class numbers, a batch at a time."""
+    def numbers(
+        self, files: Files, title: str | bool | None = None
+    ) -> Iterator[Int[np.ndarray, "batch ..."]]:
+        """Yield the predicted class numbers, a batch at a time."""
         model, head = self.recipe.downstream(len(self.classes))
-        return in_batches(lambda x: _predict(model, head, self.params, x), files, title)
+        return predicted_numbers(model, head, self.params, files, title)
 
-    def predict(self, paths: Iterable[PathLike]) -> np.ndarray:
-        """Class names (n,) for target files; for depth maps, class numbers (n, size, size)."""
+    def predict(self, paths: Iterable[PathLike]) -> Shaped[np.ndarray, "n ..."]:
+        """Return the files' class names (n,); for depth maps, class numbers (n, size, size)."""
         listed = [] if isinstance(paths, str | Path) else list(map(Path, paths))
         if not listed:
             raise ValueError("paths must be a list of one or more files.")
@@ -63,15 +81,21 @@ class Trained:
         numbers = np.concatenate(list(self.numbers(files)))
         return numbers if self.recipe.kind.dense else np.array(self.classes)[numbers]
 
-    def save(self, path: Path) -> None:
-        content = {"recipe": dataclasses.asdict(self.recipe), "classes": self.classes}
+    def save(self, path: PathLike) -> None:
+        """Write the file that `load_trained` opens."""
+        settings = dataclasses.asdict(self.recipe).items()
+        content = {"recipe": {k: v for k, v in settings if v is not None}, "classes": self.classes}
         metadata = {"format_version": str(FORMAT_VERSION), "distilled": json.dumps(content)}
         with atomic(path) as partial:
             partial.write_bytes(safetensors.numpy.save(named_arrays(self.params), metadata))
 
 
 def load_trained(path: PathLike) -> Trained:
-    """Open the student.safetensors that `run_recipe` wrote, or its folder. Loading runs no code."""
+    """Return the network in the student.safetensors of a run, or in its folder. It runs no code.
+
+    >>> jp.recipes.load_trained("run").predict(["sketch.png"])  # doctest: +SKIP
+    array(['star'], dtype='<U8')
+    """
     path = Path(path, "student.safetensors") if Path(path).is_dir() else path
     try:
         with safetensors.safe_open(path, "numpy") as file:
@@ -93,5 +117,5 @@ def load_trained(path: PathLike) -> Trained:
 
 
 @jax.jit
-def _predict(model: Any, head: Any, params: PyTree, x: Any) -> Any:
+def _predict(model: Model, head: Head, params: PyTree, x: Rows) -> Predictions:
     return head.predict(params[1], model.transform(params[0], x))

@@ -3,15 +3,13 @@
 import contextlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
 
 from jaxpretrain.core.struct import PyTree
 from jaxpretrain.storage.files import PathLike, writing
-
-T = TypeVar("T")
 
 FORMAT_VERSION = 1
 # A checkpoint may hold more of these than a run asks for. Some hold an optimizer's memory of
@@ -98,12 +96,12 @@ class Checkpoints:
         )
 
 
-def in_c_order(leaf: PyTree) -> np.ndarray:
+def _in_c_order(leaf: PyTree) -> np.ndarray:
     """safetensors copies an array's memory as it lies, so a transposed one would be scrambled."""
     return np.asarray(leaf, order="C")
 
 
-def named_arrays(tree: PyTree, convert: Callable[[PyTree], T] = in_c_order) -> dict[str, T]:  # type: ignore[assignment]
+def named_arrays(tree: PyTree, convert: Callable[[PyTree], Any] = _in_c_order) -> dict[str, Any]:
     """Each leaf under its dotted path, in the order of the leaves."""
     return {
         jax.tree_util.keystr(path, simple=True, separator="."): convert(leaf)

@@ -1,6 +1,6 @@
 import pytest
 
-from jaxpretrain.cli.common import print_table
+from jaxpretrain.cli.common import check_writable, print_table
 
 LONG = "word " * 60 + "end"
 
@@ -26,3 +26,12 @@ def test_a_narrow_terminal_folds_and_drops_nothing(capsys, monkeypatch, cell):
     assert output.count("w") == cell.count("w")
     assert "[red]x" in output
     assert max(map(len, output.splitlines()[1:])) <= 40
+
+
+def test_checking_a_folder_makes_nothing(tmp_path):
+    check_writable(tmp_path / "new/deeper")
+    assert not list(tmp_path.iterdir())
+    (tmp_path / "file").touch()
+    for name in ("file", "file/below"):
+        with pytest.raises(ValueError, match=f"Cannot write in .*{name}: Not a directory"):
+            check_writable(tmp_path / name)

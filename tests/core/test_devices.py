@@ -34,3 +34,9 @@ def test_float64_is_asked_for_only_where_the_device_has_it(monkeypatch, platform
     monkeypatch.setattr(devices, "_platform", lambda: platform)
     with devices.widest_floats():
         assert jnp.asarray(np.ones(1)).dtype == dtype
+
+
+def test_one_raw_key_is_not_taken_for_two_seeds():
+    with pytest.raises(ValueError, match="looks like one PRNG key"):
+        devices.over_seeds(jax.random.normal)(jax.random.PRNGKey(0))
+    assert devices.over_seeds(lambda seed: seed + 1)(np.uint32([3, 4])).tolist() == [4, 5]

@@ -10,7 +10,9 @@ import pytest
 from sklearn.metrics import jaccard_score
 
 from jaxpretrain import recipes
+from jaxpretrain.cli import app
 from jaxpretrain.recipes import media
+from jaxpretrain.storage.checkpoints import Checkpoints
 
 SMALL = {"network": "conv", "size": 8, "epochs": 2}
 
@@ -50,6 +52,8 @@ def test_a_killed_run_carries_on_to_the_same_student(tmp_path):
     right = recipes.load_trained(second).predict(tests) == [path.parent.name for path in tests]
     assert whole["distilled"] == right.mean()
 
+    assert losses(out) == losses(tmp_path / "whole")
+
     with pytest.raises(ValueError, match=r"loss was \"cmc\" and is now \"cmd\""):
         recipes.run_recipe(recipes.Recipe("sketch", teacher, **SMALL), data, out, progress=False)
     tests[0].unlink()
@@ -57,8 +61,36 @@ def test_a_killed_run_carries_on_to_the_same_student(tmp_path):
         recipes.run_recipe(recipe, data, out, progress=False)
 
 
+def losses(folder):
+    return json.loads((folder / "scores.json").read_text())["loss by epoch"]
+
+
 def leaves(path):
     return jax.tree.leaves(recipes.load_trained(path).params)
+
+
+def test_a_finished_run_given_more_epochs_ends_as_a_fresh_one(tmp_path, monkeypatch, capsys):
+    data, teacher = scenes("sketch", tmp_path / "data"), embeddings(tmp_path / "teacher.npz")
+    options, steps = {"baseline": False, "progress": False}, []
+    short, long = (recipes.Recipe("sketch", teacher, "cmc", "conv", 1, 8, n) for n in (7, 8))
+    recipes.run_recipe(long, data, tmp_path / "fresh", **options)
+    recipes.run_recipe(short, data, out := tmp_path / "longer", **options)
+
+    save = Checkpoints.save
+    monkeypatch.setattr(Checkpoints, "save", lambda *given: steps.append(given[1]) or save(*given))
+    monkeypatch.setattr("jaxpretrain.cli.distill.start_jax", lambda: None)
+    flags = "--loss cmc --network conv --size 8 --epochs 8 --no-baseline --save-seconds 0"
+    command = ["distill", "sketch", data, "--teacher", teacher, "--out", out, *flags.split()]
+    app(list(map(str, command)), standalone_mode=False)
+    assert steps == [8, *range(1, 9)]  # one for the student, and the head afresh
+    np.testing.assert_equal(leaves(out), leaves(tmp_path / "fresh"))
+    assert losses(out) == losses(tmp_path / "fresh")
+    printed = [line.split() for line in capsys.readouterr().out.splitlines()]
+    assert ["8", f"{losses(out)['without labels']['student'][7]:.4f}"] in printed
+    assert ["chance", "16.7%"] in printed
+    assert (out / "training.png").read_bytes().startswith(b"\x89PNG")
+    with pytest.raises(ValueError, match="epochs was 8 and is now 7"):
+        recipes.run_recipe(short, data, out, **options)
 
 
 def test_the_depth_recipe_reports_scikit_learns_mean_iou(tmp_path):
@@ -69,14 +101,26 @@ def test_the_depth_recipe_reports_scikit_learns_mean_iou(tmp_path):
     predicted = trained.predict(sorted(data.glob("test/target/*")))
     true = [media.read_mask(path, 8) for path in sorted(data.glob("test/labels/*"))]
     expected = jaccard_score(np.ravel(true), predicted.ravel(), average="macro")
-    assert scores == {"metric": "mean IoU", "distilled": pytest.approx(expected)}
+    blind = jaccard_score(np.ravel(true), 0 * predicted.ravel(), average="macro")
+    assert scores == pytest.approx({"metric": "mean IoU", "distilled": expected, "chance": blind})
     assert json.loads((tmp_path / "scores.json").read_text())["distilled"] == scores["distilled"]
 
 
 def test_the_audio_recipe_trains_its_own_teacher_on_videos(tmp_path):
     data = scenes("audio", tmp_path / "data")
     scores = recipes.run_recipe(recipes.Recipe("audio", **SMALL), data, tmp_path, progress=False)
-    assert set(scores) == {"metric", "distilled", "from scratch"}
+    networks = {"distilled", "from scratch", "self-supervised"}
+    assert set(scores) == {
+        "metric",
+        "chance",
+        "teacher on targets",
+        "teacher on sources",
+        *networks,
+    }
+    assert [set(curves) for curves in losses(tmp_path).values()] == [
+        {"teacher", "student", "self-supervised"},
+        networks,
+    ]
     taught = np.load(tmp_path / "teacher.npy")
     assert np.linalg.matrix_rank(taught, tol=1e-4 * np.abs(taught).max()) == 7
 
