@@ -29,6 +29,10 @@ SUITES = {
     "solvers": "solvers",
     "sources": "sources",
     "coverage": "coverage",
+    "classes": "latent_classes",
+    "class-optimum": "latent_optimum",
+    "surveys": "surveys",
+    "flats": "flats",
     "recipes": "recipes",
     "fashion": "fashion",
 }

@@ -44,6 +44,7 @@ from .learners.adjusted import Reweighted as Reweighted
 from .learners.adjusted import Scaled as Scaled
 from .learners.base import Learner as Learner
 from .learners.finetuning import fine_tune as fine_tune
+from .learners.likelihood_ratio import likelihood_ratio_test as likelihood_ratio_test
 from .learners.selection import select as select
 from .learners.tuning import tune as tune
 from .learners.two_phase import TwoPhase as TwoPhase
@@ -52,9 +53,13 @@ from .models import ColumnViews as ColumnViews
 from .models import Contrastive as Contrastive
 from .models import Ensemble as Ensemble
 from .models import Factor as Factor
+from .models import FactorMixture as FactorMixture
+from .models import FactorMixtureParams as FactorMixtureParams
 from .models import FactorParams as FactorParams
 from .models import Frozen as Frozen
 from .models import InfoNCE as InfoNCE
+from .models import MixedMixture as MixedMixture
+from .models import MixedParams as MixedParams
 from .models import Mixture as Mixture
 from .models import MixtureParams as MixtureParams
 from .models import Model as Model
@@ -63,6 +68,7 @@ from .models import Pairs as Pairs
 from .models import Raw as Raw
 from .models import Student as Student
 from .models import TeacherPairs as TeacherPairs
+from .models.factor.polychoric import polychoric as polychoric
 from .models.factor.rotation import rotate as rotate
 from .models.views import Crop as Crop
 from .models.views import Jitter as Jitter

@@ -68,6 +68,7 @@ class Scales(jp.Model):
 class Case(NamedTuple):
     model: jp.Model
     truth: Any
+    beta: Any = np.array([2.0, -1.5])
 
 
 RATES = np.log([[9.0, 1, 1, 5], [1, 9, 5, 1]])
@@ -77,8 +78,24 @@ CASES = {
     "scales": Case(Scales(), np.log([2.0, 0.5, 1, 1])),
     "factor": Case(jp.Factor(2, "isotropic"), jp.FactorParams(LOADINGS, None, np.zeros(1))),
     "mixture": Case(jp.Mixture(2), jp.MixtureParams(LOADINGS.T)),
+    "mixed": Case(
+        jp.MixedMixture(2, ("gaussian", "binary", 3, "count"), tries=1),
+        jp.MixedParams(
+            np.zeros(2),
+            LOADINGS[:1].T,
+            np.zeros((2, 1)),
+            RATES[:, 3:],
+            RATES[:, [0, 1, 1, 2, 3]] / 4,
+        ),
+    ),
+    "factor mixture": Case(
+        jp.FactorMixture(2, 1, "isotropic", tries=1),
+        jp.FactorMixtureParams(
+            np.zeros(2), 3 * LOADINGS.T, LOADINGS.T[::-1, :, None], np.zeros((1, 1))
+        ),
+        np.array([2.0, -1.5, 0.5, 1.0]),
+    ),
 }
-BETA = np.array([2.0, -1.5])
 HEAD = jp.Linear(1e-3)
 
 
@@ -90,7 +107,7 @@ def case(request):
 def draw(case, count=300):
     truth = jax.tree.map(jnp.asarray, case.truth)
     x, z = jax.jit(case.model.sample, static_argnums=2)(jax.random.key(1), truth, count)
-    return np.asarray(x), np.asarray(BETA[z] if z.ndim == 1 else z @ BETA, np.float32)
+    return np.asarray(x), np.asarray(case.beta[z] if z.ndim == 1 else z @ case.beta, np.float32)
 
 
 def densities(case, solution, x):
@@ -100,7 +117,10 @@ def densities(case, solution, x):
 def test_solve_does_at_least_as_well_as_the_truth_and_no_better_than_chance_allows(key, case):
     x, _ = draw(case)
     true_loss = -case.model.log_probs(jax.tree.map(jnp.asarray, case.truth), x).mean()
-    assert 0 < true_loss - jp.solve(key, case.model, x).check().loss < 0.06
+    solution = jp.solve(key, case.model, x).check()
+    # Twice the gain in log-likelihood is about chi-square, with a degree for each parameter.
+    most = stats.chi2.ppf(0.999, case.model.parameter_count(solution.params)) / (2 * len(x))
+    assert 0 < true_loss - solution.loss < most
 
 
 def test_a_stream_of_weighted_batches_gives_the_fit_in_memory(key, case, rng, monkeypatch):
@@ -125,7 +145,7 @@ def test_the_estimator_predicts_nearly_as_well_as_the_truth(case):
     x, y = draw(case)
     fit = PretrainedRegressor(case.model, HEAD, random_state=0)
     fit.fit(x, np.where(np.arange(300) < 40, y, np.nan))
-    best = case.model.transform(jax.tree.map(jnp.asarray, case.truth), x) @ BETA
+    best = case.model.transform(jax.tree.map(jnp.asarray, case.truth), x) @ case.beta
     assert np.mean((fit.predict(x) - best) ** 2) < 0.03 * y.var()
 
 
@@ -140,7 +160,9 @@ def test_compare_scores_it_near_the_truth(case):
 
 
 def test_a_sweep_finds_it_level_with_the_oracle(case):
-    problem = jp.problems.LatentRegression(case.model, case.truth, BETA, 0.5, HEAD, test_rows=200)
+    problem = jp.problems.LatentRegression(
+        case.model, case.truth, case.beta, 0.5, HEAD, test_rows=200
+    )
     result = jp.sweep(problem, m=300, n=30, seeds=8, learners=["pretrained"], progress=False)
     assert (result.trials["status"] == "converged").all()
     # Least squares on two true features would have the risk 2 sigma^2 / 27, with sigma^2 < 0.8.
@@ -196,7 +218,7 @@ def test_a_users_em_is_the_same_step_for_step_in_memory_streamed_and_in_numpy(ke
     np.testing.assert_allclose(jp.solve(key, model, x, jp.EM(0.0, 2)).params[1], by_hand, atol=1e-5)
 
 
-@pytest.mark.parametrize("name", ["poisson", "mixture"])
+@pytest.mark.parametrize("name", ["poisson", "mixture", "mixed", "factor mixture"])
 def test_online_em_closes_the_gap_to_the_full_fit(key, name):
     case = CASES[name]
     x = draw(case, 1000)[0]

@@ -179,3 +179,10 @@ _register(
     m="2000",
     seeds=100,
 )
+_register(
+    "factor-mixture",
+    "FactorMixtureProblem",
+    "Regression on the factors of clusters that lie near flats.",
+    m="2000",
+    seeds=100,
+)

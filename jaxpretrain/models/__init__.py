@@ -6,6 +6,8 @@ from jaxpretrain.models.contrastive import Contrastive, Pairs
 from jaxpretrain.models.embedding import InfoNCE, Paired, Student, TeacherPairs
 from jaxpretrain.models.ensemble import Ensemble
 from jaxpretrain.models.factor import Factor, FactorParams
+from jaxpretrain.models.factor_mixture import FactorMixture, FactorMixtureParams
+from jaxpretrain.models.mixed import MixedMixture, MixedParams
 from jaxpretrain.models.mixture import Mixture, MixtureParams
 
 __all__ = [
@@ -13,9 +15,13 @@ __all__ = [
     "Contrastive",
     "Ensemble",
     "Factor",
+    "FactorMixture",
+    "FactorMixtureParams",
     "FactorParams",
     "Frozen",
     "InfoNCE",
+    "MixedMixture",
+    "MixedParams",
     "Mixture",
     "MixtureParams",
     "Model",

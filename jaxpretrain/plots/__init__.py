@@ -3,7 +3,18 @@
 from jaxpretrain.plots.claims import rates
 from jaxpretrain.plots.comparisons import learning_curves, representation
 from jaxpretrain.plots.history import history
+from jaxpretrain.plots.latent import loadings, profiles, scree
 from jaxpretrain.plots.sweeps import risk
 from jaxpretrain.plots.throughput import throughput
 
-__all__ = ["history", "learning_curves", "rates", "representation", "risk", "throughput"]
+__all__ = [
+    "history",
+    "learning_curves",
+    "loadings",
+    "profiles",
+    "rates",
+    "representation",
+    "risk",
+    "scree",
+    "throughput",
+]

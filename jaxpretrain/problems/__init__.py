@@ -5,6 +5,7 @@ from jaxpretrain.problems.base import Problem, Truth
 from jaxpretrain.problems.contrastive import ContrastiveProblem
 from jaxpretrain.problems.distillation import DistillationProblem
 from jaxpretrain.problems.factor import FactorProblem
+from jaxpretrain.problems.factor_mixture import FactorMixtureProblem
 from jaxpretrain.problems.latent import LatentRegression
 from jaxpretrain.problems.mixture import MixtureProblem
 
@@ -12,6 +13,7 @@ __all__ = [
     "BestOf",
     "ContrastiveProblem",
     "DistillationProblem",
+    "FactorMixtureProblem",
     "FactorProblem",
     "LabeledOnly",
     "LatentRegression",

@@ -2,6 +2,8 @@
 
 from jaxpretrain.sklearn.distiller import CrossModalDistiller
 from jaxpretrain.sklearn.factor import FactorAnalysis
+from jaxpretrain.sklearn.factor_mixture import MixtureOfFactors
+from jaxpretrain.sklearn.latent_class import LatentClass
 from jaxpretrain.sklearn.mixture import GaussianMixture
 from jaxpretrain.sklearn.pretrained import PretrainedClassifier, PretrainedRegressor
 
@@ -9,6 +11,8 @@ __all__ = [
     "CrossModalDistiller",
     "FactorAnalysis",
     "GaussianMixture",
+    "LatentClass",
+    "MixtureOfFactors",
     "PretrainedClassifier",
     "PretrainedRegressor",
 ]

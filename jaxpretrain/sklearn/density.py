@@ -1,14 +1,19 @@
-"""What FactorAnalysis and GaussianMixture share."""
+"""What the estimators of a density share."""
 
 import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from numbers import Integral
-from typing import Any
+from typing import Any, TypeAlias
 
 import jax
 import numpy as np
+from jaxtyping import Float, Int
+from numpy.typing import ArrayLike
+from scipy.special import entr
+from sklearn.base import DensityMixin
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from jaxpretrain.core.checks import check_count
@@ -16,9 +21,10 @@ from jaxpretrain.core.data import Moments
 from jaxpretrain.core.solution import Solution, Status
 from jaxpretrain.core.sources.stream import check_weights, padded_size
 from jaxpretrain.core.sources.survey import survey
-from jaxpretrain.core.struct import Array, PyTree
+from jaxpretrain.core.struct import PyTree
 from jaxpretrain.core.target import Solver
 from jaxpretrain.core.threads import one_blas_thread
+from jaxpretrain.core.types import DType, Key
 from jaxpretrain.learners.padding import apply_rows, call
 from jaxpretrain.learners.selection import select
 from jaxpretrain.models import Model
@@ -26,6 +32,11 @@ from jaxpretrain.sklearn.inputs import keeps_float64, read_fitted
 from jaxpretrain.sklearn.nested import NestedSettings
 from jaxpretrain.solvers import solve
 from jaxpretrain.solvers.streams import Stream, StreamFit
+
+Table: TypeAlias = ArrayLike  # (n, d): an array, or a data frame
+Sizes: TypeAlias = int | Sequence[int] | str
+Seed: TypeAlias = int | np.random.RandomState | None
+RowWeights: TypeAlias = ArrayLike | None
 
 _AUTO_SIZES = 10
 _SELECTION_NUMBERS = 2**27
@@ -50,22 +61,33 @@ class DensityEstimator(NestedSettings):
     def _row_cost(self, missing: bool) -> int:
         raise NotImplementedError
 
-    def __sklearn_tags__(self) -> Any:
+    def _read(self, X: Table) -> Float[np.ndarray, "n d"]:
+        return read_fitted(self, X)
+
+    @property
+    def _size(self) -> int:
+        """`n_components_`, or what attributes that were set by hand imply."""
+        return self.n_components_
+
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
         return tags
 
-    def _choose_size(self, key: Array, stream: Stream, missing: bool, most: int) -> int:
+    def _choose_size(
+        self, key: Key, stream: Stream, missing: bool, most: int, least: int = 1
+    ) -> int:
         """`n_components`, or the best of the candidates that it lists."""
         self.__dict__.pop("selection_", None)
         if isinstance(self.n_components, Integral):
-            check_count("n_components", self.n_components)
+            check_count("n_components", self.n_components, least)
             return int(self.n_components)
         auto = isinstance(self.n_components, str) and self.n_components == "auto"
         sizes = range(1, max(1, min(most, _AUTO_SIZES)) + 1) if auto else self.n_components
         if isinstance(sizes, str) or not isinstance(sizes, Sequence | np.ndarray):
             raise ValueError(
-                f"n_components must be a whole number, a list or 'auto', not {sizes!r}."
+                f"n_components must be a whole number, a list or 'auto' "
+                f"(or for factors 'parallel'), not {sizes!r}."
             )
         pieces = []
         for piece in stream.pieces():
@@ -75,7 +97,7 @@ class DensityEstimator(NestedSettings):
         rows, weight = map(np.concatenate, zip(*pieces, strict=True))
         data = stream.to_device(rows, weight, padded_size(len(rows)))
         for size in sizes:
-            check_count("Each of n_components", size)
+            check_count("Each of n_components", size, least)
         models = [self._model(int(size), missing) for size in sizes]
         chosen = select(
             key, models, data, self.criterion, progress=bool(getattr(self, "verbose", 0))
@@ -88,7 +110,7 @@ class DensityEstimator(NestedSettings):
         return int(sizes[models.index(chosen.model)])
 
     def _solve(
-        self, key: Array, model: Model, data: Stream | Moments, solver: Solver, start: PyTree = None
+        self, key: Key, model: Model, data: Stream | Moments, solver: Solver, start: PyTree = None
     ) -> Solution:
         shown = bool(getattr(self, "verbose", 0))
         with one_blas_thread():
@@ -99,7 +121,7 @@ class DensityEstimator(NestedSettings):
         return solution
 
     def _solve_stream(
-        self, key: Array, model: Any, stream: Stream, solver: Solver, start: PyTree = None
+        self, key: Key, model: Any, stream: Stream, solver: Solver, start: PyTree = None
     ) -> tuple[Solution, StreamFit, list[float]]:
         """The solution, the state for `partial_fit`, and the mean log-likelihood at each step."""
         solution = self._solve(key, model, stream, solver, start)
@@ -116,44 +138,77 @@ class DensityEstimator(NestedSettings):
             warnings.warn(message, ConvergenceWarning, stacklevel=6)
 
     @keeps_float64
-    def _apply(self, method: str, X: Any) -> np.ndarray:
-        rows = read_fitted(self, X)
+    def _apply(self, method: str, X: Table) -> np.ndarray:
+        rows = self._read(X)
         missing = rows.dtype.kind == "f" and bool(np.isnan(rows.min()))
-        model, params = self._model(self.n_components_, missing), self._params()
+        model, params = self._model(self._size, missing), self._params()
         dtype = np.result_type(rows, self._dtype, np.float32)
         cost = self._row_cost(missing or method == "impute")
         return apply_rows(lambda part: call(method, model, params, part), rows, dtype, cost)
 
     @property
-    def _dtype(self) -> Any:
+    def _dtype(self) -> DType:
         return np.float64
 
-    def score_samples(self, X: Any) -> np.ndarray:
-        """Each row's log-density (n,), with its NaN cells integrated out."""
+    def score_samples(self, X: Table) -> Float[np.ndarray, " n"]:
+        """Return each row's log-density, with its NaN cells integrated out."""
         return self._apply("log_probs", X)
 
-    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """The mean log-density."""
+    def score(self, X: Table, y: None = None, sample_weight: RowWeights = None) -> float:
+        """Return the mean log-density."""
         scores = self.score_samples(X).astype(float)
         return float(np.average(scores, weights=check_weights(sample_weight, len(scores))))
 
-    def impute(self, X: Any) -> np.ndarray:
-        """X with each NaN replaced by its mean given the row's other cells."""
+    def impute(self, X: Table) -> Float[np.ndarray, "n d"]:
+        """Return X with each NaN replaced by its mean given the row's other cells."""
         return self._apply("impute", X)
 
-    def bic(self, X: Any, sample_weight: Any = None) -> float:
-        """-2 log-likelihood + parameters x log(rows)."""
+    def bic(self, X: Table, sample_weight: RowWeights = None) -> float:
+        """Return -2 log-likelihood + parameters x log(rows)."""
         return self._information(X, sample_weight, math.log)
 
-    def aic(self, X: Any, sample_weight: Any = None) -> float:
-        """-2 log-likelihood + 2 parameters."""
+    def aic(self, X: Table, sample_weight: RowWeights = None) -> float:
+        """Return -2 log-likelihood + 2 parameters."""
         return self._information(X, sample_weight, lambda _: 2)
 
-    def _information(self, X: Any, weight: Any, price: Any) -> float:
+    def _information(self, X: Table, weight: RowWeights, price: Callable[[float], float]) -> float:
         scores = self.score_samples(X).astype(float)
         weight = check_weights(weight, len(scores))
         return float(-2 * weight @ scores + self._n_parameters() * price(weight.sum()))
 
     def _n_parameters(self) -> int:
         check_is_fitted(self)
-        return self._model(self.n_components_, False).parameter_count(self._params())
+        return self._model(self._size, False).parameter_count(self._params())
+
+
+class Clustering(DensityMixin, DensityEstimator):
+    """A mixture. A subclass's `fit` takes `sample_weight`."""
+
+    def _check_size(self, rows: int) -> None:
+        if self.n_components_ > rows:
+            raise ValueError(
+                f"n_components={self.n_components_} is more than n_samples={rows}. Lower it."
+            )
+
+    def predict_proba(self, X: Table) -> Float[np.ndarray, "n K"]:
+        """Return P(k | x)."""
+        return self._apply("transform", X)[:, : self._size]
+
+    def predict(self, X: Table) -> Int[np.ndarray, " n"]:
+        """Return each row's most probable component."""
+        return self.predict_proba(X).argmax(axis=1)
+
+    def fit_predict(
+        self, X: Table, y: None = None, sample_weight: RowWeights = None
+    ) -> Int[np.ndarray, " n"]:
+        """Fit, and return `predict(X)`."""
+        return self.fit(X, y, sample_weight).predict(X)
+
+    def entropy(self, X: Table, sample_weight: RowWeights = None) -> float:
+        """Return 1 - mean H(k | x) / log K: 1 if every row's component is sure, 0 if none is."""
+        doubt = entr(self.predict_proba(X).astype(float)).sum(axis=1)
+        doubt = np.average(doubt, weights=check_weights(sample_weight, len(doubt)))
+        return float(1 - doubt / math.log(self._size)) if self._size > 1 else 1.0
+
+    # DensityMixin, which comes first, has an empty `score`.
+    score = DensityEstimator.score

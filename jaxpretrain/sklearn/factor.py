@@ -3,24 +3,37 @@
 import math
 import warnings
 from numbers import Integral
-from typing import Any, Self
+from typing import Self
 
 import jax
 import numpy as np
+import pandas as pd
+from jaxtyping import Array, Bool, Float
+from numpy.typing import ArrayLike
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from jaxpretrain.core.checks import check_choice, check_count, check_positive
 from jaxpretrain.core.data import Moments
 from jaxpretrain.core.solution import BoundaryWarning
-from jaxpretrain.core.sources.moments import merge_moments, stream_moments
+from jaxpretrain.core.sources.moments import merge_moments
 from jaxpretrain.core.sources.survey import survey
-from jaxpretrain.core.struct import Array
 from jaxpretrain.core.target import Solver
+from jaxpretrain.core.types import Key
 from jaxpretrain.models import Factor, FactorParams
+from jaxpretrain.models.factor.criteria import Criterion
 from jaxpretrain.models.factor.model import NOISES, FisherScoring
-from jaxpretrain.models.factor.rotation import ROTATIONS, rotate
-from jaxpretrain.sklearn.density import DensityEstimator
+from jaxpretrain.models.factor.reported import turned
+from jaxpretrain.models.factor.rotation import check_rotation
+from jaxpretrain.sklearn.correlations import (
+    CORRELATIONS,
+    Evidence,
+    complete_moments,
+    gather,
+    stand_ins,
+)
+from jaxpretrain.sklearn.density import DensityEstimator, RowWeights, Seed, Sizes, Table
+from jaxpretrain.sklearn.factor_summary import FactorSummary, eigenvalues, evidence_of, summarise
 from jaxpretrain.sklearn.inputs import column_name, keeps_float64, key_from, read_stream
 from jaxpretrain.solvers.em import LikelihoodEM
 from jaxpretrain.solvers.streams import Stream, StreamFit
@@ -38,33 +51,47 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityE
 
     Args:
         n_components: the rank; None for as many as columns; a list of ranks, or "auto" for 1 to 10,
-            to choose by `criterion`.
-        rotation: None, "varimax", "quartimax" or "promax".
+            to choose by `criterion`; or "parallel", for Horn's parallel analysis.
+        rotation: None, "varimax", "quartimax", "promax", "oblimin", "geomin", or a function of the
+            standardised loadings to minimise. `oblique` is as for `jp.rotate`.
+        correlation: None to fit the rows, or the matrix to fit: "pairwise" or "polychoric".
         noise: "diagonal", "isotropic" (probabilistic PCA) or "unit".
         criterion: "bic" or "heldout".
         solver: any `Solver`, such as `jp.Optax()`. It takes the place of `tol` and `max_iter`.
 
     Attributes:
-        factor_correlation_: (r, r); the identity unless the rotation is promax.
+        factor_correlation_: (r, r); the identity unless the rotation is oblique.
         boundary_: (d,), whether each column's noise has vanished (a Heywood case).
         n_components_, selection_: the rank in use, and the curve that it was chosen from.
+
+    >>> rows = np.random.default_rng(0).normal(size=(200, 5))
+    >>> fit = FactorAnalysis("parallel").fit(rows[:, :1] + rows[:, 1:])
+    >>> fit.summary().loadings.shape
+    (4, 1)
     """
+
+    # For pickles and files that are older than these.
+    oblique: bool | None = None
+    correlation: str | None = None
+    _evidence: Evidence | None = None
 
     def __init__(
         self,
-        n_components: Any = None,
+        n_components: Sizes | None = None,
         *,
         tol: float = 1e-2,
         copy: bool = True,
         max_iter: int = 1000,
-        noise_variance_init: Any = None,
+        noise_variance_init: ArrayLike | None = None,
         svd_method: str = "randomized",
         iterated_power: int = 3,
-        rotation: str | None = None,
-        random_state: Any = 0,
+        rotation: str | Criterion | None = None,
+        random_state: Seed = 0,
         noise: str = "diagonal",
         criterion: str = "bic",
         solver: Solver | None = None,
+        oblique: bool | None = None,
+        correlation: str | None = None,
     ) -> None:
         self.n_components = n_components
         self.tol = tol
@@ -78,44 +105,64 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityE
         self.noise = noise
         self.criterion = criterion
         self.solver = solver
+        self.oblique = oblique
+        self.correlation = correlation
 
     def _model(self, size: int, missing: bool) -> Factor:
         return Factor(size, self.noise, mean=True, missing=missing)
 
     def _params(self) -> FactorParams:
-        mean: Any = self.mean_
-        loadings = self.components_.T @ np.linalg.cholesky(self.factor_correlation_)
+        mean, loadings = np.asarray(self.mean_, float), np.transpose(self.components_) @ self._root
         log_noise = np.log(self.noise_variance_[: 1 if self.noise == "isotropic" else None])
-        return FactorParams(loadings, mean, None if self.noise == "unit" else log_noise)
-
-    def _row_cost(self, missing: bool) -> int:
-        return self.components_.size if missing else self.n_features_in_
+        return FactorParams(loadings, mean, None if self.noise == "unit" else log_noise)  # type: ignore[arg-type]
 
     @property
-    def _n_features_out(self) -> int:
+    def _root(self) -> Float[np.ndarray, "r r"]:
+        """Of the factors' correlations, which attributes set by hand may leave out."""
+        return np.linalg.cholesky(getattr(self, "factor_correlation_", np.eye(self._size)))
+
+    def _row_cost(self, missing: bool) -> int:
+        return len(self.mean_) * (max(self._size, 1) if missing else 1)
+
+    @property
+    def _size(self) -> int:
         return len(self.components_)
 
+    _n_features_out = _size
+
     @keeps_float64
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Fit to rows (m, d), a memory map of them, or batches as for `solve_stream`."""
+    def fit(self, X: Table, y: None = None, sample_weight: RowWeights = None) -> Self:
+        """Return the fit to rows (m, d), a memory map of them, or `solve_stream`'s batches."""
         check_choice("noise", self.noise, NOISES)
         if self.rotation is not None:
-            check_choice("rotation", self.rotation, ROTATIONS)
+            check_rotation("rotation", self.rotation, self.oblique)
+        if self.correlation is not None:
+            check_choice("correlation", self.correlation, CORRELATIONS)
         check_positive("tol", self.tol, or_zero=True)
         check_count("max_iter", self.max_iter)
         stream = read_stream(self, X, sample_weight, reset=True, least_rows=2)
-        key, moments = key_from(self.random_state), _complete_moments(stream)
+        key, moments = key_from(self.random_state), complete_moments(stream)
         width = self.n_features_in_
+        # Complete rows are summed up by their moments, which the fit keeps anyway.
+        plain = moments is not None and self.solver is None and self.correlation is None
+        self._evidence = None if plain else gather(stream, moments, self.correlation)
         if self.n_components is None:
             self.n_components_ = width
+        elif isinstance(self.n_components, str) and self.n_components == "parallel":
+            # Chance is drawn for Pearson's correlations, so the choice reads those.
+            table = eigenvalues(key, gather(stream, moments, "pairwise"))
+            self.n_components_ = int((table["eigenvalue"] > table["chance"] + 1e-9).cumprod().sum())
+            self.selection_ = {name: own.to_numpy() for name, own in table.reset_index().items()}
         else:
             # Beyond Ledermann's bound there are more parameters than covariances.
             most = int(width + 0.5 - math.sqrt(2 * width + 0.25))
-            self.n_components_ = self._choose_size(key, stream, moments is None, most)
+            self.n_components_ = self._choose_size(key, stream, moments is None, most, 0)
         if self.n_components_ > width:
             raise ValueError(
                 f"n_components={self.n_components_} is more than n_features={width}. Lower it."
             )
+        if self.correlation is not None:
+            return self._fit_moments(key, self._evidence.moments)  # type: ignore[union-attr]
         if moments is not None and self.solver is None:
             return self._fit_moments(key, moments)
         stream = stream.in_type(float)
@@ -126,10 +173,14 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityE
         return self._store(state, [value * count for value in history], int(solution.steps))
 
     @keeps_float64
-    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Add rows. Without NaN this equals `fit` on all rows so far; with NaN it is online EM."""
+    def partial_fit(self, X: Table, y: None = None, sample_weight: RowWeights = None) -> Self:
+        """Return the fit with more rows: without NaN, `fit` on all so far; with NaN, online EM."""
         if not hasattr(self, "_state"):
             return self.fit(X, y, sample_weight)
+        if self.correlation is not None:
+            raise ValueError(
+                f"{self.correlation} correlations need all the rows at once: call fit."
+            )
         stream = read_stream(self, X, sample_weight, reset=False, least_rows=1)
         state = self._state
         resized = isinstance(self.n_components, Integral) and self.n_components != state.model.rank
@@ -138,7 +189,8 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityE
                 f"partial_fit carries on from {state.model.rank} factors with {state.model.noise} "
                 "noise. To change n_components or noise, call fit."
             )
-        if state.statistics is None and (moments := _complete_moments(stream)) is not None:
+        self._evidence = None
+        if state.statistics is None and (moments := complete_moments(stream)) is not None:
             return self._fit_moments(
                 key_from(self.random_state), merge_moments(state.spread, moments)
             )
@@ -147,12 +199,12 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityE
             state.replace(model=state.model.replace(missing=True)),
         )
         if state.statistics is None:
-            state = state.replace(statistics=state.expect(Stream(*_stand_ins(state.spread))))
+            state = state.replace(statistics=state.expect(Stream(*stand_ins(state.spread))))
         state = state.absorb(stream)
         history = [*self.loglike_, state.log_likelihood * float(state.spread.count)]
         return self._store(state, history, self.n_iter_ + 1)
 
-    def _fit_moments(self, key: Array, moments: Moments) -> Self:
+    def _fit_moments(self, key: Key, moments: Moments) -> Self:
         start = self.noise_variance_init
         if start is not None:
             start = np.asarray(start, float)
@@ -161,18 +213,24 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityE
                 raise ValueError(f"noise_variance_init must hold {self.n_features_in_} values.")
         model, count = self._model(self.n_components_, False), float(moments.count)
         tol = max(1e-7, math.sqrt(2 * _SCORING_MARGIN * self.tol / count))
-        solution = self._solve(key, model, moments, FisherScoring(start, tol, self.max_iter))
+        scoring = FisherScoring(start, tol, self.max_iter)  # type: ignore[arg-type]
+        solution = self._solve(key, model, moments, (self.correlation and self.solver) or scoring)
         state = StreamFit(model, solution.params, moments)
         history, steps = [-count * float(solution.loss)], max(1, int(solution.steps))
         return self._store(state, history, steps, solution.boundary)
 
     def _store(
-        self, state: StreamFit, history: list[float], steps: int, boundary: Array | None = None
+        self,
+        state: StreamFit,
+        history: list[float],
+        steps: int,
+        boundary: Bool[Array, " d"] | None = None,
     ) -> Self:
         self._state = state = jax.device_get(state)
         loadings, self.factor_correlation_ = state.params.loadings, np.eye(self.n_components_)
-        if self.rotation is not None:
-            loadings, _, self.factor_correlation_ = map(np.array, rotate(loadings, self.rotation))
+        if self.rotation is not None and self.n_components_:
+            found = turned(state.params, self.rotation, self.oblique)
+            loadings, self.factor_correlation_ = found[0], np.array(found[1])
         self.components_, self.mean_ = np.array(loadings).T, np.array(state.params.mean)
         log_noise = 0.0 if state.params.log_noise is None else state.params.log_noise
         self.noise_variance_ = np.exp(log_noise) * np.ones(len(loadings))
@@ -192,36 +250,30 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityE
             )
         return self
 
-    def transform(self, X: Any) -> np.ndarray:
-        """E[z | x]: (n, r)."""
-        return self._apply("transform", X) @ np.linalg.cholesky(self.factor_correlation_).T
+    @keeps_float64
+    def summary(self) -> FactorSummary:
+        """Return the tables that a paper reports, from loadings and errors to fit indices."""
+        check_is_fitted(self, "_state")
+        names = getattr(self, "feature_names_in_", np.arange(self.n_features_in_))
+        return summarise(self._state, self._evidence, names, self.rotation, self.oblique)
 
-    def get_covariance(self) -> np.ndarray:
-        """The model's covariance of x: (d, d)."""
+    def eigenvalues(self) -> pd.DataFrame:
+        """Return each "eigenvalue" of the correlations, and the 95th percentile of "chance"."""
+        check_is_fitted(self, "_state")
+        return eigenvalues(key_from(self.random_state), evidence_of(self._state, self._evidence))
+
+    def transform(self, X: Table) -> Float[np.ndarray, "n r"]:
+        """Return E[z | x]."""
+        return self._apply("transform", X) @ self._root.T
+
+    def get_covariance(self) -> Float[np.ndarray, "d d"]:
+        """Return the model's covariance of x."""
         check_is_fitted(self)
-        common = self.components_.T @ self.factor_correlation_ @ self.components_
-        return common + np.diag(self.noise_variance_)
+        loadings = np.transpose(self.components_) @ self._root
+        return loadings @ loadings.T + np.diag(self.noise_variance_)
 
-    def get_precision(self) -> np.ndarray:
-        """The inverse of `get_covariance()`."""
+    def get_precision(self) -> Float[np.ndarray, "d d"]:
+        """Return the inverse of `get_covariance()`."""
         covariance = self.get_covariance()
         unit = np.sqrt(np.outer(np.diag(covariance), np.diag(covariance)))
         return np.linalg.pinv(covariance / unit, hermitian=True) / unit
-
-
-def _complete_moments(stream: Stream) -> Moments | None:
-    """The rows' moments in float64, or None if they hold NaN."""
-    moments = jax.tree.map(lambda leaf: np.asarray(leaf, float), stream_moments(stream))
-    if not moments.count:
-        raise ValueError("Every weight is zero. At least one must be positive.")
-    if np.isfinite(moments.root).all():
-        return moments
-    for rows, _ in stream.pieces():
-        stream.refuse_infinity(rows)
-    return None
-
-
-def _stand_ins(moments: Moments) -> tuple[np.ndarray, np.ndarray]:
-    """Weighted rows with exactly these moments."""
-    offsets = math.sqrt(len(moments.root)) * np.vstack([moments.root, -moments.root])
-    return np.asarray(moments.mean) + offsets, np.full(len(offsets), moments.count / len(offsets))

@@ -2,12 +2,14 @@
 
 import functools
 import warnings
+from collections.abc import Callable
 from numbers import Integral
 from typing import Any, Self
 
 import jax
 import numpy as np
-from sklearn.base import DensityMixin
+from jaxtyping import Float, Int
+from numpy.typing import ArrayLike
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
@@ -16,9 +18,19 @@ from jaxpretrain.core.solution import BoundaryWarning, Solution
 from jaxpretrain.core.sources.survey import survey
 from jaxpretrain.core.struct import static
 from jaxpretrain.core.target import DrivenSolver, Solver, Target
+from jaxpretrain.core.types import DType, Key
 from jaxpretrain.models import Mixture, MixtureParams
-from jaxpretrain.sklearn.density import DensityEstimator
+from jaxpretrain.sklearn.density import Clustering, RowWeights, Seed, Sizes, Table
 from jaxpretrain.sklearn.inputs import keeps_float64, key_from, read_stream
+from jaxpretrain.sklearn.mixture_attributes import (
+    assemble,
+    checked,
+    checked_weights,
+    complete_start,
+    precision_roots,
+    roots_of,
+    spread_shape,
+)
 from jaxpretrain.solvers import Restarts
 from jaxpretrain.solvers.em import LikelihoodEM
 from jaxpretrain.solvers.streams import StreamFit
@@ -43,14 +55,14 @@ class _FromGiven(DrivenSolver):
     """`solver`, from the start that `complete(find, key)` makes of what the user gave."""
 
     solver: Solver
-    complete: Any = static()
+    complete: Callable[..., MixtureParams] = static()
 
-    def run(self, target: Target, data: Any, key: jax.Array, start: Any) -> Solution:
+    def run(self, target: Target, data: Any, key: Key, start: MixtureParams | None) -> Solution:
         start = self.complete(data.init, key) if start is None else start
         return data.run(self.solver, key, start)
 
 
-class GaussianMixture(DensityMixin, DensityEstimator):
+class GaussianMixture(Clustering):
     """x ~ sum_k weights_[k] N(means_[k], covariances_[k]), by EM.
 
     Takes scikit-learn's arguments. NaN cells are integrated out.
@@ -67,11 +79,15 @@ class GaussianMixture(DensityMixin, DensityEstimator):
     Attributes:
         collapsed_: (K,), whether each component has a variance on its floor.
         n_components_, selection_: K in use, and the curve that it was chosen from.
+
+    >>> rows = np.array([[0.0], [0.2], [9.8], [10.0]])
+    >>> np.sort(GaussianMixture(2, random_state=0).fit(rows).means_.ravel()).round(3).tolist()
+    [0.1, 9.9]
     """
 
     def __init__(
         self,
-        n_components: Any = 1,
+        n_components: Sizes = 1,
         *,
         covariance_type: str = "full",
         tol: float = 1e-3,
@@ -79,10 +95,10 @@ class GaussianMixture(DensityMixin, DensityEstimator):
         max_iter: int = 100,
         n_init: int = 1,
         init_params: str = "merge",
-        weights_init: Any = None,
-        means_init: Any = None,
-        precisions_init: Any = None,
-        random_state: Any = None,
+        weights_init: ArrayLike | None = None,
+        means_init: ArrayLike | None = None,
+        precisions_init: ArrayLike | None = None,
+        random_state: Seed = None,
         warm_start: bool = False,
         verbose: int = 0,
         verbose_interval: int = 10,
@@ -111,38 +127,35 @@ class GaussianMixture(DensityMixin, DensityEstimator):
         return Mixture(size, covariance, "learned", missing, start, ridge=self.reg_covar)
 
     def _params(self) -> MixtureParams:
-        return self._assemble(self.means_, self.weights_, self.precisions_cholesky_)
+        if not hasattr(self, "precisions_cholesky_"):
+            return self._from_covariances()
+        return assemble(self.covariance_type, self._means, self.weights_, self.precisions_cholesky_)
 
-    def _assemble(self, means: Any, weights: Any, roots: Any) -> MixtureParams:
-        """The core's parameters, from roots of the precisions in scikit-learn's shapes."""
-        log_weights = np.log(np.maximum(weights, np.finfo(means.dtype).tiny)).astype(means.dtype)
-        params, roots = MixtureParams(means, log_weights), np.asarray(roots, means.dtype)
-        if self.covariance_type in ("full", "tied"):
-            return params.replace(whiteners=roots.reshape(-1, *roots.shape[-2:]))
-        if self.covariance_type == "identity":
-            return params
-        return params.replace(log_variances=-2 * np.log(roots).reshape(len(means), -1))
-
-    def _roots(self, params: MixtureParams) -> np.ndarray:
-        """The reverse of `_assemble`: `precisions_cholesky_`, in float64."""
-        if params.whiteners is not None:
-            from scipy.linalg import rq
-
-            upper = np.array([rq(np.asarray(w, float), mode="r") for w in params.whiteners])
-            upper *= np.sign(np.diagonal(upper, axis1=1, axis2=2))[:, None]
-            return upper[0] if self.covariance_type == "tied" else upper
-        if params.log_variances is None:
-            return np.ones(len(params.means))
-        roots = np.exp(-np.asarray(params.log_variances, float) / 2)
-        return roots if self.covariance_type == "diag" else roots[:, 0]
+    def _from_covariances(self) -> MixtureParams:
+        """The parameters that `weights_`, `means_` and `covariances_` state, whoever set them."""
+        kind, means = self.covariance_type, self._means
+        weights = checked_weights("weights_", self.weights_, len(means))
+        covariances = checked("covariances_", self.covariances_, spread_shape(kind, *means.shape))
+        return assemble(kind, means, weights, precision_roots(kind, covariances))
 
     @property
-    def _dtype(self) -> Any:
-        return self.means_.dtype
+    def _means(self) -> Float[np.ndarray, "K d"]:
+        means = np.asarray(self.means_)
+        if means.ndim != 2:
+            raise ValueError(f"means_ must have shape (components, columns), not {means.shape}.")
+        return means if means.dtype == np.float32 else means.astype(float)
+
+    @property
+    def _size(self) -> int:
+        return len(self.means_)
+
+    @property
+    def _dtype(self) -> DType:
+        return self._means.dtype
 
     def _row_cost(self, missing: bool) -> int:
-        family = self._model(self.n_components_, missing).family
-        return family.row_cost(*self.means_.shape, expanded=False, missing=missing)
+        family = self._model(self._size, missing).family
+        return family.row_cost(*self._means.shape, expanded=False, missing=missing)
 
     def _check_settings(self) -> None:
         check_choice("covariance_type", self.covariance_type, _COVARIANCES)
@@ -153,8 +166,8 @@ class GaussianMixture(DensityMixin, DensityEstimator):
         check_count("n_init", self.n_init)
 
     @keeps_float64
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Fit to rows (m, d), a memory map of them, or batches as for `solve_stream`."""
+    def fit(self, X: Table, y: None = None, sample_weight: RowWeights = None) -> Self:
+        """Return the fit to rows (m, d), a memory map of them, or `solve_stream`'s batches."""
         self._check_settings()
         warm = self.warm_start and hasattr(self, "converged_")
         if warm:
@@ -165,10 +178,7 @@ class GaussianMixture(DensityMixin, DensityEstimator):
         _, _, missing, rows = survey(stream, start_rows)
         if not warm:
             self.n_components_ = self._choose_size(key_from(rng), stream, missing, rows // 2)
-        if self.n_components_ > rows:
-            raise ValueError(
-                f"n_components={self.n_components_} is more than n_samples={rows}. Lower it."
-            )
+        self._check_size(rows)
         model = self._model(self.n_components_, missing)
         solver = self.solver or LikelihoodEM(
             self.tol, self.max_iter, -self.lower_bound_ if warm else np.inf
@@ -184,8 +194,8 @@ class GaussianMixture(DensityMixin, DensityEstimator):
         return self._store(state, history, int(solution.steps))
 
     @keeps_float64
-    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """One step of online EM. The first call is `fit`, so its rows must show every cluster."""
+    def partial_fit(self, X: Table, y: None = None, sample_weight: RowWeights = None) -> Self:
+        """Return the fit after a step of online EM. The first rows must show every cluster."""
         if not hasattr(self, "_state") or self._state.statistics is None:
             return self.fit(X, y, sample_weight)
         self._refuse_another_model("partial_fit")
@@ -203,46 +213,14 @@ class GaussianMixture(DensityMixin, DensityEstimator):
                 "call fit with warm_start=False."
             )
 
-    def _start(self, find: Any, key: jax.Array, dtype: Any) -> MixtureParams:
-        """The given parts of a start, and for the others those of `find(key)`."""
-        size, width, kind = self.n_components_, self.n_features_in_, self.covariance_type
-        shapes = {"full": (size, width, width), "tied": (width, width), "diag": (size, width)}
-        means = self._given("means_init", (size, width))
-        weights = self._given("weights_init", (size,))
-        roots = self._given("precisions_init", shapes.get(kind, (size,)))
-        if weights is not None and (weights.min() < 0 or abs(weights.sum() - 1) > 1e-5):
-            raise ValueError("weights_init must not be negative, and must sum to 1.")
-        if roots is not None:
-            dense = kind in ("full", "tied")
-            symmetric = not dense or np.allclose(roots, roots.mT, 1e-4, 1e-6 * np.abs(roots).max())
-            if not symmetric or (np.linalg.eigvalsh(roots) if dense else roots).min() <= 0:
-                raise ValueError("precisions_init must be symmetric and positive definite.")
-            roots = np.linalg.cholesky(roots) if dense else np.sqrt(roots)
-        if means is None or weights is None or roots is None:
-            found = find(key)
-            if means is None:
-                means = np.asarray(found.means)
-                weights = np.exp(found.log_weights) if weights is None else weights
-                roots = self._roots(found) if roots is None else roots
-            else:
-                # The start's components come in their own order: match them to the given means.
-                nearest = np.linalg.norm(means[:, None] - np.asarray(found.means), axis=2).argmin(1)
-                weights = np.full(size, 1 / size) if weights is None else weights
-                if roots is None:
-                    roots = self._roots(found)[slice(None) if kind == "tied" else nearest]
-        return self._assemble(means.astype(dtype), weights, roots)
-
-    def _given(self, name: str, shape: tuple[int, ...]) -> Any:
-        if getattr(self, name) is None:
-            return None
-        value = np.asarray(getattr(self, name), float)
-        if value.shape != shape or not np.isfinite(value).all():
-            raise ValueError(f"{name} must be finite and have shape {shape}, not {value.shape}.")
-        return value
+    def _start(self, find: Callable[[Key], MixtureParams], key: Key, dtype: DType) -> MixtureParams:
+        given = self.means_init, self.weights_init, self.precisions_init
+        shape = self.n_components_, self.n_features_in_
+        return complete_start(self.covariance_type, shape, *given, lambda: find(key), dtype)
 
     def _store(self, state: StreamFit, history: list[float], steps: int) -> Self:
         self._state = state = jax.device_get(state)
-        params, roots = state.params, self._roots(state.params)
+        params, roots = state.params, roots_of(self.covariance_type, state.params)
         self.means_ = np.array(params.means)
         weights = np.exp(np.asarray(params.log_weights, float))
         self.weights_ = weights / weights.sum()
@@ -259,36 +237,24 @@ class GaussianMixture(DensityMixin, DensityEstimator):
         if self.collapsed_.any():
             warnings.warn(
                 f"Components {np.flatnonzero(self.collapsed_).tolist()} collapsed onto a point "
-                "or a "
-                "flat, and their variances rest on the floor. Lower n_components, choose a simpler "
-                "covariance_type, drop constant columns, or set reg_covar.",
+                "or a flat, and their variances rest on the floor. Lower n_components, choose a "
+                "simpler covariance_type, drop constant columns, or set reg_covar.",
                 BoundaryWarning,
                 stacklevel=4,
             )
         return self
 
-    def predict_proba(self, X: Any) -> np.ndarray:
-        """P(k | x): (n, K)."""
-        return self._apply("transform", X)
-
-    def predict(self, X: Any) -> np.ndarray:
-        """Each row's most probable component: (n,)."""
-        return self.predict_proba(X).argmax(axis=1)
-
-    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> np.ndarray:
-        return self.fit(X, y, sample_weight).predict(X)
-
     @keeps_float64
-    def sample(self, n_samples: int = 1) -> tuple[np.ndarray, np.ndarray]:
-        """Rows (n_samples, d) and their components, sorted by component."""
+    def sample(self, n_samples: int = 1) -> tuple[Float[np.ndarray, "n d"], Int[np.ndarray, " n"]]:
+        """Return rows drawn from `weights_`, `means_` and `covariances_`, and their components.
+
+        The rows are sorted by component. The three attributes may be set by hand, with no fit.
+        """
         check_is_fitted(self)
         check_count("n_samples", n_samples)
-        model, params = self._model(self.n_components_, False), jax.device_put(self._params())
+        model, params = self._model(self._size, False), jax.device_put(self._from_covariances())
         rows, components = map(
             np.asarray, model.sample(key_from(self.random_state), params, n_samples)
         )
         order = np.argsort(components, kind="stable")
         return rows[order], components[order]
-
-    # DensityMixin, which comes first, has an empty `score`.
-    score = DensityEstimator.score

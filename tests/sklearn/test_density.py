@@ -212,3 +212,32 @@ def test_the_default_start_finds_every_centre():
         x = centres[rng.integers(20, size=4000)] + rng.normal(size=(4000, 50))
         fit = GaussianMixture(20, covariance_type="spherical", random_state=seed).fit(x)
         assert cdist(centres, fit.means_).min(1).max() < 1.5
+
+
+@pytest.mark.parametrize(
+    ("kind", "covariances"),
+    [("full", [[[4, 2], [2, 1]], [[4, 2], [2, 1]]]), ("diag", [[4, 1], [4, 1]])],
+)
+def test_hard_input_31_attributes_set_by_hand(blobs, kind, covariances):
+    unfitted = GaussianMixture(2, covariance_type=kind, random_state=0)
+    edited = GaussianMixture(3, covariance_type=kind, random_state=0).fit(blobs[0])
+    for estimator in (unfitted, edited):
+        estimator.weights_, estimator.means_ = [0.8, 0.2], [[0, 0], [50, 9]]
+        estimator.covariances_ = covariances
+        x, z = estimator.sample(4000)
+        assert z.mean() == pytest.approx(0.2, abs=0.02)
+        np.testing.assert_allclose(x[z == 1].mean(axis=0), [50, 9], atol=0.25)
+        expected = covariances[0] if kind == "full" else np.diag(covariances[0])
+        np.testing.assert_allclose(np.cov(x[z == 0].T), expected, atol=0.3)
+    assert unfitted.predict([[0, 0], [50, 9]]).tolist() == [0, 1]
+    edited.covariances_ = -np.array(covariances)
+    with pytest.raises(ValueError, match="covariances_ must"):
+        edited.sample()
+
+
+def test_a_factor_model_set_by_hand_scores_rows(survey):
+    estimator = FactorAnalysis()
+    estimator.components_, estimator.mean_ = np.ones((1, 9)), np.full(9, 5)
+    estimator.noise_variance_ = np.ones(9)
+    expected = stats.multivariate_normal(estimator.mean_, 1 + np.eye(9)).logpdf(survey)
+    np.testing.assert_allclose(estimator.score_samples(survey), expected)

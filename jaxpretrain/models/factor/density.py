@@ -4,10 +4,12 @@ import math
 from typing import NamedTuple
 
 import jax.numpy as jnp
+from jaxtyping import Array, Float
 
 from jaxpretrain.core import lapack
 from jaxpretrain.core.numerics import precise
-from jaxpretrain.core.struct import Array, Struct
+from jaxpretrain.core.struct import Struct
+from jaxpretrain.core.types import Row, Value
 
 
 class FactorParams(Struct):
@@ -17,40 +19,43 @@ class FactorParams(Struct):
         loadings: B, (d, r).
         mean: (d,), or None for zero.
         log_noise: the log of the noise variance: (d,), (1,) if shared, or None for unit noise.
+
+    >>> jp.FactorParams(jnp.ones((2, 1))).covariance().tolist()
+    [[2.0, 1.0], [1.0, 2.0]]
     """
 
-    loadings: Array
-    mean: Array | None = None
-    log_noise: Array | None = None
+    loadings: Float[Array, "d r"]
+    mean: Float[Array, " d"] | None = None
+    log_noise: Float[Array, " #d"] | None = None
 
     @property
-    def noise_variance(self) -> Array:
-        """(d,)."""
-        ones = jnp.ones_like(self.loadings[..., 0])
+    def noise_variance(self) -> Row:
+        """Of each column."""
+        ones = jnp.ones(self.loadings.shape[:-1], jnp.result_type(self.loadings))
         return ones if self.log_noise is None else ones * jnp.exp(self.log_noise)
 
     @property
-    def centre(self) -> Array:
+    def centre(self) -> Row:
         """The mean (d,), as zeros where the model has none."""
-        return jnp.zeros_like(self.loadings[..., 0]) if self.mean is None else self.mean
+        return jnp.zeros_like(self.noise_variance) if self.mean is None else self.mean
 
     @precise
-    def covariance(self) -> Array:
-        """B B' + diag(noise_variance): (d, d)."""
+    def covariance(self) -> Float[Array, "d d"]:
+        """Return B B' + diag(noise_variance)."""
         return self.loadings @ self.loadings.T + jnp.diag(self.noise_variance)
 
 
 class Posterior(NamedTuple):
     """z given a row is N(mean, root root'), and log p(row) is -(normaliser + distance)."""
 
-    mean: Array
-    root: Array
-    normaliser: Array
-    distance: Array
+    mean: Float[Array, " r"]
+    root: Float[Array, "r r"]
+    normaliser: Value
+    distance: Value
 
 
 @precise
-def infer(params: FactorParams, offset: Array, missing: bool = False) -> Posterior:
+def infer(params: FactorParams, offset: Row, missing: bool = False) -> Posterior:
     """Condition on `offset` = x - mean, (d,). With `missing`, NaN cells are integrated out."""
     width, rank = params.loadings.shape
     noise = params.noise_variance

@@ -58,11 +58,24 @@ def expect(params: FactorParams, data: Batch, missing: bool) -> Statistics:
             jnp.sum(weights * (residual**2 + wobble), axis=0),
         )
 
-    return data.accumulate(total_of, chunk_rows(loadings.size, _CHUNK_NUMBERS, least=32))
+    return data.accumulate(total_of, chunk_rows(loadings.size or 1, _CHUNK_NUMBERS, least=32))
 
 
 def maximise(params: FactorParams, statistics: Statistics, floors: Array) -> FactorParams:
-    """Regress each column on z; then absorb z's fitted mean and spread (parameter expansion)."""
+    new, squares = regress(params, statistics)
+    if params.log_noise is None:
+        return new
+    counts = statistics.design[:, -1, -1]
+    if params.log_noise.size < len(squares):
+        squares, counts = jnp.sum(squares, keepdims=True), jnp.sum(counts, keepdims=True)
+    return new.replace(log_noise=jnp.log(jnp.maximum(divide(squares, counts), floors)))
+
+
+def regress(params: FactorParams, statistics: Statistics) -> tuple[FactorParams, Array]:
+    """Regress each column on z; then absorb z's fitted mean and spread (parameter expansion).
+
+    Returns the new loadings and mean, and each column's sum of squared residuals (d,).
+    """
     rank = params.loadings.shape[1]
     size = rank + (params.mean is not None)
     design = statistics.design[:, :size, :size]
@@ -70,19 +83,14 @@ def maximise(params: FactorParams, statistics: Statistics, floors: Array) -> Fac
     design += epsilon(design.dtype) * (design[:, :1, :1] + (design[:, :1, :1] == 0)) * jnp.eye(size)
     change = (lapack.inverse(design) @ statistics.cross[:, :size, None])[..., 0]
     change = jnp.pad(change, ((0, 0), (0, rank + 1 - size)))
-    loadings, mean, log_noise = params.loadings + change[:, :rank], params.mean, params.log_noise
+    loadings, mean = params.loadings + change[:, :rank], params.mean
 
     latent = statistics.latent / statistics.latent[-1, -1]
     spread = latent[:rank, :rank]
     if mean is not None:
         mean = mean + change[:, rank] + loadings @ latent[:rank, rank]
         spread -= jnp.outer(latent[:rank, rank], latent[:rank, rank])
-    if log_noise is not None:
-        squares, counts = statistics.moved(change).squares, statistics.design[:, -1, -1]
-        if log_noise.size < len(squares):
-            squares, counts = jnp.sum(squares, keepdims=True), jnp.sum(counts, keepdims=True)
-        log_noise = jnp.log(jnp.maximum(divide(squares, counts), floors))
-    return FactorParams(loadings @ lapack.cholesky(spread), mean, log_noise)
+    return FactorParams(loadings @ lapack.cholesky(spread), mean), statistics.moved(change).squares
 
 
 def distance(old: FactorParams, new: FactorParams) -> Array:

@@ -1,11 +1,11 @@
 """The factor model."""
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax.scipy.stats import norm
+from jaxtyping import Array, Bool, Float
 
 from jaxpretrain.core.checks import as_matrix, as_row, check_choice, check_count, check_positive
 from jaxpretrain.core.data import Batch, Data, Moments
@@ -13,9 +13,9 @@ from jaxpretrain.core.em import Floors
 from jaxpretrain.core.linalg import fix_signs, procrustes, project_spectral, top_singular
 from jaxpretrain.core.numerics import by_precision, precise
 from jaxpretrain.core.solution import Solution
-from jaxpretrain.core.struct import Array, Scalar, static
+from jaxpretrain.core.struct import Scalar, static
 from jaxpretrain.core.target import DirectSolver, Solver
-from jaxpretrain.core.types import Value
+from jaxpretrain.core.types import Key, Row, Rows, Value
 from jaxpretrain.models.base import Model, chunked_loss
 from jaxpretrain.models.factor import incomplete, scoring
 from jaxpretrain.models.factor.density import FactorParams, infer
@@ -33,13 +33,17 @@ class Factor(Model):
     `Factor(rank, noise="diagonal", mean=True)`.
 
     Attributes:
-        rank: r.
+        rank: r. At 0 the columns are independent.
         noise: "unit", "isotropic" (probabilistic PCA) or "diagonal" (factor analysis).
         mean: whether to fit a mean.
         missing: whether NaN marks a missing cell, which is then integrated out.
         bound: D, to hold the spectral norm of B at most D. For unit noise and complete rows.
         floor: the least noise variance, as a share of each column's variance. By default 1e-6 in
             float32 and 1e-16 in float64.
+
+    >>> rows = jnp.array([[3.0, 0.0], [-3.0, 0.0]])
+    >>> round(float(jp.solve(key, jp.Factor(1), rows).params.covariance()[0, 0]), 3)
+    9.0
     """
 
     rank: int = static()
@@ -50,7 +54,7 @@ class Factor(Model):
     floor: Scalar | None = None
 
     def check_settings(self) -> None:
-        check_count("rank", self.rank)
+        check_count("rank", self.rank, least=0)
         check_choice("noise", self.noise, NOISES)
         check_positive("bound", self.bound)
         check_positive("floor", self.floor)
@@ -89,32 +93,34 @@ class Factor(Model):
     def parameter_count(self, params: FactorParams) -> int:
         return super().parameter_count(params) - self.rank * (self.rank - 1) // 2
 
-    def log_prob(self, params: FactorParams, row: Array) -> Array:
-        """log N(row; mean, B B' + Psi), for a row (d,), in O(d r)."""
+    def log_prob(self, params: FactorParams, row: Row) -> Value:
+        """Return log N(row; mean, B B' + Psi), in O(d r)."""
         posterior = infer(params, as_row(row, len(params.loadings)) - params.centre, self.missing)
         return -posterior.normaliser - posterior.distance
 
-    def encode(self, params: FactorParams, x: Array) -> Array:
-        """E[z | x] = (I + B' Psi^-1 B)^-1 B' Psi^-1 (x - mean): (r,)."""
+    def encode(self, params: FactorParams, x: Row) -> Float[Array, " r"]:
+        """Return E[z | x] = (I + B' Psi^-1 B)^-1 B' Psi^-1 (x - mean)."""
         return infer(params, as_row(x, len(params.loadings)) - params.centre, self.missing).mean
 
-    def loss(self, params: FactorParams, data: Data) -> Array:
+    def loss(self, params: FactorParams, data: Data) -> Value:
         if isinstance(data, Batch):
-            cost = params.loadings.size if self.missing else len(params.loadings)
+            cost = len(params.loadings) * (max(self.rank, 1) if self.missing else 1)
             return chunked_loss(self, params, data, cost)
         spread = jax.vmap(lambda row: infer(params, row).distance)(data.root)
         return jnp.sum(spread) - self.log_prob(params, data.mean)
 
     @precise
-    def impute(self, params: FactorParams, x: Any) -> Array:
-        """Rows (n, d) with each NaN replaced by its mean given the row's other cells."""
+    def impute(self, params: FactorParams, x: Rows) -> Float[Array, "n d"]:
+        """Return the rows with each NaN replaced by its mean given the row's other cells."""
         x = as_matrix("x", x)
         z = self.replace(missing=True, bound=None).transform(params, x)
         return jnp.where(jnp.isnan(x), params.centre + z @ params.loadings.T, x)
 
     @precise
-    def sample(self, key: Array, params: FactorParams, count: int) -> tuple[Array, Array]:
-        """Rows (count, d) and their factors (count, r)."""
+    def sample(
+        self, key: Key, params: FactorParams, count: int
+    ) -> tuple[Float[Array, "n d"], Float[Array, "n r"]]:
+        """Return rows and their factors."""
         width, dtype = len(params.loadings), params.loadings.dtype
         draws = jax.random.normal(key, (count, width + self.rank), dtype)
         noise, z = draws[:, :width] * jnp.sqrt(params.noise_variance), draws[:, width:]
@@ -122,26 +128,26 @@ class Factor(Model):
 
     @precise
     def align(self, params: FactorParams, reference: FactorParams) -> FactorParams:
-        """Rotate the loadings to the least distance from `reference`'s."""
+        """Return `params` with the loadings rotated to the least distance from `reference`'s."""
         return params.replace(
             loadings=params.loadings @ procrustes(params.loadings, reference.loadings)
         )
 
     @precise
-    def log_joint(self, params: FactorParams, row: Array, z: Array) -> Array:
+    def log_joint(self, params: FactorParams, row: Row, z: Float[Array, " r"]) -> Value:
         mean, deviation = params.centre + params.loadings @ z, jnp.sqrt(params.noise_variance)
         return jnp.sum(norm.logpdf(row, mean, deviation)) + jnp.sum(norm.logpdf(z))
 
-    def gaussian(self, params: FactorParams) -> tuple[Array, Array]:
+    def gaussian(self, params: FactorParams) -> tuple[Row, Float[Array, "d d"]]:
         return params.centre, params.covariance()
 
-    def floors(self, data: Any) -> Array:
-        """The least noise variance: (d,), or (1,) if it is shared."""
+    def floors(self, data: Data) -> Float[Array, " #d"]:
+        """Return the least noise variance."""
         default = by_precision(data.variance().dtype, single=1e-6, double=1e-16)
         floors = variance_floors(data, default if self.floor is None else self.floor)
         return floors if self.noise == "diagonal" else jnp.min(floors, keepdims=True)
 
-    def projection(self, data: Any) -> Callable[[FactorParams], FactorParams]:
+    def projection(self, data: Data) -> Callable[[FactorParams], FactorParams]:
         log_floors = jnp.log(self.floors(data))
 
         def project(params: FactorParams) -> FactorParams:
@@ -153,8 +159,8 @@ class Factor(Model):
 
         return project
 
-    def boundary(self, params: FactorParams, data: Any) -> Array | None:
-        """Which noise variances vanished (Heywood cases): (d,), or (1,) if shared."""
+    def boundary(self, params: FactorParams, data: Data) -> Bool[Array, " #d"] | None:
+        """Return which noise variances vanished (Heywood cases)."""
         if params.log_noise is None:
             return None
         vanished = on_floor(params.log_noise, self.floors(data))
@@ -166,9 +172,9 @@ class Factor(Model):
         leverage = jnp.sum((params.loadings @ root) ** 2, axis=1) / params.noise_variance
         return vanished | (1 - leverage < _NEGLIGIBLE_NOISE)
 
-    def init(self, key: Array, data: Data) -> FactorParams:
+    def init(self, key: Key, data: Data) -> FactorParams:
         if self.missing:
-            return self._imputed_start(key, data)
+            return self._imputed_start(key, Batch(data.rows, data.weight))
         # B = 0 is a saddle at which every solver would stop.
         variance = column_scales(data.variance())
         draws = jax.random.normal(key, (len(variance), self.rank), variance.dtype)
@@ -179,7 +185,7 @@ class Factor(Model):
             None if self.noise == "unit" else jnp.log(noise / 2),
         )
 
-    def _imputed_start(self, key: Array, data: Any) -> FactorParams:
+    def _imputed_start(self, key: Key, data: Batch) -> FactorParams:
         filled = Batch(jnp.where(jnp.isnan(data.rows), data.mean(), data.rows), data.weight)
         params = self.replace(missing=False, floor=1e-2).exact(key, filled).params
         # Filling shrinks the data, and EM can never revive a factor that starts at zero.
@@ -190,18 +196,24 @@ class Factor(Model):
     @precise
     def exact(
         self,
-        key: Array,
+        key: Key,
         data: Data,
-        noise_start: Array | None = None,
+        noise_start: Row | None = None,
         tol: Scalar | None = None,
         max_steps: Scalar = 1000,
     ) -> Solution:
-        """The MLE from second moments: in closed form, or for diagonal noise by Fisher scoring."""
+        """Return the MLE from moments: in closed form, or for diagonal noise by Fisher scoring."""
         if self.missing:
             raise ValueError("With missing=True there is no exact solver. Use EM or Optax.")
         moments = data.moments()
         root = moments.root if self.mean else jnp.vstack([moments.root, moments.mean])
         mean, floors = moments.mean if self.mean else None, self.floors(moments)
+        if not self.rank:
+            variance = jnp.sum(root**2, axis=0)
+            noise = variance if self.noise == "diagonal" else jnp.mean(variance, keepdims=True)
+            log_noise = None if self.noise == "unit" else jnp.log(jnp.maximum(noise, floors))
+            params = FactorParams(root.T[:, :0], mean, log_noise)
+            return Solution.judge(params, self.loss(params, moments))
         if self.noise == "diagonal":
             tol = by_precision(root.dtype, single=2e-3, double=1e-7) if tol is None else tol
             search = scoring.best_of_starts(root, noise_start, floors, self.rank, tol, max_steps)
@@ -253,9 +265,9 @@ class FisherScoring(DirectSolver):
         noise_start: variances (d,) to start from, in place of the three usual starts.
     """
 
-    noise_start: Array | None
+    noise_start: Row | None
     tol: Scalar
     max_steps: Scalar = 1000
 
-    def run(self, target: Any, data: Data, key: Array, start: object) -> Solution:
+    def run(self, target: Factor, data: Data, key: Key, start: object) -> Solution:  # type: ignore[override]
         return target.exact(key, data, self.noise_start, self.tol, self.max_steps)

@@ -5,42 +5,114 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jaxtyping import Array, ArrayLike, Float
 
 from jaxpretrain.core import lapack
-from jaxpretrain.core.checks import as_matrix, check_choice
+from jaxpretrain.core.checks import as_matrix, check_choice, check_count
 from jaxpretrain.core.linalg import least_squares
 from jaxpretrain.core.numerics import divide, epsilon, precise
-from jaxpretrain.core.struct import Array
+from jaxpretrain.models.factor import criteria
+from jaxpretrain.models.factor.criteria import Criterion, Loadings
+from jaxpretrain.models.factor.projection import Rotations, Turn
 
-ROTATIONS = ("varimax", "quartimax", "promax")
+_NAMED = {
+    "varimax": Rotations(criteria.varimax, False),
+    "quartimax": Rotations(criteria.quartimax, False),
+    "promax": Rotations(criteria.varimax, False),
+    "oblimin": Rotations(criteria.oblimin, True),
+    "geomin": Rotations(criteria.geomin, True),
+}
+ROTATIONS = tuple(_NAMED)
+# These keep the order and the signs that they reach from the unrotated factors.
+CLASSICAL = ("varimax", "quartimax", "promax")
 _MAX_SWEEPS = 2000
 
 
 class Rotation(NamedTuple):
     """`loadings` = B `matrix`, so that B B' = loadings `correlation` loadings'."""
 
-    loadings: Array
-    matrix: Array
-    correlation: Array
+    loadings: Loadings
+    matrix: Turn
+    correlation: Turn
 
 
-@precise
-def rotate(loadings: Array, method: str = "varimax", *, normalise: bool = False) -> Rotation:
-    """Rotate loadings (d, r) so that each column loads on few factors.
+def check_rotation(name: str, method: str | Criterion, oblique: bool | None) -> None:
+    if callable(method):
+        return
+    check_choice(name, method, ROTATIONS)
+    if method in CLASSICAL and oblique not in (None, method == "promax"):
+        raise ValueError(f"{method} cannot have oblique={oblique}. Leave that out, or use geomin.")
 
-    Varimax maximises sum_j Var_i(L_ij^2) over orthogonal matrices, and quartimax sum_ij L_ij^4.
-    Promax regresses the varimax loadings onto their signed fourth powers, which lets the factors
-    correlate. `normalise` scales each row to length 1 while the rotation is found (Kaiser's rule).
+
+def rotate(
+    loadings: Float[ArrayLike, "d r"],
+    method: str | Criterion = "varimax",
+    *,
+    normalise: bool = False,
+    oblique: bool | None = None,
+    starts: int = 16,
+) -> Rotation:
+    """Return the `Rotation` of loadings (d, r) after which each column loads on few factors.
+
+    Works under jit and vmap, and has a first derivative.
+
+    Args:
+        method: "varimax", which maximises sum_j Var_i(L_ij^2), or "quartimax", sum_ij L_ij^4; both
+            orthogonal. "promax" regresses the varimax loadings onto their signed fourth powers.
+            "oblimin" minimises sum_i sum_{j<k} L_ij^2 L_ik^2, and "geomin" the sum of each row's
+            geometric mean of L_ij^2 + 0.01, for standardised loadings. Or a function of L to
+            minimise.
+        normalise: whether each row has length 1 while the rotation is found (Kaiser's rule).
+        oblique: whether the factors may correlate. By default they may, but for the first two.
+        starts: for gradient projection, which finds all but varimax and promax.
+
+    Oblimin's and geomin's factors come in order of variance, with loadings that sum above zero.
+
+    >>> mixed = jnp.array([[0.6, 0.6], [0.5, 0.5], [0.4, -0.4], [0.3, -0.3]])
+    >>> (jp.rotate(mixed, "oblimin").loadings > 0.01).tolist()
+    [[True, False], [True, False], [False, True], [False, True]]
     """
-    check_choice("method", method, ROTATIONS)
-    loadings = as_matrix("loadings", loadings)
-    identity = jnp.eye(loadings.shape[1], dtype=loadings.dtype)
+    check_rotation("method", method, oblique)
+    check_count("starts", starts)
+    return _rotate(as_matrix("loadings", loadings), method, normalise, oblique, starts)
+
+
+@jax.jit(static_argnums=(1, 2, 3, 4))
+@precise
+def _rotate(
+    loadings: Loadings, method: str | Criterion, normalise: bool, oblique: bool | None, starts: int
+) -> Rotation:
+    kind = Rotations(method, True) if callable(method) else _NAMED[method]
+    kind = kind if oblique is None or method in CLASSICAL else kind._replace(oblique=oblique)
     lengths = jnp.linalg.norm(loadings, axis=1, keepdims=True)
-    scaled = divide(loadings, lengths if normalise else jnp.max(lengths))
-    matrix = _orthomax(scaled, 0.0 if method == "quartimax" else 1.0)
-    if method != "promax":
-        return Rotation(loadings @ matrix, matrix, identity)
-    simple = divide(loadings @ matrix, jnp.max(lengths))
+    # The size of the loadings matters to geomin, and may to a user's criterion.
+    unit = jnp.max(lengths) if method in (*CLASSICAL, "oblimin") else jnp.ones((), lengths.dtype)
+    scaled = divide(loadings, lengths if normalise else unit)
+    turn = identity = jnp.eye(loadings.shape[1], dtype=loadings.dtype)
+    if len(turn) > 1:
+        fixed = lax.stop_gradient(scaled)
+        turn = _orthomax(fixed, 0.0 if method == "quartimax" else 1.0)
+        if method not in ("varimax", "promax"):
+            turn = kind.search(fixed, turn, starts)
+        turn = kind.settled(scaled, turn)
+    if method == "promax":
+        return _promax(loadings, turn, jnp.max(lengths))
+    if method in ("oblimin", "geomin"):
+        turned = loadings @ kind.matrix(turn)
+        order = jnp.argsort(-explained(turned, turn.T @ turn))
+        turn = (turn * jnp.where(jnp.sum(turned, axis=0) < 0, -1, 1))[:, order]
+    matrix = kind.matrix(turn)
+    return Rotation(loadings @ matrix, matrix, turn.T @ turn if kind.oblique else identity)
+
+
+def explained(loadings: Loadings, correlation: Turn) -> Float[Array, " r"]:
+    """Each factor's part of the common variance, diag(Phi L' L)."""
+    return (loadings @ correlation * loadings).sum(axis=0)
+
+
+def _promax(loadings: Loadings, matrix: Turn, unit: Array) -> Rotation:
+    identity = jnp.eye(len(matrix), dtype=matrix.dtype)
+    simple = divide(loadings @ matrix, unit)
     # A factor without loadings has nothing to regress, and stays as it is.
     empty = jnp.linalg.norm(simple, axis=0) < epsilon(simple.dtype) ** 0.5
     oblique = least_squares(simple, simple * jnp.abs(simple) ** 3, 10 * epsilon(simple.dtype))
@@ -50,8 +122,7 @@ def rotate(loadings: Array, method: str = "varimax", *, normalise: bool = False)
     return Rotation(loadings @ matrix @ oblique, matrix @ oblique, inverse @ inverse.T)
 
 
-@jax.jit
-def _orthomax(loadings: Array, balance: float) -> Array:
+def _orthomax(loadings: Loadings, balance: float) -> Turn:
     def sweep(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         turned = loadings @ state[0]
         slope = turned**3 - balance * turned * jnp.mean(turned**2, axis=0)

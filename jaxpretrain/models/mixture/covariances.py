@@ -11,11 +11,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jaxtyping import Array, Float
 
 from jaxpretrain.core import lapack
 from jaxpretrain.core.linalg import project_spectral
 from jaxpretrain.core.numerics import divide, epsilon, precise
-from jaxpretrain.core.struct import Array, Scalar, Struct
+from jaxpretrain.core.struct import Scalar, Struct
 from jaxpretrain.models.floors import on_floor
 
 LOG_2PI = math.log(2 * math.pi)
@@ -29,35 +30,38 @@ class MixtureParams(Struct):
         log_weights: (K,), up to a constant, or None for equal weights.
         log_variances: (K, d) for diagonal covariances, (K, 1) for spherical ones.
         whiteners: W_k with W_k W_k' the inverse of Sigma_k: (K, d, d), or (1, d, d) if tied.
+
+    >>> jp.MixtureParams(jnp.zeros((2, 3))).weights.tolist()
+    [0.5, 0.5]
     """
 
-    means: Array
-    log_weights: Array | None = None
-    log_variances: Array | None = None
-    whiteners: Array | None = None
+    means: Float[Array, "K d"]
+    log_weights: Float[Array, " K"] | None = None
+    log_variances: Float[Array, "K width"] | None = None
+    whiteners: Float[Array, "#K d d"] | None = None
 
     @property
-    def log_prior(self) -> Array:
-        """The logs of the weights: (K,)."""
+    def log_prior(self) -> Float[Array, " K"]:
+        """The logs of the weights."""
         equal = jnp.zeros_like(self.means[..., 0])
         return jax.nn.log_softmax(equal if self.log_weights is None else self.log_weights)
 
     @property
-    def weights(self) -> Array:
-        """(K,)."""
+    def weights(self) -> Float[Array, " K"]:
+        """Each component's share of the rows."""
         return jnp.exp(self.log_prior)
 
     @property
-    def variances(self) -> Array:
-        """The diagonal of each covariance: (K, d)."""
+    def variances(self) -> Float[Array, "K d"]:
+        """The diagonal of each covariance."""
         ones = jnp.ones_like(self.means)
         if self.whiteners is not None:
             return ones * jnp.sum(lapack.inverse(self.whiteners) ** 2, axis=-2)
         return ones if self.log_variances is None else ones * jnp.exp(self.log_variances)
 
     @precise
-    def covariances(self) -> Array:
-        """(K, d, d), whatever the kind."""
+    def covariances(self) -> Float[Array, "K d d"]:
+        """Return each covariance in full, whatever its kind."""
         if self.whiteners is None:
             return jax.vmap(jnp.diag)(self.variances)
         roots = lapack.inverse(self.whiteners)

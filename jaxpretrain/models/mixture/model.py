@@ -2,24 +2,24 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
-import optax
+from jaxtyping import Array, Bool, Float, Int
 
 from jaxpretrain.core import lapack
 from jaxpretrain.core.checks import as_matrix, as_row, check_choice, check_count, check_positive
-from jaxpretrain.core.data import Batch
+from jaxpretrain.core.data import Batch, Data
 from jaxpretrain.core.em import Floors, expectation
 from jaxpretrain.core.linalg import project_ball
 from jaxpretrain.core.numerics import by_precision, divide, precise
 from jaxpretrain.core.solution import Solution
-from jaxpretrain.core.struct import Array, Scalar, static
+from jaxpretrain.core.struct import Scalar, static
 from jaxpretrain.core.target import Solver
-from jaxpretrain.core.types import Value
+from jaxpretrain.core.types import Key, Row, Rows, Value
 from jaxpretrain.models.base import Model, chunked_loss
 from jaxpretrain.models.floors import column_scales, no_floors, variance_floors
+from jaxpretrain.models.matching import matching_order
 from jaxpretrain.models.mixture.covariances import FAMILIES, Dense, Family, MixtureParams
 from jaxpretrain.models.mixture.starts import STARTS, least_gaussian_view, partition
 from jaxpretrain.models.mixture.statistics import Statistics, expect
@@ -44,6 +44,10 @@ class Mixture(Model):
             1e-10 in float64.
         ridge: added to every variance by each EM step, in the data's units. The fit then has no
             derivative.
+
+    >>> rows = jnp.array([[0.0], [0.2], [9.8], [10.0]])
+    >>> round(float(jp.solve(key, jp.Mixture(2), rows).params.means.max()), 3)
+    9.9
     """
 
     components: int = static()
@@ -101,7 +105,7 @@ class Mixture(Model):
     def _merges_round_clusters(self) -> bool:
         return self.start == "merge" and self.covariance in ("identity", "spherical")
 
-    def prepare(self, data: Any) -> Batch:
+    def prepare(self, data: Data) -> Batch:
         rows = as_matrix("The unlabeled data", data.rows)
         if self.components > len(rows):
             raise ValueError(f"components={self.components} is more than the {len(rows)} rows.")
@@ -117,29 +121,31 @@ class Mixture(Model):
         row = self.family.condition(params, as_row(x, params.means.shape[1]), self.missing)
         return row.log_density + params.log_prior, row.residual
 
-    def log_prob(self, params: MixtureParams, row: Array) -> Array:
-        """log sum_k w_k N(row; u_k, Sigma_k), for a row (d,)."""
+    def log_prob(self, params: MixtureParams, row: Row) -> Value:
+        """Return log sum_k w_k N(row; u_k, Sigma_k)."""
         return jax.nn.logsumexp(self._joint(params, row)[0])
 
-    def loss(self, params: MixtureParams, data: Any) -> Array:
+    def loss(self, params: MixtureParams, data: Data) -> Value:
         cost = self.family.row_cost(*params.means.shape, expanded=False, missing=self.missing)
         return chunked_loss(self, params, Batch(data.rows, data.weight), cost)
 
-    def encode(self, params: MixtureParams, x: Array) -> Array:
-        """P(k | x): (K,)."""
+    def encode(self, params: MixtureParams, x: Row) -> Float[Array, " K"]:
+        """Return P(k | x)."""
         return jax.nn.softmax(self._joint(params, x)[0])
 
     @precise
-    def impute(self, params: MixtureParams, x: Any) -> Array:
-        """Rows (n, d) with each NaN replaced by its mean given the row's other cells."""
+    def impute(self, params: MixtureParams, x: Rows) -> Float[Array, "n d"]:
+        """Return the rows with each NaN replaced by its mean given the row's other cells."""
         x = as_matrix("x", x)
         joint, residual = jax.vmap(self.replace(missing=True)._joint, (None, 0))(params, x)
         expected = jnp.einsum("nk,nkd->nd", jax.nn.softmax(joint), params.means + residual)
         return jnp.where(jnp.isnan(x), expected, x)
 
     @precise
-    def sample(self, key: Array, params: MixtureParams, count: int) -> tuple[Array, Array]:
-        """Rows (count, d) and their components (count,)."""
+    def sample(
+        self, key: Key, params: MixtureParams, count: int
+    ) -> tuple[Float[Array, "n d"], Int[Array, " n"]]:
+        """Return rows and their components."""
         cluster_key, noise_key = jax.random.split(key)
         z = jax.random.choice(cluster_key, self.components, (count,), p=params.weights)
         noise = jax.random.normal(noise_key, (count, params.means.shape[1]), params.means.dtype)
@@ -152,29 +158,24 @@ class Mixture(Model):
         return params.means[z] + noise, z
 
     def align(self, params: MixtureParams, reference: MixtureParams) -> MixtureParams:
-        """Reorder the components to the least squared distance from `reference`'s means."""
-        costs = jnp.sum((reference.means[:, None] - params.means) ** 2, axis=2)
-        # The assignment would never end on NaN.
-        rows, columns = optax.assignment.hungarian_algorithm(
-            jnp.nan_to_num(jax.lax.stop_gradient(costs), posinf=0)
-        )
-        order = columns[jnp.argsort(rows)]
+        """Return `params` reordered to the least squared distance from `reference`'s means."""
+        order = matching_order(params.means, reference.means)
         return jax.tree.map(lambda leaf: leaf[order] if len(leaf) > 1 else leaf, params)
 
-    def gaussian(self, params: MixtureParams) -> tuple[Array, Array] | None:
+    def gaussian(self, params: MixtureParams) -> tuple[Row, Float[Array, "d d"]] | None:
         return (params.means[0], params.covariances()[0]) if self.components == 1 else None
 
-    def smooth_at(self, params: MixtureParams, data: Any) -> Array:
+    def smooth_at(self, params: MixtureParams, data: Data) -> Bool[Array, ""]:
         # The floor on a dense covariance is no Euclidean projection, as the derivative needs.
         collapsed = self.boundary(params, data) if isinstance(self.family, Dense) else None
         return jnp.array(True) if collapsed is None else ~jnp.any(collapsed)
 
-    def floors(self, data: Any) -> Array:
-        """Each column's least variance: (d,)."""
+    def floors(self, data: Data) -> Row:
+        """Return each column's least variance."""
         default = by_precision(data.variance().dtype, single=1e-6, double=1e-10)
         return variance_floors(data, default if self.floor is None else self.floor)
 
-    def projection(self, data: Any) -> Callable[[MixtureParams], MixtureParams]:
+    def projection(self, data: Data) -> Callable[[MixtureParams], MixtureParams]:
         floors = self.floors(data)
         return lambda params: self.family.project(self._bounded(params), floors)
 
@@ -184,18 +185,18 @@ class Mixture(Model):
         radius = self.bound * math.sqrt(params.means.shape[1] * math.log(self.components))
         return params.replace(means=project_ball(params.means, radius))
 
-    def boundary(self, params: MixtureParams, data: Any) -> Array | None:
-        """Which components collapsed onto a point or a flat: (K,)."""
+    def boundary(self, params: MixtureParams, data: Data) -> Bool[Array, " K"] | None:
+        """Return which components collapsed onto a point or a flat."""
         return self.family.collapsed(params, self.floors(data), self._ridge)
 
     @precise
-    def init(self, key: Array, data: Batch) -> MixtureParams:
+    def init(self, key: Key, data: Batch) -> MixtureParams:
         sample_key, seed_key = jax.random.split(key)
         data = data.subsample(sample_key, self.start_rows)
         return best_start(self, Traced(self, data), self.starts(seed_key, data))
 
     @precise
-    def starts(self, key: Array, data: Batch) -> MixtureParams:
+    def starts(self, key: Key, data: Batch) -> MixtureParams:
         """One or more starts, stacked. A few EM steps from each tell which is best."""
         mean, floors = data.mean(), self.floors(data)
         x = jnp.nan_to_num(data.rows - mean)
@@ -251,5 +252,5 @@ class Mixture(Model):
         """Restate statistics gathered at `old`, so that they add to those gathered at `new`."""
         return statistics.moved(self.family, new.means - old.means)
 
-    def loss_value(self, params: MixtureParams, data: Batch) -> Array:
+    def loss_value(self, params: MixtureParams, data: Batch) -> Value:
         return -expectation(self, params, data).log_likelihood / data.count

@@ -1,0 +1,38 @@
+"""Guesses at the classes, each as their weights (K,) and their sums of the features (K, f)."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from jaxpretrain.core.numerics import divide
+from jaxpretrain.core.types import Features, Key, PerRow
+from jaxpretrain.models.mixed.statistics import Design
+from jaxpretrain.models.mixture.starts import partition
+
+_SEED_ROWS = 3
+_LEAK = 0.01  # of each row into every class: a probability that starts at zero stays there
+
+
+def from_kmeans(
+    key: Key, design: Design, features: Features, weight: PerRow, count: int
+) -> tuple[Float[Array, " K"], Float[Array, "K f"]]:
+    # Neither the squares nor which cells are seen tell where a row lies.
+    gaussian, _, counts, levels, *_ = design.widths
+    view = features[:, np.r_[:gaussian, 2 * gaussian : 2 * gaussian + counts + levels]]
+    share = weight / jnp.sum(weight)
+    view -= share @ view
+    view = jnp.pad(divide(view, jnp.sqrt(share @ view**2)), ((0, 0), (0, int(not view.size))))
+    shares = share * (partition(key, view, weight, count, "merge").T + _LEAK)
+    return jnp.sum(shares, axis=1), shares @ features
+
+
+def leaning(
+    key: Key, features: Features, weight: PerRow, count: int, tries: int
+) -> tuple[Float[Array, "tries K"], Float[Array, "tries K f"]]:
+    """Each class is all the rows, leaning towards a few at random: far at first, and then less."""
+    share = weight / jnp.sum(weight)
+    lots, pull = jax.random.uniform(key, (2, tries, count, _SEED_ROWS), share.dtype)
+    seeds = features[jnp.minimum(jnp.searchsorted(jnp.cumsum(share), lots), len(share) - 1)]
+    pull = pull**2 * np.geomspace(1, 0.1, tries, dtype=share.dtype)[:, None, None]
+    return 1 + jnp.sum(pull, axis=2), share @ features + jnp.einsum("tks,tksf->tkf", pull, seeds)
