@@ -41,5 +41,5 @@ def coverage(rotation: str, missing: float, seeds: int) -> Row:
 
 
 def run(options: argparse.Namespace) -> Iterator[Row]:
-    for rotation, missing in (("oblimin", 0), ("geomin", 0), ("varimax", 0), ("oblimin", 0.1)):
+    for rotation, missing in (("oblimin", 0), ("geomin", 0), ("oblimin", 0.1)):
         yield coverage(rotation, missing, 10 if options.quick else 1000)

@@ -154,7 +154,7 @@ def test_compare_scores_it_near_the_truth(case):
     learners = {"pretrained": jp.TwoPhase(case.model, HEAD)}
     quick = {"budgets": [40], "draws": 3, "baselines": ["linear"], "progress": False}
     result = jp.compare(x, y, task="regression", learners=learners, **quick)
-    best = case.model.transform(jax.tree.map(jnp.asarray, case.truth), x) @ BETA
+    best = case.model.transform(jax.tree.map(jnp.asarray, case.truth), x) @ case.beta
     ceiling = 1 - np.mean((y - best) ** 2) / y.var()
     assert result.curves["pretrained"]["score"][0] == pytest.approx(float(ceiling), abs=0.03)
 
