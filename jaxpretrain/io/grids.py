@@ -33,6 +33,10 @@ class ReadOptions:
         keep: columns to use though they look like identifiers.
         dates: "day-first", "month-first" or "year-first", for dates such as 01/02/03.
         sheet: a workbook's sheet, by name or by number from 1; by default the largest visible one.
+
+    >>> _ = open("t.csv", "w").write("id,size\\na,lost\\nb,2\\n")
+    >>> jp.io.read_table("t.csv", jp.io.ReadOptions(na=["lost"])).numbers("size")
+    array([nan,  2.])
     """
 
     sep: str | None = None

@@ -26,6 +26,14 @@ class TableModel:
 
     Attributes:
         columns: those that a table must have.
+
+    >>> import pandas as pd
+    >>> from jaxpretrain.sklearn import PretrainedRegressor
+    >>> estimator = PretrainedRegressor(jp.Raw(), jp.Linear(1e-9))
+    >>> model = jp.io.TableModel.around(estimator.fit(pd.DataFrame({"size": [1, 2]}), [2, 4]))
+    >>> _ = open("new.csv", "w").write("side,Size\\nup,3\\n")
+    >>> model.predict(jp.io.read_table("new.csv"))["prediction"].round(2)
+    array([6.])
     """
 
     estimator: Estimator
