@@ -131,8 +131,8 @@ class ColumnEncoder:
     def sources(self) -> Int[np.ndarray, " width"]:
         """For each feature, the position of the user's column that it came from, or -1 if many."""
         if self.reduction is None:
-            return self._owners
-        return np.append(self.reduction.full, [-1] * self.reduction.axes.shape[1])[self._owners]
+            return self.owners
+        return np.append(self.reduction.full, [-1] * self.reduction.axes.shape[1])[self.owners]
 
     @property
     def groups(self) -> Int[np.ndarray, " width"]:
@@ -142,16 +142,17 @@ class ColumnEncoder:
         and so does the mark of a missing cell.
         """
         parts = [p for c in self.columns for p in c.parts + [-1] * c.marks_missing]
-        starts = np.diff(self._owners, prepend=-1) | np.diff(np.array(parts, int), prepend=0)
+        starts = np.diff(self.owners, prepend=-1) | np.diff(np.array(parts, int), prepend=0)
         return np.cumsum(starts != 0) - 1
 
     def by_column(self, shares: Float[np.ndarray, " width"]) -> Float[np.ndarray, " columns"]:
         """A figure for each feature, summed over each of the user's columns."""
-        totals = np.bincount(self._owners, shares, len(self.columns)).astype(float)
+        totals = np.bincount(self.owners, shares, len(self.columns)).astype(float)
         return self.reduction.spread(totals) if self.reduction else totals
 
     @property
-    def _owners(self) -> Int[np.ndarray, " width"]:
+    def owners(self) -> Int[np.ndarray, " width"]:
+        """For each feature, its place in `columns`."""
         widths = [len(column.parts) + column.marks_missing for column in self.columns]
         return np.repeat(np.arange(len(widths)), np.array(widths, int))
 

@@ -1,5 +1,6 @@
 """What the two pretrained estimators share: columns in, the learner, answers out."""
 
+import functools
 import warnings
 from collections.abc import Mapping
 from typing import Any, Self
@@ -25,13 +26,14 @@ from jaxpretrain.learners.base import Learner
 from jaxpretrain.learners.padding import apply_rows, ask, check_label_count, fit_padded, trait
 from jaxpretrain.models import Model
 from jaxpretrain.sklearn.choice import choose_learner
+from jaxpretrain.sklearn.importances import shuffled_shares
 from jaxpretrain.sklearn.inputs import keeps_float64, key_from
 from jaxpretrain.sklearn.nested import NestedSettings
 from jaxpretrain.sklearn.released import version_1_reading
 from jaxpretrain.sklearn.training import Shown
 
-_ENCODER_ROWS, _CELLS_AT_ONCE = 2**15, 2**21
-_ANSWERS = ("feature_importances_", "left_out_score_", "constant_score_", "outliers_")
+_ENCODER_ROWS, _CELLS_AT_ONCE, _PROBE_ROWS = 2**15, 2**21, 256
+_ANSWERS = ("feature_importances_", "left_out_score_", "constant_score_", "outliers_", "_probe")
 
 
 class SemiSupervised(NestedSettings):
@@ -128,6 +130,10 @@ class SemiSupervised(NestedSettings):
         self.fit_ = jax.device_get(fit) if isinstance(fit, Struct) else fit
         self.encoder_, self.n_labeled_, self._width = encoder, len(y), width
         self._name_answers(fit, shown, labels, classes)
+        # After a user's model, a head's relevance is of its features and not of the columns.
+        if self.model is None and len(getattr(fit, "relevance", ())) == width:
+            order = np.random.default_rng(0).permutation(len(unlabeled.x))
+            self._probe = unlabeled.x[order[:_PROBE_ROWS]]
         wild = self._describe_outliers(getattr(table, "index", None), labels, y)
         self.notes_ = encoder.notes + wild
         for message in encoder.warnings + wild:
@@ -139,11 +145,6 @@ class SemiSupervised(NestedSettings):
     ) -> None:
         for name in _ANSWERS:
             self.__dict__.pop(name, None)
-        # After a user's model, a head's relevance is of its features and not of the columns.
-        relevance = getattr(fit, "relevance", ()) if self.model is None else ()
-        if len(relevance) == self._width:
-            shares = self.encoder_.by_column(np.asarray(relevance)[: len(self.encoder_.groups)])
-            self.feature_importances_ = shares / (shares.sum() or 1)
         trusted = np.ones(len(shown.y), bool)
         if (outliers := getattr(fit, "outliers", None)) is not None:
             trusted = ~np.asarray(outliers)[: len(trusted)]
@@ -180,7 +181,7 @@ class SemiSupervised(NestedSettings):
         table = self._table(X, reset=False)
         current = hasattr(self, "encoder_")
         encoder, width = (self.encoder_, self._width) if current else version_1_reading(self)
-        fit = jax.device_put(self.fit_) if isinstance(self.fit_, Struct) else self.fit_
+        fit = _on_device(self.fit_)
         step = padded_size(_CELLS_AT_ONCE // max(width, len(encoder.columns)))
         answers, doubts = [], dict[Name, str]()
         for start in range(0, table.shape[0], step):
@@ -194,9 +195,31 @@ class SemiSupervised(NestedSettings):
             warnings.warn(message, TableWarning, stacklevel=4)
         return np.concatenate(answers)
 
+    @functools.cached_property
+    @keeps_float64
+    def feature_importances_(self) -> Float[np.ndarray, " columns"]:
+        """Each given column's share of the change in predictions when it is shuffled."""
+        rows, fit, owners = self._probe, self.fit_, self.encoder_.owners
+        method = "predict_proba" if hasattr(self, "predict_proba") else "predict"
+        answer = functools.partial(ask, _on_device(fit), method)
+        # Each target counts alike, whatever its units.
+        spread = np.std(apply_rows(answer, rows, float, 1), axis=0) if method == "predict" else 1
+        scale = np.where(spread > 0, spread, 1)
+        shares = shuffled_shares(
+            lambda part: apply_rows(answer, part, float, 1) / scale,
+            rows,
+            owners,
+            np.asarray(trait(fit, "relevance", None), float)[: len(owners)],
+        )
+        return self.encoder_.by_column(shares)
+
     def represent(self, X: Any) -> Float[np.ndarray, "n width"]:
         """Return the pretrained representation that the head sees."""
         return self._apply(X, "transform")
+
+
+def _on_device(fit: Any) -> Any:
+    return jax.device_put(fit) if isinstance(fit, Struct) else fit
 
 
 def _check(fit: Any) -> None:

@@ -144,3 +144,10 @@ def test_the_left_out_score_foretells_the_score_on_new_rows(rng):
     fit = classifier(x, y > 0.3, 60)
     assert fit.left_out_score_ == pytest.approx(fit.score(x[60:], y[60:] > 0.3), abs=0.15)
     assert fit.constant_score_ == pytest.approx(np.mean(y[:60] <= 0.3))
+
+
+def test_importances_are_shares_of_the_variance(rng):
+    x = pd.DataFrame(rng.normal(size=(256, 2))).assign(side=rng.choice(["a", "b"], 256))
+    x.columns = x.columns.astype(str)
+    fit = regressor(x, 3 * x["0"] + x["1"] + 0.05 * rng.normal(size=256), 30)
+    np.testing.assert_allclose(fit.feature_importances_, [0.9, 0.1, 0], atol=0.04)

@@ -1,0 +1,36 @@
+"""How much each column moves the predictions."""
+
+from collections.abc import Callable
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from jaxpretrain.columns.cells import Matrix
+
+_MOST_APART = 48
+
+
+def shuffled_shares(
+    predict: Callable[[Matrix], Matrix],
+    rows: Matrix,
+    owners: Int[np.ndarray, " d"],
+    relevance: Float[np.ndarray, " d"],
+) -> Float[np.ndarray, " d"]:
+    """Each feature's share of the squared change in predictions when columns are shuffled in turn.
+
+    `relevance` alone would mislead: a kernel may weigh a column that the fit then barely uses. It
+    picks the columns to shuffle apart. The others are shuffled together, and share by it.
+
+    Args:
+        rows: in random order, and perhaps wider than d.
+        owners: for each feature, its column.
+    """
+    ranks = np.argsort(np.argsort(-np.bincount(owners, relevance), kind="stable"))
+    turns = np.minimum(ranks, _MOST_APART)[owners]
+    before, shares = predict(rows), np.zeros(len(owners))
+    for turn in np.unique(turns):
+        at, shuffled = np.flatnonzero(turns == turn), rows.copy()
+        shuffled[:, at] = np.roll(rows[:, at], 1, axis=0)
+        change = np.sum((predict(shuffled) - before) ** 2)
+        shares[at] = change * relevance[at] / (relevance[at].sum() or 1)
+    return shares / shares.sum() if shares.any() else relevance / (relevance.sum() or 1)
