@@ -46,7 +46,8 @@ def suggest(
     lines = data.frame.index[places]
     if reading["drop"] and table.suffix.lower() != ".npz":
         # Whoever labels the rows may need the columns that the model must not see.
-        cells = read_flagged(table, **reading | {"drop": None})
+        reading["drop"] = None
+        cells = read_flagged(table, **reading)
     rows = cells.cells.loc[lines].assign(**{data.target: ""})
     rows = rows.rename(columns={"line": "line (as given)"})
     write_csv(out, rows.reset_index(names="line"))

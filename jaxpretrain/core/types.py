@@ -3,11 +3,12 @@
 n and m count rows, d columns, and k the features of a representation.
 """
 
-from collections.abc import Sequence
-from typing import TypeAlias
+from collections.abc import Callable, Iterable, Sequence
+from typing import Protocol, TypeAlias
 
 import jax
-from jaxtyping import Array, ArrayLike, Float, Num, PRNGKeyArray
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float, Num, PRNGKeyArray, Shaped
 
 from jaxpretrain.core.struct import PyTree
 
@@ -28,3 +29,18 @@ Unlabeled: TypeAlias = PyTree
 
 # Each block's name and width, from left to right.
 Blocks: TypeAlias = tuple[tuple[str, int], ...]
+
+
+class HasShape(Protocol):
+    """An array, a data frame, a series or a sparse matrix."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+
+# What users hold. A table's columns, and its targets, may be of any type.
+TableLike: TypeAlias = Shaped[HasShape, "n d"] | Sequence[Sequence[object]]
+Targets: TypeAlias = Shaped[HasShape, "n ..."] | Sequence[object] | None
+# Rows, or batches of them, as `solve_stream` describes.
+RowSource: TypeAlias = Unlabeled | Iterable[Unlabeled] | Callable[[], Iterable[Unlabeled]]
+Seed: TypeAlias = int | np.random.RandomState | None

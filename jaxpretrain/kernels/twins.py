@@ -34,14 +34,17 @@ def prefer(kernel: Callable[..., T], twin: Callable[..., T], *arguments: PyTree)
         return twin(*arguments)
 
     def flat(function: Callable[..., T]) -> Flat:
-        return precise(lambda *leaves: jax.tree.leaves(function(*structure.unflatten(leaves))))
+        return precise(
+            lambda *leaves: jax.tree.leaves(function(*jax.tree.unflatten(structure, leaves)))
+        )
 
     @jax.custom_jvp
     def either(*leaves: Array) -> Sequence[Array]:
         return _either.bind(*leaves, kernel=flat(kernel), twin=flat(twin))
 
     either.defjvp(lambda primals, tangents: jax.jvp(flat(twin), primals, tangents))
-    return jax.tree.structure(jax.eval_shape(kernel, *arguments)).unflatten(either(*leaves))
+    form = jax.tree.structure(jax.eval_shape(kernel, *arguments))
+    return jax.tree.unflatten(form, either(*leaves))
 
 
 def _is_spread(kind: Any) -> bool:

@@ -100,7 +100,7 @@ class TwoPhaseFit(Struct):
     # These raise AttributeError for a head without them, so `hasattr` tells.
     @property
     def relevance(self) -> Float[Array, " d"]:
-        """Each column's share of the prediction."""
+        """Each feature's weight in the head's kernel, summing to 1."""
         return self.head.relevance(self.downstream.params)  # type: ignore[attr-defined]
 
     @property

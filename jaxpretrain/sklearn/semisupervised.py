@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from jaxpretrain.columns.cells import AnyTable, Matrix, Name, as_table, sample, take
 from jaxpretrain.columns.encoder import ColumnEncoder
+from jaxpretrain.columns.importances import shuffled_shares
 from jaxpretrain.columns.marks import Known
 from jaxpretrain.columns.notes import TableWarning, place
 from jaxpretrain.core.solution import FitError, Solution, Status
@@ -26,7 +27,6 @@ from jaxpretrain.learners.base import Learner
 from jaxpretrain.learners.padding import apply_rows, ask, check_label_count, fit_padded, trait
 from jaxpretrain.models import Model
 from jaxpretrain.sklearn.choice import choose_learner
-from jaxpretrain.sklearn.importances import shuffled_shares
 from jaxpretrain.sklearn.inputs import keeps_float64, key_from
 from jaxpretrain.sklearn.nested import NestedSettings
 from jaxpretrain.sklearn.released import version_1_reading

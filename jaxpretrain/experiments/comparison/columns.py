@@ -42,7 +42,7 @@ def _cells(table: AnyTable, given: Any, argument: str) -> pd.Series:
     if isinstance(given, str):
         if given not in getattr(table, "columns", ()):
             raise ValueError(f"{argument} names {given!r}, which is no column of X.")
-        cells = table[given]
+        cells: pd.Series = table[given]
     elif np.shape(given) != table.shape[:1]:
         raise ValueError(
             f"{argument} must name a column, or have a value for each of the {table.shape[0]:,} "

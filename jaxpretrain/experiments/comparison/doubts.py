@@ -106,7 +106,7 @@ def _sorts_classes(ordered: Labels, classify: bool) -> bool:
     """Whether each class is one unbroken run, which chance hardly ever gives."""
     if not classify or np.sort(np.bincount(ordered))[-2] < 5:
         return False
-    return np.count_nonzero(np.diff(ordered)) < len(np.unique(ordered))
+    return int(np.count_nonzero(np.diff(ordered))) < len(np.unique(ordered))
 
 
 def _repeated_share(rng: np.random.Generator, x: Table) -> float:

@@ -3,8 +3,6 @@
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from jaxpretrain.core.checks import check_choice
 from jaxpretrain.core.settings import settings_of, with_settings
 from jaxpretrain.core.struct import Struct
@@ -91,9 +89,3 @@ def _for_classes(learner: Any, classes: int | None) -> Any:
         kind, head = ("classes", "Logistic()") if classes else ("values", "TunedRidge()")
         raise ValueError(f"y holds {kind}, which {learner.head!r} does not predict. Try {head}.")
     return with_settings(learner, dict.fromkeys(paths, classes)) if paths else learner
-
-
-def relevance(fit: Any, features: Features) -> np.ndarray:
-    """Each of the user's columns' share, or zeros from a fit that has none."""
-    shares = getattr(fit, "relevance", np.zeros(features.width))
-    return features.encoder.by_column(np.asarray(shares)[: len(features.encoder.groups)])

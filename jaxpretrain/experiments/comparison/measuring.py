@@ -1,5 +1,6 @@
 """Every learner on every draw of labels, within one fold."""
 
+import functools
 import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -8,19 +9,22 @@ import jax
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
+from jaxpretrain.columns.importances import shuffled_shares
 from jaxpretrain.core.threads import in_threads
-from jaxpretrain.experiments.comparison.entrants import Entrant, relevance
+from jaxpretrain.experiments.comparison.entrants import Entrant
 from jaxpretrain.experiments.comparison.metrics import METRICS, metrics_for
 from jaxpretrain.experiments.comparison.splits import (
     Fold,
 )
 from jaxpretrain.experiments.comparison.standings import PRETRAINED
-from jaxpretrain.experiments.partly_labeled import PartlyLabeled, predictions
+from jaxpretrain.experiments.partly_labeled import Features, PartlyLabeled, predictions
+
+_SHUFFLED_ROWS = 256
 
 
 class Measured(NamedTuple):
     values: np.ndarray  # (budgets, draws, learners, metrics, test rows)
-    relevance: np.ndarray
+    importance: np.ndarray
     picture: np.ndarray
 
 
@@ -56,16 +60,27 @@ def measure(
         ), fit
 
     # Small jobs of every kind in turn, so that one thread compiles while another computes.
-    jobs, values, fits = list(itertools.product(range(len(draws)), field)), [], []
-    for (draw, name), (scored, fit) in zip(jobs, in_threads(score, jobs), strict=True):
+    jobs, values = list(itertools.product(range(len(draws)), field)), []
+    for (_, name), (scored, fit) in zip(jobs, in_threads(score, jobs), strict=True):
         values.append(scored)
         advance(name == PRETRAINED)
-        if name == PRETRAINED and draw >= len(draws) - len(plan[-1]):
+        if name == PRETRAINED:
             last = fit
-            fits.append(relevance(fit, field[name].features))
-    test = rows[id(field[PRETRAINED].features)][1]
-    shape = len(plan), len(plan[0]), len(field), *values[0].shape
-    return Measured(np.reshape(values, shape), np.mean(fits, axis=0), _picture(last, test))
+    features = field[PRETRAINED].features
+    test, shape = rows[id(features)][1], (len(plan), len(plan[0]), len(field), *values[0].shape)
+    shares = _importance(last, features, test[:_SHUFFLED_ROWS], data.classes)
+    return Measured(np.reshape(values, shape), shares, _picture(last, test))
+
+
+def _importance(fit: Any, features: Features, x: np.ndarray, classes: int | None) -> np.ndarray:
+    """Each of the user's columns' share of the predictions; zeros unless the fit ranks them."""
+    encoder = features.encoder
+    if len(relevance := np.asarray(getattr(fit, "relevance", ()))) != features.width:
+        return np.zeros(len(encoder.names))
+    predict = functools.partial(predictions, fit, classes=classes)
+    return encoder.by_column(
+        shuffled_shares(predict, x, encoder.owners, relevance[: len(encoder.owners)])
+    )
 
 
 def _picture(fit: Any, x: np.ndarray) -> np.ndarray:

@@ -46,7 +46,7 @@ def compare(
     time: Any = None,
     learners: Mapping[str, Any] | None = None,
     baselines: Collection[str] | None = None,
-    column_kinds: Mapping[str, str] | None = None,
+    column_kinds: Mapping[str | int, str] | None = None,
 ) -> Comparison:
     """Return a `Comparison`: what pretraining gains on a table, against the best baseline.
 
@@ -149,7 +149,7 @@ def compare(
         "own_learner": PRETRAINED in added,
     }
     shown = data.y[folds[0].test]
-    shares = np.mean([result.relevance for result in measured], axis=0)
+    shares = np.mean([result.importance for result in measured], axis=0)
     leading = [place for place in np.argsort(-shares)[:_LEADING_COLUMNS] if shares[place] > 0]
     counts = () if data.names is None else zip(data.names, np.bincount(known), strict=True)
     result = Comparison(

@@ -69,7 +69,7 @@ def estimate_mean(
     *,
     task: str | None = None,
     beyond_table: bool = False,
-    column_kinds: Mapping[str, str] | None = None,
+    column_kinds: Mapping[str | int, str] | None = None,
     progress: bool = True,
 ) -> MeanEstimate:
     """Return the mean of y over all rows, or each class's share, with an interval.

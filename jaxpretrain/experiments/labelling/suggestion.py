@@ -1,7 +1,7 @@
 """Which rows to label next: those whose labels would most reduce the head's doubt."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 import jax
 import numpy as np
@@ -28,7 +28,7 @@ def suggest(
     seed: int = 0,
     *,
     task: str | None = None,
-    column_kinds: Mapping[str, str] | None = None,
+    column_kinds: Mapping[str | int, str] | None = None,
 ) -> Int[np.ndarray, " count"]:
     """Return the positions of `count` unlabeled rows to label next, the most useful first.
 
@@ -81,7 +81,8 @@ def choose(
     rows = np.r_[candidates, spent]
     fitted = None if fit is None else fit.downstream.params  # type: ignore[attr-defined]
     padded = np.resize(rows, (padded_size(len(rows)), rows.shape[1]))
-    doubt = _doubt(trainer.learner, trainer.pretraining().params, fitted, padded)
+    learner = cast(TwoPhase, trainer.learner)
+    doubt = _doubt(learner, trainer.pretraining().params, fitted, padded)
     covariance, noise = map(np.asarray, doubt)
     interest = np.ones(len(candidates))
     if classes and fit is not None:
@@ -92,7 +93,7 @@ def choose(
 
 @jit_by_effort()
 def _doubt(
-    learner: TwoPhase, pretrained: PyTree, fitted: PyTree, rows: Array
+    learner: TwoPhase, pretrained: PyTree, fitted: PyTree, rows: np.ndarray
 ) -> tuple[Float[Array, "rows rows"], Value]:
     z = learner.model.transform(pretrained, rows)
     head: Any = learner.head.reading(learner.model.blocks(pretrained))
