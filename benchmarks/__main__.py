@@ -21,6 +21,7 @@ SUITES = {
     "memory": "memory",
     "likelihood": "likelihood",
     "labels": "few_labels",
+    "suite": "suite",
     "verdicts": "verdicts",
     "labelling": "labelling",
     "resnet": "resnet",

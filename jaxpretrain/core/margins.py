@@ -5,6 +5,7 @@ from typing import NamedTuple, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jaxtyping import Array, Float, Int
 
 from jaxpretrain.core.data import Batch
@@ -93,9 +94,9 @@ class Margins(NamedTuple):
         score_mean = _mean(scores, weight)
         scores, knots = jnp.nan_to_num(scores - score_mean), knots - score_mean
         waves = jax.vmap(_waves, (None, 0))(knots, scores)
-        waves_batch = Batch(waves, weight)
-        wave_mean = waves_batch.average(waves)
-        wave_variance = jnp.sum(waves_batch.average((waves - wave_mean) ** 2), axis=0)
+        average = Batch(waves, weight).average
+        wave_mean = average(waves)
+        wave_variance = jnp.sum(average((waves - wave_mean) ** 2), axis=0)
         return cls(
             centre,
             inverse,
@@ -167,9 +168,15 @@ def _tame(units: Array) -> Array:
 def _waves(knots: Float[Array, "knots d"], scores: Row) -> Float[Array, "harmonics d"]:
     # Equal knots share their middle rank, so the rank is continuous in the score.
     heights = jnp.mean(1 + jnp.sign(knots[:, None] - knots), axis=1) / 2
-    gaps = jnp.diff(knots, axis=0)
-    passed = jnp.clip((scores - knots[:-1]) * divide(jnp.ones_like(gaps), gaps), 0, 1)
-    first = jnp.cos(jnp.pi * (heights[0] + jnp.sum(jnp.diff(heights, axis=0) * passed, axis=0)))
+    slopes = divide(jnp.diff(heights, axis=0), jnp.diff(knots, axis=0))
+
+    def climb(rank: Row, piece: tuple[Row, Row, Row]) -> tuple[Row, None]:
+        start, end, slope = piece
+        return rank + slope * (jnp.clip(scores, start, end) - start), None
+
+    # A loop and a barrier: left to itself, XLA fuses this into code that is ten times slower.
+    rank, _ = lax.scan(climb, heights[0] + 0 * scores, (knots[:-1], knots[1:], slopes))
+    first = lax.optimization_barrier(jnp.cos(jnp.pi * rank))
     waves = [jnp.ones_like(first), first]
     while len(waves) <= harmonics(len(scores)):
         waves.append(2 * first * waves[-1] - waves[-2])

@@ -76,6 +76,7 @@ PLACES = {
     "ProcessPosterior": "jaxpretrain.heads.process.posterior:Posterior",
     "ProcessReader": "jaxpretrain.heads.process.features:Reader",
     "ClassLikelihood": "jaxpretrain.heads.process.classes:Classes",
+    "ProbitLikelihood": "jaxpretrain.heads.process.probit:Probit",
     "ValueLikelihood": "jaxpretrain.heads.process.values:Values",
     "Eigenmap": "jaxpretrain.models.eigenmap:Eigenmap",
     "Ensemble": "jaxpretrain.models.ensemble:Ensemble",

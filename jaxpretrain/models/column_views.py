@@ -22,6 +22,7 @@ from jaxpretrain.models.ensemble import CLUSTERS, FACTORS, denoiser, principal_a
 from jaxpretrain.solvers import Exact
 
 _MIXTURE_DIMENSIONS = 64
+_ISLANDS = 3
 _CHUNK_ROWS = 512
 
 
@@ -149,7 +150,9 @@ class ColumnViews(Model):
             axes = principal_axes(root, dependence.axes)[1]
             to_mixtures = damping[:, None] * axes[:, :_MIXTURE_DIMENSIONS]
         points = Batch(scores @ to_mixtures, share)
-        eigenmap = fit_eigenmap(mixture_key, points, self.members, CLUSTERS, steady=True)
+        eigenmap = fit_eigenmap(
+            mixture_key, points, self.members, CLUSTERS, steady=True, islands=_ISLANDS
+        )
         ties = dependence.ties(variance, groups, rows).astype(jnp.float32)
         params = ViewParams(
             margins, dependence, ties, residual_scale, factors, to_mixtures, eigenmap

@@ -27,6 +27,7 @@ _SOFTNESS = 0.3
 _PERSISTENCE = 0.98
 # How strongly the slowest functions are favoured; 1/2 would give the walk's own kernel.
 _SMOOTHNESS = 0.75
+_ISOLATED = 5e-4
 _FAR = 1e8
 _CHUNK_ROWS, _CENTRE_ROWS = 1024, 4096
 
@@ -44,7 +45,19 @@ class Eigenmap(NamedTuple):
 
     def __call__(self, x: Array) -> Array:
         """The eigenfunctions at one row, scaled to length 1."""
-        values = (self.posteriors(x) - self.offset) @ self.projection
+        members, clusters, _ = self.centres.shape
+        blank = jnp.zeros((members * clusters, self.projection.shape[1]), self.projection.dtype)
+        projections = blank.at[self.slots].set(self.projection).reshape(members, clusters, -1)
+
+        # A member at a time stays in the cache, and is twice as fast as `posteriors`.
+        def add(values: Array, member: tuple[Array, Array, Array]) -> tuple[Array, None]:
+            centres, temperature, projection = member
+            logits = (2 * centres @ x - jnp.sum(centres**2, axis=1)) / temperature
+            odds = jnp.exp(jnp.maximum(logits - jnp.max(logits), -50))
+            return values + odds @ projection / jnp.sum(odds), None
+
+        start = (-self.offset @ self.projection).astype(jnp.result_type(x, self.projection))
+        values, _ = lax.scan(add, start, (self.centres, self.temperatures, projections))
         return values * lax.rsqrt(values @ values + 1e-12)
 
 
@@ -60,11 +73,13 @@ def _cluster_counts(rows: Array | np.int64, members: int) -> Any:
 
 
 def fit_eigenmap(
-    key: Array, data: Batch, members: int, size: int, steady: bool = False
+    key: Array, data: Batch, members: int, size: int, steady: bool = False, islands: float = 0
 ) -> Eigenmap:
     """Fit `members` mixtures in one vmapped call, and keep up to `size` eigenfunctions.
 
-    If `steady`, rows of weight zero at the end do not change what is drawn for the others.
+    Args:
+        steady: whether to draw so that rows of weight zero at the end change nothing.
+        islands: the extra weight of functions that the walk all but never crosses.
     """
     # A sample places the centres; every row then weighs in on the graph between them.
     sample, dtype = data.subsample(jax.random.fold_in(key, 1), _CENTRE_ROWS), data.rows.dtype
@@ -110,4 +125,5 @@ def fit_eigenmap(
     projection = (
         scale[:, None] * vectors * (values > 1e-5) * (1 - _PERSISTENCE * values) ** -_SMOOTHNESS
     )
+    projection *= 1 + islands / (1 + (1 - values) / _ISOLATED)
     return eigenmap._replace(offset=mass.astype(dtype), projection=projection.astype(dtype))

@@ -1,5 +1,6 @@
 """The default head: a Gaussian process that learns which columns matter."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -23,8 +24,10 @@ from jaxpretrain.heads.process.features import Reader, layout
 from jaxpretrain.heads.process.fitting import Process, fit_process
 from jaxpretrain.heads.process.kernel import Gram, Terms
 from jaxpretrain.heads.process.prediction import ProcessParams, ask, covariance, side_by_side
-from jaxpretrain.heads.process.prior import FOR_CLASSES, FOR_VALUES, Family
+from jaxpretrain.heads.process.prior import FOR_INDICATORS, FOR_PROBIT, FOR_VALUES, Family, Prior
+from jaxpretrain.heads.process.probit import MOST_CLASSES, Probit
 from jaxpretrain.heads.process.sampling import Evidence, langevin
+from jaxpretrain.heads.process.sites import Likelihood, Sites
 from jaxpretrain.heads.process.values import Values
 from jaxpretrain.solvers import Exact
 
@@ -36,9 +39,9 @@ _MOST_PROCESSES = 8
 class GaussianProcess(Head):
     """f ~ GP(0, k), with k a sum of linear and Gaussian kernels that weigh columns by relevance.
 
-    The kernel's settings are drawn from their posterior, by optax steps on the marginal likelihood,
-    and the draws' predictions are averaged. Real labels are normal about f on a learned scale, and
-    classes follow a multinomial probit. Weights are relative. The fit has no derivative.
+    Optax steps on the marginal likelihood draw the kernel's settings from their posterior, and the
+    draws' predictions are averaged. Real labels are normal about f on a learned scale; up to 4
+    classes follow a probit, and more are regressed on. Weights are relative. It has no derivative.
 
     Attributes:
         classes: how many there are, or None for regression on one target or several.
@@ -100,10 +103,17 @@ class GaussianProcess(Head):
         z = as_matrix("features", data.rows[0])
         return Batch((z, both.rows[1]), both.weight)
 
+    @property
+    def _kind(self) -> tuple[Callable[..., tuple[Likelihood, Sites]], Prior]:
+        """What makes the likelihood from labels and weights, and the prior that suits it."""
+        if self.classes is None:
+            return Values.of, FOR_VALUES
+        few = self.classes <= MOST_CLASSES
+        kind, prior = (Probit, FOR_PROBIT) if few else (Classes, FOR_INDICATORS)
+        return functools.partial(kind.of, classes=self.classes), prior
+
     def _family(self, width: int) -> Family:
-        return Family(
-            Terms(layout(self.blocks, width)), FOR_CLASSES if self.classes else FOR_VALUES
-        )
+        return Family(Terms(layout(self.blocks, width)), self._kind[1])
 
     @precise
     def exact(self, key: Key, data: Batch) -> Solution:
@@ -117,9 +127,7 @@ class GaussianProcess(Head):
         kernel, varies = family.kernels(z, groups)
 
         def fit(y: Array) -> Process:
-            likelihood, sites = (
-                Classes.of(y, weight, self.classes) if self.classes else Values.of(y, weight)
-            )
+            likelihood, sites = self._kind[0](y, weight)
             return fit_process(
                 jax.random.split(chain_key, self.chains),
                 lambda key: self.optimizer or langevin(key),

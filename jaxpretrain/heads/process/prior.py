@@ -47,7 +47,7 @@ FOR_VALUES = Prior(
     noise=(-1.7, 1.5),
     spread=(0.5, 0.4),
 )
-FOR_CLASSES = Prior(
+FOR_PROBIT = Prior(
     linear={
         "columns": (-1.5, 1.5),
         "ranks": (-1.5, 1.5),
@@ -64,6 +64,9 @@ FOR_CLASSES = Prior(
     noise=(-3, 1),
     spread=(0.25, 0.4),
 )
+
+
+FOR_INDICATORS = FOR_PROBIT._replace(scale=(2.3, 0.3), noise=(-0.7, 0.8))
 
 
 class Family(NamedTuple):

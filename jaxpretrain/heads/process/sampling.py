@@ -79,6 +79,7 @@ class Evidence(NamedTuple):
         pool = jnp.clip(jnp.sum(sites.weight > 0), BLOCK, _MOST_BLOCKS * BLOCK)
         # The blocks count as independent, so each stands for several.
         stands_for = jnp.minimum(pool / BLOCK, _MOST_WEIGHT).astype(self.z.dtype)
+        power = stands_for * self.likelihood.credence
 
         def step(state: tuple[Settings, optax.OptState, Sites], index: Array) -> tuple:
             settings, memory, sites = state
@@ -91,7 +92,7 @@ class Evidence(NamedTuple):
                 gradient, *found = self.slope(settings, self.family.terms.between(z, z), own)
                 own = self.likelihood.tuned(settings[0]).refresh(own, *found)
                 sites = jax.tree.map(lambda leaf, new: leaf.at[rows].set(new), sites, own)
-            updates, memory = optimizer.update(stands_for * gradient + settings, memory, settings)
+            updates, memory = optimizer.update(power * gradient + settings, memory, settings)
             settings = jnp.clip(settings + updates, -7, 7)
             return (settings, memory, sites), settings
 

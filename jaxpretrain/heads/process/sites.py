@@ -29,6 +29,10 @@ class Likelihood(Protocol):
         """How many independent outputs the function has."""
 
     @property
+    def credence(self) -> float:
+        """The power to which the marginal likelihood is raised."""
+
+    @property
     def sweeps(self) -> int:
         """How many rounds of conditioning and `refresh` settle the sites."""
 

@@ -22,9 +22,9 @@ PerOutput = Float[Array, " outputs"]
 _NODES, _NODE_WEIGHTS = np.polynomial.hermite_e.hermegauss(7)
 _LEVELS = np.concatenate([np.linspace(0.1, 0.9, 9), [0.95, 0.975, 0.99]])
 # The scale is straight from this far outside the labels' range, so that no prediction explodes.
-_CURVED = 0.15
+_CURVED, _POLE = 0.15, 0.3
 # Predictions go farther outside that range than this only if the left-out error is about so small.
-_SAFE, _CLOSE = 0.05, 0.05
+_SAFE, _CLOSE = 0.03, 0.02
 # A wild label misses by this many deviations, and by twice as many as all but a few of the others.
 _WILD, _FEW = 4.5, 0.03
 # The left-out errors count as much as the model does once there are this many labels.
@@ -42,7 +42,7 @@ class Values(NamedTuple):
     span: PerOutput
     positive: Bool[Array, " outputs"]  # whether nothing below zero is to be predicted
     probe: Float[Array, "quantiles outputs"]  # of t: they standardise the bent labels
-    reach: Float[Array, " 2"]  # how freely the scale bends, each way
+    reach: Float[Array, " 2"]  # the greatest bend, each way
     bend: Value
     daring: PerOutput  # the share that is kept of a prediction's step outside the labels' range
     spread: PerOutput  # the left-out errors' deviation, over the one that was predicted
@@ -59,6 +59,9 @@ class Values(NamedTuple):
         # Ties at one end would reward an endless stretch of it.
         ties = jnp.sum((weight[:, None] > 0) & (y == clipped[jnp.array([0, -1]), None]), (1, 2))
         reach = jnp.exp(-8 * (ties - 1).clip(0) / ordered.count[0]) * (y.shape[1] == 1)
+        # So would a pole at the last label. It stays a share of that label's way to the median off.
+        middle = jnp.mean(probe[15:17])
+        reach *= jnp.log1p(1 / (_POLE * jnp.stack([middle, 1 - middle])).clip(1e-3))
         skewed = jnp.mean((probe - jnp.mean(probe, axis=0)) ** 3, axis=0) > 0
         positive = (quantiles[0] == 0) | (quantiles[0] > 0) & skewed
         ones = jnp.ones((len(_LEVELS), y.shape[1]), dtype)
@@ -75,18 +78,19 @@ class Values(NamedTuple):
         return len(self.low)
 
     @property
+    def credence(self) -> float:
+        return self.freedom**-0.5
+
+    @property
     def sweeps(self) -> int:
         return 2
 
     def tuned(self, setting: Value) -> Self:
-        bend = jnp.sinh(setting).clip(-12, 12) * jnp.where(setting > 0, *self.reach)
+        bend = jnp.tanh(0.4 * setting) * jnp.where(setting > 0, *self.reach)
         return self._replace(bend=jnp.where(jnp.abs(bend) < 0.01, 0.01, bend))
 
     def _curve(self, places: Array) -> Array:
-        # Written about the nearer end, since 1 + t (e^bend - 1) loses its digits for bends below 0.
-        size = jnp.abs(self.bend)
-        curved = jnp.log1p(jnp.where(self.bend > 0, places, 1 - places) * jnp.expm1(size)) / size
-        return jnp.where(self.bend > 0, curved, 1 - curved)
+        return jnp.log1p(places * jnp.expm1(self.bend)) / self.bend
 
     def _uncurve(self, curved: Array) -> tuple[Array, Array]:
         """The inverse of `_curve`, and its slope."""

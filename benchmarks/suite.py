@@ -1,0 +1,197 @@
+"""The default learner on ordinary tables, at 20, 50 and 100 labels: accuracy or R^2, times 100."""
+
+import argparse
+import warnings
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import joblib
+import numpy as np
+import pandas as pd
+from sklearn import datasets, ensemble, linear_model, metrics, svm
+from sklearn.preprocessing import StandardScaler
+
+import jaxpretrain as jp
+from benchmarks.tools import Row
+from jaxpretrain.columns.encoder import ColumnEncoder
+from jaxpretrain.core.sources.stream import pad, padded_size
+from jaxpretrain.learners.default import default_learner
+from jaxpretrain.learners.padding import apply_rows, ask
+
+BUDGETS, DRAWS = (20, 50, 100), 4
+OURS, LABELED_ONLY, HEAD_ALONE = "default", "no unlabeled rows", "head alone"
+# Every third table of each task, in the order of their names, chose no setting.
+UNSEEN_EVERY = 3
+
+
+class Table(NamedTuple):
+    """The first 70% of the rows are for training, and the rest for testing."""
+
+    name: str
+    x: pd.DataFrame
+    y: np.ndarray
+    classes: int | None
+    unseen: bool = False
+
+    @property
+    def split(self) -> int:
+        return int(0.7 * len(self.y))
+
+    def draw(self, budget: int, draw: int) -> np.ndarray:
+        order = np.random.default_rng([budget, draw]).permutation(self.split)
+        if self.classes:
+            first = np.sort(np.unique(self.y[order], return_index=True)[1])
+            order = np.concatenate([order[first], np.delete(order, first)])
+        return order[:budget]
+
+
+def as_table(name: str, x: Any, y: Any, classify: bool, unseen: bool = False) -> Table:
+    codes = np.unique(y, return_inverse=True)[1]
+    labels = (codes, int(codes.max()) + 1) if classify else (np.asarray(y, float), None)
+    return Table(name, pd.DataFrame(x), *labels, unseen)
+
+
+def read_tables(folder: Path | None) -> Iterator[Table]:
+    """Parquet files with a column `target`, in the folders classification and regression."""
+    if folder is None:
+        print("No --data: using two of scikit-learn's tables.")
+        yield as_table("cancer", *datasets.load_breast_cancer(return_X_y=True), True)
+        yield as_table("diabetes", *datasets.load_diabetes(return_X_y=True), False)
+        return
+    for task in ("regression", "classification"):
+        for place, path in enumerate(sorted((folder / task).glob("*.parquet")), 1):
+            x = pd.read_parquet(path)
+            y = x.pop("target").to_numpy()
+            yield as_table(path.stem, x, y, task != "regression", place % UNSEEN_EVERY == 0)
+
+
+def marks(table: Table, guess: np.ndarray, chances: Any = None, interval: Any = None) -> Row:
+    y = table.y[table.split :]
+    found = {"score": 100 * (np.mean(guess == y) if table.classes else metrics.r2_score(y, guess))}
+    found["score"] = max(found["score"], -100)
+    if chances is not None:
+        # A forest's probability can be zero. The floor keeps its loss finite, and helps it most.
+        found["log loss"] = -np.mean(np.log(chances[np.arange(len(y)), y].clip(1e-3)))
+    if interval is not None:
+        found["coverage"] = 100 * np.mean((interval[:, 0] <= y) & (y <= interval[:, 1]))
+    return found
+
+
+def ours(table: Table, budgets: Sequence[int], draws: int, names: Sequence[str]) -> Iterator[Row]:
+    """What the estimators do, but with one pretraining for all draws."""
+    encoder = ColumnEncoder.fit(table.x[: table.split])
+    x, key = encoder.transform(table.x), jax.random.key(0)
+    groups = np.append(encoder.groups, np.arange(x.shape[1], padded_size(x.shape[1], 16)))
+    x = np.pad(x, ((0, 0), (0, len(groups) - x.shape[1])))
+    learner = default_learner(table.classes, groups=groups)
+
+    def pretrain(rows: np.ndarray, least: int) -> jp.Solution:
+        rows, weight = pad(rows, np.ones(len(rows)), padded_size(len(rows), least))
+        return learner.pretrain(key, rows, weight=weight)
+
+    pretraining = pretrain(x[: table.split], 4096)
+    for budget, draw, name in ((b, d, n) for b in budgets for d in range(draws) for n in names):
+        labeled, size = table.draw(budget, draw), padded_size(budget, 128)
+        rows, weight = pad(labeled, np.ones(len(labeled)), size)
+        data, own_key = (x[rows], table.y[rows]), jax.random.fold_in(key, draw)
+        if name == HEAD_ALONE:
+            data = np.nan_to_num(x - np.nanmean(x[labeled], axis=0)).astype("f"), data[1]
+            alone = learner.replace(model=jp.Raw())
+            fit = alone.fit(own_key, data[0][rows], data[0][rows], data[1], weight=weight)
+        else:
+            first = pretraining if name == OURS else pretrain(x[labeled], 128)
+            fit = learner.fit_head(own_key, first, *data, weight=weight)
+        test = (data[0] if name == HEAD_ALONE else x)[table.split :]
+        yield {"learner": name, "budget": budget, **_marks_of(table, fit.check(), test)}
+
+
+def _marks_of(table: Table, fit: jp.TwoPhaseFit, test: np.ndarray) -> Row:
+    def answer(method: str) -> np.ndarray:
+        return apply_rows(lambda rows: ask(fit, method, rows), test, test.dtype, 2**14 + 1)
+
+    if table.classes:
+        chances = answer("predict_proba")
+        return marks(table, chances.argmax(axis=1), chances)
+    return marks(table, answer("predict"), interval=answer("predict_interval"))
+
+
+def peers_for(classify: bool) -> dict[str, Any]:
+    if classify:
+        return {
+            "ExtraTrees": ensemble.ExtraTreesClassifier(random_state=0),
+            "forest": ensemble.RandomForestClassifier(random_state=0),
+            "linear": linear_model.LogisticRegression(),
+            "SVC": svm.SVC(C=3),
+        }
+    return {
+        "ExtraTrees": ensemble.ExtraTreesRegressor(random_state=0),
+        "forest": ensemble.RandomForestRegressor(random_state=0),
+        "linear": linear_model.RidgeCV(np.geomspace(1e-3, 1e4, 30)),
+    }
+
+
+def peers(table: Table, budgets: Sequence[int], draws: int, named: dict[str, Any]) -> list[Row]:
+    """On one-hot columns, filled with medians and standardised with all training rows."""
+    x = pd.get_dummies(table.x).astype(float)
+    x = x.fillna(x[: table.split].median()).fillna(0).to_numpy()
+    x = StandardScaler().fit(x[: table.split]).transform(x)
+    test, found = x[table.split :], []
+    for budget, draw, name in ((b, d, n) for b in budgets for d in range(draws) for n in named):
+        rows, chances = table.draw(budget, draw), None
+        fit = named[name].fit(x[rows], table.y[rows])
+        guess = fit.predict(test)
+        if table.classes:
+            # Platt's scaling, which an SVC needs for probabilities.
+            fit = (
+                fit
+                if hasattr(fit, "predict_proba")
+                else svm.SVC(C=3, probability=True, random_state=0).fit(x[rows], table.y[rows])
+            )
+            chances = np.zeros((len(test), table.classes))
+            chances[:, fit.classes_] = fit.predict_proba(test)
+        found.append({"learner": name, "budget": budget, **marks(table, guess, chances)})
+    return found
+
+
+def report(trials: pd.DataFrame) -> Iterator[Row]:
+    """Means by task and budget, over all tables and over each part; then by table."""
+
+    def line(title: str, rows: pd.DataFrame, measure: str = "score") -> Row:
+        means = rows.groupby("learner", sort=False)[measure].mean().dropna()
+        return {"": title, **means.round(3 if measure == "log loss" else 1)}
+
+    for task, rows in trials.groupby("task", sort=False):
+        yield line(f"**{task}**", rows)
+        for budget, part in rows.groupby("budget"):
+            yield line(f"{budget} labels", part)
+        for unseen, part in rows.groupby("unseen"):
+            yield line(f"{part['table'].nunique()} {'unseen' if unseen else 'seen'} tables", part)
+        measure = "coverage" if task == "regression" else "log loss"
+        yield line(measure, rows, measure)
+    for (name, unseen), rows in trials.groupby(["table", "unseen"], sort=False):
+        means = rows.groupby("learner")["score"].mean()
+        best = means.drop([OURS, LABELED_ONLY, HEAD_ALONE], errors="ignore").max()
+        row = line(f"{name}{', unseen' * unseen}", rows) | {"lead": round(means[OURS] - best, 1)}
+        coverage = rows[rows["learner"] == OURS]["coverage"].mean()
+        yield row | {"coverage": None if np.isnan(coverage) else round(coverage, 1)}
+
+
+def trials_of(table: Table, rows: list[Row]) -> pd.DataFrame:
+    task = "classification" if table.classes else "regression"
+    return pd.DataFrame(rows).assign(table=table.name, task=task, unseen=table.unseen)
+
+
+def run(options: argparse.Namespace) -> Iterator[Row]:
+    warnings.simplefilter("ignore")
+    budgets, draws = (BUDGETS[:1], 1) if options.quick else (BUDGETS, DRAWS)
+    remembered = joblib.Memory(options.out / "peers", verbose=0).cache(peers)
+    trials = []
+    for table in read_tables(options.data):
+        print(f"{table.name}...", flush=True)
+        with jax.enable_x64():
+            rows = list(ours(table, budgets, draws, (OURS, LABELED_ONLY)))
+        rows += remembered(table, budgets, draws, peers_for(bool(table.classes)))
+        trials.append(trials_of(table, rows))
+    yield from report(pd.concat(trials))
