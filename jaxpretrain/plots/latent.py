@@ -73,7 +73,7 @@ def profiles(fit: "LatentClass") -> Figure:
     >>> jp.plots.profiles(fit).savefig("profiles.png")
     """
     table, weights = fit.profiles(), fit.weights_
-    chances, scores = {}, {}
+    chances, scores = dict[str, np.ndarray](), dict[str, np.ndarray]()
     for name, kind in zip(table.index.unique("column"), fit.kinds_, strict=True):
         own = table.xs(name).to_numpy()
         if kind in ("gaussian", "count"):

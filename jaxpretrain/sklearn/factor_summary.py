@@ -99,7 +99,7 @@ def summarise(
     fit = {} if evidence is None else _fit(state, evidence, notes)
     errors = _errors(state, evidence, method, oblique, notes)
 
-    squares = np.asarray(explained(loadings, correlation))
+    squares = np.asarray(explained(loadings, correlation))  # type: ignore[arg-type]
     across, down = np.argsort(-squares, kind="stable"), np.arange(len(loadings))
     if loadings.size:
         sizes = np.abs(loadings[:, across])

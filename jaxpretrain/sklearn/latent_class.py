@@ -169,7 +169,7 @@ class LatentClass(Clustering):
         the others, whose probability is given.
         """
         check_is_fitted(self)
-        params, rows = self.params_, {}
+        params, rows = self.params_, dict[tuple[object, str], np.ndarray]()
         means, deviations = iter(params.means.T), iter(np.exp(params.log_variances.T / 2))
         rates, odds = iter(np.exp(params.log_rates.T)), iter(np.exp(params.logits.T))
         for name, kind, levels in zip(self._names, self.kinds_, self.levels_, strict=True):

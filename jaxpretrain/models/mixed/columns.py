@@ -76,9 +76,9 @@ class Layout(NamedTuple):
         logits -= jax.lax.stop_gradient(peaks)[:, self.item_of]
         return logits - jnp.log(self.over_levels(jnp.exp(logits)))[:, self.item_of]
 
-    def impossible(self, x: Float[Array, "... d"]) -> Bool[Array, "... d"]:
+    def impossible(self, x: Float[Array | np.ndarray, "... d"]) -> Bool[Array, "... d"]:
         """Which cells hold what their column cannot. NaN is not among them."""
-        xp = x.__array_namespace__()
+        xp = np if isinstance(x, np.ndarray) else jnp
         discrete = ~np.isin(np.arange(len(self.ceilings)), self.gaussian)
         return discrete & ((x < 0) | (x >= self.ceilings) | (xp.floor(x) < x))
 

@@ -125,7 +125,9 @@ def expect(layout: Layout, params: MixedParams, data: Batch, missing: bool) -> S
             return total, jnp.sum(shares, axis=1), shares @ features.T
 
         chunk = chunk_rows(sum(design.widths) + len(slopes), _CHUNK_NUMBERS, least=200)
-        return total_of(data) if data.size <= 8 * chunk else data.accumulate(total_of, chunk)
+        if data.size <= 8 * chunk:
+            return total_of(data)
+        return data.accumulate(total_of, chunk, when=data.count != 0)  # stops before any padding
 
     binary = not missing and np.all(layout.ceilings == 2)
     sums = prefer(_by_kernel, by_products, *arguments) if binary else by_products(*arguments)
