@@ -161,6 +161,39 @@ void AddProducts(int64_t columns, T* features) {
   }
 }
 
+// A tile's features by rules. `rules` is `pass.origin` with its four rows `stride` apart.
+template <class T>
+void Apply(const Pass<T>& pass, const T* rows, int64_t count, const T* rules, const int* places,
+           T* __restrict features, int64_t stride) {
+  for (int64_t row = 0; row < count; ++row) {
+    const T* const cells = rows + row * pass.columns;
+    T* const own = features + row * stride;
+#pragma GCC unroll 4
+    for (int64_t feature = 0; feature < pass.features; ++feature) own[feature] = cells[places[feature]];
+  }
+  // From here up every number is whole, so adding it rounds a smaller one.
+  constexpr T kWhole = sizeof(T) == 4 ? 0x1p23 : 0x1p52;
+  const Vector<T> zero = {};
+  for (int64_t first = 0; first < pass.features; first += kLanes<T>) {
+    const Vector<T> rule = Load(rules + stride + first), shift = Load(rules + 2 * stride + first);
+    const Vector<T> ceiling = Load(rules + 3 * stride + first);
+    const Vector<T> broken = rule == T(kCount) || rule == T(kIsLevel) ? zero + T(NAN) : zero;
+    for (int64_t row = 0; row < count; ++row) {
+      Vector<T>& place = *reinterpret_cast<Vector<T>*>(features + row * stride + first);
+      const Vector<T> cell = place, value = cell - shift;
+      Vector<T> result = rule == T(kSquare) ? value * value : value;
+      result = rule == T(kIsLevel) ? (value == 0 ? zero + 1 : zero) : result;
+      result = rule >= T(kIsSeen) ? zero + 1 : result;
+      const Vector<T> rounded = cell >= kWhole ? cell : (cell + kWhole) - kWhole;
+      Vector<T> fault = rounded == cell ? zero : broken;
+      fault = cell >= 0 ? fault : broken;
+      result += cell < ceiling ? fault : broken;
+      place = pass.form == kByRulesWithGaps ? (cell == cell ? result : zero) : result;
+    }
+  }
+  for (int64_t row = 0; row < count; ++row) features[row * stride] = 1;
+}
+
 // Turns each row's scores into its weight's shares, and returns the weighted log-likelihood.
 template <class T>
 double Share(Vector<T>* scores, int64_t vectors, const T* weight, int64_t count, bool nearest) {
@@ -211,7 +244,15 @@ template <class T>
 void Run(const Pass<T>& pass, int64_t begin, int64_t end, double* totals) {
   const int64_t lanes = RoundUp(pass.components, kLanes<T>), vectors = lanes / kLanes<T>;
   const int64_t height = RoundUp(pass.features, kHeight);
-  const int64_t stride = height + (pass.form == kFull ? kLanes<T> : 0);
+  const bool by_rules = pass.form >= kByRules;
+  const int64_t stride =
+      by_rules ? RoundUp(height, kLanes<T>) : height + (pass.form == kFull ? kLanes<T> : 0);
+  const Buffer<T> rules(by_rules * 4 * stride);
+  const Buffer<int> places(by_rules * pass.features);
+  for (int64_t entry = 0; by_rules && entry < 4 * pass.features; ++entry) {
+    rules.data()[entry / pass.features * stride + entry % pass.features] = pass.origin[entry];
+    if (entry < pass.features) places.data()[entry] = int(pass.origin[entry]);
+  }
   const Buffer<T> coefficients(pass.features * lanes), sums(height * lanes);
   const Buffer<T> features(kTile * stride), scores(kTile * lanes);
   const auto as_vectors = [](const Buffer<T>& b) { return reinterpret_cast<Vector<T>*>(b.data()); };
@@ -224,8 +265,10 @@ void Run(const Pass<T>& pass, int64_t begin, int64_t end, double* totals) {
 
   for (int64_t start = begin, tiles = 1; start < end; start += kTile, ++tiles) {
     const int64_t count = end - start < kTile ? end - start : kTile;
-    for (int64_t row = 0; row < count; ++row) {
-      Expand(pass, pass.rows + (start + row) * pass.columns, features.data() + row * stride);
+    const T* const rows = pass.rows + start * pass.columns;
+    if (by_rules) Apply(pass, rows, count, rules.data(), places.data(), features.data(), stride);
+    for (int64_t row = 0; !by_rules && row < count; ++row) {
+      Expand(pass, rows + row * pass.columns, features.data() + row * stride);
     }
     for (int64_t row = 0; pass.form == kFull && row < count; ++row) {
       AddProducts(pass.columns, features.data() + row * stride);

@@ -14,11 +14,19 @@ enum Form : int64_t {
   kSpherical, // the mean of the squares
   kDiagonal,  // each square
   kFull,      // x_i x_j for i <= j, row by row
+  // These two have no x: each feature follows from one cell by a rule, which `origin` holds.
+  kByRules,
+  kByRulesWithGaps, // a feature of a NaN cell is zero
 };
+
+// With v a cell less its shift. A count or a level must be a whole number below its ceiling, or
+// the feature is NaN.
+enum Rule { kValue, kSquare, kCount, kIsLevel, kIsSeen };
 
 template <class T>
 struct Pass {
   const T *rows, *weight, *origin, *coefficients; // (n, d), (n), (d), (features, components)
+  // By rules, `origin` is (4, features): each one's column, Rule, shift and ceiling.
   int64_t columns, features, components;
   Form form;
 };

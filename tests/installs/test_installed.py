@@ -33,6 +33,7 @@ COMMANDS = {
     "compare table.csv --target price --budgets 20 --baselines linear --out c": "c/report.html",
     f"sweep factor --dim 6 --rank 2 {SMALL} --out factor": "factor/risk.png",
     f"sweep mixture --dim 2 --components 2 {SMALL} --out mixture": "mixture/trials.csv",
+    f"sweep factor-mixture --dim 4 --components 2 --rank 1 {SMALL} --out fm": "fm/trials.csv",
     f"sweep contrastive --dim 3 {SMALL} --out contrastive": "contrastive/trials.csv",
     f"sweep distill --dim 6 --steps 3 {SMALL} --out distill": "distill/trials.csv",
     "reproduce --only negative --effort 0.01 --out claims": "claims/claims.csv",

@@ -99,6 +99,25 @@ def test_the_e_step_equals_the_jax_path_under_vmap_at_any_scale(covariance, rng)
     assert np.isfinite(ours[0]).tolist() == [True] * 4 + [False]
 
 
+@pytest.mark.parametrize("missing", [False, True])
+def test_mixed_columns_equal_the_jax_path_and_an_impossible_cell_gives_nan(missing, rng):
+    columns = [rng.normal(size=(2, 150)), rng.poisson(3, (1, 150)), rng.integers(3, size=(9, 150))]
+    model = jp.MixedMixture(3, ("gaussian", "gaussian", "count", *[3] * 9), missing=missing)
+    x = np.tile(np.concatenate(columns).T, (5, 1, 1))
+    shares = rng.dirichlet(np.ones(3), 150)
+    params = jax.jit(model.from_memberships)(jp.Batch(x[0], np.ones(150)), shares)
+    x[1:, 7, 2], x[2, 7, 5], x[3, 7, 5] = [0.5, 1, 1, np.nan], 3, -1
+
+    def statistics(x):
+        return model.expect(params, jp.Batch(x, jnp.arange(150.0) % 3))
+
+    ours, twins = on_both_paths(jax.vmap(statistics), x)
+    sound = [True, False, False, False, missing]
+    assert np.isfinite(ours[0]).tolist() == np.isfinite(twins[0]).tolist() == sound
+    for native, twin in zip(ours, twins, strict=True):
+        np.testing.assert_allclose(native[np.array(sound)], twin[np.array(sound)], 1e-4, 1e-3)
+
+
 def test_k_means_equals_the_jax_path_and_gives_a_tie_to_the_first(rng):
     x = rng.normal(size=(500, 5)).astype(np.float32)
     centres = np.r_[x[:20], x[:1]]
@@ -136,4 +155,4 @@ def test_the_pass_is_clean_under_the_address_sanitizer(tmp_path):
     options = ["-std=c++17", "-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover"]
     command = ["c++", *options, *flags, f"-DINSTRUCTIONS={name}", f"-I{build.FOLDER}", *sources]
     subprocess.run([*command, "-o", tmp_path / "shapes"], check=True)
-    assert subprocess.check_output([tmp_path / "shapes"], text=True) == "1440 passes\n"
+    assert subprocess.check_output([tmp_path / "shapes"], text=True) == "2160 passes\n"

@@ -13,13 +13,12 @@ from jax.scipy.special import gammaln
 from jaxtyping import Array, Float
 
 from jaxpretrain.core.data import Batch, chunk_rows
-from jaxpretrain.core.numerics import epsilon
 from jaxpretrain.core.types import Value
-from jaxpretrain.kernels.mixture import Form, fused_pass
+from jaxpretrain.kernels.mixture import Rules, ruled_pass
 from jaxpretrain.kernels.twins import prefer
 from jaxpretrain.models.mixed.columns import Layout, MixedParams
 from jaxpretrain.models.mixture.covariances import LOG_2PI
-from jaxpretrain.models.mixture.statistics import _normalise as normalise
+from jaxpretrain.models.mixture.statistics import normalise
 
 _CHUNK_NUMBERS = 20_000
 
@@ -65,20 +64,25 @@ class Design(NamedTuple):
         seen = [gaussian, counts] if self.missing else [0, 0]
         return [gaussian, gaussian, counts, len(self._levels), *seen]
 
-    def features(self, rows: Float[Array, "n d"]) -> Float[Array, "f n"]:
-        """With the rows along the last axis, where a CPU vectorises over them."""
+    @property
+    def rules(self) -> Rules:
         layout, levels = self.layout, self._levels
         places = [layout.gaussian, layout.gaussian, layout.counts]
         places += [layout.items[layout.item_of[levels]], layout.gaussian, layout.counts]
         source = np.concatenate(places)[: sum(self.widths)]
-        # One formula for every feature: XLA vectorises that, and not a concatenation.
-        kind = np.repeat(np.arange(6), self.widths)[:, None]
         codes = np.r_[0 * layout.counts, layout.level[levels], np.zeros(sum(self.widths[4:]))]
-        shifts = jnp.concatenate([self.origin, self.origin, codes], dtype=rows.dtype)
+        shifts = jnp.concatenate([self.origin, self.origin, codes], dtype=self.origin.dtype)
+        return Rules(source, np.repeat(np.arange(6), self.widths), shifts, layout.ceilings[source])
+
+    def features(self, rows: Float[Array, "n d"]) -> Float[Array, "f n"]:
+        """With the rows along the last axis, where a CPU vectorises over them."""
+        source, kinds, shifts, ceilings = self.rules
+        # One formula for every feature: XLA vectorises that, and not a concatenation.
+        kind, shifts = kinds[:, None], shifts.astype(rows.dtype)
         cells = lax.optimization_barrier(lax.optimization_barrier(rows.T)[source])
         x = cells - shifts[:, None]
         x = jnp.where(kind == 1, x * x, jnp.where(kind == 3, x == 0, jnp.where(kind > 3, 1, x)))
-        ceilings = layout.ceilings[source, None].astype(rows.dtype)
+        ceilings = ceilings[:, None].astype(rows.dtype)
         possible = (cells >= 0) & (cells < ceilings) & (jnp.floor(cells) == cells)
         x = jnp.where(possible | ((kind != 2) & (kind != 3)), x, jnp.nan)
         return jnp.where(jnp.isnan(cells), 0, x) if self.missing else x
@@ -129,19 +133,15 @@ def expect(layout: Layout, params: MixedParams, data: Batch, missing: bool) -> S
             return total_of(data)
         return data.accumulate(total_of, chunk, when=data.count != 0)  # stops before any padding
 
-    binary = not missing and np.all(layout.ceilings == 2)
-    sums = prefer(_by_kernel, by_products, *arguments) if binary else by_products(*arguments)
-    return design.statistics(*sums).moved(params.means - origin)
+    def by_kernel(origin: Array, slopes: Array, intercepts: Array, data: Batch) -> Sums:
+        rules = design._replace(origin=origin).rules
+        total, sums = ruled_pass(data, rules, jnp.vstack([intercepts, slopes.T]), missing)
+        total -= jnp.sum(data.weight @ log_factorials(data.rows[:, layout.counts]))
+        return total, sums[0], sums[1:].T
 
-
-def _by_kernel(_: Array, slopes: Array, intercepts: Array, data: Batch) -> Sums:
-    """Complete binary rows are their own features, so the Gaussian mixture's pass serves."""
-    coefficients = jnp.vstack([intercepts, slopes.T, 0 * intercepts])
-    total, sums = fused_pass(Form.SPHERICAL, data, 0 * slopes[0], coefficients)
-    # Only 0 and 1 equal their squares.
-    stray = jnp.sum(sums[-1] - jnp.mean(sums[1:-1], axis=0))
-    sound = jnp.abs(stray) <= 64 * epsilon(sums.dtype) * jnp.sum(sums[0])
-    return jnp.where(sound, total, jnp.nan), sums[0], sums[1:-1].T
+    return design.statistics(*prefer(by_kernel, by_products, *arguments)).moved(
+        params.means - origin
+    )
 
 
 def log_factorials(counts: Float[Array, "..."]) -> Float[Array, "..."]:
