@@ -22,6 +22,8 @@ SUITES = {
     "likelihood": "likelihood",
     "labels": "few_labels",
     "suite": "suite",
+    "many-labels": "many_labels",
+    "limits": "limits",
     "verdicts": "verdicts",
     "labelling": "labelling",
     "resnet": "resnet",

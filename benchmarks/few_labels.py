@@ -1,9 +1,10 @@
-"""The default estimators at 20, 50 and 100 labels: mean accuracy in %, or median R^2."""
+"""The default learner at 20, 50 and 100 labels: mean accuracy in %, or median R^2."""
 
 import argparse
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
+import jax
 import numpy as np
 import pandas as pd
 from sklearn import datasets
@@ -15,18 +16,35 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.semi_supervised import LabelSpreading
 
 from benchmarks.tools import Row, load_table
+from jaxpretrain.core.sources.stream import pad, padded_size
 from jaxpretrain.experiments.comparison.splits import stratified_order
-from jaxpretrain.sklearn import PretrainedClassifier, PretrainedRegressor
+from jaxpretrain.learners.default import default_learner
+from jaxpretrain.learners.padding import ask
 
 BUDGETS = (20, 50, 100)
 MOST_ROWS = 4000
 CLASS_TABLES = ("pendigits", "mfeat pix", "pbmc", "mfeat kar", "mfeat zer")
 
 
-def classifiers(x: np.ndarray, y: np.ndarray, test: np.ndarray, seed: int) -> dict[str, np.ndarray]:
+def default(x: np.ndarray, test: np.ndarray, classes: int | None, seed: int) -> Callable:
+    """Predictions for `test` from some rows' labels. All budgets share the pretraining."""
+    learner, key = default_learner(classes), jax.random.key(seed)
+    x, test = (np.pad(rows, ((0, 0), (0, -x.shape[1] % 16))) for rows in (x, test))
+    rows, weight = pad(x, np.ones(len(x)), padded_size(len(x)))
+    pretraining = learner.pretrain(key, rows, weight=weight)
+
+    def predict(labeled: np.ndarray, y: np.ndarray) -> np.ndarray:
+        rows, weight = pad(np.flatnonzero(labeled), np.ones(labeled.sum()), 128)
+        fit = learner.fit_head(key, pretraining, x[rows], y[rows], weight=weight)
+        return np.asarray(ask(fit.check(), "predict", test))
+
+    return predict
+
+
+def classifiers(x: np.ndarray, y: np.ndarray, test: np.ndarray) -> dict[str, np.ndarray]:
     """Predictions for `test`. Peers that share a name up to "/" are scored at their best."""
     labeled = y >= 0
-    predictions = {"jaxpretrain": PretrainedClassifier(random_state=seed).fit(x, y).predict(test)}
+    predictions = {}
     for standardise in (False, True):
         scaler = StandardScaler(with_std=standardise).fit(x)
         train, held = scaler.transform(x), scaler.transform(test)
@@ -46,13 +64,10 @@ def classifiers(x: np.ndarray, y: np.ndarray, test: np.ndarray, seed: int) -> di
     return predictions
 
 
-def regressors(x: np.ndarray, y: np.ndarray, test: np.ndarray, seed: int) -> dict[str, np.ndarray]:
+def regressors(x: np.ndarray, y: np.ndarray, test: np.ndarray) -> dict[str, np.ndarray]:
     labeled, scaler = ~np.isnan(y), StandardScaler().fit(x)
     ridge = RidgeCV(np.geomspace(1e-4, 1e4, 33)).fit(scaler.transform(x[labeled]), y[labeled])
-    return {
-        "jaxpretrain": PretrainedRegressor(random_state=seed).fit(x, y).predict(test),
-        "ridge": ridge.predict(scaler.transform(test)),
-    }
+    return {"ridge": ridge.predict(scaler.transform(test))}
 
 
 def evaluate(name: str, x: np.ndarray, y: np.ndarray, classify: bool, splits: int) -> Iterator[Row]:
@@ -69,9 +84,11 @@ def evaluate(name: str, x: np.ndarray, y: np.ndarray, classify: bool, splits: in
         )
         order = pool[stratified_order(np.random.default_rng(seed), strata[pool])]
         train = np.setdiff1d(np.arange(len(x)), test)
+        ours = default(x[train], x[test], int(y.max()) + 1 if classify else None, seed)
         for n in BUDGETS:
             shown = np.where(np.isin(train, order[:n]), y[train], -1 if classify else np.nan)
-            learners = (classifiers if classify else regressors)(x[train], shown, x[test], seed)
+            learners = (classifiers if classify else regressors)(x[train], shown, x[test])
+            learners["jaxpretrain"] = ours(np.isin(train, order[:n]), shown)
             for learner, guess in learners.items():
                 score = 100 * np.mean(guess == y[test]) if classify else r2_score(y[test], guess)
                 scores.append((learner, n, score))

@@ -211,7 +211,7 @@ class GaussianProcess(Head):
         return noise + bool(self.classes)
 
     def relevance(self, params: ProcessParams) -> Row:
-        """Each column's weight in the kernel, summing to 1. A group's is split evenly."""
+        """Each column's weight in the kernel (not its effect), summing to 1 over the columns."""
         return params.relevance
 
     def left_out(self, params: ProcessParams) -> Float[Array, "n ..."]:

@@ -76,15 +76,17 @@ def conditioner(terms: Terms, kernel: Kernel, z: Features, used: Used, anchors: 
 
     basis = over_chunks(project, jnp.zeros((len(chunks), anchors, anchors), z.dtype))
     flat = basis.reshape(-1, anchors)
-    lost = jnp.maximum(terms.diagonal(kernel, z) - jnp.sum(flat**2, axis=1)[: len(z)], 0)
+    diagonal = terms.diagonal(kernel, z)
+    lost = jnp.maximum(diagonal - jnp.sum(flat**2, axis=1)[: len(z)], 0)
 
     def condition(values: Outputs, noise: PerRow) -> tuple[Posterior, Belief]:
-        precision = in_chunks(used / (noise + lost + jitter))
+        precision = in_chunks(used / (noise + lost + _rounding(diagonal, used)))
 
         def gather(index: Array, total: Array) -> Array:
             return total + (basis[index].T * precision[index]) @ basis[index]
 
-        root = lapack.whitener(over_chunks(gather, identity))
+        information = over_chunks(gather, identity)
+        root = lapack.whitener(information)
 
         def doubt(index: Array, variance: Array) -> Array:
             return variance.at[index].set(jnp.sum((basis[index] @ root.T) ** 2, axis=1))
@@ -94,8 +96,10 @@ def conditioner(terms: Terms, kernel: Kernel, z: Features, used: Used, anchors: 
         mean = root.T @ (root @ (pull.T @ flat).T)
         slack = jnp.maximum(1 - variance * precision.ravel()[: len(z)], 1e-3)
         left_out = values - (values - (flat @ mean)[: len(z)]) / slack[:, None]
-        learned = lapack.cholesky((1 + 1e-4) * identity - root.T @ root)
-        posterior = Posterior(whiten.T @ mean, learned.T @ whiten / (1 + 1e-4) ** 0.5)
+        # Rounding can lift the posterior's variance above the prior's by this factor.
+        margin = 1.0001 + 2 * epsilon(z.dtype) * jnp.trace(information)
+        learned = lapack.cholesky(identity - root.T @ root / margin)
+        posterior = Posterior(whiten.T @ mean, learned.T @ whiten)
         return posterior, Belief(left_out, variance / slack + lost)
 
     return condition

@@ -86,7 +86,7 @@ class Values(NamedTuple):
         return 2
 
     def tuned(self, setting: Value) -> Self:
-        bend = jnp.tanh(0.4 * setting) * jnp.where(setting > 0, *self.reach)
+        bend = jnp.tanh(0.4 * setting) * jnp.where(setting > 0, self.reach[0], self.reach[1])
         return self._replace(bend=jnp.where(jnp.abs(bend) < 0.01, 0.01, bend))
 
     def _curve(self, places: Array) -> Array:
