@@ -24,6 +24,7 @@ SUITES = {
     "suite": "suite",
     "many-labels": "many_labels",
     "limits": "limits",
+    "compare": "compare_time",
     "verdicts": "verdicts",
     "labelling": "labelling",
     "resnet": "resnet",

@@ -59,7 +59,7 @@ def run(options: argparse.Namespace) -> Iterator[Row]:
     seeds = 2**8 if options.quick else 2**18
     trials = functools.partial(pytorch.factor_sweep, problem, m, n, device=device)
     peers = {"PyTorch": in_chunks(trials, seeds, (2**13, 2**16))}
-    yield from beside("W1", seeds, "trials", our_sweep(problem, m, n, seeds), peers)
+    yield from beside("factor sweep", seeds, "trials", our_sweep(problem, m, n, seeds), peers)
 
     x = mixture_em.draw_rows(options.quick)
     for kind in mixture_em.KINDS:
@@ -75,12 +75,12 @@ def run(options: argparse.Namespace) -> Iterator[Row]:
             name: mixture_em.per_iteration(functools.partial(fit, kind), extra, 3)
             for name, fit in fits.items()
         }
-        yield from beside(f"W2, {kind}", 1, "iterations", peers.pop("jaxpretrain"), peers)
+        yield from beside(f"EM, {kind}", 1, "iterations", peers.pop("jaxpretrain"), peers)
 
     x, rank = factor_analysis.draw_rows(options.quick)
     ours = timed(lambda: FactorAnalysis(rank).fit(x).loglike_[-1] / len(x), 9)
     peers = {"PyTorch": timed(lambda: pytorch.factor_analysis(x, rank, device), 9)}
-    yield from beside("W3", 1, "fits", ours, peers)
+    yield from beside("factor analysis", 1, "fits", ours, peers)
 
     steps, pairs = 4 if options.quick else 2560, contrastive.draw_pairs()
     for seeds in (4,) if options.quick else (32, 1024):
@@ -90,7 +90,7 @@ def run(options: argparse.Namespace) -> Iterator[Row]:
             name = "PyTorch, CUDA graph" if graphed else "PyTorch"
             peers[name] = timed(functools.partial(fit, device, graphed), 1)
         ours = contrastive.ours(pairs, steps, seeds)
-        yield from beside(f"W4, {seeds} seeds", seeds * steps, "seed-steps", ours, peers)
+        yield from beside(f"contrastive, {seeds} seeds", seeds * steps, "seed-steps", ours, peers)
 
     problem, m, n = mixture_sweep.PROBLEM, mixture_sweep.M, mixture_sweep.N
     seeds = 4 if options.quick else 4096

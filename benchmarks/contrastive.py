@@ -58,9 +58,10 @@ def run(options: argparse.Namespace) -> Iterator[Row]:
             "first call, extra s": timing.first_call_extra,
             "final loss": float(np.mean(timing.result)),
         }
-    if theirs := timings.get("PyTorch, batched"):
+    if peers := [name for name in timings if name != "jaxpretrain"]:
+        theirs = timings[fastest := min(peers, key=lambda name: timings[name].seconds)]
         d, hidden, width = WIDTHS
         operations = SEEDS * steps * 4 * BATCH * (2 * d * hidden + 3 * hidden * width)
         losses = f"loss {np.mean(own.result):.4f}; {np.mean(theirs.result):.4f}"
         ratio, share = theirs.seconds / own.seconds, product_share(operations / own.seconds)
-        yield headline("W4, contrastive MLE", "PyTorch, batched", ratio, 6, losses, share)
+        yield headline("Contrastive MLE", fastest, ratio, 4, losses, share)

@@ -36,4 +36,4 @@ def run(options: argparse.Namespace) -> Iterator[Row]:
             scores = f"log-likelihood {ours.result.score(x):.5f}; {theirs.result.score(x):.5f}"
             share = product_share(x.size * x.shape[1] / ours.seconds, np.float64)
             ratio = theirs.seconds / ours.seconds
-            yield headline("W3, factor analysis", "scikit-learn", ratio, 50, scores, share)
+            yield headline("Factor analysis", "scikit-learn", ratio, 80, scores, share)

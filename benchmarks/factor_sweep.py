@@ -86,8 +86,13 @@ def run(options: argparse.Namespace) -> Iterator[Row]:
             "standard error": float(np.std(timing.result) / count**0.5),
         }
         yield rows[name]
-    pair = rows["jaxpretrain"], rows["scikit-learn loop"]
-    rate, ratio = pair[0]["trials/s"], pair[0]["trials/s"] / pair[1]["trials/s"]
-    risks = "; ".join(f"{row['excess risk']:.4f} ± {row['standard error']:.4f}" for row in pair)
-    share = drawing_share(rate * (D * (D + 1) // 2 + N * (D + R + 1) + D * R))
-    yield headline("W1, factor sweep", "scikit-learn loop", ratio, 100, f"risk {risks}", share)
+    own = rows["jaxpretrain"]
+    share = drawing_share(own["trials/s"] * (D * (D + 1) // 2 + N * (D + R + 1) + D * R))
+    for family, target in (("scikit-learn", 100), ("NumPy", 4)):
+        peers = [row for name, row in rows.items() if name.startswith(family)]
+        peer = max(peers, key=lambda row: row["trials/s"])
+        risks = "; ".join(
+            f"{r['excess risk']:.4f} ± {r['standard error']:.4f}" for r in (own, peer)
+        )
+        ratio = own["trials/s"] / peer["trials/s"]
+        yield headline("Factor sweep", peer["method"], ratio, target, f"risk {risks}", share)

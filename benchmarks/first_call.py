@@ -42,7 +42,7 @@ def run(options: argparse.Namespace) -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as folder:
         sweep = "-m jaxpretrain sweep factor --n 50 --learners pretrained --seeds 100 --out"
         yield {"job": "--help", "empty cache": python(folder, "-m", "jaxpretrain", "--help")[0]}
-        yield {"job": "W1, 100 seeds, by command"} | {
+        yield {"job": "factor sweep, 100 seeds, by command"} | {
             name: python(folder, *sweep.split(), f"{folder}/{name}")[0]
             for name in ("empty cache", "filled cache")
         }

@@ -50,7 +50,7 @@ def run(options: argparse.Namespace) -> Iterator[Row]:
             command = (
                 f"-m jaxpretrain sweep factor --n 50 --learners pretrained --seeds {seeds} --out s"
             )
-            yield measure(f"W1 sweep, {seeds:,} seeds", folder, *command.split())
+            yield measure(f"factor sweep, {seeds:,} seeds", folder, *command.split())
 
         mapped = np.lib.format.open_memmap(
             Path(folder, "x.npy"), "w+", np.float32, (100_000 * scale, 32)

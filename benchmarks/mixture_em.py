@@ -15,7 +15,7 @@ from jaxpretrain.sklearn import GaussianMixture
 
 D = K = 32
 # The ratio to reach, and the columns of the two matrix products.
-KINDS = {"spherical": (15, D + 1), "diag": (8, 2 * D), "full": (5, D * (D + 3) // 2)}
+KINDS = {"spherical": (20, D + 1), "diag": (14, 2 * D), "full": (15, D * (D + 3) // 2)}
 
 
 def unit(kind: str) -> np.ndarray:
@@ -97,4 +97,4 @@ def run(options: argparse.Namespace) -> Iterator[Row]:
         quality = f"log-likelihood {ours.result:.4f}; {timings['scikit-learn'].result:.4f}"
         share = product_share(4 * len(x) * K * columns / ours.seconds)
         ratio = theirs.seconds / ours.seconds
-        yield headline(f"W2, EM, {kind}", fastest, ratio, target, quality, share)
+        yield headline(f"EM iteration, {kind}", fastest, ratio, target, quality, share)

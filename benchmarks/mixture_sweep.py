@@ -89,4 +89,5 @@ def run(options: argparse.Namespace) -> Iterator[Row]:
             }
         quality = f"risk {our_risks.mean():.4f}; {theirs.mean():.4f}"
         share = drawing_share(rate * (M + N + PROBLEM.test_rows) * D)
-        yield headline("Mixture sweep", name, rate * alone.seconds / count, 10, quality, share)
+        ratio = rate * min(alone.seconds, spread.seconds) / count
+        yield headline("Mixture sweep", name, ratio, 10, quality, share)

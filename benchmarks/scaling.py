@@ -22,7 +22,10 @@ def run(options: argparse.Namespace) -> Iterator[Row]:
         jp.sweep(problem, m=m, n=50, seeds=seeds, learners=["pretrained"], progress=False)
 
     jobs = {
-        "W1, seeds": (20 * unit, lambda size: sweep(jp.problems.FactorProblem(), 10_000, size)),
+        "factor sweep, seeds": (
+            20 * unit,
+            lambda size: sweep(jp.problems.FactorProblem(), 10_000, size),
+        ),
         "mixture sweep, m": (
             100 * unit,
             lambda size: sweep(jp.problems.MixtureProblem(), size, 16),

@@ -11,7 +11,7 @@ import jaxpretrain as jp
 from benchmarks.tools import Row
 
 # The verdict is against the best baseline, so more of them could only make "helps" rarer.
-QUICK = {"budgets": [20, 50], "draws": 6, "baselines": ["linear"], "progress": False}
+QUICK = {"budgets": [50], "draws": 6, "baselines": ["linear"], "progress": False}
 
 
 def shuffled(rng: np.random.Generator) -> jp.Comparison:

@@ -16,4 +16,4 @@ def test_the_speed_benchmarks_run_and_their_answers_agree(tmp_path):
     theirs, ours = (float(row["log-likelihood at step 2"]) for row in w2["rows"])
     assert abs(ours - theirs) < 1e-3
     assert all(abs(row["log-likelihood, ours less theirs"]) < 1e-3 for row in w3["rows"])
-    assert "W3, factor analysis" in (tmp_path / "summary.md").read_text()
+    assert "Factor analysis" in (tmp_path / "summary.md").read_text()
