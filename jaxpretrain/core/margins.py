@@ -31,7 +31,7 @@ class Sorted(NamedTuple):
     """Each column's cells in rising order, and how many are not NaN and weigh something."""
 
     cells: Float[Array, "n d"]
-    count: Int[Array, " d"]
+    count: Int[Array, " d"]  # type: ignore[assignment]
 
     @classmethod
     def of(cls, data: Batch) -> Self:
