@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -16,6 +16,7 @@ from jaxpretrain.columns.kinds import Category, Kind, LeftOut
 from jaxpretrain.columns.marks import Known, with_missing_marks
 from jaxpretrain.columns.notes import describe, describe_wild
 from jaxpretrain.columns.wide import MOST_DENSE, Reduction
+from jaxpretrain.core.types import TableLike
 
 _FILLER_ROWS = 4096
 
@@ -49,7 +50,7 @@ class ColumnEncoder:
     @classmethod
     def fit(
         cls,
-        X: Any,
+        X: TableLike,
         kinds: Mapping[Name, str] | None = None,
         *,
         plain: bool = False,
@@ -96,7 +97,7 @@ class ColumnEncoder:
         guesses = [note for note in notes if note.endswith(f"{IDENTIFIER}.")]
         return cls(columns, filler, reduction, notes + wild, guesses + wild)
 
-    def transform(self, X: Any, doubts: dict[Name, str] | None = None) -> Matrix:
+    def transform(self, X: TableLike, doubts: dict[Name, str] | None = None) -> Matrix:
         """The features (n, width), as float64. Columns are matched by position.
 
         Args:

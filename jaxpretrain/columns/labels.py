@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_array, column_or_1d
 
+from jaxpretrain.core.types import Targets
+
 TASKS = ("classification", "regression")
 MOST_CLASSES = 200
 _MOST_INFERRED_CLASSES = 20
 
 
-def infer_task(y: Any) -> str:
+def infer_task(y: Targets) -> str:
     """Text, or up to 20 whole numbers that repeat, are classes."""
     import pandas as pd
 
@@ -119,7 +121,7 @@ def read_classes(y: Any, rows: int, known: Any = None) -> tuple[np.ndarray, np.n
     return labels, _labeled(empty | marked, "-1, None or NaN")
 
 
-def _require(y: Any) -> None:
+def _require(y: Targets) -> None:
     if y is None:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
 

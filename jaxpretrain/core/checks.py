@@ -9,24 +9,25 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxpretrain.core.struct import Array
+from jaxpretrain.core.types import Key
 
 
-def concrete(value: Any) -> bool:
+def concrete(value: object) -> bool:
     """Whether `value` can be read on the host."""
     return value is not None and not isinstance(value, jax.core.Tracer)
 
 
-def check_count(name: str, value: Any, least: int = 1) -> None:
+def check_count(name: str, value: object, least: int = 1) -> None:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
         raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}.")
 
 
-def check_choice(name: str, value: Any, choices: Collection[str]) -> None:
+def check_choice(name: str, value: object, choices: Collection[str]) -> None:
     if value not in choices:
         raise ValueError(f"{name} must be one of {', '.join(choices)}, not {value!r}.")
 
 
-def check_positive(name: str, value: Any, *, or_zero: bool = False) -> None:
+def check_positive(name: str, value: object, *, or_zero: bool = False) -> None:
     if not concrete(value):
         return
     values = np.asarray(value)
@@ -44,7 +45,7 @@ def check_encoder(encoder: Any) -> None:
         )
 
 
-def as_array(name: str, value: Any) -> Array:
+def as_array(name: str, value: object) -> Array:
     """Move numbers to the device, unless float32 would round their variation away."""
     if isinstance(value, jax.Array):
         return value
@@ -72,7 +73,7 @@ def _check_survives_float32(name: str, values: np.ndarray) -> None:
         )
 
 
-def as_floats(name: str, value: Any) -> Array:
+def as_floats(name: str, value: object) -> Array:
     """Return `value` as an array of float32 or wider."""
     array = as_array(name, value)
     if jnp.issubdtype(array.dtype, jnp.floating):
@@ -80,7 +81,7 @@ def as_floats(name: str, value: Any) -> Array:
     return array.astype(float)
 
 
-def as_matrix(name: str, value: Any) -> Array:
+def as_matrix(name: str, value: object) -> Array:
     """Return `value` as floats of shape (rows, columns)."""
     if isinstance(value, tuple | dict):
         raise ValueError(f"{name} must be one array of shape (rows, columns), not several.")
@@ -90,7 +91,7 @@ def as_matrix(name: str, value: Any) -> Array:
     return matrix
 
 
-def as_row(value: Any, width: int) -> Array:
+def as_row(value: object, width: int) -> Array:
     """Return `value` as floats of shape (width,)."""
     row = as_floats("x", value)
     if row.shape != (width,):
@@ -99,7 +100,7 @@ def as_row(value: Any, width: int) -> Array:
     return row
 
 
-def check_key(key: Any) -> None:
+def check_key(key: Key) -> None:
     typed = hasattr(key, "dtype") and jnp.issubdtype(key.dtype, jax.dtypes.prng_key)
     if getattr(key, "shape", None) != (() if typed else (2,)):
         raise TypeError("key must be one PRNG key, such as jax.random.key(0). For many, use vmap.")

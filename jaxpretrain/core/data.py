@@ -14,6 +14,7 @@ from jaxpretrain.core.checks import as_array, as_floats, concrete
 from jaxpretrain.core.devices import local_devices, on_cpu, row_sharding, sum_over_shards
 from jaxpretrain.core.numerics import divide, epsilon, precise, unless
 from jaxpretrain.core.struct import Array, PyTree, Scalar, Struct
+from jaxpretrain.core.types import DType, Unlabeled, Weights
 
 T = TypeVar("T")
 
@@ -132,7 +133,7 @@ class Batch(Struct):
         chunks: Any = -(-self.size // chunk)
         chunk = -(-self.size // chunks)
 
-        def part(index: Any) -> T:
+        def part(index: int | np.integer) -> T:
             # The last chunk overlaps its neighbour, since padding would copy the data.
             start = jnp.minimum(index * chunk, self.size - chunk)
             piece = jax.tree.map(lambda leaf: lax.dynamic_slice_in_dim(leaf, start, chunk), self)
@@ -230,12 +231,14 @@ def chunk_rows(numbers_a_row: int, cpu_numbers: int, least: int) -> int:
     return max(least, (cpu_numbers if on_cpu() else _ACCELERATOR_NUMBERS) // numbers_a_row)
 
 
-def sound_root(root: Any, covariance: Any, dtype: Any) -> Any:
+def sound_root(root: Any, covariance: Any, dtype: DType) -> Any:
     """Whether a Cholesky root kept half its digits. If not, QR of the rows does better."""
     return (root.diagonal() ** 2 > epsilon(dtype) ** 0.5 * covariance.diagonal()).all()
 
 
-def as_data(rows: Any, weight: Any = None, names: tuple[str, str] = ("data", "weight")) -> Data:
+def as_data(
+    rows: Unlabeled, weight: Weights | None = None, names: tuple[str, str] = ("data", "weight")
+) -> Data:
     """Check rows and weights and wrap them. `names` are the caller's words for the two."""
     if isinstance(rows, Data):
         if weight is not None:
@@ -264,7 +267,9 @@ def as_data(rows: Any, weight: Any = None, names: tuple[str, str] = ("data", "we
     return Batch(rows, jnp.where((weight >= 0) & jnp.any(weight > 0), weight, jnp.nan))
 
 
-def shard_rows(rows: Any, weight: Any = None, *, devices: Sequence[Any] | None = None) -> Batch:
+def shard_rows(
+    rows: Unlabeled, weight: Weights | None = None, *, devices: Sequence[Any] | None = None
+) -> Batch:
     """Return a `Batch` for `solve`, dealt out among devices, by default all. Not under jit.
 
     Each device then sums the statistics or the gradients of its own rows, and only sums travel.

@@ -1,7 +1,5 @@
 """Leading singular vectors, and projections."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,6 +8,7 @@ from jax import lax
 from jaxpretrain.core import lapack
 from jaxpretrain.core.numerics import divide, epsilon, unless
 from jaxpretrain.core.struct import Array, Scalar
+from jaxpretrain.core.types import DType
 
 _SUBSPACE_ROUNDS = 12
 
@@ -22,7 +21,7 @@ def least_squares(matrix: Array, targets: Array, cutoff: float) -> Array:
     return right.T @ (gain * (targets.T @ left)).T
 
 
-def fixed_block(width: int, rank: int, dtype: Any) -> Array:
+def fixed_block(width: int, rank: int, dtype: DType) -> Array:
     """Columns (width, rank) in no special direction, for `top_singular` to start from."""
     return jnp.asarray(np.random.default_rng(0).normal(size=(width, rank)), dtype)
 

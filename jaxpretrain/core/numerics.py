@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxpretrain.core.struct import Array, PyTree
+from jaxpretrain.core.types import DType
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -25,11 +26,11 @@ def precise(function: Callable[P, T]) -> Callable[P, T]:
     return wrapped
 
 
-def epsilon(dtype: Any) -> float:
+def epsilon(dtype: DType) -> float:
     return float(jnp.finfo(dtype).eps)
 
 
-def by_precision(dtype: Any, *, single: float, double: float) -> float:
+def by_precision(dtype: DType, *, single: float, double: float) -> float:
     return double if dtype == jnp.float64 else single
 
 

@@ -60,7 +60,7 @@ class MLP(nn.Module):
 
 
 def _dense(width: int, x: Array) -> Array:
-    def dot(x: Array, kernel: Array, *_: Any, **__: Any) -> Array:
+    def dot(x: Array, kernel: Array, *_: object, **__: Any) -> Array:
         return _product(x.reshape(-1, x.shape[-1]), kernel).reshape(*x.shape[:-1], width)
 
     return nn.Dense(width, param_dtype=jnp.result_type(x, 1.0), dot_general=dot)(x)

@@ -1,5 +1,6 @@
 """A user's table with some labels, and many fits to it that share one pretraining."""
 
+import copy
 import dataclasses
 import functools
 import threading
@@ -17,7 +18,7 @@ from jaxpretrain.core.checks import check_choice
 from jaxpretrain.core.solution import Status
 from jaxpretrain.core.sources.pieces import pad, padded_size
 from jaxpretrain.core.struct import Struct
-from jaxpretrain.core.types import Key
+from jaxpretrain.core.types import Key, TableLike, Targets
 from jaxpretrain.learners.base import Fit, Learner, SupportsPretraining, takes
 from jaxpretrain.learners.default import default_learner
 from jaxpretrain.learners.padding import apply_rows, ask, fit_padded, trait
@@ -36,7 +37,7 @@ class PartlyLabeled(NamedTuple):
     names: np.ndarray | None  # of the classes
 
     @classmethod
-    def read(cls, X: Any, y: Any, task: str | None, few_labels: bool = False) -> Self:
+    def read(cls, X: TableLike, y: Targets, task: str | None, few_labels: bool = False) -> Self:
         """With `few_labels`, no label at all, or one class alone, is no error."""
         table = as_table(X)
         if few_labels and (labeled := _uninformative(y, table.shape[0], task)) is not None:
@@ -136,7 +137,8 @@ class Trainer:
 
     def fit(self, key: Key, x: Table, y: Num[np.ndarray, " n"], weight: Any = None) -> Fit:
         """With no unlabeled rows, the labeled ones take their place."""
-        learner: Any = self.learner
+        # A copy, since a plain learner may keep its fit in itself while another thread fits too.
+        learner: Any = copy.copy(self.learner)
         if isinstance(learner, Struct) and not trait(learner, "accepts_nan", False):
             rows = x if self.unlabeled is None else self.unlabeled
             if np.isnan(rows.min()):
@@ -173,7 +175,7 @@ def _same(first: object, second: object) -> bool:
     return form == other_form and all(map(np.array_equal, ours, theirs))  # type: ignore[operator]
 
 
-def _uninformative(y: Any, rows: int, task: str | None) -> Bool[np.ndarray, " rows"] | None:
+def _uninformative(y: Targets, rows: int, task: str | None) -> Bool[np.ndarray, " rows"] | None:
     """Which rows are labeled, if their labels are all alike."""
     cells = pd.Series(np.full(rows, None) if y is None else np.asarray(y, object).ravel())
     labeled = cells.notna() & ~(cells.isin([-1]) & (task != "regression"))

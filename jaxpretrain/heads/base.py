@@ -1,13 +1,13 @@
 """What a head is."""
 
-from typing import Any, Self
+from typing import Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxpretrain.core.checks import as_floats, as_matrix, check_count, concrete
-from jaxpretrain.core.data import Batch
+from jaxpretrain.core.data import Batch, Data
 from jaxpretrain.core.struct import Array, PyTree, static
 from jaxpretrain.core.target import Solver, Target
 from jaxpretrain.core.types import Blocks
@@ -39,7 +39,7 @@ class Head(Target):
     def default_solver(self) -> Solver:
         return Optax()
 
-    def prepare(self, data: Any) -> Batch:
+    def prepare(self, data: Data) -> Batch:
         if not isinstance(data.rows, tuple) or len(data.rows) != 2:
             raise ValueError("A head is fitted to a tuple (features, y).")
         z, y = as_matrix("features", data.rows[0]), self.prepare_labels(data.rows[1])

@@ -1,14 +1,13 @@
 """Linear heads under squared loss."""
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
 from jaxpretrain.core.checks import check_positive
-from jaxpretrain.core.data import Batch
+from jaxpretrain.core.data import Batch, Data
 from jaxpretrain.core.linalg import project_ball
 from jaxpretrain.core.numerics import epsilon, precise
 from jaxpretrain.core.solution import Solution
@@ -105,7 +104,7 @@ class Linear(AffineHead):
     def default_solver(self) -> Solver:
         return Exact()
 
-    def projection(self, data: Any) -> Callable[[LinearParams], LinearParams]:
+    def projection(self, data: Data) -> Callable[[LinearParams], LinearParams]:
         return ball(self.bound)
 
     def init(self, key: Array, data: Batch) -> LinearParams:

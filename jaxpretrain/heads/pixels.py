@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxpretrain.core.data import Batch
+from jaxpretrain.core.data import Batch, Data
 from jaxpretrain.core.numerics import divide
 from jaxpretrain.core.struct import Array, static
 from jaxpretrain.core.target import Solver
@@ -41,7 +41,7 @@ class PixelLogistic(ClassHead):
         # As with other class heads, a label out of range becomes NaN, so that the fit fails.
         return jnp.where(y < self.classes, y, jnp.nan)
 
-    def prepare(self, data: Any) -> Batch:
+    def prepare(self, data: Data) -> Batch:
         maps, y = data.rows
         if not isinstance(maps, tuple):
             raise ValueError("PixelLogistic needs feature maps. Give the model dense=True.")

@@ -1,7 +1,7 @@
 """The paper's head for regression: truncated squared loss within a ball."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +10,7 @@ from jax.scipy.stats import chi2, norm
 from jaxtyping import Bool
 
 from jaxpretrain.core.checks import check_count, check_positive
-from jaxpretrain.core.data import Batch
+from jaxpretrain.core.data import Batch, Data
 from jaxpretrain.core.numerics import divide, take_best
 from jaxpretrain.core.struct import Array, Scalar, static
 from jaxpretrain.core.target import Solver
@@ -63,7 +63,7 @@ class Truncated(AffineHead):
     def default_solver(self) -> Solver:
         return EM(tol=0.0, max_steps=200)
 
-    def projection(self, data: Any) -> Callable[[LinearParams], LinearParams]:
+    def projection(self, data: Data) -> Callable[[LinearParams], LinearParams]:
         return ball(self.bound)
 
     def loss(self, params: LinearParams, data: Batch) -> Value:

@@ -66,7 +66,7 @@ def _batched(
     return results, [0] * len(results)
 
 
-def _lower(context: Any, *arguments: Any, kernel: Flat, twin: Flat) -> Any:
+def _lower(context: Any, *arguments: PyTree, kernel: Flat, twin: Flat) -> Any:
     module = context.module_context
     here = tuple(module.platforms) == ("cpu",) and not module.lowering_parameters.for_export
     return mlir.lower_fun(kernel if here else twin, multiple_results=True)(context, *arguments)

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 
 from jaxpretrain.core.checks import check_choice, check_count
 from jaxpretrain.core.struct import Array, Struct, static
+from jaxpretrain.core.types import Rows
 from jaxpretrain.learners.two_phase import TwoPhase, TwoPhaseFit
 from jaxpretrain.losses import zero_one
 
@@ -39,7 +40,7 @@ class Chosen(Struct):
     def affine(self) -> bool:
         return all(fit.affine for fit in self.fits)
 
-    def predict(self, x: Any) -> Array:
+    def predict(self, x: Rows) -> Array:
         return jnp.stack([fit.predict(x) for fit in self.fits])[self.index]
 
 

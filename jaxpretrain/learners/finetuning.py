@@ -1,12 +1,11 @@
 """Phase 2 with the model's parameters free: fine-tuning, or training from scratch."""
 
 import inspect
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 
-from jaxpretrain.core.data import Batch
+from jaxpretrain.core.data import Batch, Data
 from jaxpretrain.core.solution import Solution
 from jaxpretrain.core.struct import PyTree, static
 from jaxpretrain.core.target import Solver, Target
@@ -33,7 +32,7 @@ class Joint(Target):
     def default_solver(self) -> Solver:
         return Training(steps=300, batch_size=64)
 
-    def prepare(self, data: Any) -> Batch:
+    def prepare(self, data: Data) -> Batch:
         return Batch((data.rows[0], self.head.prepare_labels(data.rows[1])), data.weight)
 
     def _features(self, z: Features, data: Batch) -> Batch:

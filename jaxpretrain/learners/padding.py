@@ -13,6 +13,7 @@ from jaxpretrain.core.solution import Solution
 from jaxpretrain.core.sources.stream import pad, padded_size
 from jaxpretrain.core.struct import PyTree, Struct
 from jaxpretrain.core.target import Solver, Target
+from jaxpretrain.core.threads import in_threads
 from jaxpretrain.core.types import DType, Key
 from jaxpretrain.learners.base import Fit, Learner, takes
 from jaxpretrain.solvers import solve
@@ -85,11 +86,14 @@ def apply_rows(
 ) -> Num[np.ndarray, "n ..."]:
     """`function` of the rows, in padded batches that hold `cost` numbers a row at once."""
     size = min(padded_size(len(rows)), padded_size(_APPLY_NUMBERS // cost + 1, 16))
-    results = []
-    for start in range(0, len(rows), size):
+
+    def of_batch(start: int) -> np.ndarray:
         part = np.asarray(rows[start : start + size], dtype)
-        results.append(np.asarray(function(pad(part, np.ones(len(part)), size)[0]))[: len(part)])
-    return np.concatenate(results)
+        return np.asarray(function(pad(part, np.ones(len(part)), size)[0]))[: len(part)]
+
+    # The first batch compiles. One batch keeps few cores busy, so threads share the rest.
+    first, rest = of_batch(0), range(size, len(rows), size)
+    return np.concatenate([first, *(in_threads(of_batch, rest) if rest else ())])
 
 
 @jit_by_effort(static_argnums=(0,))
@@ -98,7 +102,7 @@ def call(method: str, model: Target, params: PyTree, rows: Array) -> Array:
     return getattr(model, method)(params, rows)
 
 
-def ask(fit: Fit, method: str, *arguments: Any) -> Array:
+def ask(fit: Fit, method: str, *arguments: PyTree) -> Array:
     """`fit.method(*arguments)`, compiled once for all fits of one shape if it is a `Struct`."""
     if not hasattr(fit, method):
         raise TypeError(f"This learner's fit, a {type(fit).__name__}, has no {method}.")
@@ -108,5 +112,5 @@ def ask(fit: Fit, method: str, *arguments: Any) -> Array:
 
 
 @jit_by_effort(static_argnums=(0,))
-def _ask(method: str, fit: Fit, *arguments: Any) -> Array:
+def _ask(method: str, fit: Fit, *arguments: PyTree) -> Array:
     return getattr(fit, method)(*arguments)

@@ -77,7 +77,7 @@ def select(
     return Selection(models[best], solutions[best], np.array(scores), np.array(eligible))
 
 
-def _folds(data: Any, folds: int) -> np.ndarray:
+def _folds(data: Batch, folds: int) -> np.ndarray:
     """Which rows each fold holds out: (folds, rows). Rows without weight are in none."""
     used = np.flatnonzero(np.asarray(Batch(data.rows, data.weight).weight) > 0)
     if len(used) < folds:

@@ -138,7 +138,7 @@ def _starts(learner: Struct, settings: Any) -> dict[str, PyTree]:
     return jax.tree.map(lambda leaf: jnp.asarray(leaf, float), {p: values[p] for p in paths})
 
 
-def _is_zero(value: Any) -> bool:
+def _is_zero(value: object) -> bool:
     return concrete(value) and isinstance(value, float | jax.Array) and np.array_equal(value, 0)
 
 

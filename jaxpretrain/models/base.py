@@ -1,7 +1,5 @@
 """What a latent-variable model is, and two that need no fitting."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
@@ -58,7 +56,7 @@ class Model(Target, Sampling, Identification, Choice, Representation):
         """Return `encode` of each row."""
         return jax.vmap(self.encode, (None, 0))(params, as_array("x", x))
 
-    def loss(self, params: PyTree, data: Any) -> Value:
+    def loss(self, params: PyTree, data: Batch) -> Value:
         """Return -sum_i w_i log p(row_i) / sum_i w_i."""
         return -data.average(self.log_probs(params, data.rows))
 
@@ -87,13 +85,13 @@ class Raw(Model):
     def encode(self, params: PyTree, x: Array) -> Array:
         return x.ravel()
 
-    def loss(self, params: PyTree, data: Any) -> Array:
+    def loss(self, params: PyTree, data: Batch) -> Array:
         return jnp.zeros(())
 
     def default_solver(self) -> Solver:
         return Exact()
 
-    def exact(self, key: Array, data: Any) -> Solution:
+    def exact(self, key: Array, data: Batch) -> Solution:
         return Solution.judge(None, self.loss(None, data))
 
     @property

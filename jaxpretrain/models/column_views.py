@@ -1,6 +1,6 @@
 """The default pretraining: what all rows, labeled or not, tell about a table's columns."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -8,7 +8,7 @@ from jax import lax
 from jaxtyping import Array, Float, Int
 
 from jaxpretrain.core.checks import as_matrix, as_row, check_count
-from jaxpretrain.core.data import Batch
+from jaxpretrain.core.data import Batch, Data
 from jaxpretrain.core.margins import Margins, as_groups, group_scale, harmonics, shuffled
 from jaxpretrain.core.numerics import divide, precise
 from jaxpretrain.core.solution import Solution
@@ -81,7 +81,7 @@ class ColumnViews(Model):
     def default_solver(self) -> Solver:
         return Exact()
 
-    def prepare(self, data: Any) -> Batch:
+    def prepare(self, data: Data) -> Batch:
         rows = as_matrix("The unlabeled data", data.rows)
         return Batch(rows, data.weight.astype(rows.dtype))
 

@@ -1,6 +1,6 @@
 """Contrastive learning as maximum likelihood on pairs with side information."""
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +10,7 @@ from jax import lax
 from jaxtyping import Num
 
 from jaxpretrain.core.checks import as_floats, check_encoder, check_positive, concrete
-from jaxpretrain.core.data import Batch
+from jaxpretrain.core.data import Batch, Data
 from jaxpretrain.core.numerics import precise
 from jaxpretrain.core.struct import Array, PyTree, Scalar, static
 from jaxpretrain.core.types import Features, Key, PerRow, Rows, Value
@@ -54,7 +54,7 @@ class Contrastive(Model):
         check_positive("penalty", self.penalty, or_zero=True)
         check_encoder(self.encoder)
 
-    def prepare(self, data: Any) -> Batch:
+    def prepare(self, data: Data) -> Batch:
         if not isinstance(data.rows, tuple) or len(data.rows) != 3:
             raise ValueError("Contrastive is fitted to jp.Pairs(x, other, similar).")
         x, other, similar = map(as_floats, Pairs._fields, data.rows)

@@ -15,7 +15,7 @@ from jaxpretrain.core.checks import (
     check_encoder,
     check_positive,
 )
-from jaxpretrain.core.data import Batch
+from jaxpretrain.core.data import Batch, Data
 from jaxpretrain.core.numerics import precise
 from jaxpretrain.core.struct import Array, PyTree, Scalar, Struct, static
 from jaxpretrain.core.target import Solver
@@ -139,7 +139,7 @@ class InfoNCE(Embedding):
         check_positive("temperature", self.temperature)
         _check_views(self.views)
 
-    def prepare(self, data: Any) -> Batch:
+    def prepare(self, data: Data) -> Batch:
         return Batch(as_floats("x", data.rows), data.weight)
 
     def compare(
@@ -208,7 +208,7 @@ class Student(Embedding):
         if self.views is not None:
             _check_views(self.views)
 
-    def prepare(self, data: Any) -> Batch:
+    def prepare(self, data: Data) -> Batch:
         if not isinstance(data.rows, tuple) or len(data.rows) not in (2, 3):
             raise ValueError("A Student is fitted to jp.TeacherPairs(x, teacher).")
         x, teacher, groups = TeacherPairs(*data.rows)

@@ -1,6 +1,6 @@
 """The default pretraining for real tables."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -8,12 +8,12 @@ from jax import lax
 
 from jaxpretrain.core import lapack
 from jaxpretrain.core.checks import as_matrix, as_row, check_count
-from jaxpretrain.core.data import Batch
+from jaxpretrain.core.data import Batch, Data
 from jaxpretrain.core.numerics import divide, precise
 from jaxpretrain.core.solution import Solution
 from jaxpretrain.core.struct import Array, static
 from jaxpretrain.core.target import Solver
-from jaxpretrain.core.types import Blocks
+from jaxpretrain.core.types import Blocks, Rows
 from jaxpretrain.models.base import Model
 from jaxpretrain.models.eigenmap import Eigenmap, fit_eigenmap, squared_distances
 from jaxpretrain.models.factor import Factor, FactorParams
@@ -79,7 +79,7 @@ class Ensemble(Model):
     def default_solver(self) -> Solver:
         return Exact()
 
-    def prepare(self, data: Any) -> Batch:
+    def prepare(self, data: Data) -> Batch:
         rows = as_matrix("The unlabeled data", data.rows)
         return Batch(rows, data.weight.astype(rows.dtype))
 
@@ -101,7 +101,7 @@ class Ensemble(Model):
     def blocks(self, params: EnsembleParams) -> Blocks:
         return self.layout(params.mean.shape[-1])
 
-    def transform(self, params: EnsembleParams, x: Any) -> Array:
+    def transform(self, params: EnsembleParams, x: Rows) -> Array:
         x = as_matrix("x", x)
         # In chunks: each row meets thousands of centres.
         return lax.map(lambda row: self.encode(params, row), x, batch_size=min(len(x), 1024))

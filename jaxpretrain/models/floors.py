@@ -1,9 +1,8 @@
 """Variance floors that follow the data's scale."""
 
-from typing import Any
-
 import jax.numpy as jnp
 
+from jaxpretrain.core.data import Data
 from jaxpretrain.core.struct import Array, Scalar
 
 
@@ -13,7 +12,7 @@ def column_scales(variance: Array) -> Array:
     return jnp.where(variance > 0, variance, jnp.where(jnp.isfinite(least), least, 1))
 
 
-def variance_floors(data: Any, share: Scalar) -> Array:
+def variance_floors(data: Data, share: Scalar) -> Array:
     """`share` of each column's variance: (d,)."""
     return share * column_scales(data.variance())
 

@@ -11,7 +11,8 @@ from sklearn.preprocessing import StandardScaler, normalize
 
 from jaxpretrain.core.checks import check_choice, check_count, check_positive
 from jaxpretrain.core.sources.stream import padded_size
-from jaxpretrain.core.struct import Array
+from jaxpretrain.core.struct import Array, PyTree
+from jaxpretrain.core.types import Seed, TableLike, Targets
 from jaxpretrain.learners.padding import apply_rows, call, solve_padded
 from jaxpretrain.models import Ensemble, InfoNCE, Model, Student, TeacherPairs
 from jaxpretrain.models.embedding import OBJECTIVES
@@ -61,7 +62,7 @@ class CrossModalDistiller(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Bas
         max_iter: int = 1000,
         batch_size: int = 128,
         learning_rate: float = 3e-3,
-        random_state: Any = None,
+        random_state: Seed = None,
     ) -> None:
         self.loss = loss
         self.teacher = teacher
@@ -80,7 +81,7 @@ class CrossModalDistiller(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Bas
         tags.transformer_tags.preserves_dtype = ["float32"]
         return tags
 
-    def fit(self, X: Any, y: Any = None, *, source: Any = None) -> Self:
+    def fit(self, X: TableLike, y: Targets = None, *, source: Any = None) -> Self:
         """Fit to X (m, d) and the source (m, k), whose row i is about the same thing as X's.
 
         The source comes second, where scikit-learn has `y`, or by name.
@@ -141,7 +142,7 @@ class CrossModalDistiller(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Bas
             taught = taught[:, : FACTORS + CLUSTERS]
         return normalize(taught - taught.mean(axis=0))
 
-    def transform(self, X: Any) -> np.ndarray:
+    def transform(self, X: TableLike) -> np.ndarray:
         """The student's embeddings (n, n_components), with a mean square of 1 in each row."""
         rows = read_fitted(self, X)
         embedded = _transform(self.student_, self.params_, _standardise(self.scaler_, rows))
@@ -153,7 +154,7 @@ def _rectify(x: Array) -> Array:
     return jax.nn.relu(x)
 
 
-def _read_source(X: Any, source: Any, rows: int) -> np.ndarray:
+def _read_source(X: TableLike, source: Any, rows: int) -> np.ndarray:
     if source is None:
         raise ValueError(
             "CrossModalDistiller requires y to be passed, but the target y is None: call "
@@ -202,7 +203,7 @@ def _standardise(scaler: StandardScaler, rows: np.ndarray) -> np.ndarray:
     return np.clip(scaled, -_LARGEST_DEVIATION, _LARGEST_DEVIATION).astype(np.float32)
 
 
-def _transform(model: Model, params: Any, rows: np.ndarray) -> np.ndarray:
+def _transform(model: Model, params: PyTree, rows: np.ndarray) -> np.ndarray:
     cost = 4096 + rows.shape[1]
     return apply_rows(lambda part: call("transform", model, params, part), rows, np.float32, cost)
 

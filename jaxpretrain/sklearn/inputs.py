@@ -7,12 +7,14 @@ from typing import Any, TypeVar
 
 import jax
 import numpy as np
+from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from jaxpretrain.core.devices import widest_floats
 from jaxpretrain.core.sources.stream import Stream, is_batches
 from jaxpretrain.core.struct import Array
+from jaxpretrain.core.types import Seed, TableLike
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -28,16 +30,18 @@ def keeps_float64(method: F) -> F:
     return wrapped  # type: ignore[return-value]
 
 
-def key_from(random_state: Any) -> Array:
+def key_from(random_state: Seed) -> Array:
     return jax.random.key(check_random_state(random_state).randint(2**31))
 
 
-def column_name(estimator: Any, index: Any) -> str:
+def column_name(estimator: BaseEstimator, index: int | np.integer) -> str:
     names = getattr(estimator, "feature_names_in_", None)
     return f"column {index}" if names is None else f"column {names[index]!r}"
 
 
-def read_rows(estimator: Any, X: Any, *, reset: bool, least_rows: int = 1) -> np.ndarray:
+def read_rows(
+    estimator: BaseEstimator, X: TableLike, *, reset: bool, least_rows: int = 1
+) -> np.ndarray:
     """Numbers of shape (rows, columns), with NaN allowed. A memory map is not copied."""
     rows = _read_numbers(estimator, X, reset=reset, least_rows=least_rows)
     if (
@@ -49,7 +53,9 @@ def read_rows(estimator: Any, X: Any, *, reset: bool, least_rows: int = 1) -> np
     return rows
 
 
-def _read_numbers(estimator: Any, X: Any, *, reset: bool, least_rows: int = 1) -> np.ndarray:
+def _read_numbers(
+    estimator: BaseEstimator, X: TableLike, *, reset: bool, least_rows: int = 1
+) -> np.ndarray:
     if isinstance(X, np.ndarray | jax.Array) and X.dtype.kind in "iuf":
         dtype: Any = "numeric"
     else:
@@ -69,7 +75,7 @@ def _read_numbers(estimator: Any, X: Any, *, reset: bool, least_rows: int = 1) -
     return rows
 
 
-def _name_the_text(X: Any, error: Exception) -> None:
+def _name_the_text(X: TableLike, error: Exception) -> None:
     if not any(words in str(error) for words in ("could not convert", "DType", "Cannot cast")):
         return
     import pandas as pd

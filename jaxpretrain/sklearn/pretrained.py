@@ -13,6 +13,7 @@ from jaxpretrain.columns.cells import Name
 from jaxpretrain.columns.labels import encode_classes, read_classes, read_values
 from jaxpretrain.core.sources.stream import check_weights
 from jaxpretrain.core.target import Solver
+from jaxpretrain.core.types import Seed, TableLike, Targets, Weights
 from jaxpretrain.heads import Head
 from jaxpretrain.learners.base import Learner
 from jaxpretrain.learners.padding import offers
@@ -50,25 +51,25 @@ class PretrainedRegressor(MultiOutputMixin, RegressorMixin, SemiSupervised):
     """
 
     @keeps_float64
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: TableLike, y: Targets, sample_weight: Weights | None = None) -> Self:
         """Fit to X (m, d) and y (m,) or (m, targets), and return the estimator."""
         table = self._table(X, reset=True)
         y, labeled = read_values(y, table.shape[0])
         weight, labeled = _weigh(sample_weight, labeled)
         return self._fit(table, labeled, y[labeled], None, weight, weight[labeled])
 
-    def predict(self, X: Any, return_std: bool = False) -> Any:
+    def predict(self, X: TableLike, return_std: bool = False) -> Any:
         """Return values (n,) or (n, targets), and with `return_std` a new label's deviation too."""
         values = self._apply(X, "predict")
         return (values, self._apply(X, "predict_std")) if return_std else values
 
-    def predict_interval(self, X: Any, level: float = 0.9) -> Float[np.ndarray, "n ... 2"]:
+    def predict_interval(self, X: TableLike, level: float = 0.9) -> Float[np.ndarray, "n ... 2"]:
         """Return the ends of an interval that holds a new label with probability `level`."""
         if not 0 < level < 1:
             raise ValueError(f"level must lie between 0 and 1, such as 0.9, not {level!r}.")
         return self._apply(X, "predict_interval", float(level))
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: TableLike, y: Targets, sample_weight: Weights | None = None) -> float:
         """Return R^2 on the labeled rows."""
         predicted = self.predict(X)
         y, labeled = read_values(y, len(predicted))
@@ -106,7 +107,7 @@ class PretrainedClassifier(ClassifierMixin, SemiSupervised):
         learner: Learner | None = None,
         class_weight: Literal["balanced"] | Mapping[Any, float] | None = None,
         column_kinds: Mapping[Name, str] | None = None,
-        random_state: Any = None,
+        random_state: Seed = None,
     ) -> None:
         super().__init__(
             model,
@@ -120,7 +121,7 @@ class PretrainedClassifier(ClassifierMixin, SemiSupervised):
         self.class_weight = class_weight
 
     @keeps_float64
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: TableLike, y: Targets, sample_weight: Weights | None = None) -> Self:
         """Fit to X (m, d) and y (m,), and return the estimator."""
         table = self._table(X, reset=True)
         labels, given = read_classes(y, table.shape[0])
@@ -133,7 +134,7 @@ class PretrainedClassifier(ClassifierMixin, SemiSupervised):
         self.classes_ = classes
         return self
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: TableLike) -> np.ndarray:
         """Return labels (n,)."""
         codes = self._apply(X, "predict").astype(int)
         return self.classes_[codes]
@@ -145,11 +146,11 @@ class PretrainedClassifier(ClassifierMixin, SemiSupervised):
         return head is None or hasattr(head, "predict_proba")
 
     @available_if(_gives_probabilities)
-    def predict_proba(self, X: Any) -> Float[np.ndarray, "n classes"]:
+    def predict_proba(self, X: TableLike) -> Float[np.ndarray, "n classes"]:
         """Return probabilities, in the order of `classes_`."""
         return self._apply(X, "predict_proba")
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: TableLike, y: Targets, sample_weight: Weights | None = None) -> float:
         """Return the accuracy on the labeled rows."""
         predicted = self.predict(X)
         labels, labeled = read_classes(y, len(predicted), self.classes_)
@@ -158,7 +159,7 @@ class PretrainedClassifier(ClassifierMixin, SemiSupervised):
 
 
 def _weigh(
-    sample_weight: Any, labeled: Bool[np.ndarray, " m"]
+    sample_weight: Weights | None, labeled: Bool[np.ndarray, " m"]
 ) -> tuple[Float[np.ndarray, " m"], Bool[np.ndarray, " m"]]:
     """Each row's weight, and the labeled rows that have any."""
     weight = check_weights(sample_weight, len(labeled)).astype(float, copy=False)

@@ -1,13 +1,13 @@
 """How an estimator from a version 1 file, or a pickle of that time, reads its columns."""
 
-from typing import Any
+from sklearn.base import BaseEstimator
 
 from jaxpretrain.columns.encoder import ColumnEncoder
 from jaxpretrain.columns.filling import Filler
 from jaxpretrain.columns.kinds import Number
 
 
-def version_1_reading(estimator: Any) -> tuple[ColumnEncoder, int]:
+def version_1_reading(estimator: BaseEstimator) -> tuple[ColumnEncoder, int]:
     """An encoder of numbers alone, and the width that an `Ensemble`'s columns were padded to."""
     count, fit = estimator.n_features_in_, estimator.fit_
     params = fit.pretraining.params

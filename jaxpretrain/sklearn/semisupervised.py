@@ -22,8 +22,9 @@ from jaxpretrain.core.solution import FitError, Solution, Status
 from jaxpretrain.core.sources.stream import padded_size
 from jaxpretrain.core.struct import Struct
 from jaxpretrain.core.target import Solver
+from jaxpretrain.core.types import Seed, TableLike
 from jaxpretrain.heads import Head
-from jaxpretrain.learners.base import Learner
+from jaxpretrain.learners.base import Fit, Learner
 from jaxpretrain.learners.padding import apply_rows, ask, check_label_count, fit_padded, trait
 from jaxpretrain.models import Model
 from jaxpretrain.sklearn.choice import choose_learner
@@ -51,7 +52,7 @@ class SemiSupervised(NestedSettings):
         head_solver: Solver | None = None,
         learner: Learner | None = None,
         column_kinds: Mapping[Name, str] | None = None,
-        random_state: Any = None,
+        random_state: Seed = None,
     ) -> None:
         self.model = model
         self.head = head
@@ -72,7 +73,7 @@ class SemiSupervised(NestedSettings):
         """What the user gave that sees the columns, and so must see numbers as they are."""
         return self.model if self.learner is None else self.learner
 
-    def _table(self, X: Any, *, reset: bool) -> AnyTable:
+    def _table(self, X: TableLike, *, reset: bool) -> AnyTable:
         if not reset:
             check_is_fitted(self, "fit_")
         table = as_table(X, least_rows=1 + reset)
@@ -141,7 +142,7 @@ class SemiSupervised(NestedSettings):
         return self
 
     def _name_answers(
-        self, fit: Any, shown: Shown, labels: np.ndarray, classes: int | None
+        self, fit: Fit, shown: Shown, labels: np.ndarray, classes: int | None
     ) -> None:
         for name in _ANSWERS:
             self.__dict__.pop(name, None)
@@ -177,7 +178,7 @@ class SemiSupervised(NestedSettings):
         return np.pad(features, ((0, 0), (0, extra))) if extra else features
 
     @keeps_float64
-    def _apply(self, X: Any, method: str, *arguments: float) -> np.ndarray:
+    def _apply(self, X: TableLike, method: str, *arguments: float) -> np.ndarray:
         table = self._table(X, reset=False)
         current = hasattr(self, "encoder_")
         encoder, width = (self.encoder_, self._width) if current else version_1_reading(self)
@@ -213,16 +214,16 @@ class SemiSupervised(NestedSettings):
         )
         return self.encoder_.by_column(shares)
 
-    def represent(self, X: Any) -> Float[np.ndarray, "n width"]:
+    def represent(self, X: TableLike) -> Float[np.ndarray, "n width"]:
         """Return the pretrained representation that the head sees."""
         return self._apply(X, "transform")
 
 
-def _on_device(fit: Any) -> Any:
+def _on_device(fit: Fit) -> Any:
     return jax.device_put(fit) if isinstance(fit, Struct) else fit
 
 
-def _check(fit: Any) -> None:
+def _check(fit: Fit) -> None:
     status: Any = getattr(fit, "status", Status.CONVERGED)
     try:
         (fit if hasattr(fit, "check") else Solution(None, status, status, status, status)).check()

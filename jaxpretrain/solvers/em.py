@@ -132,5 +132,5 @@ def _dtype(params: PyTree) -> DType:
     return jnp.result_type(*jax.tree.leaves(params))
 
 
-def _judge(*arguments: Any) -> Solution:
+def _judge(*arguments: PyTree) -> Solution:
     return Solution.judge(*arguments)

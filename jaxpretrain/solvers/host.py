@@ -132,7 +132,7 @@ class Host:
     def call(self, function: Callable[..., T], *arguments: PyTree) -> T:
         return jax.device_get(_call(function, *arguments))
 
-    def loop(self, unfinished: Callable[[Any], Any], advance: Callable[[T], T], state: Any) -> T:
+    def loop(self, unfinished: Callable[[Any], Any], advance: Callable[[T], T], state: PyTree) -> T:
         self.trail = []
         while unfinished(state):
             state = advance(state)

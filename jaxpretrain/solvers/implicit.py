@@ -19,6 +19,7 @@ import jax.numpy as jnp
 from jax import lax
 from jax.flatten_util import ravel_pytree
 
+from jaxpretrain.core.data import Data
 from jaxpretrain.core.linalg import least_squares
 from jaxpretrain.core.numerics import all_floats, epsilon, precise
 from jaxpretrain.core.struct import Array, PyTree
@@ -29,7 +30,7 @@ _DENSE_LIMIT = 256
 Operator = Callable[[Array], Array]
 
 
-def at_optimum(params: PyTree, target: Target, data: Any, stationary: bool) -> PyTree:
+def at_optimum(params: PyTree, target: Target, data: Data, stationary: bool) -> PyTree:
     """Return `params` unchanged, carrying the derivative of the optimum in `target` and `data`."""
     if not jax.tree.leaves(params) or not all_floats(params):
         return params
@@ -37,7 +38,7 @@ def at_optimum(params: PyTree, target: Target, data: Any, stationary: bool) -> P
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _optimum(differentiable: bool, params: PyTree, target: Target, data: Any) -> PyTree:
+def _optimum(differentiable: bool, params: PyTree, target: Target, data: Data) -> PyTree:
     return params
 
 
@@ -52,10 +53,10 @@ def _optimum_jvp(
     params, inputs = _optimum(True, *primals), primals[1:]
     flat, unravel = ravel_pytree(params)
 
-    def gradient(flat: Array, target: Target, data: Any) -> Array:
+    def gradient(flat: Array, target: Target, data: Data) -> Array:
         return jax.grad(lambda flat: target.loss(unravel(flat), data))(flat)
 
-    def project(flat: Array, target: Target, data: Any) -> Array:
+    def project(flat: Array, target: Target, data: Data) -> Array:
         return ravel_pytree(target.projection(data)(unravel(flat)))[0]
 
     slope, slope_change = jax.jvp(lambda *inputs: gradient(flat, *inputs), inputs, tangents[1:])

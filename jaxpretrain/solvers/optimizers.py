@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import optax
 
 from jaxpretrain.core.checks import check_positive
+from jaxpretrain.core.data import Data
 from jaxpretrain.core.struct import PyTree, Scalar
 from jaxpretrain.core.target import Target
 
@@ -57,7 +58,7 @@ def with_rate_of(fresh: optax.OptState, memory: optax.OptState) -> optax.OptStat
     return jax.tree.map(renew, memory, fresh, is_leaf=injected)
 
 
-def first_params(target: Target, key: jax.Array, data: Any, start: PyTree | None) -> PyTree:
+def first_params(target: Target, key: jax.Array, data: Data, start: PyTree | None) -> PyTree:
     """Where descent starts. Weak types would change between a loop's first pass and its second."""
     params = target.rough_init(key, data) if start is None else start
     return jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf)), params)

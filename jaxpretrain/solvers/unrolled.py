@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from jaxpretrain.core.data import Batch, as_data
+from jaxpretrain.core.data import Batch, Data, as_data
 from jaxpretrain.core.numerics import precise
 from jaxpretrain.core.solution import Solution
 from jaxpretrain.core.struct import Array, PyTree, static
@@ -51,15 +51,15 @@ class _AllRows:
 class _ByPasses(Target):
     host: Any = static()
 
-    def prepare(self, data: Any) -> Any:
+    def prepare(self, data: Data) -> Any:
         return self.host.target.prepare(data)
 
     @jax.disable_jit(False)
-    def init(self, key: Key, data: Any) -> PyTree:
+    def init(self, key: Key, data: Data) -> PyTree:
         return jax.tree.map(jnp.asarray, self.host.init(key))
 
     @jax.disable_jit(False)
-    def rough_init(self, key: Key, data: Any) -> PyTree:
+    def rough_init(self, key: Key, data: Data) -> PyTree:
         target = self.host.target
         if type(target).rough_init is Target.rough_init:
             return self.init(key, data)
@@ -68,7 +68,7 @@ class _ByPasses(Target):
     def trainable(self, params: PyTree) -> PyTree:
         return self.host.target.trainable(params)
 
-    def projection(self, data: Any) -> Callable[[PyTree], PyTree]:
+    def projection(self, data: Data) -> Callable[[PyTree], PyTree]:
         compiled = functools.partial(_project, self.host.target, self.host.outline.spread)
         return jax.disable_jit(False)(compiled)
 

@@ -11,6 +11,7 @@ from jaxpretrain.core.sources.source import Source
 from jaxpretrain.core.sources.stream import Stream
 from jaxpretrain.core.sources.survey import survey
 from jaxpretrain.core.target import Target
+from jaxpretrain.core.types import RowSource, Weights
 
 _SAMPLE_NUMBERS, _LEAST_SAMPLE = 2**22, 64
 
@@ -22,7 +23,7 @@ class Outline(NamedTuple):
     complete: bool  # whether the sample is every row
 
 
-def open_source(target: Target, source: object, weight: object) -> Source:
+def open_source(target: Target, source: RowSource, weight: Weights | None) -> Source:
     """A `Stream` for a target that is surveyed, and for any other the rows in their own types."""
     if not isinstance(source, Source):
         return (Stream if hasattr(target, "start_rows") else Source)(source, weight)

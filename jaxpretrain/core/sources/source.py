@@ -14,6 +14,7 @@ from jaxpretrain.core.data import Batch
 from jaxpretrain.core.devices import device_memory, on_cpu
 from jaxpretrain.core.sources.pieces import Piece, check_weights, join, pad, padded_size, spool
 from jaxpretrain.core.struct import PyTree
+from jaxpretrain.core.types import RowSource, Unlabeled, Weights
 
 _PIECE_NUMBERS, _ACCELERATOR_NUMBERS = 2**21, 2**25
 # Batches stay on the device between passes, up to a share of its memory. On a CPU, rows that the
@@ -37,13 +38,13 @@ class Source:
     docs/guide.md lists what `source` may be.
     """
 
-    def __init__(self, source: Any, weight: Any = None) -> None:
+    def __init__(self, source: RowSource, weight: Weights | None = None) -> None:
         self._whole: tuple[PyTree, Any] | None = None
         self._reuses_buffers, self._opened = callable(source), None
         self._cache: list[Batch] | None = None
         self._least_size = 0
         self._in_memory = isinstance(source, np.ndarray) and not _is_mapped(source)
-        self._source = source
+        self._source: Any = source
         if not self._is_batches(source):
             self._whole = (source.rows, source.weight) if isinstance(source, Batch) else None
             rows, weight = self._whole or (source, weight)
@@ -56,7 +57,7 @@ class Source:
     def _is_batches(self, source: object) -> bool:
         return is_batches(source) and not isinstance(source, tuple)
 
-    def _read(self, rows: Any) -> PyTree:
+    def _read(self, rows: Unlabeled) -> PyTree:
         """Each column as an array, or left as it is if it reads rows when asked for them."""
 
         def read(column: Any) -> Any:

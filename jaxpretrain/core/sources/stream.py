@@ -12,7 +12,7 @@ from jaxtyping import Float
 from jaxpretrain.core.data import Batch
 from jaxpretrain.core.sources.pieces import Piece, check_weights, pad, padded_size
 from jaxpretrain.core.sources.source import Source, is_batches
-from jaxpretrain.core.types import DType
+from jaxpretrain.core.types import DType, RowSource, Unlabeled, Weights
 
 __all__ = ["Piece", "Stream", "check_weights", "is_batches", "pad", "padded_size"]
 
@@ -34,7 +34,9 @@ class Stream(Source):
     40
     """
 
-    def __init__(self, source: Any, weight: Any = None, names: Sequence[str] | None = None) -> None:
+    def __init__(
+        self, source: RowSource, weight: Weights | None = None, names: Sequence[str] | None = None
+    ) -> None:
         self.names = names
         self.surveys: dict[int, Any] = {}
         self._spooling = isinstance(source, Iterator)
@@ -43,7 +45,7 @@ class Stream(Source):
     def _is_batches(self, source: object) -> bool:
         return is_batches(source)
 
-    def _read(self, rows: Any) -> Table:
+    def _read(self, rows: Unlabeled) -> Table:
         rows = np.asarray(rows)
         if rows.ndim != 2 or rows.dtype.kind not in "biuf":
             raise ValueError(

@@ -10,12 +10,13 @@ from jaxtyping import Int
 from jaxpretrain.columns.cells import AnyTable, named_columns, take
 from jaxpretrain.columns.dates import parse_dates
 from jaxpretrain.columns.encoder import ColumnEncoder
+from jaxpretrain.core.types import Targets
 from jaxpretrain.experiments.comparison.doubts import Column
 
 Codes = Int[np.ndarray, " rows"]
 
 
-def read_groups(table: AnyTable, groups: Any) -> tuple[AnyTable, Codes | None]:
+def read_groups(table: AnyTable, groups: str | Targets) -> tuple[AnyTable, Codes | None]:
     """A number for each row's group, and the table without the column that held it."""
     if groups is None:
         return table, None
@@ -23,7 +24,7 @@ def read_groups(table: AnyTable, groups: Any) -> tuple[AnyTable, Codes | None]:
     return table.drop(columns=groups) if isinstance(groups, str) else table, codes  # type: ignore[union-attr]
 
 
-def read_times(table: AnyTable, time: Any) -> Codes | None:
+def read_times(table: AnyTable, time: str | Targets) -> Codes | None:
     """Each row's rank in time."""
     if time is None:
         return None

@@ -18,6 +18,7 @@ from jaxpretrain.experiments.comparison.splits import (
 )
 from jaxpretrain.experiments.comparison.standings import PRETRAINED
 from jaxpretrain.experiments.partly_labeled import Features, PartlyLabeled, predictions
+from jaxpretrain.learners.base import Fit
 
 _SHUFFLED_ROWS = 256
 
@@ -72,7 +73,7 @@ def measure(
     return Measured(np.reshape(values, shape), shares, _picture(last, test))
 
 
-def _importance(fit: Any, features: Features, x: np.ndarray, classes: int | None) -> np.ndarray:
+def _importance(fit: Fit, features: Features, x: np.ndarray, classes: int | None) -> np.ndarray:
     """Each of the user's columns' share of the predictions; zeros unless the fit ranks them."""
     encoder = features.encoder
     if len(relevance := np.asarray(getattr(fit, "relevance", ()))) != features.width:
@@ -83,7 +84,7 @@ def _importance(fit: Any, features: Features, x: np.ndarray, classes: int | None
     )
 
 
-def _picture(fit: Any, x: np.ndarray) -> np.ndarray:
+def _picture(fit: Fit, x: np.ndarray) -> np.ndarray:
     z = np.nan_to_num(np.asarray(fit.transform(x) if hasattr(fit, "transform") else x, float))
     left, values, _ = np.linalg.svd(np.pad(z - z.mean(axis=0), ((0, 1), (0, 1))), False)
     return (left * values)[:-1, :2]

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float, Num
 from scipy.special import softmax
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
 from sklearn.decomposition import PCA
 from sklearn.ensemble import (
     ExtraTreesClassifier,
@@ -95,7 +95,7 @@ class Peer:
         return self.fit_head(key, self.pretrain(key, x_unlabeled), x, y)
 
 
-def from_estimator(estimator: Any, classes: int | None, width: int | None = None) -> Peer:
+def from_estimator(estimator: BaseEstimator, classes: int | None, width: int | None = None) -> Peer:
     """A semi-supervised estimator is also given unlabeled rows, marked as it expects."""
     last = estimator[-1] if isinstance(estimator, Pipeline) else estimator
     semi = type(last).__module__.startswith(("sklearn.semi_supervised", "jaxpretrain"))

@@ -13,6 +13,7 @@ from jaxpretrain.core.checks import check_choice, check_count
 from jaxpretrain.core.devices import widest_floats
 from jaxpretrain.core.progress import progress_bar
 from jaxpretrain.core.threads import one_blas_thread
+from jaxpretrain.core.types import TableLike, Targets
 from jaxpretrain.experiments.comparison import columns, doubts
 from jaxpretrain.experiments.comparison.entrants import entrants
 from jaxpretrain.experiments.comparison.measuring import measure
@@ -33,8 +34,8 @@ _LEADING_COLUMNS, _DOUBTED_ROWS = 8, 20_000
 
 
 def compare(
-    X: Any,
-    y: Any,
+    X: TableLike,
+    y: Targets,
     *,
     task: str | None = None,
     budgets: Sequence[int] | None = None,
@@ -42,8 +43,8 @@ def compare(
     seed: int = 0,
     progress: bool = True,
     metric: str | None = None,
-    groups: Any = None,
-    time: Any = None,
+    groups: str | Targets = None,
+    time: str | Targets = None,
     learners: Mapping[str, Any] | None = None,
     baselines: Collection[str] | None = None,
     column_kinds: Mapping[str | int, str] | None = None,

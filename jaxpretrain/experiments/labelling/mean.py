@@ -12,6 +12,7 @@ from jaxpretrain.core.checks import check_count
 from jaxpretrain.core.devices import widest_floats
 from jaxpretrain.core.progress import progress_bar
 from jaxpretrain.core.threads import in_threads, one_blas_thread
+from jaxpretrain.core.types import TableLike, Targets
 from jaxpretrain.experiments.labelling.powered import powered_mean
 from jaxpretrain.experiments.labelling.randomness import told_apart
 from jaxpretrain.experiments.partly_labeled import Features, PartlyLabeled, Trainer, predictions
@@ -62,8 +63,8 @@ class MeanEstimate:
 
 
 def estimate_mean(
-    X: Any,
-    y: Any,
+    X: TableLike,
+    y: Targets,
     level: float = 0.95,
     seed: int = 0,
     *,

@@ -13,7 +13,7 @@ from jaxpretrain.core.devices import widest_floats
 from jaxpretrain.core.sources.pieces import padded_size
 from jaxpretrain.core.struct import PyTree
 from jaxpretrain.core.threads import one_blas_thread
-from jaxpretrain.core.types import Value
+from jaxpretrain.core.types import TableLike, Targets, Value
 from jaxpretrain.experiments.partly_labeled import Features, PartlyLabeled, Trainer, predictions
 from jaxpretrain.learners.two_phase import TwoPhase
 
@@ -22,8 +22,8 @@ CANDIDATES = 1024
 
 
 def suggest(
-    X: Any,
-    y: Any,
+    X: TableLike,
+    y: Targets,
     count: int,
     seed: int = 0,
     *,

@@ -50,12 +50,12 @@ def short_digest(content: Any) -> str:
     return hashlib.sha256(data).hexdigest()[:12]
 
 
-def without_addresses(value: Any) -> str:
+def without_addresses(value: object) -> str:
     """The repr, less what would differ in the next run."""
     return re.sub(r" at 0x[0-9a-fA-F]+", "", repr(value))
 
 
-def _entries(path: str, value: Any, seen: dict[int, Any], depth: int) -> dict[str, str]:
+def _entries(path: str, value: object, seen: dict[int, Any], depth: int) -> dict[str, str]:
     if isinstance(value, str | bytes | int | float | complex | None):
         return {path: value if isinstance(value, str) else repr(value)}
     if isinstance(value, types.FunctionType | type | types.ModuleType) and id(value) in seen:
@@ -69,7 +69,7 @@ def _entries(path: str, value: Any, seen: dict[int, Any], depth: int) -> dict[st
     return {path: short_digest(entries)} if path and len(entries) > _MOST_ENTRIES else entries
 
 
-def _parts(value: Any) -> Parts:
+def _parts(value: object) -> Parts:
     if isinstance(value, type):
         return {"": value.__qualname__, **_members(value)}
     if isinstance(value, types.ModuleType):
@@ -96,7 +96,7 @@ def _parts(value: Any) -> Parts:
     return {"class": type(value), **_attributes(value)}
 
 
-def _attributes(value: Any) -> Parts:
+def _attributes(value: object) -> Parts:
     if dataclasses.is_dataclass(value):
         fields = {field: getattr(value, field.name, None) for field in dataclasses.fields(value)}
         own = {f.name: item for f, item in fields.items() if not is_unset(f, item)}
@@ -114,12 +114,12 @@ def _attributes(value: Any) -> Parts:
     return own or {"": without_addresses(value)}
 
 
-def is_unset(field: dataclasses.Field, value: Any) -> bool:
+def is_unset(field: dataclasses.Field, value: object) -> bool:
     """A field that is newer than its class counts only once it is set."""
     return bool(field.metadata.get("later")) and repr(value) == repr(field.default)
 
 
-def _array(value: Any) -> Parts:
+def _array(value: object) -> Parts:
     if isinstance(value, jax.core.Tracer):
         return {}
     if isinstance(value, jax.Array) and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):

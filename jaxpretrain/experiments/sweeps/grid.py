@@ -20,6 +20,7 @@ from jaxpretrain.experiments.sweeps.result import COLUMNS, SweepResult, tabulate
 from jaxpretrain.experiments.sweeps.running import run_cells
 from jaxpretrain.experiments.sweeps.store import Store
 from jaxpretrain.experiments.sweeps.trials import LEARNERS, as_learner
+from jaxpretrain.learners.base import Learner
 from jaxpretrain.problems import Problem
 from jaxpretrain.storage.files import PathLike
 from jaxpretrain.storage.folders import digest
@@ -149,7 +150,7 @@ def _values(name: str, values: Any) -> list[Any]:
     return listed
 
 
-def _name(learner: Any) -> str:
+def _name(learner: Learner) -> str:
     if not isinstance(learner, str):
         raise TypeError("Give your own learner a name: learners={'mine': learner}.")
     return learner
@@ -175,7 +176,7 @@ def _seeds(seeds: Any, trials_a_seed: int) -> np.ndarray:
     return values.astype(np.uint32)
 
 
-def _label(value: Any) -> Any:
+def _label(value: object) -> Any:
     """A setting as a table cell or a JSON value."""
     if hasattr(value, "tolist"):
         value = value.tolist()

@@ -18,19 +18,19 @@ Metric: TypeAlias = str | Callable[[Trial], ArrayLike]
 _COVERED_ROWS = 16
 
 
-def _pretraining_steps(trial: Trial, *_: Any) -> Array:
+def _pretraining_steps(trial: Trial, *_: object) -> Array:
     return trial.fit.pretraining.steps
 
 
-def _head_steps(trial: Trial, *_: Any) -> Array:
+def _head_steps(trial: Trial, *_: object) -> Array:
     return trial.fit.downstream.steps
 
 
-def _steps(trial: Trial, *_: Any) -> Array:
+def _steps(trial: Trial, *_: object) -> Array:
     return _pretraining_steps(trial) + _head_steps(trial)
 
 
-def _subspace_error(trial: Trial, problem: Any, *_: Any) -> Value:
+def _subspace_error(trial: Trial, problem: Any, *_: object) -> Value:
     """|P - P*|_F / sqrt(2), for the projections onto what the two representations read of x."""
     model = problem.true_model(len(trial.y))
     if not (model.affine and trial.fit.model.affine):

@@ -119,7 +119,7 @@ def drawing(code: str) -> Any:
 
 
 @precise
-def learn(problem: Problem, learner: Any, drawn: Drawn, seed: Seed) -> Trial:
+def learn(problem: Problem, learner: Learner, drawn: Drawn, seed: Seed) -> Trial:
     truth, unlabeled, x, y = drawn
     learner = built(learner, problem, truth, len(y))
 
@@ -167,7 +167,7 @@ def trial(problem: Problem, learner: Any = "pretrained", *, m: int, n: int, seed
 
 @functools.lru_cache(maxsize=64)
 def _compiled_trial(code: str) -> Any:
-    def run(problem: Problem, learner: Any, m: int, n: int, seed: Seed) -> Trial:
+    def run(problem: Problem, learner: Learner, m: int, n: int, seed: Seed) -> Trial:
         return learn(problem, learner, draw(problem, m, n, seed), seed)
 
     return jax.jit(run, static_argnums=(2, 3))

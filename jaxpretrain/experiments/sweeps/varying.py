@@ -12,6 +12,7 @@ from jaxpretrain.core.settings import settings_of, with_settings
 from jaxpretrain.core.struct import Struct
 from jaxpretrain.experiments.sweeps.estimators import is_estimator
 from jaxpretrain.experiments.sweeps.trials import Recipe, as_learner, built
+from jaxpretrain.learners.base import Learner
 from jaxpretrain.problems import Problem
 
 
@@ -47,7 +48,7 @@ def _path(name: str, label: str, learners: Mapping[str, Any]) -> str | None:
     return name
 
 
-def _is_built_later(learner: Any) -> bool:
+def _is_built_later(learner: Learner) -> bool:
     return isinstance(learner, str | Recipe) or not hasattr(learner, "fit")
 
 

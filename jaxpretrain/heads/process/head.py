@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Self
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +11,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxpretrain.core.checks import as_matrix, check_count, concrete
-from jaxpretrain.core.data import Batch
+from jaxpretrain.core.data import Batch, Data
 from jaxpretrain.core.margins import as_groups, group_sizes, shuffled
 from jaxpretrain.core.numerics import divide, precise
 from jaxpretrain.core.solution import Solution
@@ -97,7 +97,7 @@ class GaussianProcess(Head):
             )
         return y
 
-    def prepare(self, data: Any) -> Batch:
+    def prepare(self, data: Data) -> Batch:
         # The features keep their own type: float64 labels alone would double the cost.
         both = super().prepare(data)
         z = as_matrix("features", data.rows[0])

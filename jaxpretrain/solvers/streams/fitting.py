@@ -19,7 +19,7 @@ from jaxpretrain.core.sources.survey import survey
 from jaxpretrain.core.struct import PyTree, Scalar, Struct
 from jaxpretrain.core.target import Solver, Target
 from jaxpretrain.core.threads import one_blas_thread
-from jaxpretrain.core.types import Key, Weights
+from jaxpretrain.core.types import Key, RowSource, Weights
 from jaxpretrain.solvers.driver import solve
 from jaxpretrain.solvers.host import Host
 
@@ -31,7 +31,7 @@ _FORGETTING = 0.6
 def solve_stream(
     key: Key,
     model: Target,
-    source: Any,
+    source: RowSource,
     solver: Solver | None = None,
     *,
     weight: Weights | None = None,

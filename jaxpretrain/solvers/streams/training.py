@@ -11,7 +11,7 @@ from jaxpretrain.core.solution import Solution
 from jaxpretrain.core.sources.source import Source, is_batches
 from jaxpretrain.core.struct import PyTree
 from jaxpretrain.core.target import Target
-from jaxpretrain.core.types import Key
+from jaxpretrain.core.types import Key, Unlabeled
 from jaxpretrain.solvers.epochs import train
 from jaxpretrain.solvers.training import Training
 from jaxpretrain.storage.files import PathLike
@@ -20,7 +20,7 @@ from jaxpretrain.storage.files import PathLike
 def train_stream(
     key: Key,
     target: Target,
-    rows: Any,
+    rows: Unlabeled,
     solver: Training | None = None,
     *,
     start: PyTree | None = None,
