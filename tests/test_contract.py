@@ -306,3 +306,12 @@ class HalfEM(Scales):
 def test_a_missing_method_is_named_with_its_remedy(key, call, message):
     with pytest.raises(NotImplementedError, match=message):
         call(key, jnp.ones((4, 2)))
+
+
+def test_an_e_step_that_ignores_the_weights_is_refused_on_a_stream(key):
+    class Careless(PoissonMixture):
+        def expect(self, params, data):
+            return super().expect(params, data.replace(weight=jnp.ones(data.size)))
+
+    with pytest.raises(ValueError, match=r"must count each row data\.weight times"):
+        jp.solve_stream(key, Careless(2), draw(CASES["poisson"])[0], progress=False)

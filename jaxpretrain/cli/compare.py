@@ -64,6 +64,10 @@ def compare(
     sizes = None if budgets is None else parse_list("--budgets", budgets, whole_number)
     start_jax()
     cells = _digits() if table is None else read_flagged(table, **reading)
+    if group:
+        cells.notes.append(
+            f"Column {group!r} groups the rows. However it is read, it is no feature."
+        )
     data = dataset_of(cells, target or "digit", task, unlabeled)
     check_writable(out)
     from jaxpretrain.experiments.comparison import compare

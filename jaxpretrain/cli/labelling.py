@@ -38,6 +38,7 @@ def suggest(
     cells = read_flagged(table, **reading)
     data = dataset_of(cells, target, task, unlabeled, few_labels=True)
     check_output(out, table)
+    _refuse_to_erase(out, data.target)
     from jaxpretrain.experiments.labelling import suggest
     from jaxpretrain.storage.files import write_csv
 
@@ -56,6 +57,19 @@ def suggest(
         f"lines of {table}.\nThese rows are no random sample. They serve `fit`; leave their labels "
         "out of `estimate` and `compare`."
     )
+
+
+def _refuse_to_erase(out: Path, target: str) -> None:
+    """An earlier batch may have been filled in, and saved again in any way."""
+    if not out.exists():
+        return
+    try:
+        earlier = read_flagged(out)
+        empty = earlier.words(earlier.require(target, "--target")).isna().all()
+    except ValueError:
+        empty = False
+    if not empty:
+        raise ValueError(f"{out} may hold labels that you typed. Name another file, or delete it.")
 
 
 @table_command()

@@ -33,7 +33,10 @@ def describe(columns: Sequence[Kind], reduction: Reduction | None) -> list[str]:
         elif reading := _reading(column):
             alike["Read", f" as {reading}"].append(column.name)
         if column.marks_missing:
-            alike["Being missing in", " may be a feature too"].append(column.name)
+            full = isinstance(column, Category) and len(column.categories) == MOST_CATEGORIES
+            alike[
+                "Being rare or missing in" if full else "Being missing in", " may be a feature too"
+            ].append(column.name)
     return [f"{start} {some(names)}{end}." for (start, end), names in alike.items()]
 
 

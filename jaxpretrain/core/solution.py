@@ -25,7 +25,7 @@ class Status(enum.IntEnum):
 
 _REMEDIES = {
     Status.NOT_CONVERGED: "ended with its residual above the tolerance. Raise max_steps or tol, "
-    "change the learning rate, or standardise the data",
+    "change the learning rate (a schedule must not reach zero too soon), or standardise the data",
     Status.NON_FINITE: "met NaN or infinity. Look for them in the data and the weights (NaN cells "
     "need a model with missing=True), or lower the learning rate",
 }

@@ -8,7 +8,7 @@ import pandas as pd
 
 from jaxpretrain.columns import dates
 from jaxpretrain.columns.cells import sample, some
-from jaxpretrain.columns.kinds import Category, Kind
+from jaxpretrain.columns.kinds import MOST_CATEGORIES, Category, Kind
 from jaxpretrain.io.tables import Table
 
 # A column of this many cells with no known category was coded another way.
@@ -74,10 +74,12 @@ def _respelt(table: Table, name: str, categories: list[str]) -> pd.Series:
     if not known.str.match(r"0\d").any():
         keys = keys.str.replace(r"^0+(\d+)$", r"\1", regex=True)
     spelt = words.where(words.isin(categories), keys.map(by_key).astype("string").fillna(keys))
-    if words.count() >= _RECODED_ROWS and not spelt.isin(categories).any():
+    # A full list holds only the commonest, so rows with none of them are no sign of another coding.
+    listed = len(categories) < MOST_CATEGORIES
+    if listed and words.count() >= _RECODED_ROWS and not spelt.isin(categories).any():
         raise ValueError(
             f"In {name!r} the model has no category {some(sorted(set(keys.dropna())))}. Spell them "
-            f"as in training: {some(categories)}."
+            f"as in training: {some(categories)}. If they are new ones, empty the column."
         )
     return spelt
 

@@ -75,7 +75,8 @@ def load_model(path: PathLike, classes: Iterable[Any] = ()) -> Any:
     if not Path(path).is_file():
         raise ValueError(f"There is no model file {path}.")
     damaged = (
-        f"{path} is damaged, or is no jaxpretrain model. Fit the model again, or restore a copy."
+        f"{path} is damaged, or is no jaxpretrain model. Check that the model is named first, "
+        "before any table. Otherwise fit it again, or restore a copy."
     )
     try:
         with safetensors.safe_open(path, "numpy") as file:

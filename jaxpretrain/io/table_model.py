@@ -70,7 +70,8 @@ class TableModel:
             lines.append(
                 f"Cross-validated {'accuracy' if self.classes else 'R^2'} on {fitted.n_labeled_:,} "
                 f"labels: {fitted.left_out_score_:.3f}. A constant guess gets "
-                f"{fitted.constant_score_:.3f}."
+                f"{fitted.constant_score_:.3f}. This is optimistic with few labels, or with "
+                "several rows of one subject: `compare` tests on rows that are held out."
             )
         if hasattr(fitted, "feature_importances_"):
             shares, names = fitted.feature_importances_, fitted.encoder_.names

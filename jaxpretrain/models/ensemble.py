@@ -56,6 +56,9 @@ class Ensemble(Model):
         members: how many mixtures.
         most_rows: pretraining looks at a sample of at most this many rows.
         missing: whether NaN marks a missing cell, which a factor model then fills in.
+
+    >>> jp.Ensemble.layout(4)
+    (('factors', 30), ('clusters', 200), ('kernel', 300), ('raw', 4))
     """
 
     members: int = static(default=8)

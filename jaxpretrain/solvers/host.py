@@ -39,7 +39,7 @@ class Host:
     def __init__(self, target: Target, source: Source, known: Outline | None = None) -> None:
         self.target, self.source, self._known = target, source, known
         self.trail: list[Any] = []
-        self._progress = False
+        self._progress, self._trusted = False, is_surveyed(target, source)
         self._passed: Callable[[int], None] = lambda _: None
 
     @functools.cached_property
@@ -113,7 +113,20 @@ class Host:
         return (total / self.count).astype(total.dtype)
 
     def expect(self, params: PyTree) -> PyTree:
+        if not self._trusted:
+            self._check_weighs_rows(params)
         return self.total(expectation, params)
+
+    def _check_weighs_rows(self, params: PyTree) -> None:
+        """Sums that ignore the weights would count the padding, and give a wrong fit in silence."""
+        batch, self._trusted = next(iter(self.source)), True
+        nothing = batch.replace(weight=np.zeros_like(batch.weight))
+        sums = _of_batch(expectation, False, self.target, params, nothing)
+        if any(np.nan_to_num(part).any() for part in jax.device_get(jax.tree.leaves(sums))):
+            raise ValueError(
+                f"{type(self.target).__name__}.expect must count each row data.weight times, so "
+                "that rows of no weight give zeros. Add any prior in update."
+            )
 
     def maximise(self, params: PyTree, statistics: PyTree) -> tuple[PyTree, PyTree, Value]:
         return self.call(maximisation, self.target, params, statistics, self.outline.spread)

@@ -164,3 +164,10 @@ def test_each_trap_gets_its_warning_and_its_flag(classify, rng):
         assert [flag in warning for warning in warnings_on(trap, y)] == [True], flag
     clumps = table.iloc[np.arange(200) % 40] + 0.05 * rng.normal(size=(200, 4))
     assert "clumps" in warnings_on(clumps, rng.permutation(y)[np.arange(200) % 40])[0]
+
+
+def test_a_subject_with_few_labeled_rows_each_is_named_and_is_no_leak(rng):
+    subject = rng.integers(60, size=80)
+    table = pd.DataFrame({"a": rng.normal(size=80), "who": [f"S{number}" for number in subject]})
+    (warning,) = warnings_on(table, rng.integers(2, size=60)[subject])
+    assert "--group 'who'" in warning

@@ -58,7 +58,7 @@ def doubts(
             pairs.sum() > len(y) / 3
             and _agreement(ordered[1:][pairs], ordered[:-1][pairs], classify, y) > _LEAK
         )
-        repeats = 6 <= levels <= len(y) / 2
+        repeats = 6 <= levels <= 0.85 * len(y)
         many = levels > 2 * len(np.unique(y)) if classify else True
         if column.is_date and not timed:
             yield (
