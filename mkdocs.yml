@@ -15,6 +15,7 @@ plugins:
       handlers:
         python:
           options:
+            extensions: [docs/hooks.py:FencedExamples]
             show_root_heading: true
             show_root_full_path: false
             show_source: false

@@ -4,6 +4,17 @@ import importlib
 import inspect
 import re
 
+import griffe
+
+
+class FencedExamples(griffe.Extension):
+    """Markdown would read a doctest's prompts as quotation marks."""
+
+    def on_instance(self, *, obj: griffe.Object, **_: object) -> None:
+        if obj.docstring:
+            fenced = r"```pycon\n\g<0>\n```"
+            obj.docstring.value = re.sub(r"(?m)^>>> .*(?:\n.+)*", fenced, obj.docstring.value)
+
 
 def on_page_markdown(markdown: str, **_: object) -> str:
     return re.sub(r"<!-- exports of ([\w.]+) -->", lambda found: _entries(found[1]), markdown)

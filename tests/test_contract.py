@@ -127,8 +127,10 @@ def test_a_stream_of_weighted_batches_gives_the_fit_in_memory(key, case, rng, mo
     monkeypatch.setattr(source, "_PIECE_NUMBERS", 512)
     x, weight = draw(case)[0], rng.integers(3, size=300)
     batches = zip(np.array_split(x, 7), np.array_split(weight, 7), strict=True)
-    streamed = jp.solve_stream(key, case.model, batches, progress=False)
-    whole = jp.solve(key, case.model, x, weight=weight)
+    # The two may start apart, and slow EM stops well short of its limit at the usual tolerance.
+    solver = jp.EM(1e-4) if isinstance(case.model.default_solver(), jp.EM) else None
+    streamed = jp.solve_stream(key, case.model, batches, solver, progress=False)
+    whole = jp.solve(key, case.model, x, solver, weight=weight)
     assert streamed.loss == pytest.approx(float(whole.loss), abs=1e-5)
     np.testing.assert_allclose(densities(case, streamed, x), densities(case, whole, x), atol=3e-3)
 

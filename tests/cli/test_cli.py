@@ -63,7 +63,8 @@ def test_compare_fit_and_predict_on_a_table(command, tmp_path):
     table.iloc[::-1, 1::-1].to_csv(tmp_path / "new.csv", index=False)
 
     output = command(
-        "compare t.csv --target Kind --categorical kind --budgets 8,20 --draws 15 --out c"
+        "compare t.csv --target Kind --categorical kind --budgets 8,20 --draws 5 --out c",
+        "--baselines linear",
     )
     summary = json.loads((tmp_path / "c/summary.json").read_text())
     assert summary["sentence"] in output

@@ -164,7 +164,8 @@ def test_simulation_at_the_planned_sizes_lands_on_the_target():
         problem, m=plan.m, n=plan.n, seeds=2000, learners=["pretrained"], progress=False
     )
     assert result.summary()["mean"][0] == pytest.approx(0.04, rel=0.1)
-    assert "theory" in [line.get_label() for line in jp.plots.risk(result).axes[0].lines]
+    labels = [line.get_label() for line in jp.plots.risk(result).axes[0].lines]
+    assert "pretrained, by theory" in labels
 
 
 def test_a_small_pilot_is_noisy_but_not_biased():

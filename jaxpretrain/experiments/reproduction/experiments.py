@@ -104,15 +104,16 @@ def factor(effort: float, problem: FactorProblem = FACTOR) -> Iterator[Claim]:
     yield from _rates("theorem-B.9", study, -1.0)
     m, n = int(study.m[1]), int(study.n[1])
     predicted = problem.predicted_risk("pretrained", m, n)
-    yield Claim(
-        "factor-risk-with-constants",
-        f"excess risk at m={m}, n={n}",
-        "equals",
-        predicted,
-        *mean_and_error(study.risk[:, 1, 1]),
-        0.05 * predicted,
-        note="Not in the paper.",
-    )
+    if math.isfinite(predicted):  # a problem that changes the model has no formula
+        yield Claim(
+            "factor-risk-with-constants",
+            f"excess risk at m={m}, n={n}",
+            "equals",
+            predicted,
+            *mean_and_error(study.risk[:, 1, 1]),
+            0.05 * predicted,
+            note="Not in the paper.",
+        )
     bound = float(np.max(problem.signal))
     yield from _distances(
         "factor", study, theory.factor_log_bracketing(problem.dim, problem.rank, bound, study.m[-1])
