@@ -134,7 +134,7 @@ def test_with_no_structure_in_the_unlabeled_rows_the_gain_is_the_heads(rng):
     result = jp.compare(x, y, **quick)
     assert result.from_head["low"] > 0.05 > result.from_pretraining["low"]
     assert result.verdict != "helps"
-    assert "`jaxpretrain fit`" in result.recommendation
+    assert "Its lead comes from its head" in result.recommendation
     assert set(list(result.leading_columns)[:2]) == {"0", "1"}
 
 

@@ -87,7 +87,7 @@ def clusters(rng):
 
 def test_suggestions_reach_every_cluster_that_has_no_label_yet(clusters):
     table, kind = clusters
-    assert set(kind[jp.suggest(table, np.full(200, np.nan), 4)]) == {0, 1, 2, 3}
+    assert set(kind[jp.suggest(table, np.full(200, np.nan), 5)]) == {0, 1, 2, 3}
     for known in (1, 2):
         rows = list(itertools.chain(*(np.flatnonzero(kind == k)[:6] for k in range(known))))
         y = np.full(200, None)

@@ -51,9 +51,9 @@ class Standings(NamedTuple):
         return self.clear(mean_gap(gap, 0)) or self.clear(mean_gap(gap[:, -1:], 0))
 
     def clear(self, gap: Range) -> bool:
-        """Whether a gain is surely above zero, and large enough to matter."""
+        """Whether a gain is surely large enough to matter."""
         unit = self.guess[0] if self.rule.sign < 0 else 1
-        return bool(gap["low"] > 0 and gap["mean"] >= _NEGLIGIBLE * unit)
+        return bool(gap["low"] >= _NEGLIGIBLE * unit)
 
     def merit(self, name: str | None) -> Curves:
         """A learner's scores, or with None the guess's, signed so that more is better."""

@@ -63,7 +63,11 @@ def recommendation(result: Standings, own_learner: bool) -> str:
     if not result.clear(result.lead(own, rival)):
         return f"Use {other} or {tool}, whichever is handier: neither is clearly better here."
     if result.clear(result.lead(PRETRAINED, LABELS_ONLY)):
-        return f"Use {tool}, and give it the unlabeled rows."
+        head = (
+            result.lead(LABELS_ONLY, rival)["mean"] > result.lead(PRETRAINED, LABELS_ONLY)["mean"]
+        )
+        credit = " Most of its lead comes from its head." if head else ""
+        return f"Use {tool}, and give it the unlabeled rows.{credit}"
     if result.clear(result.lead(LABELS_ONLY, PRETRAINED)):
         return f"Use {tool} on the labeled rows alone: here the unlabeled rows do harm."
     return f"Use {tool}. Its lead comes from its head; the unlabeled rows add nothing clear."
