@@ -39,7 +39,7 @@ def compare(
     budgets: Annotated[
         str | None, typer.Option(help="Numbers of labels, such as 20,50,100.")
     ] = None,
-    draws: Annotated[int, typer.Option(help="Draws of labels at each budget.")] = 12,
+    draws: Annotated[int, typer.Option(help="Draws of labels at each budget.")] = 9,
     metric: Annotated[
         str | None,
         typer.Option(help="The verdict's: accuracy, balanced-accuracy, auc, log-loss, r2 or mae."),

@@ -39,7 +39,7 @@ def compare(
     *,
     task: str | None = None,
     budgets: Sequence[int] | None = None,
-    draws: int = 12,
+    draws: int = 9,
     seed: int = 0,
     progress: bool = True,
     metric: str | None = None,
