@@ -15,7 +15,7 @@ from jaxpretrain.columns.cells import AnyTable, as_table, sample, take
 from jaxpretrain.columns.encoder import ColumnEncoder
 from jaxpretrain.columns.labels import TASKS, encode_classes, infer_task, read_classes, read_values
 from jaxpretrain.core.checks import check_choice
-from jaxpretrain.core.solution import Status
+from jaxpretrain.core.solution import Solution, Status
 from jaxpretrain.core.sources.pieces import pad, padded_size
 from jaxpretrain.core.struct import Struct
 from jaxpretrain.core.types import Key, TableLike, Targets
@@ -128,11 +128,7 @@ class Trainer:
             for settings, result in self._shared:
                 if _same(settings, learner.first_phase):
                     return result
-            rows, weights = self.unlabeled, {}
-            if takes(learner, "unlabeled_weight"):
-                size = padded_size(len(rows), _LEAST_ROWS)
-                rows, weights["weight"] = pad(rows, np.ones(len(rows)), size)
-            self._shared.append((learner.first_phase, learner.pretrain(self.key, rows, **weights)))
+            self._shared.append((learner.first_phase, _pretrain(self.key, learner, self.unlabeled)))
             return self._shared[-1][1]
 
     def fit(self, key: Key, x: Table, y: Num[np.ndarray, " n"], weight: Any = None) -> Fit:
@@ -143,14 +139,26 @@ class Trainer:
             rows = x if self.unlabeled is None else self.unlabeled
             if np.isnan(rows.min()):
                 raise ValueError("The table has missing cells. Give your model missing=True.")
-        if (pretraining := self.pretraining()) is None:
+        if not isinstance(learner, SupportsPretraining):
             rows = x if self.unlabeled is None else self.unlabeled
             return fit_padded(key, learner, rows, x, y, weight=weight)
+        alone = self.unlabeled is None
+        pretraining = _pretrain(self.key, learner, x) if alone else self.pretraining()
         if not takes(learner, "weight"):
             return learner.fit_head(key, pretraining, x, y)
         weight = np.ones(len(y)) if weight is None else weight
-        (x, y), weight = pad((x, y), weight, padded_size(len(y), self._least))
+        # Finer than a power of two here, since an exact head's cost is cubic.
+        fine = self._least < len(y) <= _LEAST_ROWS
+        size = len(y) + -len(y) % 8 if fine else padded_size(len(y), self._least)
+        (x, y), weight = pad((x, y), weight, size)
         return learner.fit_head(key, pretraining, x, y, weight=weight)
+
+
+def _pretrain(key: Key, learner: SupportsPretraining, rows: Table) -> Solution:
+    if not takes(learner, "unlabeled_weight"):
+        return learner.pretrain(key, rows)
+    padded, weight = pad(rows, np.ones(len(rows)), padded_size(len(rows), _LEAST_ROWS))
+    return learner.pretrain(key, padded, weight=weight)
 
 
 def predictions(fit: Fit, x: Table, classes: int | None) -> Float[np.ndarray, "n ..."]:
