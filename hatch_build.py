@@ -19,7 +19,7 @@ class Kernels(BuildHookInterface):
             build["compile_library"](Path(jaxlib.origin).with_name("include"), library)
         except (OSError, subprocess.CalledProcessError) as error:
             cause = getattr(error, "stderr", None) or error
-            self.app.display_warning(f"No native kernel, so mixtures take the JAX path: {cause}")
+            self.app.display_warning(f"No native kernel, so fits take the JAX path: {cause}")
             return
         build_data["artifacts"].append(library.relative_to(self.root).as_posix())
         platform = sysconfig.get_platform().replace("-", "_").replace(".", "_")

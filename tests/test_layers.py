@@ -5,9 +5,9 @@ PACKAGE = Path(__file__).parents[1] / "jaxpretrain"
 
 # Each line may import from itself and from the lines above it.
 LAYERS = [
-    "core _moved",
+    "core kernels _moved",
     "storage",
-    "losses kernels",
+    "losses",
     "solvers",
     "encoders",
     "models heads",

@@ -2,8 +2,8 @@
 
 On a CPU, jaxlib (seen in 0.10.2 and 0.12.1) hands a batch of matrices to its thread pool and blocks
 a thread of that pool until they are done. As many such calls at once as there are cores deadlock.
-Here a CPU takes the matrices one at a time; other devices keep their batched kernels. JAX's own
-derivative rules make batched calls too, so these functions bring their own.
+Here a CPU takes the matrices one at a time, or small ones natively; other devices keep their
+batched kernels. JAX's own derivative rules make batched calls too, so these bring their own.
 """
 
 import functools
@@ -18,6 +18,7 @@ from jaxpretrain.core import thin
 from jaxpretrain.core.devices import on_cpu
 from jaxpretrain.core.numerics import precise
 from jaxpretrain.core.struct import Array
+from jaxpretrain.kernels.small import Operation, decompose
 
 T = TypeVar("T")
 Pair = tuple[Array, Array]
@@ -46,8 +47,13 @@ def _one_at_a_time(
     return jax.jit(stacked)
 
 
+def _natively(operation: Operation, twin: Callable[[Array], T]) -> Callable[[Array], T]:
+    return jax.jit(lambda matrices: decompose(operation, twin, matrices))
+
+
 _svd = _one_at_a_time(lambda matrix: tuple(jnp.linalg.svd(matrix, full_matrices=False)), thin.svd)
-_qr = _one_at_a_time(lambda matrix: tuple(jnp.linalg.qr(matrix)), thin.qr)
+_qr = _natively(Operation.QR, _one_at_a_time(lambda matrix: tuple(jnp.linalg.qr(matrix)), thin.qr))
+_inverse = _natively(Operation.INVERSE, _one_at_a_time(lambda matrix: jnp.linalg.inv(matrix)))
 
 
 def svd(matrix: Array) -> tuple[Array, Array, Array]:
@@ -55,6 +61,10 @@ def svd(matrix: Array) -> tuple[Array, Array, Array]:
     finite = jnp.all(jnp.isfinite(matrix), (-2, -1), keepdims=True)
     left, values, right = _svd(jnp.where(finite, matrix, 0))
     return left, jnp.where(finite[..., 0], values, jnp.nan), right
+
+
+# For callers that mind neither the signs, nor zeros as the left vector of a zero value.
+quick_svd = _natively(Operation.SVD, svd)
 
 
 @_one_at_a_time
@@ -83,9 +93,8 @@ def triangle(matrix: Array) -> Array:
 
 
 @jax.custom_jvp
-@_one_at_a_time
 def inverse(matrix: Array) -> Array:
-    return jnp.linalg.inv(matrix)
+    return _inverse(matrix)
 
 
 @inverse.defjvp

@@ -62,7 +62,7 @@ def top_singular(matrix: Array, rank: int, start: Array | None = None) -> tuple[
 
     def rayleigh_ritz(block: Array) -> tuple[Array, ...]:
         basis = lapack.qr(block)[0]
-        left, values, turn = lapack.svd(matrix @ basis)
+        left, values, turn = lapack.quick_svd(matrix @ basis)
         basis, returned = basis @ turn.T, back(left)
         error = jnp.linalg.norm(returned - basis * values, axis=0)
         unsettled = jnp.any(error > eps ** (2 / 3) * values + 16 * eps * values[0])
@@ -122,16 +122,16 @@ def _excess_of(eigenvalues: Array) -> Array:
 
 @jax.custom_jvp
 def _excess(gram: Array) -> Array:
-    values, vectors = lapack.eigh(gram)
-    return (vectors * _excess_of(values)) @ vectors.T
+    _, values, rows = lapack.quick_svd(gram)
+    return (rows.T * _excess_of(values)) @ rows
 
 
 @_excess.defjvp
 def _excess_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
     # Divided differences of the spectrum, which become its slope at ties, where eigh's own
     # derivative is NaN.
-    values, vectors = lapack.eigh(primals[0])
-    excess = _excess_of(values)
+    _, values, rows = lapack.quick_svd(primals[0])
+    excess, vectors = _excess_of(values), rows.T
     gaps = values[:, None] - values
     tied = jnp.abs(gaps) < epsilon(values.dtype) ** 0.5 * jnp.maximum(values[:, None], values)
     tied |= gaps == 0

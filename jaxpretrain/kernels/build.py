@@ -10,9 +10,12 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 FOLDER = Path(__file__).parent
-LIBRARY = "pass.lib.so"  # with a second dot, or Python would take it for a module
+LIBRARY = "kernels.lib.so"  # with a second dot, or Python would take it for a module
 
-_FLAGS = ("-std=c++17", "-O3", "-fPIC", "-fvisibility=hidden", "-ffp-contract=fast")
+KERNELS = ("pass", "normals", "small")
+# These keep NaN and infinity, and let loops with roots and choices be vectorised.
+_ARITHMETIC = ("-ffp-contract=fast", "-fno-math-errno", "-fno-trapping-math")
+_FLAGS = ("-std=c++17", "-O3", "-fPIC", "-fvisibility=hidden", *_ARITHMETIC)
 X86_SETS = {"avx2": ("-mavx2", "-mfma"), "avx512": ("-mavx512f", "-mavx512vl", "-mfma")}
 
 
@@ -21,7 +24,8 @@ def compile_library(headers: Path, out: Path, flags: Sequence[str] = ()) -> None
     compiler = [*shlex.split(os.environ.get("CXX", "c++")), *_FLAGS, *flags]
     sets = {"baseline": ()} | (X86_SETS if platform.machine() == "x86_64" else {})
     units = {"handler": ["-isystem", str(headers), str(FOLDER / "handler.cc")]} | {
-        name: [*extra, f"-DINSTRUCTIONS={name}", str(FOLDER / "pass.cc")]
+        f"{kernel}-{name}": [*extra, f"-DINSTRUCTIONS={name}", str(FOLDER / f"{kernel}.cc")]
+        for kernel in KERNELS
         for name, extra in sets.items()
     }
 

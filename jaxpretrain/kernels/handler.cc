@@ -1,4 +1,5 @@
-// XLA's entry to the pass: it picks the vector instructions, and shares the rows among threads.
+// XLA's entry to the kernels: it picks the vector instructions, and shares the work among threads.
+// The Python module of each kernel has checked the shapes and the types.
 #include <algorithm>
 #include <atomic>
 #include <condition_variable>
@@ -6,7 +7,9 @@
 #include <mutex>
 #include <vector>
 
+#include "normals.h"
 #include "pass.h"
+#include "small.h"
 #include "xla/ffi/api/ffi.h"
 
 namespace ffi = xla::ffi;
@@ -17,15 +20,7 @@ namespace {
 // A part is worth a thread from this many multiply-adds. The parts follow from the shapes alone,
 // and are summed in order, so the result does not depend on the threads.
 constexpr int64_t kLeastWork = 1 << 23, kLeastRows = 768, kMostParts = 64, kMostTotals = 1 << 22;
-
-template <class T>
-Kernel<T> KernelFor([[maybe_unused]] int64_t level) {
-#if defined(__x86_64__)
-  if (level >= 2) return avx512::Run<T>;
-  if (level == 1) return avx2::Run<T>;
-#endif
-  return baseline::Run<T>;
-}
+constexpr int64_t kBlocksAPart = 1 << 19;
 
 struct Progress {
   std::atomic<int64_t> claimed = 0;
@@ -61,7 +56,8 @@ void Sum(ffi::ThreadPool pool, const Pass<T>& pass, int64_t rows, int64_t level,
   const int64_t parts = std::clamp<int64_t>(wanted, 1, kMostParts);
   std::vector<double> totals(parts * size);
   InParallel(pool, parts, [&](int64_t part) {
-    KernelFor<T>(level)(pass, rows * part / parts, rows * (part + 1) / parts, &totals[part * size]);
+    const int64_t begin = rows * part / parts, end = rows * (part + 1) / parts;
+    JAXPRETRAIN_AT(level, Run<T>)(pass, begin, end, &totals[part * size]);
   });
   for (int64_t place = size; place < parts * size; place += size) {
     for (int64_t entry = 0; entry < size; ++entry) totals[entry] += totals[place + entry];
@@ -69,8 +65,7 @@ void Sum(ffi::ThreadPool pool, const Pass<T>& pass, int64_t rows, int64_t level,
   std::copy_n(totals.begin(), size, result);
 }
 
-// kernels/mixture.py has checked the shapes and the types.
-ffi::Error Handle(ffi::ThreadPool pool, ffi::AnyBuffer rows, ffi::AnyBuffer weight,
+ffi::Error OnPass(ffi::ThreadPool pool, ffi::AnyBuffer rows, ffi::AnyBuffer weight,
                   ffi::AnyBuffer origin, ffi::AnyBuffer coefficients, ffi::Buffer<ffi::PRED> wanted,
                   ffi::Result<ffi::AnyBuffer> result, int64_t form, int64_t level) {
   const auto run = [&](auto* totals) {
@@ -89,12 +84,45 @@ ffi::Error Handle(ffi::ThreadPool pool, ffi::AnyBuffer rows, ffi::AnyBuffer weig
   return ffi::Error::Success();
 }
 
+ffi::Error OnNormals(ffi::ThreadPool pool, ffi::Buffer<ffi::U32> keys,
+                     ffi::ResultBuffer<ffi::F32> result, bool partitionable, int64_t level) {
+  const int64_t lanes = keys.element_count() / 2;
+  for (int64_t lane = 0; lane < lanes; ++lane) {
+    const uint32_t* const key = keys.typed_data() + 2 * lane;
+    const int64_t count = result->element_count() / lanes;
+    const Draws draws{{key[0], key[1]}, count, partitionable, result->typed_data() + lane * count};
+    // Parts start at multiples of the vectors' width, so each draw takes the same instructions.
+    InParallel(pool, (draws.blocks() - 1) / kBlocksAPart + 1, [&](int64_t part) {
+      const int64_t begin = part * kBlocksAPart;
+      JAXPRETRAIN_AT(level, Draw)(draws, begin, std::min(begin + kBlocksAPart, draws.blocks()));
+    });
+  }
+  return ffi::Error::Success();
+}
+
+ffi::Error OnMatrices(ffi::AnyBuffer matrices, ffi::RemainingRets results, int64_t operation,
+                      int64_t level) {
+  const auto run = [&](auto zero) {
+    using T = decltype(zero);
+    const auto shape = matrices.dimensions();
+    const int64_t height = shape[shape.size() - 2], width = shape.back();
+    const int64_t count = matrices.element_count() / (height * width);
+    Stack<T> stack{matrices.typed_data<T>(), count, height, width, Operation(operation), {}};
+    for (size_t index = 0; index < results.size(); ++index) {
+      stack.results[index] = results.get<ffi::AnyBuffer>(index).value()->typed_data<T>();
+    }
+    JAXPRETRAIN_AT(level, Decompose<T>)(stack);
+  };
+  matrices.element_type() == ffi::F32 ? run(0.f) : run(0.);
+  return ffi::Error::Success();
+}
+
 } // namespace
 } // namespace jaxpretrain
 
 #pragma GCC visibility push(default)
 
-XLA_FFI_DEFINE_HANDLER_SYMBOL(MixturePass, jaxpretrain::Handle,
+XLA_FFI_DEFINE_HANDLER_SYMBOL(MixturePass, jaxpretrain::OnPass,
                               ffi::Ffi::Bind()
                                   .Ctx<ffi::ThreadPool>()
                                   .Arg<ffi::AnyBuffer>()
@@ -104,6 +132,21 @@ XLA_FFI_DEFINE_HANDLER_SYMBOL(MixturePass, jaxpretrain::Handle,
                                   .Arg<ffi::Buffer<ffi::PRED>>()
                                   .Ret<ffi::AnyBuffer>()
                                   .Attr<int64_t>("form")
+                                  .Attr<int64_t>("level"));
+
+XLA_FFI_DEFINE_HANDLER_SYMBOL(Normals, jaxpretrain::OnNormals,
+                              ffi::Ffi::Bind()
+                                  .Ctx<ffi::ThreadPool>()
+                                  .Arg<ffi::Buffer<ffi::U32>>()
+                                  .Ret<ffi::Buffer<ffi::F32>>()
+                                  .Attr<bool>("partitionable")
+                                  .Attr<int64_t>("level"));
+
+XLA_FFI_DEFINE_HANDLER_SYMBOL(SmallMatrices, jaxpretrain::OnMatrices,
+                              ffi::Ffi::Bind()
+                                  .Arg<ffi::AnyBuffer>()
+                                  .RemainingRets()
+                                  .Attr<int64_t>("operation")
                                   .Attr<int64_t>("level"));
 
 // The best instructions that this processor has: 2 for AVX-512, 1 for AVX2, else 0.

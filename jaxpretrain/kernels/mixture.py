@@ -85,10 +85,6 @@ def _call(
     if not (fitting and width and dtype in (np.float32, np.float64)):
         raise ValueError(f"The parameters do not fit rows of {width} columns of {dtype}.")
     result = jax.ShapeDtypeStruct((coefficients.size + 1,), dtype)
-    totals = jax.ffi.ffi_call(library.TARGET, result, vmap_method="sequential")(
-        *(jnp.asarray(array, dtype) for array in arrays),
-        jnp.asarray(wanted, bool),
-        form=np.int64(form),
-        level=np.int64(library.level() or 0),
-    )
+    inputs = *(jnp.asarray(array, dtype) for array in arrays), jnp.asarray(wanted, bool)
+    totals = library.call("MixturePass", result, *inputs, vmap="sequential", form=np.int64(form))
     return totals[-1], totals[:-1].reshape(coefficients.shape)

@@ -1,48 +1,26 @@
 // A tile of rows stays in the cache from its scores to its statistics.
 //
 // The components lie along the vectors' lanes. Both products then broadcast one feature at a time,
-// so the rows are never transposed. No template of the standard library is used: the linker keeps
-// one copy of each, which might be the one with instructions that the processor lacks.
+// so the rows are never transposed.
 #include "pass.h"
 
 #include <math.h>
 #include <string.h>
 
+#include "vectors.h"
+
 namespace jaxpretrain::INSTRUCTIONS {
 namespace {
 
-#if defined(__AVX512F__)
-constexpr int kBytes = 64, kHeight = 12;
-#elif defined(__AVX2__)
-constexpr int kBytes = 32, kHeight = 6;
-#elif defined(__aarch64__)
-constexpr int kBytes = 16, kHeight = 12;
-#else
-constexpr int kBytes = 16, kHeight = 6;
-#endif
 // kHeight rows by two vectors fill the registers.
+#if defined(__AVX512F__) || defined(__aarch64__)
+constexpr int kHeight = 12;
+#else
+constexpr int kHeight = 6;
+#endif
 constexpr int kTile = 96;
 // Sums move into float64 this often, so that they keep their digits.
 constexpr int kTilesBetweenFlushes = 32;
-
-template <class T, int Bytes = kBytes>
-using Vector __attribute__((vector_size(Bytes), may_alias)) = T;
-template <class T>
-constexpr int kLanes = kBytes / sizeof(T);
-
-int64_t RoundUp(int64_t count, int64_t step) { return (count + step - 1) / step * step; }
-
-template <class T>
-class Buffer {
- public:
-  explicit Buffer(int64_t size) : block_(new char[size * sizeof(T) + kBytes]()) {}
-  Buffer(const Buffer&) = delete;
-  ~Buffer() { delete[] block_; }
-  T* data() const { return reinterpret_cast<T*>(RoundUp(reinterpret_cast<intptr_t>(block_), kBytes)); }
-
- private:
-  char* block_;
-};
 
 template <class T, int Bytes = kBytes, class Combine>
 T Reduce(Vector<T, Bytes> whole, Combine combine) {
@@ -255,7 +233,6 @@ void Run(const Pass<T>& pass, int64_t begin, int64_t end, double* totals) {
   }
   const Buffer<T> coefficients(pass.features * lanes), sums(height * lanes);
   const Buffer<T> features(kTile * stride), scores(kTile * lanes);
-  const auto as_vectors = [](const Buffer<T>& b) { return reinterpret_cast<Vector<T>*>(b.data()); };
   for (int64_t feature = 0; feature < pass.features; ++feature) {
     memcpy(coefficients.data() + feature * lanes, pass.coefficients + feature * pass.components,
            pass.components * sizeof(T));
@@ -273,12 +250,12 @@ void Run(const Pass<T>& pass, int64_t begin, int64_t end, double* totals) {
     for (int64_t row = 0; pass.form == kFull && row < count; ++row) {
       AddProducts(pass.columns, features.data() + row * stride);
     }
-    Product<T, false>(features.data(), count, stride, 1, as_vectors(coefficients), pass.features,
-                      as_vectors(scores), vectors);
+    Product<T, false>(features.data(), count, stride, 1, coefficients.vectors(), pass.features,
+                      scores.vectors(), vectors);
     totals[pass.features * pass.components] +=
-        Share<T>(as_vectors(scores), vectors, pass.weight + start, count, pass.form == kNearest);
-    Product<T, true>(features.data(), height, 1, stride, as_vectors(scores), count,
-                     as_vectors(sums), vectors);
+        Share<T>(scores.vectors(), vectors, pass.weight + start, count, pass.form == kNearest);
+    Product<T, true>(features.data(), height, 1, stride, scores.vectors(), count,
+                     sums.vectors(), vectors);
     if (tiles % kTilesBetweenFlushes && start + kTile < end) continue;
     for (int64_t feature = 0; feature < pass.features; ++feature) {
       for (int64_t component = 0; component < pass.components; ++component) {

@@ -6,6 +6,8 @@
 
 #include <cstdint>
 
+#include "instructions.h"
+
 namespace jaxpretrain {
 
 // What follows (1, x) among the features. kernels/mixture.py numbers them alike.
@@ -32,17 +34,7 @@ struct Pass {
 };
 
 // Adds rows `begin` to `end` into `totals`: (features, components) sums, then the log-likelihood.
-template <class T>
-using Kernel = void (*)(const Pass<T>&, int64_t begin, int64_t end, double* totals);
-
-// pass.cc is compiled once for each set of vector instructions.
-#define JAXPRETRAIN_DECLARE(set)                                                   \
-  namespace set {                                                                  \
-  template <class T>                                                               \
-  void Run(const Pass<T>&, int64_t begin, int64_t end, double* totals);            \
-  }
-JAXPRETRAIN_DECLARE(baseline)
-JAXPRETRAIN_DECLARE(avx2)
-JAXPRETRAIN_DECLARE(avx512)
+JAXPRETRAIN_FOR_EACH_SET(template <class T>
+                         void Run(const Pass<T>&, int64_t begin, int64_t end, double* totals))
 
 } // namespace jaxpretrain

@@ -29,7 +29,7 @@ def prefer(kernel: Callable[..., T], twin: Callable[..., T], *arguments: PyTree)
     leaves, structure = jax.tree.flatten(arguments)
     types = [jax.typeof(leaf) for leaf in leaves]
     floats = {kind.dtype.name for kind in types if jnp.issubdtype(kind.dtype, jnp.floating)}
-    plain = floats in ({"float32"}, {"float64"}) and not any(map(_is_spread, types))
+    plain = floats in (set(), {"float32"}, {"float64"}) and not any(map(_is_spread, types))
     if not (plain and on_cpu() and library.level() is not None):
         return twin(*arguments)
 

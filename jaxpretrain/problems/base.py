@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
-import jax
 import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float, Num
@@ -15,6 +14,7 @@ from jaxpretrain.core.struct import PyTree, Scalar, Struct
 from jaxpretrain.core.target import Solver, unwritten
 from jaxpretrain.core.types import Key, PerRow, Unlabeled, Value
 from jaxpretrain.heads import Linear, Truncated, TunedRidge
+from jaxpretrain.kernels.normals import normal
 from jaxpretrain.learners.base import Fit, Learner
 from jaxpretrain.learners.two_phase import TwoPhase
 from jaxpretrain.models import Frozen, Model, Raw
@@ -153,4 +153,4 @@ def squared_regret(fit: Fit, x: Array, best: PerRow) -> Value:
 
 
 def orthonormal(key: Key, rows: int, columns: int) -> Float[Array, "rows columns"]:
-    return lapack.qr(jax.random.normal(key, (rows, columns)))[0]
+    return lapack.qr(normal(key, (rows, columns)))[0]

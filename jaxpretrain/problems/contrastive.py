@@ -7,6 +7,7 @@ from jaxpretrain.core.checks import check_count, check_positive
 from jaxpretrain.core.numerics import precise
 from jaxpretrain.core.struct import Array, Scalar, later, static
 from jaxpretrain.core.types import Key, Value
+from jaxpretrain.kernels.normals import normal
 from jaxpretrain.learners.base import Fit
 from jaxpretrain.learners.two_phase import TwoPhase
 from jaxpretrain.losses import contrastive_level
@@ -95,7 +96,7 @@ class ContrastiveProblem(Problem):
 
     def unlabeled(self, key: Key, truth: Truth, m: int) -> Pairs:
         row_key, label_key = jax.random.split(key)
-        x, other = jax.random.normal(row_key, (2, m, self.dim))
+        x, other = normal(row_key, (2, m, self.dim))
         if self.tails is not None:
             x, other = jnp.split(stretch(key, jnp.vstack([x, other]), self.tails), 2)
         if self.shift is not None:
@@ -106,12 +107,12 @@ class ContrastiveProblem(Problem):
     def labeled(self, key: Key, truth: Truth, n: int) -> Labeled:
         row_key, latent_key, noise_key = jax.random.split(key, 3)
         x = self._rows(row_key, n)
-        z = self.model.transform(truth.model, x) + jax.random.normal(latent_key, (n, self.rank))
-        error = self.noise * stretch(noise_key, jax.random.normal(noise_key, (n,)), self.tails)
+        z = self.model.transform(truth.model, x) + normal(latent_key, (n, self.rank))
+        error = self.noise * stretch(noise_key, normal(noise_key, (n,)), self.tails)
         return x, contaminate(key, z @ truth.head + error, self.outliers, self.outlier_size)
 
     def _rows(self, key: Key, count: int) -> Array:
-        return stretch(key, jax.random.normal(key, (count, self.dim)), self.tails)
+        return stretch(key, normal(key, (count, self.dim)), self.tails)
 
     @precise
     def excess_risk(self, key: Key, truth: Truth, fit: Fit) -> Value:

@@ -2,7 +2,6 @@
 
 import math
 
-import jax
 import jax.numpy as jnp
 
 from jaxpretrain.core.checks import check_choice, check_count, check_positive, concrete
@@ -10,6 +9,7 @@ from jaxpretrain.core.numerics import precise
 from jaxpretrain.core.struct import Array, Scalar, static
 from jaxpretrain.core.types import Key, Value
 from jaxpretrain.heads import Linear
+from jaxpretrain.kernels.normals import normal
 from jaxpretrain.learners.base import Fit
 from jaxpretrain.learners.two_phase import TwoPhase
 from jaxpretrain.models import Student, TeacherPairs
@@ -77,7 +77,7 @@ class DistillationProblem(Problem):
 
     @precise
     def unlabeled(self, key: Key, truth: Truth, m: int) -> TeacherPairs:
-        x, error = jnp.split(jax.random.normal(key, (m, self.dim + self.rank)), [self.dim], axis=1)
+        x, error = jnp.split(normal(key, (m, self.dim + self.rank)), [self.dim], axis=1)
         shared = jnp.sqrt(1 - self.gap**2) * self.model.transform(truth.model, x)
         return TeacherPairs(x, shared + self.gap * x @ truth.head[1] + self.teacher_noise * error)
 
@@ -86,13 +86,13 @@ class DistillationProblem(Problem):
 
     @precise
     def labeled(self, key: Key, truth: Truth, n: int) -> Labeled:
-        draws = jax.random.normal(key, (n, self.dim + 1))
+        draws = normal(key, (n, self.dim + 1))
         return draws[:, 1:], self._best(truth, draws[:, 1:]) + self.noise * draws[:, 0]
 
     @precise
     def excess_risk(self, key: Key, truth: Truth, fit: Fit) -> Value:
         """The mean of (g(x) - beta' z)^2."""
-        x = jax.random.normal(key, (self.test_rows, self.dim))
+        x = normal(key, (self.test_rows, self.dim))
         return squared_regret(fit, x, self._best(truth, x))
 
     def predicted_risk(self, learner: str, m: int, n: int) -> float:

@@ -8,6 +8,7 @@ from jaxpretrain.core.numerics import precise
 from jaxpretrain.core.struct import Array, Scalar, later, static
 from jaxpretrain.core.types import Key, Value
 from jaxpretrain.heads import ClusterLabels, KernelClassifier
+from jaxpretrain.kernels.normals import normal
 from jaxpretrain.learners.base import Fit
 from jaxpretrain.learners.baselines import BestOf, LabeledOnly
 from jaxpretrain.learners.two_phase import TwoPhase
@@ -65,7 +66,7 @@ class MixtureProblem(Problem):
 
     def truth(self, key: Key) -> Truth:
         centre_key, label_key = jax.random.split(key)
-        centres = jax.random.normal(centre_key, (self.components, self.dim))
+        centres = normal(centre_key, (self.components, self.dim))
         first, second = jnp.triu_indices(self.components, 1)
         least = jnp.min(jnp.linalg.norm(centres[first] - centres[second], axis=1))
         labels = jax.random.randint(label_key, (self.components,), 0, self.classes)

@@ -6,6 +6,7 @@ from jax import lax
 
 from jaxpretrain.core.data import Moments
 from jaxpretrain.core.struct import Array
+from jaxpretrain.kernels import normals
 
 
 def normal(key: Array, shape: tuple[int, ...]) -> Array:
@@ -14,7 +15,7 @@ def normal(key: Array, shape: tuple[int, ...]) -> Array:
     Only for small arrays: on a CPU, arithmetic fused onto a large one ran four times slower.
     """
     with jax.threefry_partitionable(False):
-        return jax.random.normal(key, shape)
+        return normals.normal(key, shape)
 
 
 def standard_moments(key: Array, m: int, width: int) -> Moments:
@@ -43,7 +44,7 @@ def chi_squared(key: Array, freedom: Array) -> Array:
 
     def attempt(state: tuple[Array, Array]) -> tuple[Array, Array]:
         draws, attempts = state
-        first, other = jax.random.normal(jax.random.fold_in(key, attempts), (2, len(freedom)))
+        first, other = normals.normal(jax.random.fold_in(key, attempts), (2, len(freedom)))
         step = first * lax.rsqrt(9 * scale)
         log_odds = first**2 / 2 + scale * (3 * (jnp.log1p(step) - step - step**2) - step**3)
         accept = (step > -1) & (jnp.log(lax.erfc(other / 2**0.5) / 2) < log_odds) & (draws < 0)

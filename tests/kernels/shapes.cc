@@ -1,9 +1,11 @@
-// Runs the pass over many shapes, for a sanitizer to watch. The counts must sum to the rows.
+// Runs the kernels over many shapes, for a sanitizer to watch, and counts the sound results.
 #include <cmath>
 #include <cstdio>
 #include <vector>
 
+#include "normals.h"
 #include "pass.h"
+#include "small.h"
 
 using namespace jaxpretrain;
 
@@ -27,13 +29,46 @@ int Check(Form form, int64_t rows, int64_t columns, int64_t components) {
   return std::abs(count - rows) < 1e-2;
 }
 
+int CheckDraws(int64_t count, bool partitionable) {
+  std::vector<float> out(count, NAN);
+  const Draws draws{{1, 2}, count, partitionable, out.data()};
+  INSTRUCTIONS::Draw(draws, 0, draws.blocks());
+  double sum = 0;
+  for (float draw : out) sum += draw;
+  return std::abs(sum) < 5 * std::sqrt(count);
+}
+
+// Every factor of twice the identity starts with 2, 1 or a half.
+template <class T>
+int CheckStack(Operation operation, int64_t count, int64_t height, int64_t width) {
+  std::vector<T> matrices(count * height * width), tall(matrices), values(count * width);
+  std::vector<T> square(count * width * width);
+  for (int64_t place = 0; place < count * width; ++place) {
+    matrices[place / width * height * width + place % width * (width + 1)] = 2;
+  }
+  T* const second = operation == kSvd ? values.data() : square.data();
+  INSTRUCTIONS::Decompose(
+      Stack<T>{matrices.data(), count, height, width, operation, {tall.data(), second, square.data()}});
+  return operation == kInverse ? tall[0] == 0.5 : tall[0] == 1 && second[0] == 2;
+}
+
 int main() {
-  int passes = 0;
+  int passes = 0, draws = 0, stacks = 0;
+  for (int64_t count : {1, 2, 255, 256, 257, 511, 513}) {
+    draws += CheckDraws(count, false) + CheckDraws(count, true);
+  }
+  for (Operation operation : {kQr, kSvd, kInverse})
+    for (int64_t count : {1, 2, 7, 8, 9, 16, 17})
+      for (int64_t width : {1, 2, 3, 8}) {
+        const int64_t height = operation == kInverse ? width : width * width;
+        stacks += CheckStack<float>(operation, count, height, width) +
+                  CheckStack<double>(operation, count, height, width);
+      }
   for (Form form : {kNearest, kSpherical, kDiagonal, kFull, kByRules, kByRulesWithGaps})
     for (int64_t rows : {0, 1, 13, 96, 97})
       for (int64_t columns : {1, 3, 11, 15, 16, 17})
         for (int64_t components : {1, 8, 16, 17, 32, 33})
           passes += Check<float>(form, rows, columns, components) +
                     Check<double>(form, rows, columns, components);
-  std::printf("%d passes\n", passes);
+  std::printf("%d passes, %d draws, %d stacks\n", passes, draws, stacks);
 }

@@ -1,8 +1,3 @@
-import os
-import shutil
-import subprocess
-from pathlib import Path
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -12,17 +7,9 @@ from hypothesis import strategies as st
 from scipy import special
 
 import jaxpretrain as jp
-from jaxpretrain.kernels import build, library
+from jaxpretrain.kernels import library
 from jaxpretrain.kernels.mixture import Form, fused_pass
 from jaxpretrain.models.mixture.starts import lloyd
-
-
-@pytest.fixture(autouse=True)
-def needs_the_kernel():
-    if library.level() is None:
-        built = "JAXPRETRAIN_KERNEL" in os.environ or not os.environ.get("CI")
-        assert built, "CI must build the kernel"
-        pytest.skip("the kernel is not built, or is switched off")
 
 
 def features_of(x, form):
@@ -67,11 +54,11 @@ def test_every_instruction_set_gives_numpys_sums(form, dtype, rows, width, count
 
 def on_both_paths(function, *arguments):
     program = jax.jit(function).lower(*arguments)
-    assert library.TARGET in program.as_text()
+    assert "jaxpretrain_MixturePass" in program.as_text()
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(library, "level", lambda: None)
         twin = jax.jit(lambda *arguments: function(*arguments)).lower(*arguments)
-    assert library.TARGET not in twin.as_text()
+    assert "jaxpretrain_MixturePass" not in twin.as_text()
     return program.compile()(*arguments), twin.compile()(*arguments)
 
 
@@ -136,7 +123,7 @@ def test_derivatives_and_exported_programs_take_the_jax_path(rng):
     slope = jax.grad(lambda means: model.log_probs(jp.MixtureParams(means), x).sum())(x[:2])
     np.testing.assert_allclose(jax.jacfwd(total)(x[:2]), slope, atol=1e-4)
     exported = jax.export.export(jax.jit(total))(x[:2])
-    assert library.TARGET not in exported.mlir_module()
+    assert "jaxpretrain_MixturePass" not in exported.mlir_module()
     assert exported.call(x[:2]) == pytest.approx(float(total(x[:2])), rel=1e-5)
 
 
@@ -144,15 +131,3 @@ def test_parameters_of_another_width_never_reach_the_kernel():
     data = jp.Batch(jnp.ones((5, 3)), jnp.ones(5))
     with pytest.raises(ValueError, match="do not fit rows of 3 columns"):
         fused_pass(Form.DIAGONAL, data, jnp.zeros(3), jnp.ones((5, 2)))
-
-
-@pytest.mark.skipif(not shutil.which("c++"), reason="needs a compiler")
-def test_the_pass_is_clean_under_the_address_sanitizer(tmp_path):
-    """Every array ends where its allocation does, over shapes on both sides of each block size."""
-    sets = [("baseline", ()), *build.X86_SETS.items()]
-    name, flags = sets[library.level()]
-    sources = [Path(__file__).with_name("shapes.cc"), build.FOLDER / "pass.cc"]
-    options = ["-std=c++17", "-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover"]
-    command = ["c++", *options, *flags, f"-DINSTRUCTIONS={name}", f"-I{build.FOLDER}", *sources]
-    subprocess.run([*command, "-o", tmp_path / "shapes"], check=True)
-    assert subprocess.check_output([tmp_path / "shapes"], text=True) == "2160 passes\n"

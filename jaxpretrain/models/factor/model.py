@@ -16,6 +16,7 @@ from jaxpretrain.core.solution import Solution
 from jaxpretrain.core.struct import Scalar, static
 from jaxpretrain.core.target import DirectSolver, Solver
 from jaxpretrain.core.types import Key, Row, Rows, Value
+from jaxpretrain.kernels.normals import normal
 from jaxpretrain.models.base import Model, chunked_loss
 from jaxpretrain.models.factor import incomplete, scoring
 from jaxpretrain.models.factor.density import FactorParams, infer
@@ -122,7 +123,7 @@ class Factor(Model):
     ) -> tuple[Float[Array, "n d"], Float[Array, "n r"]]:
         """Return rows and their factors."""
         width, dtype = len(params.loadings), params.loadings.dtype
-        draws = jax.random.normal(key, (count, width + self.rank), dtype)
+        draws = normal(key, (count, width + self.rank), dtype)
         noise, z = draws[:, :width] * jnp.sqrt(params.noise_variance), draws[:, width:]
         return params.centre + z @ params.loadings.T + noise, z
 
@@ -177,7 +178,7 @@ class Factor(Model):
             return self._imputed_start(key, Batch(data.rows, data.weight))
         # B = 0 is a saddle at which every solver would stop.
         variance = column_scales(data.variance())
-        draws = jax.random.normal(key, (len(variance), self.rank), variance.dtype)
+        draws = normal(key, (len(variance), self.rank), variance.dtype)
         noise = variance if self.noise == "diagonal" else jnp.mean(variance, keepdims=True)
         return FactorParams(
             draws * jnp.sqrt(variance / (4 * self.rank))[:, None],
@@ -190,7 +191,7 @@ class Factor(Model):
         params = self.replace(missing=False, floor=1e-2).exact(key, filled).params
         # Filling shrinks the data, and EM can never revive a factor that starts at zero.
         unit = jnp.sqrt(params.noise_variance)[:, None]
-        nudge = 0.01 * unit * jax.random.normal(key, params.loadings.shape, unit.dtype)
+        nudge = 0.01 * unit * normal(key, params.loadings.shape, unit.dtype)
         return params.replace(loadings=params.loadings + nudge)
 
     @precise

@@ -14,6 +14,7 @@ from jaxpretrain.core.numerics import by_precision, divide, epsilon, precise
 from jaxpretrain.core.solution import Solution
 from jaxpretrain.core.struct import Scalar, static
 from jaxpretrain.core.types import Blocks, Key, Row, Rows, Value
+from jaxpretrain.kernels.normals import normal
 from jaxpretrain.models.base import Model, chunked_loss
 from jaxpretrain.models.factor import incomplete
 from jaxpretrain.models.factor_mixture.starts import (
@@ -51,7 +52,7 @@ class FactorMixture(Model):
         floor: the least noise variance, as a share of each column's variance. By default 1e-6 in
             float32 and 1e-10 in float64.
 
-    >>> rows = jax.random.normal(key, (60, 4)) + 20 * (jnp.arange(60) < 15)[:, None]
+    >>> rows = normal(key, (60, 4)) + 20 * (jnp.arange(60) < 15)[:, None]
     >>> fit = jp.solve(key, jp.FactorMixture(2, 1, "isotropic", tries=1), rows)
     >>> round(float(fit.params.weights.min()), 3)
     0.25
@@ -128,7 +129,7 @@ class FactorMixture(Model):
         cluster_key, noise_key = jax.random.split(key)
         (size, width), dtype = params.means.shape, params.means.dtype
         k = jax.random.choice(cluster_key, size, (count,), p=params.weights)
-        draws = jax.random.normal(noise_key, (count, width + self.rank), dtype)
+        draws = normal(noise_key, (count, width + self.rank), dtype)
         latent = jax.vmap(_features)(jax.nn.one_hot(k, size, dtype=dtype), draws[:, None, width:])
         noise = draws[:, :width] * jnp.sqrt(params.factors().noise_variance)[k]
         return latent @ _decoder(params) + noise, latent

@@ -17,6 +17,7 @@ from jaxpretrain.core.solution import Solution
 from jaxpretrain.core.struct import Scalar, static
 from jaxpretrain.core.target import Solver
 from jaxpretrain.core.types import Key, Row, Rows, Value
+from jaxpretrain.kernels.normals import normal
 from jaxpretrain.models.base import Model, chunked_loss
 from jaxpretrain.models.floors import column_scales, no_floors, variance_floors
 from jaxpretrain.models.matching import matching_order
@@ -148,7 +149,7 @@ class Mixture(Model):
         """Return rows and their components."""
         cluster_key, noise_key = jax.random.split(key)
         z = jax.random.choice(cluster_key, self.components, (count,), p=params.weights)
-        noise = jax.random.normal(noise_key, (count, params.means.shape[1]), params.means.dtype)
+        noise = normal(noise_key, (count, params.means.shape[1]), params.means.dtype)
         if params.whiteners is None:
             return params.means[z] + noise * jnp.sqrt(params.variances)[z], z
         roots = lapack.inverse(params.whiteners)
