@@ -14,9 +14,11 @@ SUITES = {
     "w3": "factor_analysis",
     "w4": "contrastive",
     "mixture": "mixture_sweep",
+    "optax": "optax_sweep",
+    "wide": "wide_mixture",
+    "first-call": "first_call",
     "accelerator": "accelerator",
     "scaling": "scaling",
-    "first-call": "first_call",
     "optimum": "optimum",
     "memory": "memory",
     "likelihood": "likelihood",
@@ -44,7 +46,7 @@ SUITES = {
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("suites", nargs="*", default=list(SUITES)[:5], help=", ".join(SUITES))
+    parser.add_argument("suites", nargs="*", default=list(SUITES)[:8], help=", ".join(SUITES))
     parser.add_argument("--out", type=Path, default=Path("out/benchmarks"))
     parser.add_argument("--data", type=Path, help="a folder of .npz tables: see docs/benchmarks.md")
     parser.add_argument("--quick", action="store_true", help="tiny sizes, to check that it runs")

@@ -1,4 +1,4 @@
-"""The five workloads beside batched PyTorch, both on JAX's default device, at full precision."""
+"""The workloads beside batched PyTorch, both on JAX's default device, at full precision."""
 
 import argparse
 import functools
@@ -10,7 +10,14 @@ import jax
 import numpy as np
 
 import jaxpretrain as jp
-from benchmarks import contrastive, factor_analysis, factor_sweep, mixture_em, mixture_sweep
+from benchmarks import (
+    contrastive,
+    factor_analysis,
+    factor_sweep,
+    mixture_em,
+    mixture_sweep,
+    optax_sweep,
+)
 from benchmarks.tools import Row, Timing, installed, timed
 from jaxpretrain.sklearn import FactorAnalysis, GaussianMixture
 
@@ -60,6 +67,11 @@ def run(options: argparse.Namespace) -> Iterator[Row]:
     trials = functools.partial(pytorch.factor_sweep, problem, m, n, device=device)
     peers = {"PyTorch": in_chunks(trials, seeds, (2**13, 2**16))}
     yield from beside("factor sweep", seeds, "trials", our_sweep(problem, m, n, seeds), peers)
+
+    seeds = 8 if options.quick else 1000
+    fit = functools.partial(optax_sweep.by_pytorch, optax_sweep.our_data(seeds), range(seeds))
+    peers = {"PyTorch": timed(functools.partial(fit, device))}
+    yield from beside("optax sweep", seeds, "trials", optax_sweep.ours(seeds), peers)
 
     x = mixture_em.draw_rows(options.quick)
     for kind in mixture_em.KINDS:

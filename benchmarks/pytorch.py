@@ -35,6 +35,52 @@ def factor_sweep(problem: FactorProblem, m: int, n: int, seeds: int, device: str
     return (error.square().sum((1, 2)) + (loadings.mT @ error).square().sum((1, 2))).cpu().numpy()
 
 
+def optax_sweep(
+    truth: np.ndarray,
+    second: np.ndarray,
+    rows: np.ndarray,
+    labels: np.ndarray,
+    start: np.ndarray,
+    level: float,
+    rate: float,
+    steps: tuple[int, int],
+    device: str,
+) -> np.ndarray:
+    """Excess risks after Adam on the likelihood of `second` moments, and on the truncated loss."""
+    arrays = truth, second, rows, labels, start
+    true, moments, x, y, first = (torch.tensor(array, device=device) for array in arrays)
+    rank = start.shape[1]
+    identity = torch.eye(rank, device=device)
+
+    def descend(
+        loss: Callable[..., torch.Tensor], params: torch.Tensor, count: int
+    ) -> torch.Tensor:
+        optimizer = torch.optim.Adam([params.requires_grad_()], rate, fused=True)
+        for _ in range(count):
+            optimizer.zero_grad()
+            loss(params).backward()
+            optimizer.step()
+        return params.detach()
+
+    def misfit(rows: torch.Tensor) -> torch.Tensor:
+        # Of B', for which the products are fastest. Woodbury's identity, less a constant.
+        inner = identity + rows @ rows.mT
+        explained = torch.linalg.inv(inner) * (rows @ moments @ rows.mT)
+        return (inner.logdet().sum() - explained.sum()) / 2
+
+    loadings = descend(misfit, first.T.repeat(len(x), 1, 1), steps[0]).mT
+    encoder = loadings @ torch.linalg.inv(identity + loadings.mT @ loadings)
+    z = (x @ encoder).mT.contiguous()
+
+    def truncated(coef: torch.Tensor) -> torch.Tensor:
+        return (y - (z * coef).sum(1)).square().clamp(max=level).mean(1).sum()
+
+    coef = descend(truncated, x.new_zeros(len(x), rank, 1), steps[1])
+    best = (true / (1 + true.square().sum(1, True))).sum(2, True) / rank**0.5
+    error = encoder @ coef - best
+    return (error.square().sum((1, 2)) + (true.mT @ error).square().sum((1, 2))).cpu().numpy()
+
+
 def mixture_em(x: torch.Tensor, components: int, kind: str, steps: int) -> float:
     """The mean log-likelihood before the last step, from the first rows and unit covariances."""
     (m, d), means = x.shape, x[:components]

@@ -13,6 +13,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 import jaxpretrain as jp
+from jaxpretrain.kernels.normals import normal
 
 Row = dict[str, Any]
 
@@ -68,14 +69,16 @@ def product_share(operations_a_second: float, dtype: type = np.float32) -> str:
 
 
 def drawing_share(normals_a_second: float) -> str:
-    """The share of the rate at which JAX draws normals and does nothing else, measured now."""
+    """The share of the rate at which we draw normals and do nothing else, measured now."""
     keys = jax.random.split(jax.random.key(0), 1024)
-    draw = jp.over_seeds(lambda key: jax.random.normal(key, (16_384,)).sum())
+    draw = jp.over_seeds(lambda key: normal(key, (16_384,)).sum())
     limit = 1024 * 16_384 / timed(lambda: draw(keys)).seconds
     return f"{normals_a_second / limit:.0%} of {limit / 1e6:.0f} million normals/s"
 
 
-def headline(workload: str, peer: str, ratio: float, target: int, quality: str, limit: str) -> Row:
+def headline(
+    workload: str, peer: str, ratio: float, target: float, quality: str, limit: str
+) -> Row:
     """A line of the summary that ends a run."""
     names = ("workload", "beside", "ratio", "target", "quality: ours; theirs", "share of the limit")
     return dict(zip(names, (workload, peer, ratio, target, quality, limit), strict=True))

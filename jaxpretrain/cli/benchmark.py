@@ -10,14 +10,18 @@ from jaxpretrain.cli.common import check_writable, parse_list, print_table, star
 
 app = typer.Typer(help="Measure a CPU, GPU or TPU, and compare machines.", no_args_is_help=True)
 
+# Spelt out, so that --help need not import JAX.
+_WORKLOADS = (
+    "em-diagonal,em-full,factor-fit,factor-sweep,optax-sweep,default-learner,contrastive,"
+    "distillation"
+)
+
 
 @app.command()
 def run(
     out: Annotated[Path, typer.Option(help="The folder for throughput.json and throughput.png.")],
     backend: Annotated[str | None, typer.Option(help="cpu, gpu or tpu. Default JAX's.")] = None,
-    only: Annotated[
-        str, typer.Option(help="Which workloads.", metavar="LIST")
-    ] = "em-diagonal,em-full,factor-fit,factor-sweep,contrastive,distillation",
+    only: Annotated[str, typer.Option(help="Which workloads.", metavar="LIST")] = _WORKLOADS,
     scale: Annotated[float, typer.Option(help="Multiplies rows and seeds. Try 30 on a GPU.")] = 1.0,
     repeats: Annotated[int, typer.Option(help="Timed runs, after one to warm up.")] = 5,
     scaling: Annotated[bool, typer.Option(help="Vary m, d, seeds and devices too.")] = True,

@@ -3,6 +3,7 @@
 import inspect
 import os
 import re
+import socket
 import tempfile
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
@@ -16,14 +17,15 @@ _UNBOUNDED = 10**9
 def start_jax(*, device_a_core: bool = False, float64: bool = False, cache: bool = True) -> None:
     """Keep compiled programs between runs. The user's own JAX_* variables take precedence."""
     import jax
-    import platformdirs
-
-    from jaxpretrain.storage.programs import keep_programs_in
 
     settings: dict[str, object] = {"jax_persistent_cache_min_compile_time_secs": 0.1}
     if not cache:
         jax.config.update("jax_enable_compilation_cache", False)
     elif "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+        import platformdirs
+
+        from jaxpretrain.storage.programs import keep_programs_in
+
         keep_programs_in(platformdirs.user_cache_path("jaxpretrain"))
     if float64:
         settings["jax_enable_x64"] = True
@@ -49,6 +51,8 @@ def join_cluster(
             )
         if not re.fullmatch(r".+:\d+", coordinator):
             raise ValueError(f"--coordinator takes HOST:PORT, not {coordinator!r}.")
+        if process == 0:
+            _check_can_listen(coordinator)
         jax.distributed.initialize(
             coordinator,
             processes,
@@ -63,6 +67,19 @@ def join_cluster(
         except ValueError as error:
             raise ValueError("--cluster found no cluster. Use --coordinator instead.") from error
     return jax.process_index() == 0
+
+
+def _check_can_listen(address: str) -> None:
+    """JAX crashes on an address that it cannot take."""
+    host, _, port = address.rpartition(":")
+    try:
+        family, *_, place = socket.getaddrinfo(host.strip("[]"), port)[0]
+        socket.create_server(place, family=family).close()
+    except OSError as error:
+        raise ValueError(
+            f"Process 0 cannot listen at {address}. Give --coordinator an address of this host, "
+            "with a port that is free."
+        ) from error
 
 
 def options_of(function: Callable[..., Any]) -> list[inspect.Parameter]:

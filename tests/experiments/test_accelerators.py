@@ -1,3 +1,4 @@
+import inspect
 import json
 import re
 
@@ -11,6 +12,7 @@ from typer.testing import CliRunner
 import jaxpretrain as jp
 from jaxpretrain import problems
 from jaxpretrain.cli import app
+from jaxpretrain.cli.benchmark import run
 from jaxpretrain.experiments.sweeps.chunks import Cell
 from jaxpretrain.experiments.sweeps.trials import as_learner
 from jaxpretrain.experiments.throughput import measure_throughput
@@ -102,12 +104,17 @@ def test_an_absent_backend_is_an_error_and_leaves_no_folder(tmp_path, monkeypatc
     assert not list(tmp_path.iterdir())
 
 
-def test_machines_are_measured_and_set_side_by_side(tmp_path):
+def test_the_command_runs_every_workload_by_default():
+    assert inspect.signature(run).parameters["only"].default.split(",") == list(WORKLOADS)[1:]
+
+
+def test_machines_are_measured_and_set_side_by_side(tmp_path, capsys):
     kept, small = [], {"scale": 0.01, "repeats": 2, "scaling": False}
     result = measure_throughput(
         None, ["factor-fit"], **small, keep=lambda so_far: kept.append(len(so_far["rows"]))
     )
     assert kept == [1, 2]
+    assert "factor-fit (2 of 2)" in capsys.readouterr().err
     product, row = result["rows"]
     assert row["flops"] * row["seconds"] == pytest.approx(2 * 1024 * 128**2)
     assert row["share_of_product"] == pytest.approx(row["flops"] / product["flops"])

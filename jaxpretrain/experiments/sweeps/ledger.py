@@ -6,9 +6,9 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.experimental import multihost_utils
 
 from jaxpretrain.experiments.sweeps.chunks import Chunk
+from jaxpretrain.experiments.sweeps.hosts import gather
 
 _TO_DO = -1
 
@@ -40,16 +40,16 @@ class Ledger:
     def share(self) -> None:
         """Give every host what any has done. Every host must call this."""
         if jax.process_count() > 1:
-            risks, statuses = multihost_utils.process_allgather((self.risks, self.statuses))
+            statuses = gather(self.statuses)
             holder = np.argmax(statuses[..., 0] != _TO_DO, axis=0), np.arange(len(self.seeds))
-            self.risks, self.statuses = risks[holder].astype(float), statuses[holder]
+            self.risks, self.statuses = gather(self.risks)[holder], statuses[holder]
             if self.metrics.size:
-                self.metrics = multihost_utils.process_allgather(self.metrics)[holder].astype(float)
+                self.metrics = gather(self.metrics)[holder]
 
 
 def check_hosts_agree(settings: dict[str, Any], seeds: np.ndarray) -> None:
     if jax.process_count() > 1:
         digest = hashlib.sha256(json.dumps(settings).encode() + seeds.tobytes()).digest()
-        digests = multihost_utils.process_allgather(np.frombuffer(digest, np.uint8))
+        digests = gather(np.frombuffer(digest, np.uint8))
         if np.any(digests != digests[0]):
             raise ValueError("The processes were given different sweeps. Give each the same one.")

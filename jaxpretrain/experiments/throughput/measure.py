@@ -50,23 +50,25 @@ def measure_throughput(
     for name in workloads:
         check_choice("A workload", name, WORKLOADS)
     devices = _devices(backend)
-    names = dict.fromkeys([REFERENCE, *workloads])
-    points = [(n, *point) for n in names for point in _points(n, scale, len(devices), scaling)]
+    names = REFERENCE, *workloads
+    plan = {name: list(_points(name, scale, len(devices), scaling)) for name in names}
     rows: list[dict[str, Any]] = []
     machine = environment() | describe_host()
     machine |= {"backend": devices[0].platform, "devices": [d.device_kind for d in devices]}
     result = {"machine": machine, "scale": scale, "rows": rows}
-    bar = progress_bar("Measurements", len(points), progress)
-    with jax.default_device(devices[0]), one_blas_thread(), bar as advance:
-        for name, varied, sizes in points:
-            shape = {size: value for size, value in sizes.items() if size != "devices"}
-            job = WORKLOADS[name].build(devices[: sizes["devices"]], **shape)
-            label = {"workload": name, "unit": WORKLOADS[name].unit, "varied": varied}
-            rows.append(row := label | sizes | _time(job, repeats))
-            row["share_of_product"] = row["flops"] and row["flops"] / rows[0]["flops"]
-            if keep:
-                keep(result)
-            advance(1)
+    with jax.default_device(devices[0]), one_blas_thread():
+        for number, (name, points) in enumerate(plan.items(), 1):
+            title = f"{name} ({number} of {len(plan)})"
+            with progress_bar(title, len(points), progress) as advance:
+                for varied, sizes in points:
+                    shape = {size: value for size, value in sizes.items() if size != "devices"}
+                    job = WORKLOADS[name].build(devices[: sizes["devices"]], **shape)
+                    label = {"workload": name, "unit": WORKLOADS[name].unit, "varied": varied}
+                    rows.append(row := label | sizes | _time(job, repeats))
+                    row["share_of_product"] = row["flops"] and row["flops"] / rows[0]["flops"]
+                    if keep:
+                        keep(result)
+                    advance(1)
     return result
 
 

@@ -16,8 +16,10 @@ from jaxpretrain.core.devices import over_seeds
 from jaxpretrain.core.em import expectation
 from jaxpretrain.core.numerics import precise
 from jaxpretrain.core.target import Target
+from jaxpretrain.core.types import Key, Rows, Value
 from jaxpretrain.experiments.sweeps.chunks import Cell
 from jaxpretrain.experiments.sweeps.trials import as_learner
+from jaxpretrain.learners.default import default_learner
 from jaxpretrain.models import Contrastive, Factor, Mixture, Pairs, Student, TeacherPairs
 from jaxpretrain.problems import FactorProblem
 from jaxpretrain.solvers import Training, solve
@@ -70,12 +72,36 @@ def factor_fit(devices: Sequence[Any], m: int, d: int) -> Job:
     return Job(fit, (shard_rows(x, devices=devices),), m, 2 * m * d * d)
 
 
-def factor_sweep(devices: Sequence[Any], d: int, seeds: int) -> Job:
-    cell = Cell(FactorProblem(d), (as_learner("pretrained"),), 10_000, 50)
+def _sweep(problem: FactorProblem, m: int, devices: Sequence[Any], seeds: int) -> Job:
+    cell = Cell(problem, (as_learner("pretrained"),), m, 50)
     lanes = np.arange(min(cell.default_chunk(seeds), -(-seeds // len(devices))) * len(devices))
     calls = -(-seeds // len(lanes))
     arguments = cell.problem, cell.learners, lanes.astype(np.uint32)
     return Job(cell.function(devices), arguments, calls * len(lanes), None, calls)
+
+
+def factor_sweep(devices: Sequence[Any], d: int, seeds: int) -> Job:
+    return _sweep(FactorProblem(d), 10_000, devices, seeds)
+
+
+def optax_sweep(devices: Sequence[Any], d: int, seeds: int) -> Job:
+    """Adam on the likelihood and then on the truncated loss, each until it converges."""
+    problem = FactorProblem(d, 3, head="truncated", level=4.0, solver="adam")
+    return _sweep(problem, 2000, devices, seeds)
+
+
+def default_fits(devices: Sequence[Any], d: int, seeds: int) -> Job:
+    """The default learner on 2,048 rows, of which 64 have a number as their label."""
+    x = _normal(2048, d) + _normal(2048, 2) @ _normal(2, d)
+
+    def fit(key: Key, x: Rows) -> Value:
+        fitted = default_learner(None).fit(key, x, x[:64], jnp.sin(x[:64, 0]) + x[:64, 1])
+        return fitted.predict(x[-64:])
+
+    def fits(keys: Key, x: Rows) -> Value:
+        return over_seeds(lambda key: fit(key, x), devices=devices)(keys)
+
+    return Job(fits, (jax.random.split(jax.random.key(0), seeds), x), seeds, None)
 
 
 def _training(model: Target, rows: Any, batch: int, devices: Sequence[Any], seeds: int) -> Job:
@@ -106,6 +132,8 @@ WORKLOADS = {
     "em-full": Workload(_em("full", lambda d: d * (d + 3) // 2), "rows", {"m": 51_200, "d": 32}),
     "factor-fit": Workload(factor_fit, "rows", {"m": 102_400, "d": 128}),
     "factor-sweep": Workload(factor_sweep, "trials", {"d": 100, "seeds": 1024}),
+    "optax-sweep": Workload(optax_sweep, "trials", {"d": 50, "seeds": 256}),
+    "default-learner": Workload(default_fits, "fits", {"d": 16, "seeds": 4}),
     "contrastive": Workload(contrastive, "seed-steps", {"d": 32, "seeds": 32}),
     "distillation": Workload(distillation, "seed-steps", {"d": 32, "seeds": 16}),
 }
