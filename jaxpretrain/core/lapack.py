@@ -63,6 +63,13 @@ def svd(matrix: Array) -> tuple[Array, Array, Array]:
     return left, jnp.where(finite[..., 0], values, jnp.nan), right
 
 
+@_one_at_a_time
+def singular_values(matrix: Array) -> Array:
+    """`svd`'s values, in a third of its time."""
+    finite = jnp.all(jnp.isfinite(matrix))
+    return jnp.where(finite, jnp.linalg.svdvals(jnp.where(finite, matrix, 0)), jnp.nan)
+
+
 # For callers that mind neither the signs, nor zeros as the left vector of a zero value.
 quick_svd = _natively(Operation.SVD, svd)
 

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import contextvars
 import functools
 import threading
 from collections.abc import Callable, Iterable, Iterator
@@ -62,7 +63,7 @@ def in_threads(
     pending: collections.deque[Future[R]] = collections.deque()
     with ThreadPoolExecutor(threads) as pool:
         for item in items:
-            pending.append(pool.submit(work, item))
+            pending.append(pool.submit(contextvars.copy_context().run, work, item))
             if len(pending) > threads:
                 yield pending.popleft().result()
         while pending:

@@ -10,6 +10,7 @@
 #include "normals.h"
 #include "pass.h"
 #include "small.h"
+#include "starts.h"
 #include "xla/ffi/api/ffi.h"
 
 namespace ffi = xla::ffi;
@@ -117,6 +118,32 @@ ffi::Error OnMatrices(ffi::AnyBuffer matrices, ffi::RemainingRets results, int64
   return ffi::Error::Success();
 }
 
+template <class T>
+Points<T> PointsOf(ffi::AnyBuffer rows, ffi::AnyBuffer weight, ffi::AnyBuffer result) {
+  const auto shape = result.dimensions();
+  return {rows.typed_data<T>(), weight.typed_data<T>(), rows.dimensions()[0], shape[1], shape[0], result.typed_data<T>()};
+}
+
+ffi::Error OnSeeds(ffi::AnyBuffer rows, ffi::AnyBuffer weight, ffi::AnyBuffer uniforms,
+                   ffi::Result<ffi::AnyBuffer> result, int64_t level) {
+  const auto run = [&](auto zero) {
+    using T = decltype(zero);
+    JAXPRETRAIN_AT(level, Spread<T>)(PointsOf<T>(rows, weight, *result), uniforms.typed_data<T>());
+  };
+  rows.element_type() == ffi::F32 ? run(0.f) : run(0.);
+  return ffi::Error::Success();
+}
+
+ffi::Error OnMerging(ffi::AnyBuffer rows, ffi::AnyBuffer weight, ffi::Result<ffi::AnyBuffer> result,
+                     int64_t level) {
+  const auto run = [&](auto zero) {
+    using T = decltype(zero);
+    JAXPRETRAIN_AT(level, Merge<T>)(PointsOf<T>(rows, weight, *result));
+  };
+  rows.element_type() == ffi::F32 ? run(0.f) : run(0.);
+  return ffi::Error::Success();
+}
+
 } // namespace
 } // namespace jaxpretrain
 
@@ -147,6 +174,21 @@ XLA_FFI_DEFINE_HANDLER_SYMBOL(SmallMatrices, jaxpretrain::OnMatrices,
                                   .Arg<ffi::AnyBuffer>()
                                   .RemainingRets()
                                   .Attr<int64_t>("operation")
+                                  .Attr<int64_t>("level"));
+
+XLA_FFI_DEFINE_HANDLER_SYMBOL(Seeds, jaxpretrain::OnSeeds,
+                              ffi::Ffi::Bind()
+                                  .Arg<ffi::AnyBuffer>()
+                                  .Arg<ffi::AnyBuffer>()
+                                  .Arg<ffi::AnyBuffer>()
+                                  .Ret<ffi::AnyBuffer>()
+                                  .Attr<int64_t>("level"));
+
+XLA_FFI_DEFINE_HANDLER_SYMBOL(Merging, jaxpretrain::OnMerging,
+                              ffi::Ffi::Bind()
+                                  .Arg<ffi::AnyBuffer>()
+                                  .Arg<ffi::AnyBuffer>()
+                                  .Ret<ffi::AnyBuffer>()
                                   .Attr<int64_t>("level"));
 
 // The best instructions that this processor has: 2 for AVX-512, 1 for AVX2, else 0.

@@ -13,7 +13,7 @@ import numpy as np
 from jaxpretrain.core.checks import check_choice
 from jaxpretrain.kernels.build import FOLDER, LIBRARY
 
-_HANDLERS = ("MixturePass", "Normals", "SmallMatrices")
+_HANDLERS = ("MixturePass", "Normals", "SmallMatrices", "Seeds", "Merging")
 _SETTING = "JAXPRETRAIN_KERNEL"
 _LEVELS = ("sse2", "avx2", "avx512") if platform.machine() == "x86_64" else ("neon",)
 _PATH = FOLDER / LIBRARY
@@ -32,7 +32,7 @@ def level() -> int | None:
         for name in _HANDLERS:
             handler = jax.ffi.pycapsule(getattr(library, name))
             jax.ffi.register_ffi_target(f"jaxpretrain_{name}", handler, platform="cpu")
-    except (OSError, RuntimeError) as error:
+    except (OSError, RuntimeError, AttributeError) as error:
         message = f"The native kernel does not load, so fits run more slowly: {error}"
         warnings.warn(f"{message}. Install jaxpretrain again.", stacklevel=2)
         return None

@@ -17,6 +17,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from jaxpretrain.core.checks import check_count
+from jaxpretrain.core.compiling import small_job
 from jaxpretrain.core.data import Moments
 from jaxpretrain.core.solution import Solution, Status
 from jaxpretrain.core.sources.stream import check_weights, padded_size
@@ -40,6 +41,7 @@ RowWeights: TypeAlias = ArrayLike | None
 
 _AUTO_SIZES = 10
 _SELECTION_NUMBERS = 2**27
+_SMALL_NUMBERS, _SMALL_WIDTH, _SMALL_SIZE = 2**17, 64, 32
 
 
 class DensityEstimator(NestedSettings):
@@ -68,6 +70,11 @@ class DensityEstimator(NestedSettings):
     def _size(self) -> int:
         """`n_components_`, or what attributes that were set by hand imply."""
         return self.n_components_
+
+    def _is_small(self, rows: float, missing: bool, size: int, width: int) -> bool:
+        """Whether a job takes far less time to run than to compile."""
+        narrow = width <= _SMALL_WIDTH and size <= _SMALL_SIZE
+        return narrow and rows * width <= _SMALL_NUMBERS and not missing and self.solver is None
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -144,7 +151,8 @@ class DensityEstimator(NestedSettings):
         model, params = self._model(self._size, missing), self._params()
         dtype = np.result_type(rows, self._dtype, np.float32)
         cost = self._row_cost(missing or method == "impute")
-        return apply_rows(lambda part: call(method, model, params, part), rows, dtype, cost)
+        with small_job(self._is_small(len(rows), missing, self._size, rows.shape[1])):
+            return apply_rows(lambda part: call(method, model, params, part), rows, dtype, cost)
 
     @property
     def _dtype(self) -> DType:

@@ -14,6 +14,7 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from jaxpretrain.core.checks import check_choice, check_count, check_positive
+from jaxpretrain.core.compiling import small_job
 from jaxpretrain.core.data import Moments
 from jaxpretrain.core.solution import BoundaryWarning
 from jaxpretrain.core.sources.moments import merge_moments
@@ -214,7 +215,10 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityE
         model, count = self._model(self.n_components_, False), float(moments.count)
         tol = max(1e-7, math.sqrt(2 * _SCORING_MARGIN * self.tol / count))
         scoring = FisherScoring(start, tol, self.max_iter)  # type: ignore[arg-type]
-        solution = self._solve(key, model, moments, (self.correlation and self.solver) or scoring)
+        with small_job(self._is_small(count, False, self.n_components_, self.n_features_in_)):
+            solution = self._solve(
+                key, model, moments, (self.correlation and self.solver) or scoring
+            )
         state = StreamFit(model, solution.params, moments)
         history, steps = [-count * float(solution.loss)], max(1, int(solution.steps))
         return self._store(state, history, steps, solution.boundary)

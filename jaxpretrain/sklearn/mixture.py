@@ -14,6 +14,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from jaxpretrain.core.checks import check_choice, check_count, check_positive
+from jaxpretrain.core.compiling import small_job
 from jaxpretrain.core.solution import BoundaryWarning, Solution
 from jaxpretrain.core.sources.survey import survey
 from jaxpretrain.core.struct import static
@@ -27,6 +28,7 @@ from jaxpretrain.sklearn.mixture_attributes import (
     checked,
     checked_weights,
     complete_start,
+    dense_spreads,
     precision_roots,
     roots_of,
     spread_shape,
@@ -189,9 +191,12 @@ class GaussianMixture(Clustering):
         if self.n_init > 1:
             solver = Restarts(solver, self.n_init)
         start = jax.tree.map(lambda a: a.astype(stream.dtype), self._params()) if warm else None
-        solution, state, history = self._solve_stream(key_from(rng), model, stream, solver, start)
+        with small_job(self._is_small(rows, missing, self.n_components_, self.n_features_in_)):
+            solution, state, history = self._solve_stream(
+                key_from(rng), model, stream, solver, start
+            )
         self.converged_ = bool(solution.converged)
-        return self._store(state, history, int(solution.steps))
+        return self._store(state, history, int(solution.steps), solution.boundary)
 
     @keeps_float64
     def partial_fit(self, X: Table, y: None = None, sample_weight: RowWeights = None) -> Self:
@@ -201,7 +206,8 @@ class GaussianMixture(Clustering):
         self._refuse_another_model("partial_fit")
         stream = read_stream(self, X, sample_weight, reset=False, least_rows=1)
         state = self._state.absorb(stream.in_type(self._dtype))
-        return self._store(state, [*self.lower_bounds_, state.log_likelihood], self.n_iter_ + 1)
+        history = [*self.lower_bounds_, state.log_likelihood]
+        return self._store(state, history, self.n_iter_ + 1, state.boundary())
 
     def _refuse_another_model(self, subject: str) -> None:
         fitted = self._state.model
@@ -218,7 +224,9 @@ class GaussianMixture(Clustering):
         shape = self.n_components_, self.n_features_in_
         return complete_start(self.covariance_type, shape, *given, lambda: find(key), dtype)
 
-    def _store(self, state: StreamFit, history: list[float], steps: int) -> Self:
+    def _store(
+        self, state: StreamFit, history: list[float], steps: int, boundary: ArrayLike | None
+    ) -> Self:
         self._state = state = jax.device_get(state)
         params, roots = state.params, roots_of(self.covariance_type, state.params)
         self.means_ = np.array(params.means)
@@ -228,11 +236,9 @@ class GaussianMixture(Clustering):
         if params.whiteners is None:
             self.precisions_, self.covariances_ = roots**2, roots**-2
         else:
-            inverses = np.linalg.inv(roots)
-            self.precisions_, self.covariances_ = roots @ roots.mT, inverses.mT @ inverses
+            self.precisions_, self.covariances_ = dense_spreads(roots)
         self.lower_bounds_, self.n_iter_ = history, steps
         self.lower_bound_ = history[-1] if history else -np.inf
-        boundary = state.boundary()
         self.collapsed_ = np.zeros(len(weights), bool) if boundary is None else np.array(boundary)
         if self.collapsed_.any():
             warnings.warn(

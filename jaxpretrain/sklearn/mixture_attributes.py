@@ -8,7 +8,7 @@ from collections.abc import Callable
 import numpy as np
 from jaxtyping import Float
 from numpy.typing import ArrayLike
-from scipy.linalg import rq
+from scipy.linalg import lapack, rq
 
 from jaxpretrain.core.types import DType
 from jaxpretrain.models import MixtureParams
@@ -44,6 +44,13 @@ def roots_of(kind: str, params: MixtureParams) -> Spread:
         return np.ones(len(params.means))
     roots = np.exp(-np.asarray(params.log_variances, float) / 2)
     return roots if kind == "diag" else roots[:, 0]
+
+
+def dense_spreads(roots: Spread) -> tuple[Spread, Spread]:
+    """The precisions and the covariances, from upper triangular roots."""
+    stack = roots.reshape(-1, *roots.shape[-2:])
+    inverses = np.reshape([lapack.dtrtri(root)[0] for root in stack], roots.shape)
+    return roots @ roots.mT, inverses.mT @ inverses
 
 
 def precision_roots(kind: str, covariances: Spread) -> Spread:

@@ -45,6 +45,7 @@ class EM(DrivenSolver):
 
     tol: Scalar | None = None
     max_steps: Scalar = 2000
+    _measures_steps = True
 
     def check_settings(self) -> None:
         check_positive("tol", self.tol, or_zero=True)
@@ -73,7 +74,9 @@ class EM(DrivenSolver):
             else:
                 statistics = driver.expect(state.params)
                 loss = -statistics.log_likelihood / driver.count
-                params, kept, moved = driver.maximise(state.params, statistics)
+                params, kept, moved = driver.maximise(
+                    state.params, statistics, self._measures_steps
+                )
             moved, loss = moved.astype(dtype), loss.astype(dtype)
             return Iterate(params, state.steps + 1, moved, loss, state.loss, kept)
 
@@ -101,6 +104,7 @@ class LikelihoodEM(EM):
     """
 
     last_loss: Scalar = np.inf
+    _measures_steps = False
 
     def tolerance(self, dtype: DType) -> Scalar:
         # scikit-learn goes on at a change of exactly tol, so tol=0 runs every step.
@@ -116,13 +120,22 @@ class LikelihoodEM(EM):
         return self._conclude(data, last).replace(history=history, state=last.statistics)
 
 
+class _Trial(EM):
+    """Steps until the loss stands still."""
+
+    _measures_steps = False
+
+    def _residual(self, state: Iterate) -> Any:
+        return (state.loss != state.earlier_loss) | (state.loss == np.inf)  # or is yet unknown
+
+
 def best_start(target: Target, driver: Driver, starts: PyTree) -> PyTree:
     """Of stacked starts, the one with the least loss after a few steps, which it keeps."""
     if len(jax.tree.leaves(starts)[0]) == 1:
         return jax.tree.map(operator.itemgetter(0), starts)
 
     def attempt(start: PyTree) -> tuple[Value, PyTree]:
-        last = EM(0.0, _TRIAL_STEPS).climb(target, driver, start)
+        last = _Trial(0.0, _TRIAL_STEPS).climb(target, driver, start)
         return last.loss, last.params
 
     return driver.best(attempt, starts)

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 
+from jaxpretrain.core.compiling import jit_by_effort
 from jaxpretrain.core.data import Batch, Data
 from jaxpretrain.core.em import SupportsEM, check_em, expectation, maximisation
 from jaxpretrain.core.numerics import least_finite, precise
@@ -128,8 +129,11 @@ class Host:
                 "that rows of no weight give zeros. Add any prior in update."
             )
 
-    def maximise(self, params: PyTree, statistics: PyTree) -> tuple[PyTree, PyTree, Value]:
-        return self.call(maximisation, self.target, params, statistics, self.outline.spread)
+    def maximise(
+        self, params: PyTree, statistics: PyTree, measured: bool = True
+    ) -> tuple[PyTree, PyTree, Value]:
+        step = maximisation if measured else _unmeasured
+        return self.call(step, self.target, params, statistics, self.outline.spread)
 
     def em_step(self, params: PyTree) -> tuple[PyTree, Value]:
         if not self.outline.complete:
@@ -158,13 +162,13 @@ class Host:
         return runs[least_finite(np.array([loss for loss, _ in runs]))][1]
 
 
-@jax.jit(static_argnums=0)
+@jit_by_effort(static_argnums=(0,))
 @precise
 def _call(function: Callable[..., T], *arguments: PyTree) -> T:
     return function(*arguments)
 
 
-@jax.jit(static_argnums=(0, 1))
+@jit_by_effort(static_argnums=(0, 1))
 @precise
 def _of_batch(
     function: Callable[..., T], prepared: bool, target: Target, params: PyTree, batch: Batch
@@ -174,6 +178,11 @@ def _of_batch(
 
 def _weighted_loss(target: Target, params: PyTree, batch: Batch) -> Value:
     return batch.count * target.loss_value(params, batch)
+
+
+def _unmeasured(*arguments: PyTree) -> tuple[PyTree, PyTree, Any]:
+    """Without the step's length, which for wide covariances costs as much as the step."""
+    return *maximisation(*arguments)[:2], np.float32(np.inf)
 
 
 def _method(name: str) -> Callable[..., Any]:

@@ -35,8 +35,10 @@ class Driver(Protocol):
 
     def expect(self, params: PyTree) -> PyTree: ...
 
-    def maximise(self, params: PyTree, statistics: PyTree) -> tuple[PyTree, PyTree, Value]:
-        """New parameters, what is kept of the statistics, and the step's length."""
+    def maximise(
+        self, params: PyTree, statistics: PyTree, measured: bool = True
+    ) -> tuple[PyTree, PyTree, Value]:
+        """New parameters, what is kept of the statistics, and, if `measured`, the step's length."""
 
     def em_step(self, params: PyTree) -> tuple[PyTree, Value]:
         """The target's own step, which needs all the rows at once."""
@@ -71,7 +73,9 @@ class Traced:
     def expect(self, params: PyTree) -> PyTree:
         return expectation(self.target, params, self.data)
 
-    def maximise(self, params: PyTree, statistics: PyTree) -> tuple[PyTree, PyTree, Value]:
+    def maximise(
+        self, params: PyTree, statistics: PyTree, measured: bool = True
+    ) -> tuple[PyTree, PyTree, Value]:
         new, _, length = maximisation(self.target, params, statistics, self.data)
         return new, None, length
 

@@ -1,8 +1,12 @@
 import jax
 import jax.numpy as jnp
+import numpy as np
+import pytest
 
 import jaxpretrain as jp
 from jaxpretrain.core import compiling
+from jaxpretrain.core.threads import in_threads
+from jaxpretrain.sklearn import FactorAnalysis, GaussianMixture
 
 
 class Light(jp.Struct):
@@ -12,8 +16,8 @@ class Light(jp.Struct):
 
 def test_options_go_only_to_an_outermost_jit_that_asks_for_them(monkeypatch):
     asked = []
-    options = {"xla_backend_optimization_level": 1}
-    monkeypatch.setattr(compiling, "_options", lambda: asked.append(1) or options)
+    options = compiling._options
+    monkeypatch.setattr(compiling, "_options", lambda level: asked.append(level) or options(level))
     monkeypatch.setattr(compiling, "on_cpu", lambda: True)
     double = compiling.jit_by_effort()(lambda model, x: model.scale * x)
     assert jax.jit(lambda: double(Light(), 1.0))() == 2
@@ -21,4 +25,15 @@ def test_options_go_only_to_an_outermost_jit_that_asks_for_them(monkeypatch):
     assert jax.grad(lambda x: double(Light(), x))(1.0) == 2
     assert not asked
     assert double(Light(), 3.0) == 6
-    assert asked
+    assert asked == [1]
+    with compiling.small_job():
+        assert list(in_threads(lambda x: double(Light(), x), [4.0])) == [8]
+    assert asked == [1, 0]
+
+
+@pytest.mark.parametrize("estimator", [GaussianMixture, FactorAnalysis])
+def test_a_small_job_gives_the_result_of_a_fully_compiled_one(monkeypatch, rng, estimator):
+    x = 3 * rng.normal(size=(2, 6))[np.arange(200) % 2] + rng.normal(size=(200, 6))
+    quick = estimator(2, random_state=0).fit(x).score_samples(x)
+    monkeypatch.setattr(estimator, "_is_small", lambda *_: False)
+    np.testing.assert_allclose(estimator(2, random_state=0).fit(x).score_samples(x), quick, 1e-6)

@@ -6,6 +6,7 @@
 #include "normals.h"
 #include "pass.h"
 #include "small.h"
+#include "starts.h"
 
 using namespace jaxpretrain;
 
@@ -52,8 +53,23 @@ int CheckStack(Operation operation, int64_t count, int64_t height, int64_t width
   return operation == kInverse ? tall[0] == 0.5 : tall[0] == 1 && second[0] == 2;
 }
 
+// Every seed and every merged centre of equal rows is that row, whatever the weights.
+template <class T>
+int CheckStarts(int64_t size, int64_t width, T mass) {
+  const int64_t count = (size + 3) / 4;
+  const std::vector<T> rows(size * width, 2), weight(size, mass), uniforms(count, 0.999);
+  std::vector<T> seeds(count * width), merged(seeds);
+  INSTRUCTIONS::Spread(Points<T>{rows.data(), weight.data(), size, width, count, seeds.data()}, uniforms.data());
+  INSTRUCTIONS::Merge(Points<T>{rows.data(), weight.data(), size, width, count, merged.data()});
+  return seeds == merged && seeds.back() == 2;
+}
+
 int main() {
-  int passes = 0, draws = 0, stacks = 0;
+  int passes = 0, draws = 0, stacks = 0, starts = 0;
+  for (int64_t size : {1, 2, 15, 16, 17, 33})
+    for (int64_t width : {1, 4, 7})
+      for (float mass : {0.f, 1.f, NAN})
+        starts += CheckStarts<float>(size, width, mass) + CheckStarts<double>(size, width, mass);
   for (int64_t count : {1, 2, 255, 256, 257, 511, 513}) {
     draws += CheckDraws(count, false) + CheckDraws(count, true);
   }
@@ -70,5 +86,5 @@ int main() {
         for (int64_t components : {1, 8, 16, 17, 32, 33})
           passes += Check<float>(form, rows, columns, components) +
                     Check<double>(form, rows, columns, components);
-  std::printf("%d passes, %d draws, %d stacks\n", passes, draws, stacks);
+  std::printf("%d passes, %d draws, %d stacks, %d starts\n", passes, draws, stacks, starts);
 }

@@ -195,7 +195,7 @@ class Dense:
     def from_residuals(self, params: MixtureParams, root: Array, floors: Array) -> MixtureParams:
         # Correlations are kept: without them a partition across a slanted band would be forgotten.
         covariance = root.T @ root + jnp.diag(1e-3 * jnp.sum(root**2, axis=0) + floors)
-        whitener = lapack.inverse(lapack.cholesky(covariance)).T
+        whitener = lapack.whitener(covariance).T
         copies = 1 if self.tied else len(params.means)
         return params.replace(whiteners=jnp.tile(whitener, (copies, 1, 1)))
 
@@ -282,7 +282,9 @@ class Dense:
         return params.replace(whiteners=_whiteners(params) - excess / unit)
 
     def collapsed(self, params: MixtureParams, floors: Array, ridge: Scalar) -> Array | None:
-        values = lapack.svd(jnp.sqrt(floors + ridge)[:, None] * _whiteners(params))[1] ** -2
+        values = (
+            lapack.singular_values(jnp.sqrt(floors + ridge)[:, None] * _whiteners(params)) ** -2
+        )
         flat = jnp.any(values <= 1.1 * _lowest(values), axis=1)
         return jnp.broadcast_to(flat, (len(params.means),))
 

@@ -12,7 +12,7 @@ from jaxpretrain.core.checks import as_matrix, as_row, check_choice, check_count
 from jaxpretrain.core.data import Batch, Data
 from jaxpretrain.core.em import Floors, expectation
 from jaxpretrain.core.linalg import project_ball
-from jaxpretrain.core.numerics import by_precision, divide, precise
+from jaxpretrain.core.numerics import by_precision, divide, precise, take_best
 from jaxpretrain.core.solution import Solution
 from jaxpretrain.core.struct import Scalar, static
 from jaxpretrain.core.target import Solver
@@ -202,23 +202,35 @@ class Mixture(Model):
         mean, floors = data.mean(), self.floors(data)
         x = jnp.nan_to_num(data.rows - mean)
 
-        def from_view(view: Array) -> MixtureParams:
-            members = partition(key, view, data.weight, self.components, self.start)
+        def members_in(view: Array) -> Array:
+            return partition(key, view, data.weight, self.components, self.start)
+
+        def clusters(members: Array) -> tuple[MixtureParams, Array]:
             shares = members * data.weight[:, None]
             counts = jnp.sum(shares, axis=0)
             centres = divide(shares.T @ x, counts[:, None])
             within = jnp.sqrt(data.weight / data.count)[:, None] * (x - members @ centres)
-            params = MixtureParams(mean + centres, self._log_weights(counts))
+            return MixtureParams(mean + centres, self._log_weights(counts)), within
+
+        def completed(params: MixtureParams, within: Array) -> MixtureParams:
             return self._bounded(self.family.from_residuals(params, within, floors))
 
+        def alone(params: MixtureParams) -> MixtureParams:
+            return jax.tree.map(lambda leaf: leaf[None], params)
+
         if self._merges_round_clusters or self.start != "merge":
-            return jax.tree.map(lambda leaf: leaf[None], from_view(x))
+            return alone(completed(*clusters(members_in(x))))
         # These covariances do not care for the columns' units, but k-means does: try several.
         scaled = x / jnp.sqrt(column_scales(data.variance()))
-        views = [x, scaled]
-        if isinstance(self.family, Dense):
+        views, dense = [x, scaled], isinstance(self.family, Dense)
+        if dense and len(x) > x.shape[1]:
             views.append(least_gaussian_view(scaled, data.weight / data.count))
-        return jax.lax.map(from_view, jnp.stack(views))
+        elif dense:
+            # Every dense fit of so few rows rests on the floor, so diagonal ones judge the views.
+            tried = jax.lax.map(lambda view: clusters(members_in(view)), jnp.stack(views))
+            volumes = jnp.sum(jnp.log(jnp.sum(tried[1] ** 2, axis=1) + floors), axis=1)
+            return alone(completed(*take_best(volumes, tried)))
+        return jax.lax.map(lambda view: completed(*clusters(members_in(view))), jnp.stack(views))
 
     def _log_weights(self, counts: Array) -> Array | None:
         if self.weights == "equal":

@@ -1,5 +1,7 @@
 """Partitions of the rows for EM to start from."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 from jax import lax
@@ -8,6 +10,7 @@ from jaxpretrain.core import lapack
 from jaxpretrain.core.data import Batch
 from jaxpretrain.core.numerics import divide
 from jaxpretrain.core.struct import Array
+from jaxpretrain.kernels import starts as native
 from jaxpretrain.kernels.mixture import Form, fused_pass
 from jaxpretrain.kernels.twins import prefer
 
@@ -27,7 +30,8 @@ def partition(key: Array, x: Array, weight: Array, count: int, start: str) -> Ar
         return _assign(x, x[chosen]).T
     centres = _spread_seeds(key, x, weight, count * _SURPLUS if start == "merge" else count)
     if start == "merge":
-        centres = _merge(*lloyd(x, weight, centres, _MERGE_STEPS), count)
+        kernel, twin = (functools.partial(merge, count=count) for merge in (native.merge, _merge))
+        centres = prefer(kernel, twin, *lloyd(x, weight, centres, _MERGE_STEPS))
     if start != "kmeans++":
         centres = lloyd(x, weight, centres, _MERGE_STEPS if start == "merge" else _LLOYD_STEPS)[0]
     return _assign(x, centres).T
@@ -52,14 +56,17 @@ def _assign(x: Array, centres: Array) -> Array:
 
 def _spread_seeds(key: Array, x: Array, weight: Array, count: int) -> Array:
     """k-means++: draw each seed with odds of its squared distance from the seeds before it."""
+    uniforms = jax.random.uniform(key, (count,), x.dtype)
+    return prefer(native.spread_seeds, _seeds_from, x, weight, uniforms)
 
+
+def _seeds_from(x: Array, weight: Array, uniforms: Array) -> Array:
     def draw(nearest: Array, uniform: Array) -> tuple[Array, Array]:
         edges = jnp.cumsum(weight * jnp.where(jnp.isinf(nearest), 1, nearest))
         seed = x[jnp.minimum(jnp.sum(edges <= uniform * edges[-1]), len(x) - 1)]
         return jnp.clip(lengths - 2 * (seed @ columns) + seed @ seed, 0, nearest), seed
 
     lengths, columns = jnp.sum(x**2, axis=1), x.T
-    uniforms = jax.random.uniform(key, (count,), x.dtype)
     return lax.scan(draw, jnp.full(len(x), jnp.inf, x.dtype), uniforms)[1]
 
 
