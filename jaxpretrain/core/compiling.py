@@ -1,6 +1,6 @@
 """Cheaper compilation on a CPU, where XLA's full optimisation takes longer than it saves.
 
-That is so for large programs whose time goes into library calls, and for any program of a small job.
+That is so for large programs whose time goes into library calls, and for all of a small job.
 """
 
 import contextlib

@@ -43,6 +43,13 @@ def _thread_pools() -> Any:
     return ThreadpoolController()
 
 
+@functools.cache
+def _cores() -> int:
+    import joblib
+
+    return joblib.cpu_count()
+
+
 def in_threads(
     function: Callable[[T], R], items: Iterable[T], threads: int | None = None
 ) -> Iterator[R]:
@@ -50,9 +57,7 @@ def in_threads(
 
     By default there is a thread for each core: XLA alone keeps few cores busy on a small batch.
     """
-    import joblib
-
-    threads = threads or min(joblib.cpu_count(), _MOST_THREADS)
+    threads = threads or min(_cores(), _MOST_THREADS)
     x64, device = jax.enable_x64.value, jax.default_device.value
 
     def work(item: T) -> R:

@@ -83,12 +83,21 @@ void Block(const T* left, int64_t down, int64_t across, const Vector<T>* right, 
   }
 }
 
+// The next tile's rows, fetched a few lines at a time while the products keep the processor busy.
+struct Ahead {
+  const char *from, *end;
+  void Fetch() {
+    for (int line = 0; line < 24 && from < end; ++line, from += 64) __builtin_prefetch(from, 0, 2);
+  }
+};
+
 template <class T, bool Add>
 void Product(const T* left, int64_t height, int64_t down, int64_t across, const Vector<T>* right,
-             int64_t depth, Vector<T>* out, int64_t vectors) {
+             int64_t depth, Vector<T>* out, int64_t vectors, Ahead& ahead) {
   for (int64_t part = 0; part < vectors; part += 2) {
     const auto block = part + 1 < vectors ? Block<T, 2, Add> : Block<T, 1, Add>;
     for (int64_t row = 0; row < height; row += kHeight) {
+      ahead.Fetch();
       block(left + row * down, down, across, right + part, depth, out + row * vectors + part, vectors);
     }
   }
@@ -250,12 +259,15 @@ void Run(const Pass<T>& pass, int64_t begin, int64_t end, double* totals) {
     for (int64_t row = 0; pass.form == kFull && row < count; ++row) {
       AddProducts(pass.columns, features.data() + row * stride);
     }
+    const int64_t next = end - start - count < kTile ? end - start : count + kTile;
+    Ahead ahead{reinterpret_cast<const char*>(rows + count * pass.columns),
+                reinterpret_cast<const char*>(rows + next * pass.columns)};
     Product<T, false>(features.data(), count, stride, 1, coefficients.vectors(), pass.features,
-                      scores.vectors(), vectors);
+                      scores.vectors(), vectors, ahead);
     totals[pass.features * pass.components] +=
         Share<T>(scores.vectors(), vectors, pass.weight + start, count, pass.form == kNearest);
     Product<T, true>(features.data(), height, 1, stride, scores.vectors(), count,
-                     sums.vectors(), vectors);
+                     sums.vectors(), vectors, ahead);
     if (tiles % kTilesBetweenFlushes && start + kTile < end) continue;
     for (int64_t feature = 0; feature < pass.features; ++feature) {
       for (int64_t component = 0; component < pass.components; ++component) {

@@ -21,6 +21,7 @@ from jaxpretrain.core.struct import static
 from jaxpretrain.core.target import DrivenSolver, Solver, Target
 from jaxpretrain.core.types import DType, Key
 from jaxpretrain.models import Mixture, MixtureParams
+from jaxpretrain.models.mixture.statistics import runs_natively
 from jaxpretrain.sklearn.density import Clustering, RowWeights, Seed, Sizes, Table
 from jaxpretrain.sklearn.inputs import keeps_float64, key_from, read_stream
 from jaxpretrain.sklearn.mixture_attributes import (
@@ -182,6 +183,8 @@ class GaussianMixture(Clustering):
             self.n_components_ = self._choose_size(key_from(rng), stream, missing, rows // 2)
         self._check_size(rows)
         model = self._model(self.n_components_, missing)
+        if self.solver is None and runs_natively(model.family, self.n_features_in_, missing):
+            stream.prefer_large_batches()
         solver = self.solver or LikelihoodEM(
             self.tol, self.max_iter, -self.lower_bound_ if warm else np.inf
         )

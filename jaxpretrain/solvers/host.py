@@ -86,16 +86,21 @@ class Host:
     def total(self, function: Callable[[Target, PyTree, Batch], T], params: PyTree) -> T:
         """The sum of `function(target, params, batch)` over the batches: one pass."""
         prepared = is_surveyed(self.target, self.source)
-        of_batch = functools.partial(_of_batch, function, prepared, self.target, params)
         self._passed(1)
+
+        def of_batch(batch: Batch) -> tuple[list[np.ndarray], Any]:
+            leaves, form = jax.tree.flatten(_of_batch(function, prepared, self.target, params, batch))
+            return [np.asarray(leaf) for leaf in leaves], form
+
         if self.source.whole is not None:
-            return jax.device_get(of_batch(self.source.whole))
-        parts = in_threads(lambda batch: jax.device_get(of_batch(batch)), self.source)
+            leaves, form = of_batch(self.source.whole)
+            return form.unflatten(leaves)
         # Summed in float64, and on the host, which keeps batches from queueing up in memory.
-        total = jax.tree.map(lambda part: np.asarray(part, float), first := next(parts))
-        for part in parts:
-            total = jax.tree.map(np.add, total, part)
-        return jax.tree.map(lambda whole, part: np.asarray(whole, part.dtype), total, first)
+        first, form = next(parts := in_threads(of_batch, self.source))
+        totals = [leaf.astype(float) for leaf in first]
+        for leaves, _ in parts:
+            totals = list(map(np.add, totals, leaves))
+        return form.unflatten(np.asarray(a, b.dtype) for a, b in zip(totals, first, strict=True))
 
     def init(self, key: Key) -> PyTree:
         sample = self.outline.sample

@@ -17,6 +17,7 @@ from jaxpretrain.core.struct import PyTree
 from jaxpretrain.core.types import RowSource, Unlabeled, Weights
 
 _PIECE_NUMBERS, _ACCELERATOR_NUMBERS = 2**21, 2**25
+_LARGE_BATCH_PIECES = 8
 # Batches stay on the device between passes, up to a share of its memory. On a CPU, rows that the
 # caller keeps out of memory get no more than `_CACHE_BYTES`.
 _CACHE_SHARE, _CACHE_BYTES = 0.25, 2**27
@@ -42,7 +43,7 @@ class Source:
         self._whole: tuple[PyTree, Any] | None = None
         self._reuses_buffers, self._opened = callable(source), None
         self._cache: list[Batch] | None = None
-        self._least_size = 0
+        self._least_size, self._batch_pieces = 0, 1
         self._in_memory = isinstance(source, np.ndarray) and not _is_mapped(source)
         self._source: Any = source
         if not self._is_batches(source):
@@ -147,6 +148,8 @@ class Source:
             most *= _ACCELERATOR_NUMBERS // _PIECE_NUMBERS
         elif not self._in_memory:
             room = _CACHE_BYTES
+        else:
+            most *= self._batch_pieces
         row_bytes = sum(part.nbytes for part in jax.tree.leaves(self.first_row))
         for rows, weight in self.pieces(most):
             size = size or max(padded_size(len(weight)), self._least_size)
@@ -157,6 +160,10 @@ class Source:
                 kept = None
                 yield self.to_device(rows, weight, size)
         self._cache = kept
+
+    def prefer_large_batches(self) -> None:
+        """For a pass that shares a batch among the cores itself, and so gains from fewer calls."""
+        self._batch_pieces = _LARGE_BATCH_PIECES
 
     @property
     def whole(self) -> Batch | None:

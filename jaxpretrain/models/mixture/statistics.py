@@ -12,6 +12,7 @@ from jaxpretrain.core.data import Batch, chunk_rows
 from jaxpretrain.core.devices import map_lanes
 from jaxpretrain.core.numerics import epsilon
 from jaxpretrain.core.struct import Array
+from jaxpretrain.kernels import library
 from jaxpretrain.kernels.mixture import Form, fused_pass
 from jaxpretrain.kernels.twins import prefer
 from jaxpretrain.models.mixture.covariances import (
@@ -47,6 +48,16 @@ class Statistics(NamedTuple):
         return self._replace(offsets=offsets, scatter=scatter)
 
 
+def _expands(family: Family, width: int, missing: bool) -> bool:
+    return not (missing or (family == Dense(tied=False) and width > _WIDEST_EXPANDED))
+
+
+def runs_natively(family: Family, width: int, missing: bool) -> bool:
+    """Whether `expect` takes the native pass."""
+    fusable = _expands(family, width, missing) and family != Dense(tied=True)
+    return fusable and library.level() is not None
+
+
 def expect(family: Family, params: MixtureParams, data: Batch, missing: bool) -> Statistics:
     """Sum the statistics by matrix products, or by differences where those would lose digits."""
     log_prior = params.log_prior
@@ -63,7 +74,7 @@ def expect(family: Family, params: MixtureParams, data: Batch, missing: bool) ->
         offsets = jnp.sum(shares.T[..., None] * rows.residual, axis=0)
         return Statistics(total, jnp.sum(shares, axis=1), offsets, family.scatter(shares.T, rows))
 
-    if missing or (family == Dense(tied=False) and params.means.shape[1] > _WIDEST_EXPANDED):
+    if not _expands(family, params.means.shape[1], missing):
         return data.accumulate(by_differences, chunk(False), when=data.count != 0)
 
     origin = params.means[0] + params.weights @ (params.means - params.means[0])
