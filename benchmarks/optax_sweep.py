@@ -30,7 +30,7 @@ PROBLEM = jp.problems.FactorProblem(D, R)
 START = np.random.default_rng(0).normal(0, 0.3, (D, R)).astype(np.float32)
 
 
-class FromFixedStarts:
+class FromFixedStarts(jp.Struct):
     def fit(self, key: jax.Array, unlabeled: Any, x: jax.Array, y: jax.Array) -> jp.TwoPhaseFit:
         model, head = jp.Factor(R), jp.Truncated(LEVEL)
         first, second = (

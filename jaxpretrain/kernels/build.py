@@ -12,7 +12,7 @@ from pathlib import Path
 FOLDER = Path(__file__).parent
 LIBRARY = "kernels.lib.so"  # with a second dot, or Python would take it for a module
 
-KERNELS = ("pass", "normals", "small", "starts")
+KERNELS = ("pass", "normals", "small", "starts", "misfit")
 # These keep NaN and infinity, and let loops with roots and choices be vectorised.
 _ARITHMETIC = ("-ffp-contract=fast", "-fno-math-errno", "-fno-trapping-math")
 _FLAGS = ("-std=c++17", "-O3", "-fPIC", "-fvisibility=hidden", *_ARITHMETIC)

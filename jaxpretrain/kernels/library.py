@@ -13,7 +13,7 @@ import numpy as np
 from jaxpretrain.core.checks import check_choice
 from jaxpretrain.kernels.build import FOLDER, LIBRARY
 
-_HANDLERS = ("MixturePass", "Normals", "SmallMatrices", "Seeds", "Merging")
+_HANDLERS = ("MixturePass", "Normals", "SmallMatrices", "Seeds", "Merging", "Misfit")
 _SETTING = "JAXPRETRAIN_KERNEL"
 _LEVELS = ("sse2", "avx2", "avx512") if platform.machine() == "x86_64" else ("neon",)
 _PATH = FOLDER / LIBRARY

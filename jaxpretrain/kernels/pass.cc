@@ -22,19 +22,6 @@ constexpr int kTile = 96;
 // Sums move into float64 this often, so that they keep their digits.
 constexpr int kTilesBetweenFlushes = 32;
 
-template <class T, int Bytes = kBytes, class Combine>
-T Reduce(Vector<T, Bytes> whole, Combine combine) {
-  if constexpr (Bytes == 2 * sizeof(T)) {
-    return combine(whole[0], whole[1]);
-  } else {
-    Vector<T, Bytes / 2> halves[2];
-    memcpy(halves, &whole, Bytes);
-    return Reduce<T, Bytes / 2>(combine(halves[0], halves[1]), combine);
-  }
-}
-constexpr auto kLarger = [](auto a, auto b) { return a > b ? a : b; };
-constexpr auto kSum = [](auto a, auto b) { return a + b; };
-
 // exp(x) for x <= 0, to within a few units in the last place. NaN stays NaN.
 template <class T>
 Vector<T> Exp(Vector<T> x) {
@@ -101,13 +88,6 @@ void Product(const T* left, int64_t height, int64_t down, int64_t across, const 
       block(left + row * down, down, across, right + part, depth, out + row * vectors + part, vectors);
     }
   }
-}
-
-template <class T>
-Vector<T> Load(const T* from) {
-  Vector<T> vector;
-  memcpy(&vector, from, kBytes);
-  return vector;
 }
 
 // Every feature of a row but the products of kFull.

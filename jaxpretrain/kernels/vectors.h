@@ -4,6 +4,8 @@
 // be the one with instructions that the processor lacks.
 #pragma once
 
+#include <string.h>
+
 #include <cstdint>
 
 namespace jaxpretrain::INSTRUCTIONS {
@@ -23,6 +25,26 @@ template <class T>
 constexpr int kLanes = kBytes / sizeof(T);
 
 inline int64_t RoundUp(int64_t count, int64_t step) { return (count + step - 1) / step * step; }
+
+template <class T>
+Vector<T> Load(const T* from) {
+  Vector<T> vector;
+  memcpy(&vector, from, kBytes);
+  return vector;
+}
+
+template <class T, int Bytes = kBytes, class Combine>
+T Reduce(Vector<T, Bytes> whole, Combine combine) {
+  if constexpr (Bytes == 2 * sizeof(T)) {
+    return combine(whole[0], whole[1]);
+  } else {
+    Vector<T, Bytes / 2> halves[2];
+    memcpy(halves, &whole, Bytes);
+    return Reduce<T, Bytes / 2>(combine(halves[0], halves[1]), combine);
+  }
+}
+constexpr auto kLarger = [](auto a, auto b) { return a > b ? a : b; };
+constexpr auto kSum = [](auto a, auto b) { return a + b; };
 
 // Zeros.
 template <class T>

@@ -113,8 +113,9 @@ class Optax(Solver):
 
         def measure(params: PyTree) -> _Point:
             loss, gradient = jax.value_and_grad(loss_on(data))(params)
-            residual = optax.tree.norm(optax.tree.add(gradient, overshoot(params, gradient)))
-            return _Point(params, loss, gradient, residual)
+            free = optax.tree.add(gradient, overshoot(params, gradient))
+            # Flat, since under vmap XLA sums over a short last axis slowly.
+            return _Point(params, loss, gradient, optax.tree.norm(jax.tree.map(jnp.ravel, free)))
 
         def wall(params: PyTree, point: _Point) -> Array:
             # Cancels the part of the gradient that the constraints hold back. Without it Adam and

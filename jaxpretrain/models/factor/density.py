@@ -52,6 +52,7 @@ class Posterior(NamedTuple):
     root: Float[Array, "r r"]
     normaliser: Value
     distance: Value
+    log_volume: Value  # the part of the normaliser that is owed to the factors
 
 
 @precise
@@ -69,5 +70,5 @@ def infer(params: FactorParams, offset: Row, missing: bool = False) -> Posterior
     mean = basis[width:] @ fitted
     distance = jnp.sum((whitened - basis[:width] @ fitted) ** 2) + mean @ mean
     normaliser = jnp.sum(seen * jnp.log(2 * math.pi * noise)) / 2
-    normaliser += jnp.sum(jnp.log(jnp.abs(jnp.diag(triangle))))
-    return Posterior(mean, basis[width:], normaliser, distance / 2)
+    log_volume = jnp.sum(jnp.log(jnp.abs(jnp.diag(triangle))))
+    return Posterior(mean, basis[width:], normaliser + log_volume, distance / 2, log_volume)

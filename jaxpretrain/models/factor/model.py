@@ -20,6 +20,7 @@ from jaxpretrain.kernels.normals import normal
 from jaxpretrain.models.base import Model, chunked_loss
 from jaxpretrain.models.factor import incomplete, scoring
 from jaxpretrain.models.factor.density import FactorParams, infer
+from jaxpretrain.models.factor.misfit import moment_loss
 from jaxpretrain.models.floors import column_scales, no_floors, on_floor, variance_floors
 from jaxpretrain.solvers import EM, Exact
 
@@ -107,8 +108,7 @@ class Factor(Model):
         if isinstance(data, Batch):
             cost = len(params.loadings) * (max(self.rank, 1) if self.missing else 1)
             return chunked_loss(self, params, data, cost)
-        spread = jax.vmap(lambda row: infer(params, row).distance)(data.root)
-        return jnp.sum(spread) - self.log_prob(params, data.mean)
+        return moment_loss(params, data)
 
     @precise
     def impute(self, params: FactorParams, x: Rows) -> Float[Array, "n d"]:
