@@ -19,6 +19,15 @@ from benchmarks.tools import Row
 STREAM = (
     "import numpy as np; from jaxpretrain.sklearn import *; {}.fit(np.load('x.npy', mmap_mode='r'))"
 )
+SHAPES = """
+import numpy as np; from jaxpretrain.sklearn import *
+for shape in range({}):
+    x = np.random.default_rng(shape).normal(size=(200 + 150 * shape, 5 + shape))
+    FactorAnalysis(2).fit(x).transform(x)
+    GaussianMixture(3, random_state=0).fit(x).predict(x)
+    y = np.where(np.arange(len(x)) < 40, x[:, 0] > 0, np.nan)
+    PretrainedClassifier(random_state=0).fit(x, y).predict(x)
+"""
 
 
 def measure(name: str, folder: str, *arguments: str) -> Row:
@@ -51,6 +60,9 @@ def run(options: argparse.Namespace) -> Iterator[Row]:
                 f"-m jaxpretrain sweep factor --n 50 --learners pretrained --seeds {seeds} --out s"
             )
             yield measure(f"factor sweep, {seeds:,} seeds", folder, *command.split())
+
+        for count in () if options.quick else (1, 30):
+            yield measure(f"three estimators, {count} shapes", folder, "-c", SHAPES.format(count))
 
         mapped = np.lib.format.open_memmap(
             Path(folder, "x.npy"), "w+", np.float32, (100_000 * scale, 32)

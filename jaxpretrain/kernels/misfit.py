@@ -3,12 +3,17 @@
 import jax
 from jaxtyping import Array, Float
 
-from jaxpretrain.core.types import Row, Rows
+from jaxpretrain.core.types import Row
 from jaxpretrain.kernels import library
 
 
 def misfit(
-    root: Rows, offset: Row, scale: Row, loadings: Float[Array, "d r"], *, slopes: bool
+    root: Float[Array, "k d"],
+    offset: Row,
+    scale: Row,
+    loadings: Float[Array, "d r"],
+    *,
+    slopes: bool,
 ) -> tuple[Array, ...]:
     """(log det C + sum_w w' C^-1 w) / 2, with C = I + A A' and A = diag(scale) loadings.
 

@@ -4,21 +4,21 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxpretrain.core.types import PerRow, Rows
+from jaxpretrain.core.types import Features, PerRow
 from jaxpretrain.kernels import library
 
 
-def spread_seeds(x: Rows, weight: PerRow, uniforms: Float[Array, " count"]) -> Rows:
+def spread_seeds(x: Features, weight: PerRow, uniforms: Float[Array, " count"]) -> Features:
     """One row for each uniform draw, with odds of weight x squared distance from those before."""
     return _call("Seeds", len(uniforms), x, weight, uniforms)
 
 
-def merge(centres: Rows, mass: PerRow, count: int) -> Rows:
+def merge(centres: Features, mass: PerRow, count: int) -> Features:
     """The `count` centres that Ward's rule leaves."""
     return _call("Merging", min(count, len(centres)), centres, mass)
 
 
-def _call(handler: str, count: int, x: Rows, weight: PerRow, *others: Array) -> Rows:
+def _call(handler: str, count: int, x: Features, weight: PerRow, *others: Array) -> Features:
     # The kernel trusts these, and would read past an array's end.
     if not (x.ndim == 2 and weight.shape == x.shape[:1] and x.size and count):
         raise ValueError(f"Rows {x.shape} with weights {weight.shape} give no {count} centres.")

@@ -89,7 +89,9 @@ class Host:
         self._passed(1)
 
         def of_batch(batch: Batch) -> tuple[list[np.ndarray], Any]:
-            leaves, form = jax.tree.flatten(_of_batch(function, prepared, self.target, params, batch))
+            leaves, form = jax.tree.flatten(
+                _of_batch(function, prepared, self.target, params, batch)
+            )
             return [np.asarray(leaf) for leaf in leaves], form
 
         if self.source.whole is not None:

@@ -11,7 +11,7 @@ from jaxtyping import Array, Float
 from jaxpretrain.core.checks import as_row
 from jaxpretrain.core.data import Moments
 from jaxpretrain.core.numerics import precise
-from jaxpretrain.core.types import Row, Rows, Value
+from jaxpretrain.core.types import Row, Value
 from jaxpretrain.kernels import misfit as native
 from jaxpretrain.kernels.twins import prefer
 from jaxpretrain.models.factor.density import FactorParams, infer
@@ -30,7 +30,9 @@ def moment_loss(params: FactorParams, data: Moments) -> Value:
 
 
 @precise
-def _by_rows(root: Rows, offset: Row, scale: Row, loadings: Float[Array, "d r"]) -> Value:
+def _by_rows(
+    root: Float[Array, "k d"], offset: Row, scale: Row, loadings: Float[Array, "d r"]
+) -> Value:
     """`native.misfit`'s value."""
     whitened = FactorParams(scale[:, None] * loadings)
     spread = jax.vmap(lambda row: infer(whitened, scale * row).distance)(root)
@@ -46,7 +48,9 @@ def _misfit(*arrays: Array) -> Value:
 
 def _misfit_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Value, Value]:
     still = [isinstance(tangent, SymbolicZero) for tangent in tangents]
-    moves = tuple(jnp.zeros_like(p) if s else t for p, t, s in zip(primals, tangents, still, strict=True))
+    moves = tuple(
+        jnp.zeros_like(p) if s else t for p, t, s in zip(primals, tangents, still, strict=True)
+    )
     if not still[0]:
         return jax.jvp(_by_rows, primals, moves)
 
