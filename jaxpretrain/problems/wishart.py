@@ -12,7 +12,7 @@ from jaxpretrain.kernels import normals
 def normal(key: Array, shape: tuple[int, ...]) -> Array:
     """Standard normal draws. JAX's partitionable generator uses half of the bits that it makes.
 
-    Only for small arrays: on a CPU, arithmetic fused onto a large one ran four times slower.
+    Without the native kernel, arithmetic that XLA fuses onto a large array of these runs slowly.
     """
     with jax.threefry_partitionable(False):
         return normals.normal(key, shape)
