@@ -47,7 +47,7 @@ def throughput(results: Mapping[str, dict[str, Any]]) -> Figure:
             axes.margins(x=0.15)
             tidy(axes, sorted(ticks))
         panels[0].set_ylim(0, 1.1 * panels[0].get_ylim()[1])
-        panels[0].yaxis.set_major_formatter("{x:,.0f}")
+        panels[0].yaxis.set_major_formatter("{x:,.12g}")
         unit = "GFLOP" if name == REFERENCE else example["unit"]
         panels[0].set_ylabel(literal(f"{name}\n{unit}/s"))
     lines = [Line2D([], [], color=COLOURS[i % len(COLOURS)]) for i in range(len(results))]

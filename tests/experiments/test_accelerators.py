@@ -129,3 +129,12 @@ def test_machines_are_measured_and_set_side_by_side(tmp_path, capsys):
         (tmp_path / "other.json").write_text(json.dumps(content))
         with pytest.raises(ValueError, match=message):
             jp.io.load_throughput(tmp_path / "other.json")
+
+
+@pytest.mark.parametrize("rate", [0.03, 1.3, 2e7])
+def test_a_plot_of_throughput_labels_each_tick_with_its_value(rate):
+    row = {"workload": "slow", "varied": None, "unit": "fits", "seeds": 4, "rate": rate}
+    row |= dict.fromkeys(("seconds", "slowest", "fastest"), 1.0)
+    (axes,) = jp.plots.throughput({"here": {"rows": [row]}}).axes
+    shown = [float(label.get_text().replace(",", "")) for label in axes.get_yticklabels()]
+    assert shown == pytest.approx(axes.get_yticks())
