@@ -23,7 +23,7 @@ def run(
     backend: Annotated[str | None, typer.Option(help="cpu, gpu or tpu. Default JAX's.")] = None,
     only: Annotated[str, typer.Option(help="Which workloads.", metavar="LIST")] = _WORKLOADS,
     scale: Annotated[float, typer.Option(help="Multiplies rows and seeds. Try 30 on a GPU.")] = 1.0,
-    repeats: Annotated[int, typer.Option(help="Timed runs, after one to warm up.")] = 5,
+    repeats: Annotated[int, typer.Option(help="Timed runs (2 or more), after a warm-up.")] = 5,
     scaling: Annotated[bool, typer.Option(help="Vary m, d, seeds and devices too.")] = True,
 ) -> None:
     """Time the hot paths, beside a matrix product."""

@@ -15,7 +15,8 @@ _FIELDS = {"workload", "unit", "varied", "devices", *_TIMES}
 def machine_name(result: dict[str, Any]) -> str:
     machine = result["machine"]
     if machine["backend"] == "cpu":
-        return f"{machine['processor']}, {machine['cores']} cores"
+        kernel = f", kernel {machine['kernel']}" if "kernel" in machine else ""
+        return f"{machine['processor']}, {machine['cores']} cores{kernel}"
     return f"{len(machine['devices'])} x {machine['devices'][0]}"
 
 

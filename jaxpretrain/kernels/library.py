@@ -22,7 +22,7 @@ _PATH = FOLDER / LIBRARY
 @functools.cache
 def level() -> int | None:
     """The place in `_LEVELS` of the instructions in use, or None on the JAX path."""
-    asked = os.environ.get(_SETTING, _LEVELS[-1]).lower()
+    asked = (os.environ.get(_SETTING) or _LEVELS[-1]).lower()
     check_choice(_SETTING, asked, ("jax", *_LEVELS))
     if asked == "jax" or not _PATH.exists():
         return None

@@ -17,6 +17,7 @@ from jaxpretrain.experiments.sweeps.chunks import Cell
 from jaxpretrain.experiments.sweeps.trials import as_learner
 from jaxpretrain.experiments.throughput import measure_throughput
 from jaxpretrain.experiments.throughput.workloads import WORKLOADS
+from jaxpretrain.kernels.library import path_in_use
 
 X = np.zeros((80, 40), np.float32)
 
@@ -114,6 +115,7 @@ def test_machines_are_measured_and_set_side_by_side(tmp_path, capsys):
         None, ["factor-fit"], **small, keep=lambda so_far: kept.append(len(so_far["rows"]))
     )
     assert kept == [1, 2]
+    assert result["machine"]["kernel"] == path_in_use() or jax.default_backend() != "cpu"
     assert "factor-fit (2 of 2)" in capsys.readouterr().err
     product, row = result["rows"]
     assert row["flops"] * row["seconds"] == pytest.approx(2 * 1024 * 128**2)

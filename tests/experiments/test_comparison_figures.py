@@ -1,5 +1,7 @@
 """The arithmetic and the words of a comparison, with no learner."""
 
+import dataclasses
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -114,6 +116,15 @@ def test_the_verdict_and_the_advice(scores, verdict, headline, advice):
     assert result.verdict == verdict
     assert headline in result.sentence
     assert advice in result.recommendation
+
+
+def test_a_loss_to_baselines_that_take_turns_says_why_it_is_no_verdict():
+    result = standing(*np.full(3, 0.8))
+    assert "picked anew" not in result.sentence
+    turns = result.replicates + np.array([[0, 0.05, -0.05], [0, -0.05, 0.05]])
+    result = dataclasses.replace(result, replicates=turns)
+    assert (result.verdict, result.gain["high"] < 0) == ("no clear difference", True)
+    assert result.sentence.endswith("no one baseline is clearly better.")
 
 
 def test_the_two_parts_of_the_gain_and_a_loss_below_the_guess():

@@ -74,7 +74,7 @@ def test_a_sweep_killed_at_random_moments_loses_nothing(start, tmp_path, rng):
     assert stored_seeds(tmp_path) == list(range(seeds))
 
 
-def test_two_processes_of_two_devices_give_one_devices_trials(start, tmp_path):
+def test_two_processes_of_two_devices_give_one_devices_trials(start, tmp_path, capfd):
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = f"127.0.0.1:{free.getsockname()[1]}"
     flags = f"--seeds 21 --coordinator {address} --processes 2"
@@ -83,6 +83,7 @@ def test_two_processes_of_two_devices_give_one_devices_trials(start, tmp_path):
     assert [process.wait(200) for process in both] == [0, 0]
     assert_same_trials(pd.read_csv(tmp_path / "0/trials.csv"), 21)
     assert stored_seeds(tmp_path / "1") == list(range(1, 21, 2))
+    assert "Trials here: 11 of 11\nWaiting for the other hosts" in capfd.readouterr().err
 
 
 def test_more_seeds_add_only_the_new_ones(tmp_path):

@@ -1,6 +1,7 @@
 """Running the trials that a sweep still lacks."""
 
 import contextlib
+import sys
 
 import jax
 import numpy as np
@@ -10,6 +11,9 @@ from jaxpretrain.core.threads import one_blas_thread
 from jaxpretrain.experiments.sweeps.chunks import Cell
 from jaxpretrain.experiments.sweeps.ledger import Ledger
 from jaxpretrain.experiments.sweeps.store import Store
+
+_WAITING = "Waiting for the other hosts. If one has died, JAX aborts the rest within two minutes."
+_KEPT = " Finished trials are kept: start them all again to carry on."
 
 
 def run_cells(
@@ -32,17 +36,21 @@ def run_cells(
             programs[index] = cells[index].compile(chunk, -(-len(seeds) // hosts))
             advance(1)
 
-    total = len(cells) * len(seeds)
-    with progress_bar("Trials", total, progress) as advance, one_blas_thread():
-        advance(total - sum(len(ledger.missing()) for ledger in ledgers))
+    shares = {index: ledgers[index].missing()[jax.process_index() :: hosts] for index in programs}
+    to_run = sum(map(len, shares.values()))
+    # How far the other hosts have come is not known.
+    title, total = ("Trials", len(cells) * len(seeds)) if hosts == 1 else ("Trials here", to_run)
+    with progress_bar(title, total, progress) as advance, one_blas_thread():
+        advance(total - to_run)
         for index, program in programs.items():
-            ledger, left = ledgers[index], len(ledgers[index].missing())
             writer = store.writer(index) if store else contextlib.nullcontext(lambda _: None)
             with writer as keep:
-                for finished in program.run(ledger.missing()[jax.process_index() :: hosts]):
+                for finished in program.run(shares[index]):
                     keep(finished)
-                    ledger.enter(finished)
-                    advance(done := min(left, hosts * len(finished.seeds)))
-                    left -= done
-            ledger.share()
+                    ledgers[index].enter(finished)
+                    advance(len(finished.seeds))
+    if progress and hosts > 1:
+        print(_WAITING + _KEPT * bool(store), file=sys.stderr)
+    for index in programs:
+        ledgers[index].share()
     return ledgers

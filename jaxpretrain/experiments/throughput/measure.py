@@ -17,6 +17,7 @@ from jaxpretrain.core.progress import progress_bar
 from jaxpretrain.core.threads import one_blas_thread
 from jaxpretrain.core.versions import environment
 from jaxpretrain.experiments.throughput.workloads import REFERENCE, WORKLOADS, Job
+from jaxpretrain.kernels.library import path_in_use
 
 BACKENDS = ("cpu", "gpu", "tpu")
 _FACTORS = {"m": (0.1, 10), "d": (0.5, 2), "seeds": (0.25, 2.5)}
@@ -55,6 +56,7 @@ def measure_throughput(
     rows: list[dict[str, Any]] = []
     machine = environment() | describe_host()
     machine |= {"backend": devices[0].platform, "devices": [d.device_kind for d in devices]}
+    machine["kernel"] = path_in_use() if devices[0].platform == "cpu" else "jax"
     result = {"machine": machine, "scale": scale, "rows": rows}
     with jax.default_device(devices[0]), one_blas_thread():
         for number, (name, points) in enumerate(plan.items(), 1):
