@@ -33,7 +33,7 @@ def detect(name: Name, cells: Cells, asked: str | None, plain: bool) -> Kind:
     categorical = isinstance(cells.dtype, pd.CategoricalDtype)
     held = pd.api.types.infer_dtype(cells.cat.categories if categorical else cells, skipna=True)
     if held.startswith("mixed") or held == "unknown-array":
-        _refuse_objects(name, cells)
+        refuse_objects(name, cells)
     numeric = _holds_numbers(cells, held)
     if plain and (numeric or cells.isna().all()):
         return Number(name)
@@ -53,7 +53,7 @@ def detect(name: Name, cells: Cells, asked: str | None, plain: bool) -> Kind:
     return Duration.fit(name, cells) if cells.dtype.kind == "m" else _written(name, cells)
 
 
-def _refuse_objects(name: Name, cells: pd.Series) -> None:
+def refuse_objects(name: Name, cells: pd.Series) -> None:
     for cell in cells:
         if isinstance(cell, Collection) and not isinstance(cell, str | bytes):
             raise TypeError(

@@ -9,6 +9,7 @@ import pandas as pd
 from jaxtyping import Float
 
 from jaxpretrain.columns.cells import Name, read_numbers, read_words
+from jaxpretrain.columns.detection import refuse_objects
 from jaxpretrain.core.checks import check_choice
 
 KINDS = ("gaussian", "binary", "categorical", "count")
@@ -24,6 +25,8 @@ def describe(table: pd.DataFrame, named: Named) -> tuple[list[str], list[Levels]
     """Each column's kind, from `named` or else from its cells, and its levels if it has any."""
     kinds, levels = [], []
     for (name, cells), kind in zip(table.items(), _given(table, named), strict=True):
+        if cells.dtype == object:
+            refuse_objects(name, cells)
         cells = cells.dropna() if cells.dtype.kind != "O" else cells[read_words(cells).notna()]
         if cells.empty:
             raise ValueError(f"Every cell of column {name!r} is missing. Drop the column.")

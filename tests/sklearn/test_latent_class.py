@@ -169,3 +169,9 @@ def test_flats_that_cross_are_told_apart_with_missing_cells(rng, tmp_path):
     np.testing.assert_allclose(
         jp.io.load_model(tmp_path / "flats").score_samples(x), np.log(density)
     )
+
+
+@pytest.mark.parametrize("cell", [["cat", "dog"], {"cat": 1}])
+def test_a_cell_of_several_answers_is_refused_by_its_column(cell):
+    with pytest.raises(TypeError, match=r"Column 'pets' holds a .* several columns"):
+        LatentClass().fit(pd.DataFrame({"pets": ["cat", cell, "dog"]}))
