@@ -63,10 +63,9 @@ def main() -> None:
     from benchmarks.tools import markdown
     from jaxpretrain.core.versions import environment
     from jaxpretrain.experiments.throughput.measure import describe_host
-    from jaxpretrain.kernels.library import path_in_use
     from jaxpretrain.storage.files import write_json, write_text
 
-    machine = describe_host() | {"kernel": path_in_use()}
+    machine = describe_host(jax.default_backend())
     print(machine | environment())
     summary = []
     for suite in options.suites:

@@ -54,10 +54,10 @@ def detect(name: Name, cells: Cells, asked: str | None, plain: bool) -> Kind:
 
 
 def refuse_objects(name: Name, cells: pd.Series) -> None:
-    for cell in cells:
-        if isinstance(cell, Collection) and not isinstance(cell, str | bytes):
+    for held in dict.fromkeys(map(type, cells)):
+        if issubclass(held, Collection) and not issubclass(held, str | bytes):
             raise TypeError(
-                f"Column {name!r} holds a {type(cell).__name__}. Each cell of the argument must be "
+                f"Column {name!r} holds a {held.__name__}. Each cell of the argument must be "
                 "a string, a number, a date or empty: spread it over several columns."
             )
 

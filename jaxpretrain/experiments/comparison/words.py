@@ -41,13 +41,13 @@ def verdict(result: Standings, budgets: list[int]) -> str:
         headline = "Unlabeled rows help our learner, but not clearly past the best baseline"
     span = " to ".join(map(str, sorted({budgets[0], budgets[-1]})))
     verb = "changes" if result.rule.sign > 0 else "improves"
-    undecided = result.verdict != "hurts" and result.gain["high"] < 0
-    return (
+    sentence = (
         f"{headline}: at {span} labels, {result.rule.title} {verb} on average by "
         f"{change(result.gain, result)} against the best baseline."
-        + undecided
-        * " That is picked anew at each budget; no one baseline is clearly better."
     )
+    if result.verdict != "hurts" and result.gain["high"] < 0:
+        sentence += " That is picked anew at each budget; no one baseline is clearly better."
+    return sentence
 
 
 def recommendation(result: Standings, own_learner: bool) -> str:

@@ -54,9 +54,8 @@ def measure_throughput(
     names = REFERENCE, *workloads
     plan = {name: list(_points(name, scale, len(devices), scaling)) for name in names}
     rows: list[dict[str, Any]] = []
-    machine = environment() | describe_host()
+    machine = environment() | describe_host(devices[0].platform)
     machine |= {"backend": devices[0].platform, "devices": [d.device_kind for d in devices]}
-    machine["kernel"] = path_in_use() if devices[0].platform == "cpu" else "jax"
     result = {"machine": machine, "scale": scale, "rows": rows}
     with jax.default_device(devices[0]), one_blas_thread():
         for number, (name, points) in enumerate(plan.items(), 1):
@@ -74,11 +73,12 @@ def measure_throughput(
     return result
 
 
-def describe_host() -> dict[str, object]:
+def describe_host(backend: str = "cpu") -> dict[str, object]:
     info = Path("/proc/cpuinfo")
     found = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
     processor = found[1] if found else platform.processor() or platform.machine()
-    return {"processor": processor, "cores": joblib.cpu_count(), "system": platform.system()}
+    host = {"processor": processor, "cores": joblib.cpu_count(), "system": platform.system()}
+    return host | {"kernel": path_in_use() if backend == "cpu" else "jax"}
 
 
 def _devices(backend: str | None) -> list[Any]:
