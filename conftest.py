@@ -9,7 +9,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import jaxpretrain as jp
-from jaxpretrain.core.threads import one_blas_thread
+from jaxpretrain.runtime.threads import one_blas_thread
 
 
 def pytest_addoption(parser):

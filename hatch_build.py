@@ -11,7 +11,7 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 class Kernels(BuildHookInterface):
     def initialize(self, version, build_data):
-        build = runpy.run_path(str(Path(self.root, "jaxpretrain/kernels/build.py")))
+        build = runpy.run_path(str(Path(self.root, "jaxpretrain/native/build.py")))
         library, jaxlib = build["FOLDER"] / build["LIBRARY"], importlib.util.find_spec("jaxlib")
         try:
             if jaxlib is None:

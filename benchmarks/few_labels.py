@@ -16,10 +16,10 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.semi_supervised import LabelSpreading
 
 from benchmarks.tools import Row, load_table
-from jaxpretrain.core.sources.stream import pad, padded_size
 from jaxpretrain.experiments.comparison.splits import stratified_order
 from jaxpretrain.learners.default import default_learner
 from jaxpretrain.learners.padding import ask
+from jaxpretrain.sources.stream import pad, padded_size
 
 BUDGETS = (20, 50, 100)
 MOST_ROWS = 4000

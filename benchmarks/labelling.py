@@ -14,12 +14,12 @@ from sklearn.preprocessing import StandardScaler
 
 from benchmarks.suite import Table, marks, read_tables
 from benchmarks.tools import Row, installed
-from jaxpretrain.core.sources.pieces import padded_size
-from jaxpretrain.core.threads import one_blas_thread
 from jaxpretrain.experiments.labelling.mean import cross_fit
 from jaxpretrain.experiments.labelling.powered import powered_mean
 from jaxpretrain.experiments.labelling.suggestion import CANDIDATES, choose
 from jaxpretrain.experiments.partly_labeled import Features, Trainer, predictions
+from jaxpretrain.runtime.threads import one_blas_thread
+from jaxpretrain.sources.pieces import padded_size
 
 FIRST, BATCH, BATCHES, DRAWS = 20, 10, 3, 4
 LABELS, SAMPLES = 100, 8

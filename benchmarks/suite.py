@@ -16,9 +16,9 @@ from sklearn.preprocessing import StandardScaler
 import jaxpretrain as jp
 from benchmarks.tools import Row
 from jaxpretrain.columns.encoder import ColumnEncoder
-from jaxpretrain.core.sources.stream import pad, padded_size
 from jaxpretrain.learners.default import default_learner
 from jaxpretrain.learners.padding import apply_rows, ask
+from jaxpretrain.sources.stream import pad, padded_size
 
 BUDGETS, DRAWS = (20, 50, 100), 4
 OURS, LABELED_ONLY, HEAD_ALONE = "default", "no unlabeled rows", "head alone"

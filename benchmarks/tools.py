@@ -13,7 +13,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 import jaxpretrain as jp
-from jaxpretrain.kernels.normals import normal
+from jaxpretrain.native.normals import normal
 
 Row = dict[str, Any]
 

@@ -9,13 +9,11 @@ from . import theory as theory
 from .core.data import Batch as Batch
 from .core.data import Moments as Moments
 from .core.data import shard_rows as shard_rows
-from .core.devices import over_seeds as over_seeds
 from .core.em import SupportsEM as SupportsEM
 from .core.solution import BoundaryWarning as BoundaryWarning
 from .core.solution import FitError as FitError
 from .core.solution import Solution as Solution
 from .core.solution import Status as Status
-from .core.sources.stream import Stream as Stream
 from .core.struct import Struct as Struct
 from .core.struct import static as static
 from .core.target import Solver as Solver
@@ -72,6 +70,7 @@ from .models.factor.polychoric import polychoric as polychoric
 from .models.factor.rotation import rotate as rotate
 from .models.views import Crop as Crop
 from .models.views import Jitter as Jitter
+from .runtime.devices import over_seeds as over_seeds
 from .solvers import EM as EM
 from .solvers import Exact as Exact
 from .solvers import Optax as Optax
@@ -82,3 +81,4 @@ from .solvers.streams import solve_online as solve_online
 from .solvers.streams import solve_stream as solve_stream
 from .solvers.streams import train_stream as train_stream
 from .solvers.training import Drops as Drops
+from .sources.stream import Stream as Stream

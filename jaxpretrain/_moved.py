@@ -8,6 +8,9 @@ import types
 
 _MOVED = {
     "comparison": "experiments.comparison",
+    "core.lapack": "numerics.lapack",
+    "core.margins": "features.marginals",
+    "core.sources": "sources",
     "finetuning": "learners.finetuning",
     "io.media": "recipes.media",
     "pipeline": "learners.two_phase",
@@ -16,9 +19,9 @@ _MOVED = {
     "selection": "learners.selection",
     "sklearn.labels": "columns.labels",
     "streams": "solvers.streams",
-    "streams.moments": "core.sources.moments",
-    "streams.source": "core.sources.stream",
-    "streams.survey": "core.sources.survey",
+    "streams.moments": "sources.moments",
+    "streams.source": "sources.stream",
+    "streams.survey": "sources.survey",
     "sweeps": "experiments.sweeps",
     "throughput": "experiments.throughput",
 }

@@ -11,8 +11,8 @@ from scipy import special, stats
 from sklearn.model_selection import GridSearchCV
 
 import jaxpretrain as jp
-from jaxpretrain.core.sources import source
 from jaxpretrain.sklearn import PretrainedRegressor
+from jaxpretrain.sources import source
 
 
 class PoissonMixture(jp.Model):

@@ -5,15 +5,17 @@ PACKAGE = Path(__file__).parents[1] / "jaxpretrain"
 
 # Each line may import from itself and from the lines above it.
 LAYERS = [
-    "core kernels _moved",
+    "core native numerics runtime sources _moved",
     "storage",
     "losses",
     "solvers",
     "encoders",
+    "features",
     "models heads",
     "learners",
     "problems theory inference",
     "columns",
+    "tables",
     "experiments sklearn recipes",
     "io plots cli __main__ __init__",
 ]

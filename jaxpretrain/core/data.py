@@ -9,12 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxpretrain.core import lapack
 from jaxpretrain.core.checks import as_array, as_floats, concrete
-from jaxpretrain.core.devices import local_devices, on_cpu, row_sharding, sum_over_shards
-from jaxpretrain.core.numerics import divide, epsilon, precise, unless
 from jaxpretrain.core.struct import Array, PyTree, Scalar, Struct
 from jaxpretrain.core.types import DType, Unlabeled, Weights
+from jaxpretrain.numerics import lapack
+from jaxpretrain.numerics.floats import divide, epsilon, precise, unless
+from jaxpretrain.runtime.devices import local_devices, on_cpu, row_sharding, sum_over_shards
 
 T = TypeVar("T")
 

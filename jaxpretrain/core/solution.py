@@ -7,8 +7,8 @@ from typing import Any, Self
 import jax.numpy as jnp
 import numpy as np
 
-from jaxpretrain.core.numerics import all_finite
 from jaxpretrain.core.struct import Array, PyTree, Scalar, Struct, later
+from jaxpretrain.numerics.floats import all_finite
 
 
 class Status(enum.IntEnum):

@@ -16,12 +16,12 @@ from jaxpretrain.columns.encoder import ColumnEncoder
 from jaxpretrain.columns.labels import TASKS, encode_classes, infer_task, read_classes, read_values
 from jaxpretrain.core.checks import check_choice
 from jaxpretrain.core.solution import Solution, Status
-from jaxpretrain.core.sources.pieces import pad, padded_size
 from jaxpretrain.core.struct import Struct
 from jaxpretrain.core.types import Key, TableLike, Targets
 from jaxpretrain.learners.base import Fit, Learner, SupportsPretraining, takes
 from jaxpretrain.learners.default import default_learner
 from jaxpretrain.learners.padding import apply_rows, ask, fit_padded, trait
+from jaxpretrain.sources.pieces import pad, padded_size
 
 Table = Float[np.ndarray, "n d"]
 

@@ -9,7 +9,6 @@ from jax import lax
 
 from jaxpretrain.core.checks import check_count
 from jaxpretrain.core.data import Batch
-from jaxpretrain.core.numerics import divide, epsilon, precise
 from jaxpretrain.core.solution import Solution
 from jaxpretrain.core.struct import Array, later, static
 from jaxpretrain.core.target import Solver
@@ -19,6 +18,7 @@ from jaxpretrain.heads.linear import LinearParams
 from jaxpretrain.heads.logistic import cross_validated_path
 from jaxpretrain.heads.spectrum import Spectrum
 from jaxpretrain.models.ensemble import Ensemble
+from jaxpretrain.numerics.floats import divide, epsilon, precise
 from jaxpretrain.solvers import Exact
 
 Mix = tuple[float, dict[str, float]]

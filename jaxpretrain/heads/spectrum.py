@@ -5,10 +5,10 @@ from typing import NamedTuple, Self
 import jax.numpy as jnp
 from jax import lax
 
-from jaxpretrain.core import lapack
 from jaxpretrain.core.data import Batch
-from jaxpretrain.core.numerics import divide, epsilon
 from jaxpretrain.core.struct import Array, Scalar
+from jaxpretrain.numerics import lapack
+from jaxpretrain.numerics.floats import divide, epsilon
 
 _NEWTON_STEPS = 30
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from jaxpretrain import plots
-from jaxpretrain.core.versions import environment
+from jaxpretrain.runtime.versions import environment
 from jaxpretrain.storage.files import PathLike, write_csv, write_figure, write_json
 
 if TYPE_CHECKING:

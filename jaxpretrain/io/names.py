@@ -67,7 +67,7 @@ PLACES = {
     "Column": "jaxpretrain.io.features:Column",
     "ColumnViews": "jaxpretrain.models.column_views:ColumnViews",
     "ViewParams": "jaxpretrain.models.column_views:ViewParams",
-    "Margins": "jaxpretrain.core.margins:Margins",
+    "Margins": "jaxpretrain.features.marginals:Margins",
     "Dependence": "jaxpretrain.models.dependence:Dependence",
     "GaussianProcess": "jaxpretrain.heads.process:GaussianProcess",
     "ProcessParams": "jaxpretrain.heads.process.prediction:ProcessParams",

@@ -12,7 +12,7 @@ from markupsafe import Markup
 from matplotlib.figure import Figure
 
 from jaxpretrain import plots
-from jaxpretrain.core.versions import environment
+from jaxpretrain.runtime.versions import environment
 from jaxpretrain.storage.files import PathLike, write_figure, write_json, write_text
 
 if TYPE_CHECKING:

@@ -9,14 +9,14 @@ from jaxtyping import Array, Float, Int
 
 from jaxpretrain.core.checks import as_matrix, check_count
 from jaxpretrain.core.data import Batch
-from jaxpretrain.core.devices import lanes_for, on_cpu, over_seeds
-from jaxpretrain.core.progress import progress_bar
 from jaxpretrain.core.solution import FitError, Status
 from jaxpretrain.core.struct import PyTree
 from jaxpretrain.core.target import Solver
-from jaxpretrain.core.threads import in_threads
 from jaxpretrain.core.types import Key, Rows, Value
 from jaxpretrain.models import Model
+from jaxpretrain.runtime.devices import lanes_for, on_cpu, over_seeds
+from jaxpretrain.runtime.progress import progress_bar
+from jaxpretrain.runtime.threads import in_threads
 from jaxpretrain.solvers import solve
 
 _ACCELERATOR_NUMBERS = 2**22

@@ -7,16 +7,16 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float, Num
 
-from jaxpretrain.core.compiling import jit_by_effort
 from jaxpretrain.core.data import Batch
 from jaxpretrain.core.solution import Solution
-from jaxpretrain.core.sources.stream import pad, padded_size
 from jaxpretrain.core.struct import PyTree, Struct
 from jaxpretrain.core.target import Solver, Target
-from jaxpretrain.core.threads import in_threads
 from jaxpretrain.core.types import DType, Key
 from jaxpretrain.learners.base import Fit, Learner, takes
+from jaxpretrain.runtime.compiling import jit_by_effort
+from jaxpretrain.runtime.threads import in_threads
 from jaxpretrain.solvers import solve
+from jaxpretrain.sources.stream import pad, padded_size
 
 Table = Float[np.ndarray, "n d"]
 Weight = Float[np.ndarray, " n"]

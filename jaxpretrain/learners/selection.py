@@ -10,10 +10,10 @@ import numpy as np
 
 from jaxpretrain.core.checks import check_choice, check_count
 from jaxpretrain.core.data import Batch, as_data
-from jaxpretrain.core.progress import progress_bar
 from jaxpretrain.core.solution import FitError, Solution, Status
 from jaxpretrain.core.struct import Array
 from jaxpretrain.models import Model
+from jaxpretrain.runtime.progress import progress_bar
 from jaxpretrain.solvers import solve
 
 CRITERIA = ("bic", "heldout")

@@ -8,19 +8,19 @@ import jax.numpy as jnp
 from jaxtyping import Bool, Float
 
 from jaxpretrain.core.checks import as_array
-from jaxpretrain.core.compiling import jit_by_effort
 from jaxpretrain.core.data import as_data
 from jaxpretrain.core.solution import Solution, Status
-from jaxpretrain.core.sources.outline import open_source
-from jaxpretrain.core.sources.source import Source
 from jaxpretrain.core.struct import Array, PyTree, Scalar, Struct
 from jaxpretrain.core.target import Solver
 from jaxpretrain.core.types import Features, Key, Labels, Predictions, Rows, Unlabeled, Weights
 from jaxpretrain.heads import Head
 from jaxpretrain.models import Model
+from jaxpretrain.runtime.compiling import jit_by_effort
 from jaxpretrain.solvers import solve
-from jaxpretrain.solvers.driver import check_key
+from jaxpretrain.solvers.solve import check_key
 from jaxpretrain.solvers.watching import validating_on
+from jaxpretrain.sources.outline import open_source
+from jaxpretrain.sources.source import Source
 
 _NO_SPREAD = "spread of its own. Use the default learner, or jp.inference"
 

@@ -7,12 +7,12 @@ from jaxtyping import Array, Float
 from jaxpretrain.core.checks import as_array
 from jaxpretrain.core.data import Batch
 from jaxpretrain.core.em import SupportsEM
-from jaxpretrain.core.numerics import precise
 from jaxpretrain.core.solution import Solution
 from jaxpretrain.core.struct import PyTree
 from jaxpretrain.core.target import Solver, Target, unwritten
 from jaxpretrain.core.types import Blocks, Features, PerRow, Row, Rows, Value
 from jaxpretrain.models.optional import Choice, Identification, Representation, Sampling
+from jaxpretrain.numerics.floats import precise
 from jaxpretrain.solvers import EM, Exact, Optax
 
 

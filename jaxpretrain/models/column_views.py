@@ -9,16 +9,16 @@ from jaxtyping import Array, Float, Int
 
 from jaxpretrain.core.checks import as_matrix, as_row, check_count
 from jaxpretrain.core.data import Batch, Data
-from jaxpretrain.core.margins import Margins, as_groups, group_scale, harmonics, shuffled
-from jaxpretrain.core.numerics import divide, precise
 from jaxpretrain.core.solution import Solution
 from jaxpretrain.core.struct import static
 from jaxpretrain.core.target import Solver
 from jaxpretrain.core.types import Blocks, Features, Key, Row, Rows, Value
+from jaxpretrain.features.marginals import Margins, as_groups, group_scale, harmonics, shuffled
 from jaxpretrain.models.base import Model
 from jaxpretrain.models.dependence import Dependence
 from jaxpretrain.models.eigenmap import Eigenmap, fit_eigenmap
 from jaxpretrain.models.ensemble import CLUSTERS, FACTORS, denoiser, principal_axes
+from jaxpretrain.numerics.floats import divide, precise
 from jaxpretrain.solvers import Exact
 
 _MIXTURE_DIMENSIONS = 64

@@ -8,10 +8,10 @@ from jax import lax
 from jaxtyping import Array, Float, Int
 
 from jaxpretrain.core.data import Batch
-from jaxpretrain.core.margins import group_sizes
-from jaxpretrain.core.numerics import divide
 from jaxpretrain.core.types import Key, Row, Value
+from jaxpretrain.features.marginals import group_sizes
 from jaxpretrain.models.ensemble import principal_axes
+from jaxpretrain.numerics.floats import divide
 
 _RANK = 128
 # Added to every variance, with columns / rows, so that chance dependence is not believed.

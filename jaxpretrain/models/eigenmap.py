@@ -14,11 +14,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxpretrain.core import lapack
 from jaxpretrain.core.data import Batch
-from jaxpretrain.core.numerics import divide
 from jaxpretrain.core.struct import Array
 from jaxpretrain.models.mixture.starts import lloyd
+from jaxpretrain.numerics import lapack
+from jaxpretrain.numerics.floats import divide
 
 _FEWEST_CLUSTERS, _MOST_CLUSTERS, _ROWS_A_CLUSTER = 100, 500, 2.5
 # Posteriors are softened to this share of the usual gap between a row's two nearest centres.

@@ -6,10 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxpretrain.core import lapack
 from jaxpretrain.core.checks import as_matrix, as_row, check_count
 from jaxpretrain.core.data import Batch, Data
-from jaxpretrain.core.numerics import divide, precise
 from jaxpretrain.core.solution import Solution
 from jaxpretrain.core.struct import Array, static
 from jaxpretrain.core.target import Solver
@@ -17,6 +15,8 @@ from jaxpretrain.core.types import Blocks, Rows
 from jaxpretrain.models.base import Model
 from jaxpretrain.models.eigenmap import Eigenmap, fit_eigenmap, squared_distances
 from jaxpretrain.models.factor import Factor, FactorParams
+from jaxpretrain.numerics import lapack
+from jaxpretrain.numerics.floats import divide, precise
 from jaxpretrain.solvers import Exact
 
 FACTORS, CLUSTERS, KERNEL = 30, 200, 300

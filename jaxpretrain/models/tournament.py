@@ -6,11 +6,11 @@ from jax import lax
 from jaxtyping import Array, Float, Int
 
 from jaxpretrain.core.data import Batch, Moments
-from jaxpretrain.core.devices import map_lanes
-from jaxpretrain.core.numerics import by_precision, take_best
 from jaxpretrain.core.struct import PyTree
 from jaxpretrain.core.target import Target
 from jaxpretrain.core.types import Value
+from jaxpretrain.numerics.floats import by_precision, take_best
+from jaxpretrain.runtime.devices import map_lanes
 from jaxpretrain.solvers.em import EM
 from jaxpretrain.solvers.traced import Traced
 

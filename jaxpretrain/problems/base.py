@@ -8,16 +8,16 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float, Num
 
-from jaxpretrain.core import lapack
 from jaxpretrain.core.checks import check_choice, check_positive
 from jaxpretrain.core.struct import PyTree, Scalar, Struct
 from jaxpretrain.core.target import Solver, unwritten
 from jaxpretrain.core.types import Key, PerRow, Unlabeled, Value
 from jaxpretrain.heads import Linear, Truncated, TunedRidge
-from jaxpretrain.kernels.normals import normal
 from jaxpretrain.learners.base import Fit, Learner
 from jaxpretrain.learners.two_phase import TwoPhase
 from jaxpretrain.models import Frozen, Model, Raw
+from jaxpretrain.native.normals import normal
+from jaxpretrain.numerics import lapack
 from jaxpretrain.solvers import Optax, Restarts
 
 REGRESSION_HEADS = ("least-squares", "ridge", "truncated")

@@ -4,14 +4,14 @@ import jax
 import jax.numpy as jnp
 
 from jaxpretrain.core.checks import check_count, check_positive
-from jaxpretrain.core.numerics import precise
 from jaxpretrain.core.struct import Array, Scalar, later, static
 from jaxpretrain.core.types import Key, Value
-from jaxpretrain.kernels.normals import normal
 from jaxpretrain.learners.base import Fit
 from jaxpretrain.learners.two_phase import TwoPhase
 from jaxpretrain.losses import contrastive_level
 from jaxpretrain.models import Contrastive, Model, Pairs
+from jaxpretrain.native.normals import normal
+from jaxpretrain.numerics.floats import precise
 from jaxpretrain.problems.base import (
     Labeled,
     Problem,

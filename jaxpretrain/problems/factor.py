@@ -4,10 +4,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxpretrain.core import lapack
 from jaxpretrain.core.checks import check_choice, check_count, check_positive, concrete
 from jaxpretrain.core.data import Data, Moments, as_data
-from jaxpretrain.core.numerics import precise
 from jaxpretrain.core.struct import Array, Scalar, later, static
 from jaxpretrain.core.types import Key, Value
 from jaxpretrain.learners.base import Fit
@@ -15,6 +13,8 @@ from jaxpretrain.learners.baselines import BestOf, LabeledOnly
 from jaxpretrain.learners.two_phase import TwoPhase
 from jaxpretrain.losses import factor_level
 from jaxpretrain.models import Factor, FactorParams, Model
+from jaxpretrain.numerics import lapack
+from jaxpretrain.numerics.floats import precise
 from jaxpretrain.problems.base import (
     Labeled,
     Learner,

@@ -4,7 +4,6 @@ import jax
 import jax.numpy as jnp
 
 from jaxpretrain.core.checks import check_count, check_positive
-from jaxpretrain.core.numerics import precise
 from jaxpretrain.core.struct import Array, PyTree, Scalar, static
 from jaxpretrain.core.target import Solver
 from jaxpretrain.core.types import Key, Unlabeled, Value
@@ -12,6 +11,7 @@ from jaxpretrain.heads import Head, Linear, TunedRidge
 from jaxpretrain.learners.base import Fit
 from jaxpretrain.learners.two_phase import TwoPhase
 from jaxpretrain.models import Model, Raw
+from jaxpretrain.numerics.floats import precise
 from jaxpretrain.problems.base import Labeled, Learner, Problem, Truth, squared_regret
 
 

@@ -4,15 +4,15 @@ import jax
 import jax.numpy as jnp
 
 from jaxpretrain.core.checks import check_choice, check_count, check_positive, concrete
-from jaxpretrain.core.numerics import precise
 from jaxpretrain.core.struct import Array, Scalar, later, static
 from jaxpretrain.core.types import Key, Value
 from jaxpretrain.heads import ClusterLabels, KernelClassifier
-from jaxpretrain.kernels.normals import normal
 from jaxpretrain.learners.base import Fit
 from jaxpretrain.learners.baselines import BestOf, LabeledOnly
 from jaxpretrain.learners.two_phase import TwoPhase
 from jaxpretrain.models import Mixture, MixtureParams, Model, Raw
+from jaxpretrain.native.normals import normal
+from jaxpretrain.numerics.floats import precise
 from jaxpretrain.problems.base import SOLVERS, Labeled, Learner, Problem, Truth
 from jaxpretrain.problems.departures import check_departures, directions, stretch
 

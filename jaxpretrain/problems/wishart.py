@@ -6,7 +6,7 @@ from jax import lax
 
 from jaxpretrain.core.data import Moments
 from jaxpretrain.core.struct import Array
-from jaxpretrain.kernels import normals
+from jaxpretrain.native import normals
 
 
 def normal(key: Array, shape: tuple[int, ...]) -> Array:

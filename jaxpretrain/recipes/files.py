@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Num
 
-from jaxpretrain.core.progress import progress_bar
 from jaxpretrain.recipes.settings import MASK, Modality
+from jaxpretrain.runtime.progress import progress_bar
 
 MOST_NAMED = 5
 _KEPT_BYTES = 2**27

@@ -11,7 +11,6 @@ import numpy as np
 from jaxpretrain.core.struct import PyTree
 from jaxpretrain.core.target import Target
 from jaxpretrain.core.types import Key
-from jaxpretrain.core.versions import environment
 from jaxpretrain.learners.finetuning import Joint
 from jaxpretrain.models import Paired, Student
 from jaxpretrain.models.views import Crop
@@ -20,6 +19,7 @@ from jaxpretrain.recipes.folders import Labeled, read_folder
 from jaxpretrain.recipes.scores import chance, confusion, score, teacher_scores
 from jaxpretrain.recipes.settings import SOUND, Recipe
 from jaxpretrain.recipes.trained import Trained
+from jaxpretrain.runtime.versions import environment
 from jaxpretrain.solvers.streams import train_stream
 from jaxpretrain.storage.files import PathLike, write_json
 from jaxpretrain.storage.folders import digest

@@ -12,9 +12,9 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from jaxpretrain.core.checks import check_choice, check_count
-from jaxpretrain.core.progress import progress_bar
 from jaxpretrain.recipes.media import FRAMES
 from jaxpretrain.recipes.settings import TASKS
+from jaxpretrain.runtime.progress import progress_bar
 from jaxpretrain.storage.files import PathLike, writing
 
 # Each shape's corners, as distances from its centre at even angles; and its colour.

@@ -12,9 +12,7 @@ import safetensors.numpy
 from jaxtyping import Int, Num, Shaped
 
 from jaxpretrain.core.data import as_data
-from jaxpretrain.core.progress import progress_bar
 from jaxpretrain.core.struct import PyTree
-from jaxpretrain.core.threads import in_threads
 from jaxpretrain.core.types import Predictions, Rows
 from jaxpretrain.heads import Head
 from jaxpretrain.learners.finetuning import Joint
@@ -22,6 +20,8 @@ from jaxpretrain.models import Model
 from jaxpretrain.recipes.files import Files
 from jaxpretrain.recipes.folders import refuse
 from jaxpretrain.recipes.settings import IMAGE, Recipe
+from jaxpretrain.runtime.progress import progress_bar
+from jaxpretrain.runtime.threads import in_threads
 from jaxpretrain.storage.checkpoints import named_arrays
 from jaxpretrain.storage.files import PathLike, atomic
 

@@ -9,11 +9,11 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from jaxpretrain.core.data import Moments
-from jaxpretrain.core.sources.moments import stream_moments
-from jaxpretrain.core.sources.stream import Stream
-from jaxpretrain.core.sources.survey import survey
 from jaxpretrain.models import Factor
 from jaxpretrain.models.factor.polychoric import polychoric
+from jaxpretrain.sources.moments import stream_moments
+from jaxpretrain.sources.stream import Stream
+from jaxpretrain.sources.survey import survey
 
 CORRELATIONS = ("pairwise", "polychoric")
 # A fit by EM never forms a d x d matrix, so only a narrow table gets one for its summary.

@@ -17,22 +17,22 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from jaxpretrain.core.checks import check_count
-from jaxpretrain.core.compiling import small_job
 from jaxpretrain.core.data import Moments
 from jaxpretrain.core.solution import Solution, Status
-from jaxpretrain.core.sources.stream import check_weights, padded_size
-from jaxpretrain.core.sources.survey import survey
 from jaxpretrain.core.struct import PyTree
 from jaxpretrain.core.target import Solver
-from jaxpretrain.core.threads import one_blas_thread
 from jaxpretrain.core.types import DType, Key
 from jaxpretrain.learners.padding import apply_rows, call
 from jaxpretrain.learners.selection import select
 from jaxpretrain.models import Model
+from jaxpretrain.runtime.compiling import small_job
+from jaxpretrain.runtime.threads import one_blas_thread
 from jaxpretrain.sklearn.inputs import keeps_float64, read_fitted
 from jaxpretrain.sklearn.nested import NestedSettings
 from jaxpretrain.solvers import solve
 from jaxpretrain.solvers.streams import Stream, StreamFit
+from jaxpretrain.sources.stream import check_weights, padded_size
+from jaxpretrain.sources.survey import survey
 
 Table: TypeAlias = ArrayLike  # (n, d): an array, or a data frame
 Sizes: TypeAlias = int | Sequence[int] | str

@@ -10,7 +10,6 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.preprocessing import StandardScaler, normalize
 
 from jaxpretrain.core.checks import check_choice, check_count, check_positive
-from jaxpretrain.core.sources.stream import padded_size
 from jaxpretrain.core.struct import Array, PyTree
 from jaxpretrain.core.types import Seed, TableLike, Targets
 from jaxpretrain.learners.padding import apply_rows, call, solve_padded
@@ -20,6 +19,7 @@ from jaxpretrain.models.ensemble import CLUSTERS, FACTORS
 from jaxpretrain.models.views import Jitter
 from jaxpretrain.sklearn.inputs import key_from, read_fitted, read_rows
 from jaxpretrain.solvers import Training, solve
+from jaxpretrain.sources.stream import padded_size
 
 TEACHERS = ("ensemble", "infonce", "precomputed")
 _LARGEST_DEVIATION = 8

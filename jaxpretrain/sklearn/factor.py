@@ -14,11 +14,8 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from jaxpretrain.core.checks import check_choice, check_count, check_positive
-from jaxpretrain.core.compiling import small_job
 from jaxpretrain.core.data import Moments
 from jaxpretrain.core.solution import BoundaryWarning
-from jaxpretrain.core.sources.moments import merge_moments
-from jaxpretrain.core.sources.survey import survey
 from jaxpretrain.core.target import Solver
 from jaxpretrain.core.types import Key
 from jaxpretrain.models import Factor, FactorParams
@@ -26,6 +23,7 @@ from jaxpretrain.models.factor.criteria import Criterion
 from jaxpretrain.models.factor.model import NOISES, FisherScoring
 from jaxpretrain.models.factor.reported import turned
 from jaxpretrain.models.factor.rotation import check_rotation
+from jaxpretrain.runtime.compiling import small_job
 from jaxpretrain.sklearn.correlations import (
     CORRELATIONS,
     Evidence,
@@ -38,6 +36,8 @@ from jaxpretrain.sklearn.factor_summary import FactorSummary, eigenvalues, evide
 from jaxpretrain.sklearn.inputs import column_name, keeps_float64, key_from, read_stream
 from jaxpretrain.solvers.em import LikelihoodEM
 from jaxpretrain.solvers.streams import Stream, StreamFit
+from jaxpretrain.sources.moments import merge_moments
+from jaxpretrain.sources.survey import survey
 
 # scikit-learn's tol bounds one EM step's gain, which leaves it well short of the optimum. Scoring
 # bounds all the remaining gain, and by this much less.

@@ -10,13 +10,13 @@ from sklearn.base import TransformerMixin
 
 from jaxpretrain.core.checks import check_count, check_positive
 from jaxpretrain.core.solution import BoundaryWarning
-from jaxpretrain.core.sources.survey import survey
 from jaxpretrain.core.target import Solver
 from jaxpretrain.core.types import DType
 from jaxpretrain.models import FactorMixture, FactorMixtureParams
 from jaxpretrain.sklearn.density import Clustering, RowWeights, Seed, Sizes, Table
 from jaxpretrain.sklearn.inputs import keeps_float64, key_from, read_stream
 from jaxpretrain.solvers.em import LikelihoodEM
+from jaxpretrain.sources.survey import survey
 
 
 class MixtureOfFactors(TransformerMixin, Clustering):

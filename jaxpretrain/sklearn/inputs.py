@@ -11,10 +11,10 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from jaxpretrain.core.devices import widest_floats
-from jaxpretrain.core.sources.stream import Stream, is_batches
 from jaxpretrain.core.struct import Array
 from jaxpretrain.core.types import Seed, TableLike
+from jaxpretrain.runtime.devices import widest_floats
+from jaxpretrain.sources.stream import Stream, is_batches
 
 F = TypeVar("F", bound=Callable[..., Any])
 

@@ -15,7 +15,6 @@ from jaxpretrain.columns.cells import as_table
 from jaxpretrain.core.checks import check_count, check_positive
 from jaxpretrain.core.data import Batch
 from jaxpretrain.core.solution import BoundaryWarning
-from jaxpretrain.core.sources.stream import Stream, check_weights
 from jaxpretrain.core.target import Solver
 from jaxpretrain.learners.likelihood_ratio import LikelihoodRatio, likelihood_ratio_test
 from jaxpretrain.models import MixedMixture, MixedParams
@@ -23,6 +22,7 @@ from jaxpretrain.sklearn.column_laws import Named, describe, encode
 from jaxpretrain.sklearn.density import Clustering, RowWeights, Seed, Sizes, Table
 from jaxpretrain.sklearn.inputs import keeps_float64, key_from
 from jaxpretrain.solvers.em import EM, LikelihoodEM
+from jaxpretrain.sources.stream import Stream, check_weights
 
 
 class LatentClass(Clustering):

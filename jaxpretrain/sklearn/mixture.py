@@ -14,14 +14,13 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from jaxpretrain.core.checks import check_choice, check_count, check_positive
-from jaxpretrain.core.compiling import small_job
 from jaxpretrain.core.solution import BoundaryWarning, Solution
-from jaxpretrain.core.sources.survey import survey
 from jaxpretrain.core.struct import static
 from jaxpretrain.core.target import DrivenSolver, Solver, Target
 from jaxpretrain.core.types import DType, Key
 from jaxpretrain.models import Mixture, MixtureParams
 from jaxpretrain.models.mixture.statistics import runs_natively
+from jaxpretrain.runtime.compiling import small_job
 from jaxpretrain.sklearn.density import Clustering, RowWeights, Seed, Sizes, Table
 from jaxpretrain.sklearn.inputs import keeps_float64, key_from, read_stream
 from jaxpretrain.sklearn.mixture_attributes import (
@@ -37,6 +36,7 @@ from jaxpretrain.sklearn.mixture_attributes import (
 from jaxpretrain.solvers import Restarts
 from jaxpretrain.solvers.em import LikelihoodEM
 from jaxpretrain.solvers.streams import StreamFit
+from jaxpretrain.sources.survey import survey
 
 _COVARIANCES = {
     "full": "full",

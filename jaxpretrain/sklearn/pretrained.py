@@ -11,7 +11,6 @@ from sklearn.utils.metaestimators import available_if
 
 from jaxpretrain.columns.cells import Name
 from jaxpretrain.columns.labels import encode_classes, read_classes, read_values
-from jaxpretrain.core.sources.stream import check_weights
 from jaxpretrain.core.target import Solver
 from jaxpretrain.core.types import Seed, TableLike, Targets, Weights
 from jaxpretrain.heads import Head
@@ -20,6 +19,7 @@ from jaxpretrain.learners.padding import offers
 from jaxpretrain.models import Model
 from jaxpretrain.sklearn.inputs import keeps_float64
 from jaxpretrain.sklearn.semisupervised import SemiSupervised
+from jaxpretrain.sources.stream import check_weights
 
 
 class PretrainedRegressor(MultiOutputMixin, RegressorMixin, SemiSupervised):

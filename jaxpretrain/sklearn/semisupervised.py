@@ -19,7 +19,6 @@ from jaxpretrain.columns.importances import shuffled_shares
 from jaxpretrain.columns.marks import Known
 from jaxpretrain.columns.notes import TableWarning, place
 from jaxpretrain.core.solution import FitError, Solution, Status
-from jaxpretrain.core.sources.stream import padded_size
 from jaxpretrain.core.struct import Struct
 from jaxpretrain.core.target import Solver
 from jaxpretrain.core.types import Seed, TableLike
@@ -32,6 +31,7 @@ from jaxpretrain.sklearn.inputs import keeps_float64, key_from
 from jaxpretrain.sklearn.nested import NestedSettings
 from jaxpretrain.sklearn.released import version_1_reading
 from jaxpretrain.sklearn.training import Shown
+from jaxpretrain.sources.stream import padded_size
 
 _ENCODER_ROWS, _CELLS_AT_ONCE, _PROBE_ROWS = 2**15, 2**21, 256
 _ANSWERS = ("feature_importances_", "left_out_score_", "constant_score_", "outliers_", "_probe")

@@ -1,9 +1,9 @@
 """`solve`, and the solvers that it runs."""
 
 from jaxpretrain.solvers.basic import Exact, Restarts
-from jaxpretrain.solvers.driver import solve
 from jaxpretrain.solvers.em import EM
 from jaxpretrain.solvers.gradient import Optax
+from jaxpretrain.solvers.solve import solve
 from jaxpretrain.solvers.training import Training
 
 __all__ = ["EM", "Exact", "Optax", "Restarts", "Training", "solve"]

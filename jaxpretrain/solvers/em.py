@@ -10,11 +10,11 @@ import numpy as np
 
 from jaxpretrain.core.checks import check_positive
 from jaxpretrain.core.em import SupportsEM
-from jaxpretrain.core.numerics import by_precision
 from jaxpretrain.core.solution import Solution
 from jaxpretrain.core.struct import PyTree, Scalar
 from jaxpretrain.core.target import DrivenSolver, Target
 from jaxpretrain.core.types import DType, Key, Value
+from jaxpretrain.numerics.floats import by_precision
 from jaxpretrain.solvers.traced import Driver, driver_for
 
 _TRIAL_STEPS = 5

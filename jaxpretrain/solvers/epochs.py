@@ -15,16 +15,16 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxpretrain.core.data import Batch, as_data
-from jaxpretrain.core.numerics import precise
-from jaxpretrain.core.progress import progress_bar
 from jaxpretrain.core.solution import Solution, Status
-from jaxpretrain.core.sources.source import Source
 from jaxpretrain.core.struct import PyTree
 from jaxpretrain.core.target import Target
-from jaxpretrain.core.threads import in_threads
 from jaxpretrain.core.types import Key
+from jaxpretrain.numerics.floats import precise
+from jaxpretrain.runtime.progress import progress_bar
+from jaxpretrain.runtime.threads import in_threads
 from jaxpretrain.solvers import watching
 from jaxpretrain.solvers.training import Training, TrainingState
+from jaxpretrain.sources.source import Source
 from jaxpretrain.storage.checkpoints import Checkpoints
 from jaxpretrain.storage.files import PathLike
 

@@ -10,11 +10,11 @@ from jax import lax
 
 from jaxpretrain.core.checks import check_count, check_positive
 from jaxpretrain.core.data import Batch
-from jaxpretrain.core.numerics import all_floats, by_precision
 from jaxpretrain.core.solution import Solution
 from jaxpretrain.core.struct import Array, PyTree, Scalar, later, static
 from jaxpretrain.core.target import Solver, Target
 from jaxpretrain.core.types import Key, Value
+from jaxpretrain.numerics.floats import all_floats, by_precision
 from jaxpretrain.solvers import optimizers, watching
 from jaxpretrain.solvers.shuffling import shuffle
 

@@ -8,24 +8,24 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 
-from jaxpretrain.core.compiling import jit_by_effort
 from jaxpretrain.core.data import Batch, Data
 from jaxpretrain.core.em import SupportsEM, check_em, expectation, maximisation
-from jaxpretrain.core.numerics import least_finite, precise
-from jaxpretrain.core.progress import progress_bar
 from jaxpretrain.core.solution import Solution
-from jaxpretrain.core.sources.moments import stream_moments
-from jaxpretrain.core.sources.outline import Outline, is_surveyed, outline
-from jaxpretrain.core.sources.source import Source
 from jaxpretrain.core.struct import PyTree
 from jaxpretrain.core.target import DirectSolver, DrivenSolver, Solver, Target
-from jaxpretrain.core.threads import in_threads, one_blas_thread
 from jaxpretrain.core.types import Key, Value
+from jaxpretrain.numerics.floats import least_finite, precise
+from jaxpretrain.runtime.compiling import jit_by_effort
+from jaxpretrain.runtime.progress import progress_bar
+from jaxpretrain.runtime.threads import in_threads, one_blas_thread
 from jaxpretrain.solvers.em import best_start
 from jaxpretrain.solvers.epochs import train
 from jaxpretrain.solvers.traced import solve_traced
 from jaxpretrain.solvers.training import Training
 from jaxpretrain.solvers.unrolled import run_unrolled
+from jaxpretrain.sources.moments import stream_moments
+from jaxpretrain.sources.outline import Outline, is_surveyed, outline
+from jaxpretrain.sources.source import Source
 
 T = TypeVar("T")
 

@@ -6,15 +6,15 @@ from typing import Any, Protocol, TypeVar
 import jax.numpy as jnp
 from jax import lax
 
-from jaxpretrain.core.compiling import jit_by_effort
 from jaxpretrain.core.data import Data
-from jaxpretrain.core.devices import map_lanes
 from jaxpretrain.core.em import expectation, maximisation
-from jaxpretrain.core.numerics import all_finite, all_floats, precise, take_best
 from jaxpretrain.core.solution import Solution, Status
 from jaxpretrain.core.struct import PyTree, Scalar
 from jaxpretrain.core.target import Solver, Target
 from jaxpretrain.core.types import Key, Value
+from jaxpretrain.numerics.floats import all_finite, all_floats, precise, take_best
+from jaxpretrain.runtime.compiling import jit_by_effort
+from jaxpretrain.runtime.devices import map_lanes
 from jaxpretrain.solvers.implicit import at_optimum
 
 T = TypeVar("T")

@@ -14,11 +14,11 @@ import numpy as np
 import optax
 
 from jaxpretrain.core.data import Batch, Data, as_data
-from jaxpretrain.core.numerics import precise
 from jaxpretrain.core.solution import Solution
 from jaxpretrain.core.struct import Array, PyTree, static
 from jaxpretrain.core.target import Solver, Target
 from jaxpretrain.core.types import Key, PerRow, Value
+from jaxpretrain.numerics.floats import precise
 
 if TYPE_CHECKING:
     from jaxpretrain.solvers.host import Host

@@ -6,12 +6,12 @@ from typing import NamedTuple, Self
 import jax
 import jax.numpy as jnp
 
-from jaxpretrain.core import lapack
 from jaxpretrain.core.checks import check_count
-from jaxpretrain.core.numerics import divide, precise
 from jaxpretrain.core.struct import Array, PyTree
 from jaxpretrain.core.types import Key
 from jaxpretrain.models import Model
+from jaxpretrain.numerics import lapack
+from jaxpretrain.numerics.floats import divide, precise
 
 Sampler = Callable[[Array, PyTree, int], PyTree]
 

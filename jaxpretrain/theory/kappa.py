@@ -5,12 +5,12 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Float
 
-from jaxpretrain.core import lapack
-from jaxpretrain.core.linalg import procrustes
-from jaxpretrain.core.numerics import precise
 from jaxpretrain.core.struct import Array, PyTree, Scalar
 from jaxpretrain.core.types import Key, Rows, Value
 from jaxpretrain.models import Contrastive, Model
+from jaxpretrain.numerics import lapack
+from jaxpretrain.numerics.floats import precise
+from jaxpretrain.numerics.linalg import procrustes
 from jaxpretrain.theory.divergences import (
     Measured,
     log_ratios,

@@ -13,11 +13,11 @@ from jax.test_util import check_grads
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import jaxpretrain as jp
-from jaxpretrain.core import lapack, thin
 from jaxpretrain.core.data import as_data
-from jaxpretrain.core.linalg import project_spectral, top_singular
-from jaxpretrain.core.numerics import unless
-from jaxpretrain.core.threads import one_blas_thread
+from jaxpretrain.numerics import lapack, thin
+from jaxpretrain.numerics.floats import unless
+from jaxpretrain.numerics.linalg import project_spectral, top_singular
+from jaxpretrain.runtime.threads import one_blas_thread
 
 seeds = st.integers(0, 2**31)
 
@@ -112,7 +112,7 @@ def test_decompositions_have_the_right_derivatives(rng):
 
 
 def test_no_batch_of_matrices_reaches_lapack_on_a_cpu(key):
-    # Such batches deadlock jaxlib's thread pool; see core/lapack.py.
+    # Such batches deadlock jaxlib's thread pool; see numerics/lapack.py.
     def objective(x):
         factor = jp.TwoPhase(jp.Factor(2, "diagonal"), jp.Linear()).fit(key, x, x, x[:, 0])
         return factor.predict(x).sum() + jp.solve(key, jp.Mixture(2, "full"), x).loss

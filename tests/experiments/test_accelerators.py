@@ -17,7 +17,7 @@ from jaxpretrain.experiments.sweeps.chunks import Cell
 from jaxpretrain.experiments.sweeps.trials import as_learner
 from jaxpretrain.experiments.throughput import measure_throughput
 from jaxpretrain.experiments.throughput.workloads import WORKLOADS
-from jaxpretrain.kernels.library import path_in_use
+from jaxpretrain.native.library import path_in_use
 
 X = np.zeros((80, 40), np.float32)
 

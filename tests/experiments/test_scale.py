@@ -12,9 +12,9 @@ import pandas as pd
 import pytest
 
 import jaxpretrain as jp
-from jaxpretrain.core import devices
 from jaxpretrain.experiments.sweeps import chunks
 from jaxpretrain.problems import FactorProblem
+from jaxpretrain.runtime import devices
 
 PROBLEM = FactorProblem(dim=12, rank=2)
 SWEEP = "sweep factor --dim 12 --rank 2 --m 30 --n 20 --learners pretrained --chunk 4"

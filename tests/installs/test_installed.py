@@ -21,7 +21,7 @@ from typer.testing import CliRunner
 import jaxpretrain as jp
 from jaxpretrain import sklearn
 from jaxpretrain.cli import app
-from jaxpretrain.kernels import library
+from jaxpretrain.native import library
 
 SMALL = "--m 60 --n 12 --seeds 2 --learners pretrained"
 # In order: some read what others wrote. Each is followed by a file that it must write.

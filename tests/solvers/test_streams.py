@@ -3,10 +3,10 @@ import numpy as np
 import pytest
 
 import jaxpretrain as jp
-from jaxpretrain.core.sources import source
-from jaxpretrain.core.sources.moments import stream_moments
-from jaxpretrain.core.sources.survey import survey
 from jaxpretrain.solvers.streams import Stream
+from jaxpretrain.sources import source
+from jaxpretrain.sources.moments import stream_moments
+from jaxpretrain.sources.survey import survey
 
 pytestmark = pytest.mark.usefixtures("float64")
 

@@ -10,7 +10,6 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from jaxpretrain.columns.importances import shuffled_shares
-from jaxpretrain.core.threads import in_threads
 from jaxpretrain.experiments.comparison.entrants import Entrant
 from jaxpretrain.experiments.comparison.metrics import METRICS, metrics_for
 from jaxpretrain.experiments.comparison.splits import (
@@ -19,6 +18,7 @@ from jaxpretrain.experiments.comparison.splits import (
 from jaxpretrain.experiments.comparison.standings import PRETRAINED
 from jaxpretrain.experiments.partly_labeled import Features, PartlyLabeled, predictions
 from jaxpretrain.learners.base import Fit
+from jaxpretrain.runtime.threads import in_threads
 
 _SHUFFLED_ROWS = 256
 

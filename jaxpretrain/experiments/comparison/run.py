@@ -10,9 +10,6 @@ import numpy as np
 
 from jaxpretrain.columns.cells import sample
 from jaxpretrain.core.checks import check_choice, check_count
-from jaxpretrain.core.devices import widest_floats
-from jaxpretrain.core.progress import progress_bar
-from jaxpretrain.core.threads import one_blas_thread
 from jaxpretrain.core.types import TableLike, Targets
 from jaxpretrain.experiments.comparison import columns, doubts
 from jaxpretrain.experiments.comparison.entrants import entrants
@@ -27,6 +24,9 @@ from jaxpretrain.experiments.comparison.splits import (
 from jaxpretrain.experiments.comparison.standings import PRETRAINED
 from jaxpretrain.experiments.comparison.statistics import Scored, bootstrap
 from jaxpretrain.experiments.partly_labeled import Features, PartlyLabeled
+from jaxpretrain.runtime.devices import widest_floats
+from jaxpretrain.runtime.progress import progress_bar
+from jaxpretrain.runtime.threads import one_blas_thread
 
 LEAST_LABELS = 12
 MOST_DRAWS = 5000

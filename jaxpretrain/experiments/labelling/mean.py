@@ -9,13 +9,13 @@ import numpy as np
 
 from jaxpretrain.columns.cells import sample
 from jaxpretrain.core.checks import check_count
-from jaxpretrain.core.devices import widest_floats
-from jaxpretrain.core.progress import progress_bar
-from jaxpretrain.core.threads import in_threads, one_blas_thread
 from jaxpretrain.core.types import TableLike, Targets
 from jaxpretrain.experiments.labelling.powered import powered_mean
 from jaxpretrain.experiments.labelling.randomness import told_apart
 from jaxpretrain.experiments.partly_labeled import Features, PartlyLabeled, Trainer, predictions
+from jaxpretrain.runtime.devices import widest_floats
+from jaxpretrain.runtime.progress import progress_bar
+from jaxpretrain.runtime.threads import in_threads, one_blas_thread
 
 ASSUMPTION = (
     "The interval needs labels drawn at random from the table. Rows from `suggest` are not: leave "

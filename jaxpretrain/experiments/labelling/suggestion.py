@@ -8,14 +8,14 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from jaxpretrain.core.checks import check_count
-from jaxpretrain.core.compiling import jit_by_effort
-from jaxpretrain.core.devices import widest_floats
-from jaxpretrain.core.sources.pieces import padded_size
 from jaxpretrain.core.struct import PyTree
-from jaxpretrain.core.threads import one_blas_thread
 from jaxpretrain.core.types import TableLike, Targets, Value
 from jaxpretrain.experiments.partly_labeled import Features, PartlyLabeled, Trainer, predictions
 from jaxpretrain.learners.two_phase import TwoPhase
+from jaxpretrain.runtime.compiling import jit_by_effort
+from jaxpretrain.runtime.devices import widest_floats
+from jaxpretrain.runtime.threads import one_blas_thread
+from jaxpretrain.sources.pieces import padded_size
 
 MOST_COUNT = 2000
 CANDIDATES = 1024

@@ -9,7 +9,6 @@ import numpy as np
 
 from jaxpretrain import theory
 from jaxpretrain.core.checks import check_choice, check_positive
-from jaxpretrain.core.progress import progress_bar
 from jaxpretrain.core.struct import Array, PyTree, Scalar
 from jaxpretrain.experiments.reproduction.claims import (
     Claim,
@@ -24,6 +23,7 @@ from jaxpretrain.experiments.reproduction.study import Study, run_study
 from jaxpretrain.experiments.sweeps import sweep
 from jaxpretrain.problems import ContrastiveProblem, FactorProblem, LatentRegression, MixtureProblem
 from jaxpretrain.problems.base import Truth
+from jaxpretrain.runtime.progress import progress_bar
 
 FACTOR = FactorProblem(dim=20, rank=2, draw="rows")
 MIXTURE = MixtureProblem(dim=10, components=4, separation=4.0, test_rows=8000)

@@ -7,13 +7,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxpretrain.core.devices import lanes_for, over_devices
-from jaxpretrain.core.numerics import precise
 from jaxpretrain.core.struct import Array
-from jaxpretrain.core.threads import one_blas_thread
 from jaxpretrain.experiments.reproduction.claims import Curve
 from jaxpretrain.experiments.sweeps.trials import Purpose, draw, key_for
+from jaxpretrain.numerics.floats import precise
 from jaxpretrain.problems import Problem
+from jaxpretrain.runtime.devices import lanes_for, over_devices
+from jaxpretrain.runtime.threads import one_blas_thread
 from jaxpretrain.solvers import solve
 
 # From a key, the problem, fitted parameters and the truth, to a distance and a kappa.

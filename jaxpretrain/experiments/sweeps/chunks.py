@@ -10,7 +10,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int
 
-from jaxpretrain.core.devices import (
+from jaxpretrain.core.struct import Array
+from jaxpretrain.experiments.sweeps.estimators import Hosted
+from jaxpretrain.experiments.sweeps.fingerprint import code_of
+from jaxpretrain.experiments.sweeps.metrics import Metric, measure
+from jaxpretrain.experiments.sweeps.trials import drawing, learn
+from jaxpretrain.problems import Problem
+from jaxpretrain.runtime.devices import (
     device_memory,
     local_devices,
     map_lanes,
@@ -18,12 +24,6 @@ from jaxpretrain.core.devices import (
     over_devices,
     program_bytes,
 )
-from jaxpretrain.core.struct import Array
-from jaxpretrain.experiments.sweeps.estimators import Hosted
-from jaxpretrain.experiments.sweeps.fingerprint import code_of
-from jaxpretrain.experiments.sweeps.metrics import Metric, measure
-from jaxpretrain.experiments.sweeps.trials import drawing, learn
-from jaxpretrain.problems import Problem
 
 # A CPU is fastest when a chunk's data stays in its cache.
 _CPU_CHUNK_BYTES, _FEWEST_TOGETHER = 2**22, 8

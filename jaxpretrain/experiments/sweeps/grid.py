@@ -10,7 +10,6 @@ import jax
 import numpy as np
 
 from jaxpretrain.core.checks import check_count
-from jaxpretrain.core.versions import environment
 from jaxpretrain.experiments.sweeps import varying
 from jaxpretrain.experiments.sweeps.chunks import Cell
 from jaxpretrain.experiments.sweeps.fingerprint import fingerprint, is_unset, without_addresses
@@ -22,6 +21,7 @@ from jaxpretrain.experiments.sweeps.store import Store
 from jaxpretrain.experiments.sweeps.trials import LEARNERS, as_learner
 from jaxpretrain.learners.base import Learner
 from jaxpretrain.problems import Problem
+from jaxpretrain.runtime.versions import environment
 from jaxpretrain.storage.files import PathLike
 from jaxpretrain.storage.folders import digest
 

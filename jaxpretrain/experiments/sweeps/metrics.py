@@ -7,12 +7,12 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
-from jaxpretrain.core import lapack
 from jaxpretrain.core.checks import check_choice
-from jaxpretrain.core.numerics import precise
 from jaxpretrain.core.types import Value
 from jaxpretrain.experiments.sweeps.trials import Purpose, Trial, built, key_for
 from jaxpretrain.inference import predict_interval
+from jaxpretrain.numerics import lapack
+from jaxpretrain.numerics.floats import precise
 
 Metric: TypeAlias = str | Callable[[Trial], ArrayLike]
 _COVERED_ROWS = 16

@@ -6,11 +6,11 @@ import sys
 import jax
 import numpy as np
 
-from jaxpretrain.core.progress import progress_bar
-from jaxpretrain.core.threads import one_blas_thread
 from jaxpretrain.experiments.sweeps.chunks import Cell
 from jaxpretrain.experiments.sweeps.ledger import Ledger
 from jaxpretrain.experiments.sweeps.store import Store
+from jaxpretrain.runtime.progress import progress_bar
+from jaxpretrain.runtime.threads import one_blas_thread
 
 _WAITING = "Waiting for the other hosts. If one has died, JAX aborts the rest within two minutes."
 _KEPT = " Finished trials are kept: start them all again to carry on."

@@ -11,7 +11,6 @@ from jaxtyping import Array, ArrayLike, Float, Int, Num
 
 from jaxpretrain.core.checks import check_choice
 from jaxpretrain.core.data import Moments
-from jaxpretrain.core.numerics import precise
 from jaxpretrain.core.settings import with_settings
 from jaxpretrain.core.solution import Status
 from jaxpretrain.core.struct import PyTree, Struct, static
@@ -19,6 +18,7 @@ from jaxpretrain.core.types import Key, Unlabeled, Value
 from jaxpretrain.experiments.sweeps.estimators import Hosted, is_estimator
 from jaxpretrain.experiments.sweeps.fingerprint import code_of
 from jaxpretrain.learners.base import Learner, check_learner
+from jaxpretrain.numerics.floats import precise
 from jaxpretrain.problems import Problem, Truth
 
 LEARNERS = ("pretrained", "supervised", "oracle")

@@ -12,12 +12,12 @@ import joblib
 import numpy as np
 
 from jaxpretrain.core.checks import check_choice, check_count, check_positive
-from jaxpretrain.core.devices import device_memory, program_bytes
-from jaxpretrain.core.progress import progress_bar
-from jaxpretrain.core.threads import one_blas_thread
-from jaxpretrain.core.versions import environment
 from jaxpretrain.experiments.throughput.workloads import REFERENCE, WORKLOADS, Job
-from jaxpretrain.kernels.library import path_in_use
+from jaxpretrain.native.library import path_in_use
+from jaxpretrain.runtime.devices import device_memory, program_bytes
+from jaxpretrain.runtime.progress import progress_bar
+from jaxpretrain.runtime.threads import one_blas_thread
+from jaxpretrain.runtime.versions import environment
 
 BACKENDS = ("cpu", "gpu", "tpu")
 _FACTORS = {"m": (0.1, 10), "d": (0.5, 2), "seeds": (0.25, 2.5)}

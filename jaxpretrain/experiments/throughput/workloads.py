@@ -12,16 +12,16 @@ import numpy as np
 
 from jaxpretrain import encoders
 from jaxpretrain.core.data import as_data, shard_rows
-from jaxpretrain.core.devices import over_seeds
 from jaxpretrain.core.em import expectation
-from jaxpretrain.core.numerics import precise
 from jaxpretrain.core.target import Target
 from jaxpretrain.core.types import Key, Value
 from jaxpretrain.experiments.sweeps.chunks import Cell
 from jaxpretrain.experiments.sweeps.trials import as_learner
 from jaxpretrain.learners.default import default_learner
 from jaxpretrain.models import Contrastive, Factor, Mixture, Pairs, Student, TeacherPairs
+from jaxpretrain.numerics.floats import precise
 from jaxpretrain.problems import FactorProblem
+from jaxpretrain.runtime.devices import over_seeds
 from jaxpretrain.solvers import Training, solve
 
 _COMPONENTS, _STEPS, _HIDDEN, _WIDTH = 32, 100, 64, 8

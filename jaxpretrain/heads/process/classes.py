@@ -8,12 +8,12 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
-from jaxpretrain.core.numerics import divide
 from jaxpretrain.core.struct import Struct
 from jaxpretrain.core.types import PerRow, Value
 from jaxpretrain.heads.base import one_hot, testable_weight
 from jaxpretrain.heads.process.posterior import Belief, Outputs
 from jaxpretrain.heads.process.sites import Sites
+from jaxpretrain.numerics.floats import divide
 
 # The sharpness at which a softmax agrees with a probit, and the deviation of its logarithm.
 _SHARPNESS, _SHARPNESS_DEVIATION = 1.7, 0.3

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Int
 
 from jaxpretrain.core.data import Batch
-from jaxpretrain.core.margins import Margins, harmonics
 from jaxpretrain.core.types import Blocks, Features, Row
+from jaxpretrain.features.marginals import Margins, harmonics
 
 
 def layout(blocks: Blocks | None, width: int) -> Blocks:

@@ -9,13 +9,13 @@ import optax
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
-from jaxpretrain.core.devices import map_lanes
 from jaxpretrain.core.types import Features, Key, Row
 from jaxpretrain.heads.process.kernel import Kernel, Terms
 from jaxpretrain.heads.process.posterior import Belief, Outputs, Posterior, conditioner
 from jaxpretrain.heads.process.prior import Settings
 from jaxpretrain.heads.process.sampling import BLOCK, Evidence
 from jaxpretrain.heads.process.sites import Likelihood, Sites
+from jaxpretrain.runtime.devices import map_lanes
 
 # Samples times anchors: a prediction's cost, and with the anchors a model's size.
 _MOST_SAMPLES, _SAMPLED_ANCHORS = 16, 4096

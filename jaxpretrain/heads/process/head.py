@@ -12,12 +12,11 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxpretrain.core.checks import as_matrix, check_count, concrete
 from jaxpretrain.core.data import Batch, Data
-from jaxpretrain.core.margins import as_groups, group_sizes, shuffled
-from jaxpretrain.core.numerics import divide, precise
 from jaxpretrain.core.solution import Solution
 from jaxpretrain.core.struct import Scalar, static
 from jaxpretrain.core.target import Solver
 from jaxpretrain.core.types import Blocks, Features, Key, Predictions, Row, Value
+from jaxpretrain.features.marginals import as_groups, group_sizes, shuffled
 from jaxpretrain.heads.base import Head, as_classes, as_targets, one_hot
 from jaxpretrain.heads.process.classes import Classes
 from jaxpretrain.heads.process.features import Reader, layout
@@ -29,6 +28,7 @@ from jaxpretrain.heads.process.probit import MOST_CLASSES, Probit
 from jaxpretrain.heads.process.sampling import Evidence, langevin
 from jaxpretrain.heads.process.sites import Likelihood, Sites
 from jaxpretrain.heads.process.values import Values
+from jaxpretrain.numerics.floats import divide, precise
 from jaxpretrain.solvers import Exact
 
 _MOST_LABELS, _MOST_LABEL_CELLS = 2**17, 2**22

@@ -7,10 +7,10 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
-from jaxpretrain.core import lapack
-from jaxpretrain.core.numerics import epsilon
 from jaxpretrain.core.types import Features, PerRow
 from jaxpretrain.heads.process.kernel import Gram, Kernel, Terms
+from jaxpretrain.numerics import lapack
+from jaxpretrain.numerics.floats import epsilon
 
 Outputs = Float[Array, "n outputs"]
 Used = Bool[Array, " n"]

@@ -8,13 +8,13 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
-from jaxpretrain.core.numerics import precise
 from jaxpretrain.core.struct import Scalar
 from jaxpretrain.core.types import Blocks, Features, Row
 from jaxpretrain.heads.process.features import Reader, layout
 from jaxpretrain.heads.process.fitting import Process
 from jaxpretrain.heads.process.kernel import Gram, Kernel, Terms, split
 from jaxpretrain.heads.process.posterior import Posterior
+from jaxpretrain.numerics.floats import precise
 
 _CHUNK_ROWS = 512
 

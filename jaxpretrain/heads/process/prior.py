@@ -8,10 +8,10 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxpretrain.core.margins import group_sizes
-from jaxpretrain.core.numerics import divide
 from jaxpretrain.core.types import Features
+from jaxpretrain.features.marginals import group_sizes
 from jaxpretrain.heads.process.kernel import Kernel, Terms, split
+from jaxpretrain.numerics.floats import divide
 
 Settings = Float[Array, " settings"]
 Normal = tuple[float, float]  # the mean and the deviation of a logarithm

@@ -10,12 +10,12 @@ from jax.scipy.special import ndtri
 from jaxtyping import Array, Bool, Float
 
 from jaxpretrain.core.data import Batch
-from jaxpretrain.core.margins import Sorted
-from jaxpretrain.core.numerics import divide
 from jaxpretrain.core.struct import Scalar
 from jaxpretrain.core.types import PerRow, Value
+from jaxpretrain.features.marginals import Sorted
 from jaxpretrain.heads.process.posterior import Belief, Outputs
 from jaxpretrain.heads.process.sites import Sites
+from jaxpretrain.numerics.floats import divide
 
 PerOutput = Float[Array, " outputs"]
 

@@ -4,8 +4,8 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
-from jaxpretrain.core.threads import one_blas_thread
 from jaxpretrain.core.types import Key
+from jaxpretrain.runtime.threads import one_blas_thread
 
 _DRAWS, _LEAST_DRAWS, _OPERATIONS = 500, 20, 1e10
 _QUANTILE = 0.95

@@ -8,7 +8,7 @@ from jaxtyping import Float
 from numpy.typing import ArrayLike
 from scipy.special import ndtr, ndtri
 
-from jaxpretrain.core.sources.pieces import check_weights
+from jaxpretrain.sources.pieces import check_weights
 
 MOST_LEVELS = 12
 _FAR = 12.0  # stands for an infinite threshold

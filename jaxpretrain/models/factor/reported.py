@@ -7,14 +7,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from jaxpretrain.core import lapack
-from jaxpretrain.core.linalg import fix_signs
-from jaxpretrain.core.numerics import precise
 from jaxpretrain.models.factor import criteria
 from jaxpretrain.models.factor.criteria import Criterion, Loadings
 from jaxpretrain.models.factor.density import FactorParams
 from jaxpretrain.models.factor.projection import Rotations, Turn
 from jaxpretrain.models.factor.rotation import CLASSICAL, rotate
+from jaxpretrain.numerics import lapack
+from jaxpretrain.numerics.floats import precise
+from jaxpretrain.numerics.linalg import fix_signs
 
 Square = Float[np.ndarray, "d d"]
 Method = str | Criterion | None

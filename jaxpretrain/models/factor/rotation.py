@@ -7,13 +7,13 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float
 
-from jaxpretrain.core import lapack
 from jaxpretrain.core.checks import as_matrix, check_choice, check_count
-from jaxpretrain.core.linalg import least_squares
-from jaxpretrain.core.numerics import divide, epsilon, precise
 from jaxpretrain.models.factor import criteria
 from jaxpretrain.models.factor.criteria import Criterion, Loadings
 from jaxpretrain.models.factor.projection import Rotations, Turn
+from jaxpretrain.numerics import lapack
+from jaxpretrain.numerics.floats import divide, epsilon, precise
+from jaxpretrain.numerics.linalg import least_squares
 
 _NAMED = {
     "varimax": Rotations(criteria.varimax, False),

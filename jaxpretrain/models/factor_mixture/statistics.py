@@ -8,11 +8,11 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from jaxpretrain.core.data import Batch, chunk_rows
-from jaxpretrain.core.devices import map_lanes
 from jaxpretrain.core.struct import Struct
 from jaxpretrain.core.types import PerRow, Row, Value
 from jaxpretrain.models.factor import FactorParams, incomplete
 from jaxpretrain.models.factor.density import infer
+from jaxpretrain.runtime.devices import map_lanes
 
 _CHUNK_NUMBERS = 2**15
 

@@ -10,7 +10,6 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxpretrain.core.checks import as_matrix, as_row, check_count, check_positive, concrete
 from jaxpretrain.core.data import Batch, Data
 from jaxpretrain.core.em import expectation
-from jaxpretrain.core.numerics import by_precision, divide, epsilon, precise
 from jaxpretrain.core.solution import Solution
 from jaxpretrain.core.struct import Scalar, static
 from jaxpretrain.core.types import Key, Row, Rows, Value
@@ -22,6 +21,7 @@ from jaxpretrain.models.mixed.columns import Kind, Layout, MixedParams, layout_o
 from jaxpretrain.models.mixed.statistics import Design, Statistics, expect, log_factorials
 from jaxpretrain.models.mixture.covariances import LOG_2PI
 from jaxpretrain.models.tournament import tournament
+from jaxpretrain.numerics.floats import by_precision, divide, epsilon, precise
 
 _ROUNDS = (20, 100, 500)
 

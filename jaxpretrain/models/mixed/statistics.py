@@ -14,11 +14,11 @@ from jaxtyping import Array, Float
 
 from jaxpretrain.core.data import Batch, chunk_rows
 from jaxpretrain.core.types import Value
-from jaxpretrain.kernels.mixture import Rules, ruled_pass
-from jaxpretrain.kernels.twins import prefer
 from jaxpretrain.models.mixed.columns import Layout, MixedParams
 from jaxpretrain.models.mixture.covariances import LOG_2PI
 from jaxpretrain.models.mixture.statistics import normalise
+from jaxpretrain.native.mixture import Rules, ruled_pass
+from jaxpretrain.native.reference import prefer
 
 _CHUNK_NUMBERS = 20_000
 

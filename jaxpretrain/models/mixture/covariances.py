@@ -13,11 +13,11 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
-from jaxpretrain.core import lapack
-from jaxpretrain.core.linalg import project_spectral
-from jaxpretrain.core.numerics import divide, epsilon, precise
 from jaxpretrain.core.struct import Scalar, Struct
 from jaxpretrain.models.floors import on_floor
+from jaxpretrain.numerics import lapack
+from jaxpretrain.numerics.floats import divide, epsilon, precise
+from jaxpretrain.numerics.linalg import project_spectral
 
 LOG_2PI = math.log(2 * math.pi)
 

@@ -7,23 +7,23 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxpretrain.core import lapack
 from jaxpretrain.core.checks import as_matrix, as_row, check_choice, check_count, check_positive
 from jaxpretrain.core.data import Batch, Data
 from jaxpretrain.core.em import Floors, expectation
-from jaxpretrain.core.linalg import project_ball
-from jaxpretrain.core.numerics import by_precision, divide, precise, take_best
 from jaxpretrain.core.solution import Solution
 from jaxpretrain.core.struct import Scalar, static
 from jaxpretrain.core.target import Solver
 from jaxpretrain.core.types import Key, Row, Rows, Value
-from jaxpretrain.kernels.normals import normal
 from jaxpretrain.models.base import Model, chunked_loss
 from jaxpretrain.models.floors import column_scales, no_floors, variance_floors
 from jaxpretrain.models.matching import matching_order
 from jaxpretrain.models.mixture.covariances import FAMILIES, Dense, Family, MixtureParams
 from jaxpretrain.models.mixture.starts import STARTS, least_gaussian_view, partition
 from jaxpretrain.models.mixture.statistics import Statistics, expect
+from jaxpretrain.native.normals import normal
+from jaxpretrain.numerics import lapack
+from jaxpretrain.numerics.floats import by_precision, divide, precise, take_best
+from jaxpretrain.numerics.linalg import project_ball
 from jaxpretrain.solvers import EM, Restarts
 from jaxpretrain.solvers.em import best_start
 from jaxpretrain.solvers.traced import Traced

@@ -6,13 +6,13 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxpretrain.core import lapack
 from jaxpretrain.core.data import Batch
-from jaxpretrain.core.numerics import divide
 from jaxpretrain.core.struct import Array
-from jaxpretrain.kernels import starts as native
-from jaxpretrain.kernels.mixture import Form, fused_pass
-from jaxpretrain.kernels.twins import prefer
+from jaxpretrain.native import starts as native
+from jaxpretrain.native.mixture import Form, fused_pass
+from jaxpretrain.native.reference import prefer
+from jaxpretrain.numerics import lapack
+from jaxpretrain.numerics.floats import divide
 
 STARTS = ("merge", "kmeans", "kmeans++", "random")
 _SURPLUS = 4

@@ -11,17 +11,17 @@ from jaxtyping import Array, Bool
 
 from jaxpretrain.core.data import Data, Moments
 from jaxpretrain.core.em import check_em
-from jaxpretrain.core.progress import progress_bar
 from jaxpretrain.core.solution import Solution
-from jaxpretrain.core.sources.outline import Outline, is_surveyed, open_source, outline
-from jaxpretrain.core.sources.source import Source
-from jaxpretrain.core.sources.survey import survey
 from jaxpretrain.core.struct import PyTree, Scalar, Struct
 from jaxpretrain.core.target import Solver, Target
-from jaxpretrain.core.threads import one_blas_thread
 from jaxpretrain.core.types import Key, RowSource, Weights
-from jaxpretrain.solvers.driver import solve
+from jaxpretrain.runtime.progress import progress_bar
+from jaxpretrain.runtime.threads import one_blas_thread
 from jaxpretrain.solvers.host import Host
+from jaxpretrain.solvers.solve import solve
+from jaxpretrain.sources.outline import Outline, is_surveyed, open_source, outline
+from jaxpretrain.sources.source import Source
+from jaxpretrain.sources.survey import survey
 
 # Online EM weighs the newest batch by its share of all rows, raised to this power. It converges for
 # powers above 1/2; at 1 it would never forget its first, poor, statistics.

@@ -8,12 +8,12 @@ import numpy as np
 from jaxpretrain.core.checks import check_key
 from jaxpretrain.core.data import as_data
 from jaxpretrain.core.solution import Solution
-from jaxpretrain.core.sources.source import Source, is_batches
 from jaxpretrain.core.struct import PyTree
 from jaxpretrain.core.target import Target
 from jaxpretrain.core.types import Key, Unlabeled
 from jaxpretrain.solvers.epochs import train
 from jaxpretrain.solvers.training import Training
+from jaxpretrain.sources.source import Source, is_batches
 from jaxpretrain.storage.files import PathLike
 
 

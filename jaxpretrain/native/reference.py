@@ -1,0 +1,80 @@
+"""Choosing between a kernel and its JAX twin.
+
+The choice waits until the program is lowered: only then is it known whether it is for this CPU, or
+is being exported to a machine that lacks the kernel.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax.extend.core import Primitive
+from jax.interpreters import batching, mlir
+
+from jaxpretrain.core.struct import Array, PyTree
+from jaxpretrain.native import library
+from jaxpretrain.numerics.floats import precise
+from jaxpretrain.runtime.devices import on_cpu
+
+T = TypeVar("T")
+Flat = Callable[..., Sequence[Array]]
+
+
+def prefer(kernel: Callable[..., T], twin: Callable[..., T], *arguments: PyTree) -> T:
+    """`kernel(*arguments)` where it can run, else `twin(*arguments)`, which gives derivatives too.
+
+    Neither may close over a traced array.
+    """
+    leaves, structure = jax.tree.flatten(arguments)
+    types = [jax.typeof(leaf) for leaf in leaves]
+    floats = {kind.dtype.name for kind in types if jnp.issubdtype(kind.dtype, jnp.floating)}
+    plain = floats in (set(), {"float32"}, {"float64"}) and not any(map(_is_spread, types))
+    if not (plain and on_cpu() and library.level() is not None):
+        return twin(*arguments)
+
+    def flat(function: Callable[..., T]) -> Flat:
+        return precise(
+            lambda *leaves: jax.tree.leaves(function(*jax.tree.unflatten(structure, leaves)))
+        )
+
+    @jax.custom_jvp
+    def either(*leaves: Array) -> Sequence[Array]:
+        return _either.bind(*leaves, kernel=flat(kernel), twin=flat(twin))
+
+    either.defjvp(lambda primals, tangents: jax.jvp(flat(twin), primals, tangents))
+    form = jax.tree.structure(jax.eval_shape(kernel, *arguments))
+    return jax.tree.unflatten(form, either(*leaves))
+
+
+def _is_spread(kind: Any) -> bool:
+    """Whether JAX tracks how this array lies over devices, which a kernel would ignore."""
+    mesh = kind.sharding.mesh
+    varying = getattr(getattr(kind, "mat", None), "varying", None) or getattr(kind, "vma", None)
+    return bool(mesh.auto_axes or mesh.explicit_axes or varying)
+
+
+def _shapes(*types: Any, kernel: Flat, twin: Flat) -> list[Any]:
+    return jax.make_jaxpr(kernel)(*types).out_avals
+
+
+def _batched(
+    arguments: Sequence[Array], axes: Sequence[int | None], *, kernel: Flat, twin: Flat
+) -> tuple[Sequence[Array], list[int]]:
+    kernel, twin = (jax.vmap(function, tuple(axes)) for function in (kernel, twin))
+    results = _either.bind(*arguments, kernel=kernel, twin=twin)
+    return results, [0] * len(results)
+
+
+def _lower(context: Any, *arguments: PyTree, kernel: Flat, twin: Flat) -> Any:
+    module = context.module_context
+    here = tuple(module.platforms) == ("cpu",) and not module.lowering_parameters.for_export
+    return mlir.lower_fun(kernel if here else twin, multiple_results=True)(context, *arguments)
+
+
+_either = Primitive("kernel_or_twin")
+_either.multiple_results = True
+_either.def_impl(lambda *arguments, kernel, twin: kernel(*arguments))
+_either.def_abstract_eval(_shapes)
+batching.primitive_batchers[_either] = _batched
+mlir.register_lowering(_either, _lower)

@@ -1,0 +1,1 @@
+"""Floating-point helpers, and matrix decompositions that are safe under vmap."""

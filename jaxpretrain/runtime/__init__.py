@@ -1,0 +1,1 @@
+"""Where and how programs run: devices, threads, compilation, progress bars and versions."""

@@ -1,0 +1,72 @@
+"""Cheaper compilation on a CPU, where XLA's full optimisation takes longer than it saves.
+
+That is so for large programs whose time goes into library calls, and for all of a small job.
+"""
+
+import contextlib
+import contextvars
+import functools
+import os
+from collections.abc import Callable, Iterator
+from typing import Any, ParamSpec, TypeVar
+
+import jax
+import jaxlib
+
+from jaxpretrain.runtime.devices import on_cpu
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+_SMALL_JOB = contextvars.ContextVar("small_job", default=False)
+
+
+@contextlib.contextmanager
+def small_job(small: bool = True) -> Iterator[None]:
+    """Within, `jit_by_effort` compiles about four times as fast, and runs half as long again."""
+    token = _SMALL_JOB.set(small)
+    try:
+        yield
+    finally:
+        _SMALL_JOB.reset(token)
+
+
+def jit_by_effort(
+    static_argnums: tuple[int, ...] = (),
+) -> Callable[[Callable[P, T]], Callable[P, T]]:
+    """`jax.jit`, with less effort in a `small_job`, or if an argument has `compiles_lightly`."""
+
+    def decorate(function: Callable[P, T]) -> Callable[P, T]:
+        usual = jax.jit(function, static_argnums=static_argnums)
+
+        @functools.cache
+        def light(level: int) -> Any:
+            options = _options(level)
+            return jax.jit(function, static_argnums=static_argnums, compiler_options=options)
+
+        @functools.wraps(function)
+        def chosen(*arguments: P.args, **named: P.kwargs) -> T:
+            parts = (getattr(argument, "head", argument) for argument in arguments)
+            small = _SMALL_JOB.get()
+            wanted = small or any(getattr(part, "compiles_lightly", False) for part in parts)
+            quick = wanted and on_cpu() and _outermost(arguments)
+            return (light(0 if small else 1) if quick else usual)(*arguments, **named)
+
+        return chosen
+
+    return decorate
+
+
+def _options(level: int) -> dict[str, Any]:
+    options: dict[str, Any] = {"xla_backend_optimization_level": level}
+    if jaxlib.__version__.startswith("0.10."):  # later ones lack this switch
+        options["xla_cpu_use_fusion_emitters"] = False
+    # The user's own flags take precedence.
+    return {name: v for name, v in options.items() if name not in os.environ.get("XLA_FLAGS", "")}
+
+
+def _outermost(arguments: object) -> bool:
+    """Only the outermost jit may carry options. Within another, even a constant is traced."""
+    leaves = [jax.device_put(False), *jax.tree.leaves(arguments)]
+    return not any(isinstance(leaf, jax.core.Tracer) for leaf in leaves)

@@ -1,0 +1,69 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from jax.flatten_util import ravel_pytree
+from scipy import stats
+
+import jaxpretrain as jp
+from jaxpretrain.models.factor import misfit
+from jaxpretrain.native import misfit as native
+
+# Rows, columns and factors. The columns and factors fill one to five vectors.
+SHAPES = st.sampled_from([(1, 1, 1), (3, 9, 2), (20, 20, 3), (8, 35, 5)])
+pytestmark = pytest.mark.usefixtures("float64")
+by_jax = jax.jit(jax.value_and_grad(misfit._by_rows, (1, 2, 3)))
+
+
+def arguments(rng, rows, width, rank):
+    return (
+        rng.normal(size=(rows, width)),
+        rng.normal(size=width),
+        np.exp(rng.normal(size=width)),
+        rng.normal(size=(width, rank)),
+    )
+
+
+@pytest.mark.usefixtures("each_instruction_set")
+@settings(max_examples=20)
+@given(SHAPES, st.sampled_from([0.0, 1e-30, 1.0, 1e3]), st.integers(0, 2**31))
+def test_the_value_and_slopes_are_the_jax_paths(shape, strength, seed):
+    *rest, loadings = arguments(np.random.default_rng(seed), *shape)
+    value, slopes = by_jax(*rest, strength * loadings)
+    found = native.misfit(*rest, strength * loadings, slopes=True)
+    for ours, expected in zip(found, (value, *slopes), strict=True):
+        np.testing.assert_allclose(ours, expected, atol=1e-14 + 1e-8 * np.abs(expected).max())
+    assert native.misfit(*rest, strength * loadings, slopes=False)[0] == found[0]
+
+
+def test_a_stack_in_single_precision_is_each_problem_in_double(rng):
+    problems = [arguments(rng, 30, 30, 4) for _ in range(5)]
+    stacked = [np.stack(arrays).astype(np.float32) for arrays in zip(*problems, strict=True)]
+    found = jax.vmap(lambda *arrays: native.misfit(*arrays, slopes=True))(*stacked)
+    for index, problem in enumerate(problems):
+        value, slopes = by_jax(*problem)
+        for ours, expected in zip(found, (value, *slopes), strict=True):
+            np.testing.assert_allclose(ours[index], expected, atol=1e-4 * np.abs(expected).max())
+
+
+def test_the_loss_and_two_derivatives_are_those_of_the_gaussian_density(rng):
+    x = rng.normal(size=(12, 4)) + 1
+    params = jp.FactorParams(*(rng.normal(size=shape) for shape in [(4, 2), 4, 4]))
+    flat, restore = ravel_pytree(params)
+
+    def loss(flat, x):
+        moments = jp.Moments(x.mean(axis=0), (x - x.mean(axis=0)) / 12**0.5, 12)
+        return misfit.moment_loss(restore(flat), moments)
+
+    def dense(flat, x):
+        at = restore(flat)
+        return -jnp.mean(jax.scipy.stats.multivariate_normal.logpdf(x, at.mean, at.covariance()))
+
+    assert "Misfit" in jax.jit(jax.grad(loss)).lower(flat, x).as_text()
+    expected = -stats.multivariate_normal(params.mean, params.covariance()).logpdf(x).mean()
+    np.testing.assert_allclose(loss(flat, x), expected, rtol=1e-12)
+    for derive in (jax.grad, jax.hessian, lambda f: jax.jacfwd(jax.grad(f), 1)):
+        ours, theirs = (jax.jit(derive(function))(flat, x) for function in (loss, dense))
+        np.testing.assert_allclose(ours, theirs, atol=1e-9)

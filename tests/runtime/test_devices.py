@@ -1,0 +1,42 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from jaxpretrain.runtime import devices
+
+V1, V2 = "memory.limit_in_bytes", "memory.max"
+
+
+@pytest.mark.parametrize(
+    ("own", "files"),
+    [
+        ("0::/", {V2: 4096}),
+        ("0::/job/step", {f"job/step/{V2}": "max", f"job/{V2}": 4096, f"other/{V2}": 2}),
+        ("5:cpu:/\n4:memory:/docker/a:b\n0::/", {f"memory/{V1}": 4096}),
+        ("4:memory:/job", {f"memory/job/{V1}": 4096, f"memory/{V1}": 2**63 - 4096}),
+    ],
+)
+def test_the_memory_limit_is_read_from_either_version_of_cgroups(tmp_path, monkeypatch, own, files):
+    for name, content in (files | {"own": own}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"{content}\n")
+    monkeypatch.setattr(devices, "_GROUPS", tmp_path)
+    monkeypatch.setattr(devices, "_OWN_GROUPS", tmp_path / "own")
+    with jax.default_device("cpu"):
+        assert devices.device_memory() == 4096 // len(devices.local_devices())
+        (tmp_path / "own").unlink()
+        assert devices.device_memory() > 2**28
+
+
+@pytest.mark.parametrize(("platform", "dtype"), [("cpu", "f8"), ("gpu", "f8"), ("tpu", "f4")])
+def test_float64_is_asked_for_only_where_the_device_has_it(monkeypatch, platform, dtype):
+    monkeypatch.setattr(devices, "_platform", lambda: platform)
+    with devices.widest_floats():
+        assert jnp.asarray(np.ones(1)).dtype == dtype
+
+
+def test_one_raw_key_is_not_taken_for_two_seeds():
+    with pytest.raises(ValueError, match="looks like one PRNG key"):
+        devices.over_seeds(jax.random.normal)(jax.random.PRNGKey(0))
+    assert devices.over_seeds(lambda seed: seed + 1)(np.uint32([3, 4])).tolist() == [4, 5]
