@@ -54,6 +54,7 @@ from .models import Factor as Factor
 from .models import FactorMixture as FactorMixture
 from .models import FactorMixtureParams as FactorMixtureParams
 from .models import FactorParams as FactorParams
+from .models import Featurizer as Featurizer
 from .models import Frozen as Frozen
 from .models import InfoNCE as InfoNCE
 from .models import MixedMixture as MixedMixture

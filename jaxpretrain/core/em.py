@@ -8,7 +8,7 @@ from jaxtyping import Array, Float
 
 from jaxpretrain.core.data import Batch, Data
 from jaxpretrain.core.struct import PyTree
-from jaxpretrain.core.types import Value
+from jaxpretrain.core.types import Key, Value
 from jaxpretrain.numerics.floats import precise
 from jaxpretrain.runtime.devices import sum_over_shards
 
@@ -35,6 +35,13 @@ class SupportsEM(Protocol):
 
 class EMDefaults:
     """What EM asks beyond `SupportsEM`. A model may refine any of these."""
+
+    def candidate_starts(self, key: Key, data: Batch) -> PyTree | None:
+        """Starting parameters, stacked along a first axis, for a model to write in place of `init`.
+
+        A few EM steps from each, on at most `start_rows` rows, choose among them.
+        """
+        return None
 
     def floors(self, data: Data) -> Floors:
         """Least variances, which `update` then takes as a third argument."""

@@ -2,12 +2,13 @@
 
 import enum
 import warnings
-from typing import Any, Self
+from typing import Self
 
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import ArrayLike
 
-from jaxpretrain.core.struct import Array, PyTree, Scalar, Struct, later
+from jaxpretrain.core.struct import Array, PyTree, Struct, later
 from jaxpretrain.numerics.floats import all_finite
 
 
@@ -56,7 +57,7 @@ class Solution(Struct):
 
     Attributes:
         params: the fitted parameters.
-        loss: the target's loss at `params`.
+        loss: the target's loss at the solver's parameters; zero for a target that has none.
         residual: the solver's distance from a stationary point; zero for a closed form.
         steps: how many updates were made.
         status: a `Status` code.
@@ -83,9 +84,15 @@ class Solution(Struct):
 
     @classmethod
     def judge(
-        cls, params: PyTree, loss: Array, residual: Any = 0.0, tol: Scalar = 0.0, steps: Any = 0
+        cls,
+        params: PyTree,
+        loss: ArrayLike = 0.0,
+        residual: ArrayLike = 0.0,
+        tol: ArrayLike = 0.0,
+        steps: ArrayLike = 0,
     ) -> Self:
         """Build a solution whose status follows from finiteness and the final residual alone."""
+        loss = jnp.asarray(loss, jnp.result_type(loss))
         residual = jnp.asarray(residual, loss.dtype)
         status = jnp.where(residual <= tol, Status.CONVERGED, Status.NOT_CONVERGED)
         status = jnp.where(all_finite((params, loss)), status, Status.NON_FINITE)

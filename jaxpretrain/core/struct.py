@@ -48,6 +48,8 @@ class Struct:
         fixed = [field.name for field in fields if field.metadata.get("static")]
         traced = [field.name for field in fields if field.name not in fixed]
         for field in fields:
+            if isinstance(getattr(cls, field.name, None), property):
+                setattr(cls, field.name, None)  # a field may override an inherited property
             if field.name in traced and field.type in (int, str, bool, "int", "str", "bool"):
                 raise TypeError(
                     f"{cls.__name__}.{field.name} would be traced, so it could not set a shape or "
@@ -82,6 +84,14 @@ class Struct:
             if field.repr and not (field.metadata.get("later") and text == repr(field.default)):
                 shown.append(f"{field.name}={text}")
         return f"{type(self).__qualname__}({', '.join(shown)})"
+
+    @property
+    def compiles_lightly(self) -> bool:
+        """Whether programs that take this object skip XLA's costlier passes on a CPU.
+
+        Say True for a large program whose time goes into matrix products and decompositions.
+        """
+        return False
 
     def check_settings(self) -> None:
         """Raise on an impossible setting. Runs once, on construction."""

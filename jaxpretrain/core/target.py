@@ -72,7 +72,31 @@ class Inputs:
         return False
 
 
-class Target(Struct, Inputs, Constraints, Descent, Smoothness, EMDefaults):
+class Streaming:
+    """Optional: what may stand in for the rows of a stream, which are never all in memory."""
+
+    @property
+    def start_rows(self) -> int | None:
+        """How many rows of a table of floats are enough to find a start.
+
+        With a number, a stream gives `init` a weighted sample of that many distinct rows, padded
+        with rows of weight zero, and gives `floors`, `projection` and `boundary` only each column's
+        mean and variance. With None they all get a uniform sample of the rows as they are.
+        """
+        return None
+
+    @property
+    def takes_moments(self) -> bool:
+        """Whether `prepare`, `exact` and `loss` accept `Moments`, so a stream needs one pass."""
+        return False
+
+    @property
+    def most_rows(self) -> int | None:
+        """The most rows that `exact` looks at, if a uniform sample of so many will do."""
+        return None
+
+
+class Target(Struct, Inputs, Streaming, Constraints, Descent, Smoothness, EMDefaults):
     """theta = argmin loss(theta, data): anything that `solve` can fit. Write `init` and `loss`.
 
     `data` is a `Batch`, or `Moments` where they suffice. Each base class holds optional methods.
@@ -94,6 +118,22 @@ class Target(Struct, Inputs, Constraints, Descent, Smoothness, EMDefaults):
     def loss(self, params: PyTree, data: Any) -> Value:
         """Return the scalar to minimise: a weighted mean over rows, plus any penalty."""
         unwritten(self, "loss(params, data)", "to be fitted")
+
+    @property
+    def has_loss(self) -> bool:
+        """False for a target that only `exact` can fit, such as a `Featurizer`."""
+        return True
+
+    def conditioned(self, params: PyTree, data: Any, draws: bool) -> PyTree:
+        """Return what `solve` hands back for the solver's `params`: by default, `params`.
+
+        A Gaussian process turns its hyperparameters into a posterior here. Derivatives flow through
+        this step, to `data` directly and to the optimum by implicit differentiation.
+
+        Args:
+            draws: whether each leaf of `params` has a first axis of draws from a sampler.
+        """
+        return params
 
     def default_solver(self) -> "Solver":
         """Return the solver that `solve` uses if it is given none."""
@@ -129,6 +169,14 @@ class Solver(Struct):
     def seeks_optimum(self) -> bool:
         """Whether a converged run is a stationary point, which its derivative relies on."""
         return True
+
+    @property
+    def samples(self) -> bool:
+        """Whether `run` returns draws, along the first axis of each parameter, and not one fit.
+
+        `solve` then keeps the solver's own loss, and derivatives treat the draws as constants.
+        """
+        return False
 
 
 class DrivenSolver(Solver):

@@ -59,7 +59,9 @@ def fit_padded(
         # Padding would hide too few rows from a model's own check.
         prepare = trait(learner, "prepare", lambda data: None)
         jax.eval_shape(lambda rows: prepare(Batch(rows, rows[:, 0])), unlabeled)
-        size = min(padded_size(len(unlabeled), _LEAST_ROWS), trait(learner, "most_rows", np.inf))
+        size = min(
+            padded_size(len(unlabeled), _LEAST_ROWS), trait(learner, "most_rows", None) or np.inf
+        )
         given = np.ones(len(unlabeled)) if unlabeled_weight is None else unlabeled_weight
         unlabeled, weights["unlabeled_weight"] = pad(unlabeled, given, max(size, len(unlabeled)))
     if takes(learner, "weight"):

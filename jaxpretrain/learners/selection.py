@@ -56,6 +56,11 @@ def select(
     check_choice("criterion", criterion, CRITERIA)
     check_count("The number of models", len(models))
     check_count("folds", folds, least=2)
+    if lacking := [type(model).__name__ for model in models if not model.has_loss]:
+        raise TypeError(
+            f"select compares likelihoods, and {lacking[0]} is a featurizer, which has none. "
+            "Compare featurizers by their predictions, with jp.compare."
+        )
     data = as_data(data, weight)
     count, solutions, scores, eligible = float(data.count), [], [], []
     with progress_bar("Candidates", len(models), progress) as advance:

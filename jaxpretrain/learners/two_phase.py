@@ -62,6 +62,10 @@ class TwoPhaseFit(Struct):
         """Whether `predict` is affine in x."""
         return self.model.affine and self.head.affine
 
+    @property
+    def compiles_lightly(self) -> bool:
+        return self.head.compiles_lightly
+
     def check(self) -> Self:
         """On the host, raise `FitError` if either phase failed."""
         self.pretraining.check("Pretraining")
@@ -136,6 +140,10 @@ class TwoPhase(Struct):
             raise TypeError(f"model must be a Model, such as Factor(rank=5), not {self.model!r}.")
         if not isinstance(self.head, Head):
             raise TypeError(f"head must be a Head, such as Linear(), not {self.head!r}.")
+
+    @property
+    def compiles_lightly(self) -> bool:
+        return self.head.compiles_lightly
 
     def fit(
         self,

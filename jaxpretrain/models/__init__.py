@@ -1,6 +1,6 @@
 """Latent-variable models: phase 1."""
 
-from jaxpretrain.models.base import Frozen, Model, Raw
+from jaxpretrain.models.base import Featurizer, Frozen, Model, Raw
 from jaxpretrain.models.column_views import ColumnViews
 from jaxpretrain.models.contrastive import Contrastive, Pairs
 from jaxpretrain.models.embedding import InfoNCE, Paired, Student, TeacherPairs
@@ -18,6 +18,7 @@ __all__ = [
     "FactorMixture",
     "FactorMixtureParams",
     "FactorParams",
+    "Featurizer",
     "Frozen",
     "InfoNCE",
     "MixedMixture",

@@ -1,4 +1,6 @@
-"""What a latent-variable model is, and two that need no fitting."""
+"""The base classes of phase 1, and two representations that need no fitting."""
+
+from typing import NoReturn
 
 import jax
 import jax.numpy as jnp
@@ -10,10 +12,12 @@ from jaxpretrain.core.em import SupportsEM
 from jaxpretrain.core.solution import Solution
 from jaxpretrain.core.struct import PyTree
 from jaxpretrain.core.target import Solver, Target, unwritten
-from jaxpretrain.core.types import Blocks, Features, PerRow, Row, Rows, Value
+from jaxpretrain.core.types import Blocks, Features, Key, PerRow, Row, Rows, Value
 from jaxpretrain.models.optional import Choice, Identification, Representation, Sampling
 from jaxpretrain.numerics.floats import precise
 from jaxpretrain.solvers import EM, Exact, Optax
+from jaxpretrain.solvers.em import best_start
+from jaxpretrain.solvers.traced import Traced
 
 
 class Model(Target, Sampling, Identification, Choice, Representation):
@@ -34,6 +38,15 @@ class Model(Target, Sampling, Identification, Choice, Representation):
     >>> round(jp.solve(key, Shifted(), jnp.array([[1.0], [3.0]])).params.item(), 3)
     2.0
     """
+
+    @precise
+    def init(self, key: Key, data: Batch) -> PyTree:
+        """Return starting parameters: by default the best of `candidate_starts`."""
+        sample_key, start_key = jax.random.split(key)
+        sample = data if self.start_rows is None else data.subsample(sample_key, self.start_rows)
+        if (starts := self.candidate_starts(start_key, sample)) is None:
+            return super().init(key, data)
+        return best_start(self, Traced(self, sample), starts)
 
     def log_prob(self, params: PyTree, row: PyTree) -> Value:
         """Return log p(row)."""
@@ -75,7 +88,57 @@ def chunked_loss(model: Model, params: PyTree, data: Batch, numbers_a_row: int) 
     return data.mean_of(total, (model, params), numbers_a_row)
 
 
-class Raw(Model):
+class Featurizer(Model):
+    """A phase 1 that learns a representation and has no likelihood. Write `exact` and `encode`.
+
+    It goes wherever a `Model` does, except where a likelihood is needed: `Optax`, `EM` and `select`
+    refuse it. Its fit has no derivative, and its solution's `loss` is zero.
+
+    >>> class Centred(jp.Featurizer):
+    ...     def exact(self, key, data):
+    ...         return jp.Solution.judge(data.mean())
+    ...
+    ...     def encode(self, mean, x):
+    ...         return x - mean
+    >>> jp.solve(key, Centred(), jnp.array([[1.0], [3.0]])).params.tolist()
+    [2.0]
+    """
+
+    @property
+    def has_loss(self) -> bool:
+        return False
+
+    @property
+    def differentiable(self) -> bool:
+        return False
+
+    def default_solver(self) -> Solver:
+        return Exact()
+
+    def exact(self, key: Key, data: Batch) -> Solution:
+        """Return `Solution.judge(params)`, for parameters learned from the weighted rows."""
+        unwritten(self, "exact(key, data)", "to be fitted")
+
+    def init(self, key: Key, data: Batch) -> PyTree:
+        self._refuse()
+
+    def log_prob(self, params: PyTree, row: PyTree) -> Value:
+        self._refuse()
+
+    def loss(self, params: PyTree, data: Batch) -> Value:
+        self._refuse()
+
+    def em_step(self, params: PyTree, data: Batch) -> tuple[PyTree, Value]:
+        self._refuse()
+
+    def _refuse(self) -> NoReturn:
+        raise NotImplementedError(
+            f"{type(self).__name__} is a featurizer: it has no likelihood to evaluate or maximise. "
+            "Fit it with its default solver, or use a model such as Factor or Mixture."
+        )
+
+
+class Raw(Featurizer):
     """No pretraining: the representation of x is x.
 
     >>> jp.Raw().transform(None, jnp.ones((4, 3))).shape
@@ -85,14 +148,15 @@ class Raw(Model):
     def encode(self, params: PyTree, x: Array) -> Array:
         return x.ravel()
 
-    def loss(self, params: PyTree, data: Batch) -> Array:
+    def exact(self, key: Key, data: Batch) -> Solution:
+        return Solution.judge(None)
+
+    def loss(self, params: PyTree, data: Batch) -> Value:
         return jnp.zeros(())
 
-    def default_solver(self) -> Solver:
-        return Exact()
-
-    def exact(self, key: Array, data: Batch) -> Solution:
-        return Solution.judge(None, self.loss(None, data))
+    @property
+    def differentiable(self) -> bool:
+        return True  # there is nothing to fit
 
     @property
     def affine(self) -> bool:

@@ -13,6 +13,7 @@ from typing import Any, ParamSpec, TypeVar
 import jax
 import jaxlib
 
+from jaxpretrain.core.struct import Struct
 from jaxpretrain.runtime.devices import on_cpu
 
 P = ParamSpec("P")
@@ -35,7 +36,7 @@ def small_job(small: bool = True) -> Iterator[None]:
 def jit_by_effort(
     static_argnums: tuple[int, ...] = (),
 ) -> Callable[[Callable[P, T]], Callable[P, T]]:
-    """`jax.jit`, with less effort in a `small_job`, or if an argument has `compiles_lightly`."""
+    """`jax.jit`, with less effort in a `small_job`, or if an argument `compiles_lightly`."""
 
     def decorate(function: Callable[P, T]) -> Callable[P, T]:
         usual = jax.jit(function, static_argnums=static_argnums)
@@ -47,9 +48,9 @@ def jit_by_effort(
 
         @functools.wraps(function)
         def chosen(*arguments: P.args, **named: P.kwargs) -> T:
-            parts = (getattr(argument, "head", argument) for argument in arguments)
+            structs = (argument for argument in arguments if isinstance(argument, Struct))
             small = _SMALL_JOB.get()
-            wanted = small or any(getattr(part, "compiles_lightly", False) for part in parts)
+            wanted = small or any(struct.compiles_lightly for struct in structs)
             quick = wanted and on_cpu() and _outermost(arguments)
             return (light(0 if small else 1) if quick else usual)(*arguments, **named)
 

@@ -90,7 +90,7 @@ class SemiSupervised(NestedSettings):
         label_weight: Float[np.ndarray, " n"],
     ) -> Self:
         settings, key, own = self.get_params(deep=False), key_from(self.random_state), self._own
-        most = trait(choose_learner(settings, classes), "most_rows", np.inf)
+        most = trait(choose_learner(settings, classes), "most_rows", None) or np.inf
         if sparse.issparse(table):
             most = min(most, _ENCODER_ROWS)
         rows, labels = np.flatnonzero(row_weight), np.flatnonzero(labeled)

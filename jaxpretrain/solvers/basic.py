@@ -40,6 +40,8 @@ class Restarts(DrivenSolver):
 
     def check_settings(self) -> None:
         check_count("count", self.count)
+        if isinstance(self.solver, Solver) and self.solver.samples is True:
+            raise ValueError("Restarts compares fits, and a sampler returns draws. Add chains.")
 
     @property
     def seeks_optimum(self) -> bool:

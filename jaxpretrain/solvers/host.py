@@ -26,6 +26,7 @@ from jaxpretrain.solvers.unrolled import run_unrolled
 from jaxpretrain.sources.moments import stream_moments
 from jaxpretrain.sources.outline import Outline, is_surveyed, outline
 from jaxpretrain.sources.source import Source
+from jaxpretrain.sources.stream import Stream
 
 T = TypeVar("T")
 
@@ -58,7 +59,19 @@ class Host:
         shown = progress and solver.seeks_optimum  # training shows its own steps
         with progress_bar("Passes", None, shown) as self._passed, one_blas_thread():
             solution = self.run(solver, key, start)
-            return solution.replace(boundary=self.boundary(solution.params))
+        if solver.samples is not True:
+            solution = solution.replace(boundary=self.boundary(solution.params))
+        return solution.replace(params=self.conditioned(solution.params, solver.samples is True))
+
+    def conditioned(self, params: PyTree, draws: bool) -> PyTree:
+        if type(self.target).conditioned is Target.conditioned:
+            return params
+        if not (self.outline.complete or self.target.most_rows):
+            raise ValueError(
+                f"{type(self.target).__name__}.conditioned needs all the rows at once. "
+                "Call solve on rows in memory."
+            )
+        return self.target.conditioned(params, self.outline.sample, draws)
 
     def run(self, solver: Solver, key: Key, start: PyTree | None) -> Solution:
         if isinstance(solver, DrivenSolver):
@@ -71,12 +84,12 @@ class Host:
 
     def _summary(self) -> Data:
         """What a direct method can use in place of the rows."""
-        if getattr(self.target, "takes_moments", False) and is_surveyed(self.target, self.source):
-            moments = stream_moments(self.source)  # type: ignore[arg-type]
+        if self.target.takes_moments and isinstance(self.source, Stream):
+            moments = stream_moments(self.source)
             # Otherwise the outline names the cause.
             if np.isfinite(moments.root).all() and moments.count:
                 return self.target.prepare(moments)
-        if not (self.outline.complete or hasattr(self.target, "most_rows")):
+        if not (self.outline.complete or self.target.most_rows):
             raise ValueError(
                 f"The exact solver of {type(self.target).__name__} needs all the rows at once. "
                 "Pass solver=jp.Optax(), or call solve on rows in memory."
@@ -106,12 +119,14 @@ class Host:
 
     def init(self, key: Key) -> PyTree:
         sample = self.outline.sample
-        if not (is_surveyed(self.target, self.source) and hasattr(self.target, "starts")):
+        surveyed = is_surveyed(self.target, self.source)
+        starts = self.call(_starts, self.target, key, sample) if surveyed else None
+        if starts is None:
             return self.call(_init, self.target, key, sample)
         # The trial steps run here, and not inside `init`, to reuse the programs of the passes.
         known = self.outline._replace(weight=float(np.sum(jax.device_get(sample.weight))))
         trials = Host(self.target, self.source.holding(sample), known)  # type: ignore[attr-defined]
-        return best_start(self.target, trials, self.call(_starts, self.target, key, sample))
+        return best_start(self.target, trials, starts)
 
     def loss(self, params: PyTree) -> Value:
         if isinstance(self.target, SupportsEM):
@@ -196,4 +211,6 @@ def _method(name: str) -> Callable[..., Any]:
     return lambda target, *arguments: getattr(target, name)(*arguments)
 
 
-_init, _starts, _em_step, _boundary = map(_method, ("init", "starts", "em_step", "boundary"))
+_init, _starts, _em_step, _boundary = map(
+    _method, ("init", "candidate_starts", "em_step", "boundary")
+)

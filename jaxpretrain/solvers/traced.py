@@ -102,16 +102,23 @@ def driver_for(target: Target, data: Data | Driver) -> Driver:
 def solve_traced(key: Key, target: Target, data: Data, solver: Solver, start: PyTree) -> Solution:
     solver, fixed_target, fixed_data, start = lax.stop_gradient((solver, target, data, start))
     solution = solver.run(fixed_target, fixed_data, key, start)
-    params = at_optimum(solution.params, target, data, solver.seeks_optimum)
-    loss = target.loss(params, data)
     # A saturating encoder or a truncated loss can hide an infinity in the data.
     finite = all_finite(data, allow_nan=target.accepts_nan) & all_finite(solution.loss)
-    smooth = fixed_target.smooth_at(solution.params, fixed_data)
-    smooth &= target.differentiable and solver.seeks_optimum and all_floats(params)
-    return solution.replace(
-        differentiable=smooth & finite & solution.converged,
-        params=params,
-        loss=loss,
-        status=jnp.where(finite, solution.status, Status.NON_FINITE),
-        boundary=fixed_target.boundary(solution.params, fixed_data),
-    )
+    draws = solver.samples is True  # a user's solver may have a count of that name
+    if draws:
+        solution = solution.replace(differentiable=jnp.array(False))
+    else:
+        params = at_optimum(solution.params, target, data, solver.seeks_optimum)
+        smooth = fixed_target.smooth_at(solution.params, fixed_data)
+        smooth &= target.differentiable and solver.seeks_optimum and all_floats(params)
+        solution = solution.replace(
+            params=params,
+            loss=target.loss(params, data) if target.has_loss else solution.loss,
+            differentiable=smooth & finite & solution.converged,
+            boundary=fixed_target.boundary(solution.params, fixed_data),
+        )
+    params = target.conditioned(solution.params, data, draws)
+    if params is not solution.params:
+        finite &= all_finite(params)
+    status = jnp.where(finite, solution.status, Status.NON_FINITE)
+    return solution.replace(params=params, status=status)

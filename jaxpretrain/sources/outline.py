@@ -26,7 +26,8 @@ class Outline(NamedTuple):
 def open_source(target: Target, source: RowSource, weight: Weights | None) -> Source:
     """A `Stream` for a target that is surveyed, and for any other the rows in their own types."""
     if not isinstance(source, Source):
-        return (Stream if hasattr(target, "start_rows") else Source)(source, weight)
+        table = target.start_rows is not None or target.takes_moments
+        return (Stream if table else Source)(source, weight)
     if weight is not None:
         raise ValueError("A Stream carries its own weights: leave weight out.")
     return source
@@ -34,13 +35,13 @@ def open_source(target: Target, source: RowSource, weight: Weights | None) -> So
 
 def is_surveyed(target: Target, source: Source) -> bool:
     """Whether the target, by its `start_rows`, says that a weighted, padded sample will do."""
-    return hasattr(target, "start_rows") and isinstance(source, Stream)
+    return target.start_rows is not None and isinstance(source, Stream)
 
 
 def outline(target: Target, source: Source) -> Outline:
     """Raises if the target refuses these rows."""
     if is_surveyed(target, source):
-        spread, sample, missing, rows = survey(source, target.start_rows)  # type: ignore[arg-type, attr-defined]
+        spread, sample, missing, rows = survey(source, target.start_rows)  # type: ignore[arg-type]
         # Without its padding, which would hide too few rows from the target.
         shown = jax.tree.map(
             lambda a: jax.ShapeDtypeStruct((min(rows, len(a)), *a.shape[1:]), a.dtype), sample
@@ -48,7 +49,7 @@ def outline(target: Target, source: Source) -> Outline:
         jax.eval_shape(target.prepare, shown)
         result = Outline(sample, spread, float(spread.count), False)
     else:
-        piece, count, rows, missing = _plain_sample(source, getattr(target, "most_rows", None))
+        piece, count, rows, missing = _plain_sample(source, target.most_rows)
         sample = target.prepare(source.to_device(*piece, len(piece[1])))
         result = Outline(sample, sample, count, rows == len(piece[1]))
     if missing and not target.accepts_nan:

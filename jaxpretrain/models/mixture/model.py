@@ -25,8 +25,6 @@ from jaxpretrain.numerics import lapack
 from jaxpretrain.numerics.floats import by_precision, divide, precise, take_best
 from jaxpretrain.numerics.linalg import project_ball
 from jaxpretrain.solvers import EM, Restarts
-from jaxpretrain.solvers.em import best_start
-from jaxpretrain.solvers.traced import Traced
 
 
 class Mixture(Model):
@@ -190,11 +188,8 @@ class Mixture(Model):
         """Return which components collapsed onto a point or a flat."""
         return self.family.collapsed(params, self.floors(data), self._ridge)
 
-    @precise
-    def init(self, key: Key, data: Batch) -> MixtureParams:
-        sample_key, seed_key = jax.random.split(key)
-        data = data.subsample(sample_key, self.start_rows)
-        return best_start(self, Traced(self, data), self.starts(seed_key, data))
+    def candidate_starts(self, key: Key, data: Batch) -> MixtureParams:
+        return self.starts(key, data)
 
     @precise
     def starts(self, key: Key, data: Batch) -> MixtureParams:
