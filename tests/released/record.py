@@ -12,6 +12,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import jax
 import numpy as np
 import pandas as pd
 import typer.main
@@ -21,12 +22,15 @@ from jaxpretrain.cli import app
 from jaxpretrain.sklearn import (
     FactorAnalysis,
     GaussianMixture,
+    LatentClass,
+    MixtureOfFactors,
     PretrainedClassifier,
     PretrainedRegressor,
 )
 
 PACKAGES = """comparison encoders heads inference io losses models models.factor models.mixture
-plots problems recipes reproduction sklearn solvers streams sweeps theory throughput"""
+plots problems recipes reproduction sklearn solvers streams sweeps theory throughput
+experiments.labelling heads.process models.factor_mixture models.mixed"""
 NAMED_IN_DOCS = {"core.lapack": "cholesky eigh inverse log_determinant qr svd triangle"}
 
 
@@ -92,6 +96,62 @@ def store_estimators(folder):
     x.assign(**answers).to_csv(folder / "answers.csv", index=False)
 
 
+def mixed_table(rows=48):
+    """Numbers with missing cells, a category and a date; the last rows lie outside the others."""
+    rng = np.random.default_rng(2)
+    table = pd.DataFrame(rng.normal(size=(rows, 2)).round(3), columns=["a", "b"])
+    table["side"] = rng.choice(["up", "down", "level"], rows)
+    table["day"] = pd.Timestamp("2024-01-01") + pd.to_timedelta(np.arange(rows), "D")
+    table.loc[::9, "b"] = np.nan
+    table.loc[rows - 4 :, "a"] *= 6
+    return table
+
+
+def answers_of(fit, x):
+    """Everything that a default estimator says about rows, side by side."""
+    if hasattr(fit, "predict_proba"):
+        return fit.predict_proba(x)
+    answers = *fit.predict(x, return_std=True), fit.predict_interval(x, 0.8)
+    return np.column_stack([answer.reshape(len(x), -1) for answer in answers])
+
+
+def store_default_learners(folder):
+    x = mixed_table()
+    seen, price = x[:40], np.exp(x["a"][:40] + (x["side"][:40] == "up"))
+    hidden = np.arange(40) >= 14
+    labels = {
+        "regressor": price.mask(hidden),
+        "two-targets": np.column_stack([price.mask(hidden), (-x["a"][:40]).mask(hidden)]),
+        "classifier": np.where(hidden, None, np.where(price > 1, "dear", "cheap")),
+        "five-classes": np.where(hidden, -1, price.rank().to_numpy(int) % 5),
+    }
+    answers = {}
+    for name, y in labels.items():
+        kind = PretrainedClassifier if "class" in name else PretrainedRegressor
+        fit = kind(random_state=0).fit(seen, y)
+        jp.io.save_model(fit, folder / f"{name}.model")
+        answers[name], answers[f"{name} importances"] = answers_of(fit, x), fit.feature_importances_
+        if name in ("regressor", "classifier"):
+            (folder / f"{name}.pickle").write_bytes(pickle.dumps(fit))
+    z = x[["a", "b"]].fillna(0).to_numpy("f")
+    head = jp.GaussianProcess(anchors=8, steps=20)
+    alone = jp.TwoPhase(jp.Raw(), head).fit(jax.random.key(0), z, z[:14], z[:14, 0] ** 2)
+    jp.io.save_model(alone, folder / "head-alone.model")
+    answers["head-alone"] = np.column_stack([alone.predict(z), alone.predict_interval(z)])
+    answers["head-alone left out"] = alone.left_out
+    items = x[["a", "b", "side"]]
+    densities = {
+        "latent-class": (LatentClass(2, random_state=0).fit(items), items),
+        "factor-mixture": (MixtureOfFactors(2, 1, random_state=0).fit(z), z),
+        "oblimin": (FactorAnalysis(2, rotation="oblimin").fit(np.c_[z, z**2, z**3]), None),
+    }
+    for name, (fit, rows) in densities.items():
+        jp.io.save_model(fit, folder / f"{name}.model")
+        (folder / f"{name}.pickle").write_bytes(pickle.dumps(fit))
+        answers[name] = fit.score_samples(np.c_[z, z**2, z**3] if rows is None else rows)
+    np.savez(folder / "default-answers.npz", **answers)
+
+
 def store_by_commands(folder):
     rng = np.random.default_rng(1)
     table = pd.DataFrame({"size": rng.normal(size=24), "side": rng.choice(["up", "down"], 24)})
@@ -101,6 +161,7 @@ def store_by_commands(folder):
     for line in (
         "fit table.csv --target price --out table.model",
         "predict table.model table.csv --out predictions.csv",
+        "estimate table.csv --target price --out estimate.json",
         "compare table.csv --target price --budgets 4,8 --draws 5 --out comparison",
         "sweep factor --dim 6 --rank 2 --m 50 --n 10 --noise 0.5,1 --seeds 3 --out sweep",
         "benchmark run --only factor-fit --scale 0.01 --repeats 2 --no-scaling --out throughput",
@@ -119,4 +180,5 @@ if __name__ == "__main__":
     lines = json.dumps(surface(), separators=(",", ":")).replace('},"', '},\n"')
     (folder / "surface.json").write_text(lines + "\n")
     store_estimators(folder)
+    store_default_learners(folder)
     store_by_commands(folder)

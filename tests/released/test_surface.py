@@ -6,14 +6,19 @@ import pkgutil
 import runpy
 from pathlib import Path
 
+import pytest
 import typer.main
 
 import jaxpretrain as jp
 from jaxpretrain.cli import app
 
 HERE = Path(__file__).parent
-RELEASED = json.loads((HERE / "ae31a8a/surface.json").read_text())
 record = runpy.run_path(HERE / "record.py")
+
+
+@pytest.fixture(params=["ae31a8a", "ec9b39e"])
+def released(request):
+    return json.loads((HERE / request.param / "surface.json").read_text())
 
 
 def broken(old, new):
@@ -41,9 +46,9 @@ def test_the_check_itself_sees_each_kind_of_break():
         assert broken(old, parameters(new)), new
 
 
-def test_every_name_keeps_its_arguments_and_members():
+def test_every_name_keeps_its_arguments_and_members(released):
     faults = []
-    for name, old in RELEASED["names"].items():
+    for name, old in released["names"].items():
         value = pkgutil.resolve_name(name)
         if broken(old["parameters"], record["parameters"](value)):
             faults.append(name)
@@ -52,13 +57,13 @@ def test_every_name_keeps_its_arguments_and_members():
                 parameters, record["parameters"](getattr(value, member))
             ):
                 faults.append(f"{name}.{member}")
-    assert len(RELEASED["names"]) > 150
+    assert len(released["names"]) > 150
     assert not faults
 
 
-def test_every_command_keeps_its_flags():
+def test_every_command_keeps_its_flags(released):
     now = dict(record["flags"](typer.main.get_command(app)))
-    for command, old in RELEASED["commands"].items():
+    for command, old in released["commands"].items():
         assert old.keys() <= now[command].keys(), command
         assert not [flag for flag, needed in now[command].items() if needed > old.get(flag, False)]
 
