@@ -4,7 +4,6 @@ import argparse
 import warnings
 from collections.abc import Callable, Iterator
 
-import jax
 import numpy as np
 import pandas as pd
 from sklearn import datasets
@@ -17,9 +16,7 @@ from sklearn.semi_supervised import LabelSpreading
 
 from benchmarks.tools import Row, load_table
 from jaxpretrain.experiments.comparison.splits import stratified_order
-from jaxpretrain.learners.default import default_learner
-from jaxpretrain.learners.padding import ask
-from jaxpretrain.sources.stream import pad, padded_size
+from jaxpretrain.tables import Pipeline, phase_keys
 
 BUDGETS = (20, 50, 100)
 MOST_ROWS = 4000
@@ -28,15 +25,11 @@ CLASS_TABLES = ("pendigits", "mfeat pix", "pbmc", "mfeat kar", "mfeat zer")
 
 def default(x: np.ndarray, test: np.ndarray, classes: int | None, seed: int) -> Callable:
     """Predictions for `test` from some rows' labels. All budgets share the pretraining."""
-    learner, key = default_learner(classes), jax.random.key(seed)
-    x, test = (np.pad(rows, ((0, 0), (0, -x.shape[1] % 16))) for rows in (x, test))
-    rows, weight = pad(x, np.ones(len(x)), padded_size(len(x)))
-    pretraining = learner.pretrain(key, rows, weight=weight)
+    first, second = phase_keys(seed)
+    pretrained = Pipeline(classes=classes).pretrain(first, x)
 
     def predict(labeled: np.ndarray, y: np.ndarray) -> np.ndarray:
-        rows, weight = pad(np.flatnonzero(labeled), np.ones(labeled.sum()), 128)
-        fit = learner.fit_head(key, pretraining, x[rows], y[rows], weight=weight)
-        return np.asarray(ask(fit.check(), "predict", test))
+        return pretrained.fit_head(second, np.flatnonzero(labeled), y[labeled]).predict(test)
 
     return predict
 

@@ -5,7 +5,6 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
-import jax
 import numpy as np
 import pandas as pd
 from sklearn import datasets, ensemble
@@ -36,8 +35,7 @@ def simulated() -> Iterator[Table]:
 
 
 def scores(table: Table, budget: int) -> Row:
-    with jax.enable_x64():
-        rows = list(ours(table, [budget], 1, [OURS]))
+    rows = list(ours(table, [budget], 1, [OURS]))
     rows += peers(table, [budget], 1, trees(bool(table.classes)))
     found = {row["learner"]: round(row["score"], 1) for row in rows}
     return {"table": table.name, "labels": budget, **found}

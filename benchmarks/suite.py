@@ -1,27 +1,24 @@
 """The default learner on ordinary tables, at 20, 50 and 100 labels: accuracy or R^2, times 100."""
 
 import argparse
+import itertools
 import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import jax
 import joblib
 import numpy as np
 import pandas as pd
 from sklearn import datasets, ensemble, linear_model, metrics, svm
 from sklearn.preprocessing import StandardScaler
 
-import jaxpretrain as jp
 from benchmarks.tools import Row
-from jaxpretrain.columns.encoder import ColumnEncoder
-from jaxpretrain.learners.default import default_learner
-from jaxpretrain.learners.padding import apply_rows, ask
-from jaxpretrain.sources.stream import pad, padded_size
+from jaxpretrain.runtime.threads import in_threads, one_blas_thread
+from jaxpretrain.tables import Pipeline, Pretrained, TableFit, phase_keys
 
 BUDGETS, DRAWS = (20, 50, 100), 4
-OURS, LABELED_ONLY, HEAD_ALONE = "default", "no unlabeled rows", "head alone"
+OURS, LABELED_ONLY = "default", "no unlabeled rows"
 # Every third table of each task, in the order of their names, chose no setting.
 UNSEEN_EVERY = 3
 
@@ -67,54 +64,50 @@ def read_tables(folder: Path | None) -> Iterator[Table]:
             yield as_table(path.stem, x, y, task != "regression", place % UNSEEN_EVERY == 0)
 
 
-def marks(table: Table, guess: np.ndarray, chances: Any = None, interval: Any = None) -> Row:
+def scores(table: Table, guess: np.ndarray, probabilities: Any = None, interval: Any = None) -> Row:
     y = table.y[table.split :]
     found = {"score": 100 * (np.mean(guess == y) if table.classes else metrics.r2_score(y, guess))}
     found["score"] = max(found["score"], -100)
-    if chances is not None:
+    if probabilities is not None:
         # A forest's probability can be zero. The floor keeps its loss finite, and helps it most.
-        found["log loss"] = -np.mean(np.log(chances[np.arange(len(y)), y].clip(1e-3)))
+        found["log loss"] = -np.mean(np.log(probabilities[np.arange(len(y)), y].clip(1e-3)))
     if interval is not None:
         found["coverage"] = 100 * np.mean((interval[:, 0] <= y) & (y <= interval[:, 1]))
     return found
 
 
-def ours(table: Table, budgets: Sequence[int], draws: int, names: Sequence[str]) -> Iterator[Row]:
-    """What the estimators do, but with one pretraining for all draws."""
-    encoder = ColumnEncoder.fit(table.x[: table.split])
-    x, key = encoder.transform(table.x), jax.random.key(0)
-    groups = np.append(encoder.groups, np.arange(x.shape[1], padded_size(x.shape[1], 16)))
-    x = np.pad(x, ((0, 0), (0, len(groups) - x.shape[1])))
-    learner = default_learner(table.classes, groups=groups)
-
-    def pretrain(rows: np.ndarray, least: int) -> jp.Solution:
-        rows, weight = pad(rows, np.ones(len(rows)), padded_size(len(rows), least))
-        return learner.pretrain(key, rows, weight=weight)
-
-    pretraining = pretrain(x[: table.split], 4096)
-    for budget, draw, name in ((b, d, n) for b in budgets for d in range(draws) for n in names):
-        labeled, size = table.draw(budget, draw), padded_size(budget, 128)
-        rows, weight = pad(labeled, np.ones(len(labeled)), size)
-        data, own_key = (x[rows], table.y[rows]), jax.random.fold_in(key, draw)
-        if name == HEAD_ALONE:
-            data = np.nan_to_num(x - np.nanmean(x[labeled], axis=0)).astype("f"), data[1]
-            alone = learner.replace(model=jp.Raw())
-            fit = alone.fit(own_key, data[0][rows], data[0][rows], data[1], weight=weight)
-        else:
-            first = pretraining if name == OURS else pretrain(x[labeled], 128)
-            fit = learner.fit_head(own_key, first, *data, weight=weight)
-        test = (data[0] if name == HEAD_ALONE else x)[table.split :]
-        yield {"learner": name, "budget": budget, **_marks_of(table, fit.check(), test)}
+def pretrained_on(table: Table, seed: int = 0, **settings: Any) -> Pretrained:
+    """The estimators' pipeline on the training rows. The test rows have weight zero."""
+    pipeline, rows = Pipeline(classes=table.classes, **settings), np.arange(len(table.y))
+    return pipeline.prepare(phase_keys(seed)[0], table.x, 1.0 * (rows < table.split))
 
 
-def _marks_of(table: Table, fit: jp.TwoPhaseFit, test: np.ndarray) -> Row:
-    def answer(method: str) -> np.ndarray:
-        return apply_rows(lambda rows: ask(fit, method, rows), test, test.dtype, 2**14 + 1)
+def ours(
+    table: Table,
+    budgets: Sequence[int],
+    draws: int,
+    names: Sequence[str],
+    pretrained: Pretrained | None = None,
+) -> Iterator[Row]:
+    """The estimators' own fits, with one pretraining for all draws."""
+    pretrained = pretrained or pretrained_on(table)
+    test = pretrained.encoded.features(np.arange(table.split, len(table.y)))
 
+    def trial(job: tuple[int, int, str]) -> Row:
+        budget, draw, name = job
+        rows, own = np.sort(table.draw(budget, draw)), pretrained.replace(labeled_only=name != OURS)
+        fit = own.fit_head(phase_keys(0)[1], rows, table.y[rows])
+        return {"learner": name, "budget": budget, **scores_of(table, fit, test)}
+
+    with one_blas_thread():
+        yield from in_threads(trial, itertools.product(budgets, range(draws), names))
+
+
+def scores_of(table: Table, fit: TableFit, test: np.ndarray) -> Row:
+    outputs = fit.outputs(test)
     if table.classes:
-        chances = answer("predict_proba")
-        return marks(table, chances.argmax(axis=1), chances)
-    return marks(table, answer("predict"), interval=answer("predict_interval"))
+        return scores(table, outputs.argmax(axis=1), outputs)
+    return scores(table, outputs[:, 0], interval=fit.apply_encoded("predict_interval", test, 0.9))
 
 
 def peers_for(classify: bool) -> dict[str, Any]:
@@ -139,7 +132,7 @@ def peers(table: Table, budgets: Sequence[int], draws: int, named: dict[str, Any
     x = StandardScaler().fit(x[: table.split]).transform(x)
     test, found = x[table.split :], []
     for budget, draw, name in ((b, d, n) for b in budgets for d in range(draws) for n in named):
-        rows, chances = table.draw(budget, draw), None
+        rows, probabilities = table.draw(budget, draw), None
         fit = named[name].fit(x[rows], table.y[rows])
         guess = fit.predict(test)
         if table.classes:
@@ -149,9 +142,9 @@ def peers(table: Table, budgets: Sequence[int], draws: int, named: dict[str, Any
                 if hasattr(fit, "predict_proba")
                 else svm.SVC(C=3, probability=True, random_state=0).fit(x[rows], table.y[rows])
             )
-            chances = np.zeros((len(test), table.classes))
-            chances[:, fit.classes_] = fit.predict_proba(test)
-        found.append({"learner": name, "budget": budget, **marks(table, guess, chances)})
+            probabilities = np.zeros((len(test), table.classes))
+            probabilities[:, fit.classes_] = fit.predict_proba(test)
+        found.append({"learner": name, "budget": budget, **scores(table, guess, probabilities)})
     return found
 
 
@@ -172,7 +165,7 @@ def report(trials: pd.DataFrame) -> Iterator[Row]:
         yield line(measure, rows, measure)
     for (name, unseen), rows in trials.groupby(["table", "unseen"], sort=False):
         means = rows.groupby("learner")["score"].mean()
-        best = means.drop([OURS, LABELED_ONLY, HEAD_ALONE], errors="ignore").max()
+        best = means.drop([OURS, LABELED_ONLY], errors="ignore").max()
         row = line(f"{name}{', unseen' * unseen}", rows) | {"lead": round(means[OURS] - best, 1)}
         coverage = rows[rows["learner"] == OURS]["coverage"].mean()
         yield row | {"coverage": None if np.isnan(coverage) else round(coverage, 1)}
@@ -190,8 +183,7 @@ def run(options: argparse.Namespace) -> Iterator[Row]:
     trials = []
     for table in read_tables(options.data):
         print(f"{table.name}...", flush=True)
-        with jax.enable_x64():
-            rows = list(ours(table, budgets, draws, (OURS, LABELED_ONLY)))
+        rows = list(ours(table, budgets, draws, (OURS, LABELED_ONLY)))
         rows += remembered(table, budgets, draws, peers_for(bool(table.classes)))
         trials.append(trials_of(table, rows))
     yield from report(pd.concat(trials))

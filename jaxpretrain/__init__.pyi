@@ -22,6 +22,7 @@ from .experiments.comparison import Comparison as Comparison
 from .experiments.comparison import compare as compare
 from .experiments.labelling import MeanEstimate as MeanEstimate
 from .experiments.labelling import estimate_mean as estimate_mean
+from .experiments.labelling import estimate_parameter as estimate_parameter
 from .experiments.labelling import suggest as suggest
 from .experiments.reproduction import reproduce as reproduce
 from .experiments.sweeps import SweepResult as SweepResult

@@ -1,1 +1,1 @@
-"""From a user's table to arrays. The estimators, `compare` and the commands all come this way."""
+"""From a user's columns to arrays: detecting their types, and encoding them as features."""

@@ -1,13 +1,15 @@
 """Any table that a user may hold, as one of three: a data frame, an array or a sparse matrix."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int
 from scipy import sparse
 from sklearn.utils.validation import check_array
+
+from jaxpretrain.core.types import TableLike
 
 AnyTable: TypeAlias = pd.DataFrame | np.ndarray | sparse.csr_array
 Cells: TypeAlias = pd.Series | Float[np.ndarray, " n"]
@@ -16,11 +18,11 @@ Numbers: TypeAlias = Float[np.ndarray, " n"]
 Matrix: TypeAlias = Float[np.ndarray, "n k"]
 
 
-def as_table(X: Any, least_rows: int = 1) -> AnyTable:
+def as_table(X: TableLike, least_rows: int = 1) -> AnyTable:
     """`X` in a form that `take` can cut. Arrays, memory maps and pandas frames are not copied."""
     if hasattr(X, "to_pandas"):
         X = X.to_pandas()
-    checks: dict[str, Any] = {"ensure_all_finite": False, "ensure_min_samples": least_rows}
+    checks: dict[str, int] = {"ensure_all_finite": False, "ensure_min_samples": least_rows}
     if isinstance(X, pd.DataFrame):
         check_array(np.broadcast_to(0.0, X.shape), **checks)
         return X

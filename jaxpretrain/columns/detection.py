@@ -7,8 +7,9 @@ import pandas as pd
 
 from jaxpretrain.columns import dates
 from jaxpretrain.columns.cells import Cells, Name, read_numbers, read_words, sample
+from jaxpretrain.columns.identifiers import is_identifier
 from jaxpretrain.columns.kinds import MOST_CATEGORIES, Boolean, Category, Kind, LeftOut, Number
-from jaxpretrain.columns.oddities import find_fence, is_identifier
+from jaxpretrain.columns.outliers import find_fence
 from jaxpretrain.columns.text import UNSPACED, Text
 from jaxpretrain.columns.times import Date, Duration
 
@@ -85,8 +86,8 @@ def _number(name: Name, cells: Cells, plain: bool = False) -> Number:
     values = read_numbers(name, cells)
     if plain or (fence := find_fence(values)) is None:
         return Number(name)
-    wild = np.unique(values[(values < fence[0]) | (values > fence[1])])
-    return Number(name, fence, tuple(wild.tolist()))
+    outliers = np.unique(values[(values < fence[0]) | (values > fence[1])])
+    return Number(name, fence, tuple(outliers.tolist()))
 
 
 def _written(name: Name, cells: pd.Series) -> Kind:

@@ -13,8 +13,8 @@ from jaxpretrain.columns.cells import AnyTable, Matrix, Name, as_table, named_co
 from jaxpretrain.columns.detection import ASKABLE, IDENTIFIER, detect
 from jaxpretrain.columns.filling import Filler
 from jaxpretrain.columns.kinds import Category, Kind, LeftOut
-from jaxpretrain.columns.marks import Known, with_missing_marks
-from jaxpretrain.columns.notes import describe, describe_wild
+from jaxpretrain.columns.missing import with_missing_indicators
+from jaxpretrain.columns.notes import describe, describe_outliers
 from jaxpretrain.columns.wide import MOST_DENSE, Reduction
 from jaxpretrain.core.types import TableLike
 
@@ -27,7 +27,8 @@ class ColumnEncoder:
 
     Attributes:
         columns: each column's fitted kind. With a `reduction`, those of its dense columns.
-        filler: present if the fit's rows were complete. Without it, features may be NaN.
+        filler: the imputer, present if the fit's rows were complete. Without it, features
+            may be NaN.
         reduction: for a sparse matrix of more than 512 columns.
         notes: what was done to which column, in sentences.
         warnings: those of the notes that point to a fault in the table, or may be a wrong guess.
@@ -54,15 +55,14 @@ class ColumnEncoder:
         kinds: Mapping[Name, str] | None = None,
         *,
         plain: bool = False,
-        known: Known | None = None,
         positions: Sequence[int] | np.ndarray | None = None,
     ) -> Self:
         """Learn from the rows of a data frame, an array or a sparse matrix.
 
         Args:
             kinds: "number", "category" or "text" for the columns that should not be detected.
-            plain: let numbers through untouched: never left out, tamed, marked or filled.
-            known: labels, used only to drop the marks of missing cells that say nothing of them.
+            plain: let numbers through untouched: never left out, clipped, imputed or given a
+                missing indicator.
             positions: of these rows in the user's table, for the notes on an array.
         """
         table, reduction = as_table(X), None
@@ -83,7 +83,7 @@ class ColumnEncoder:
             return cls(columns, None, reduction, describe(columns, reduction))
         values = [column.read(cells) for column, (_, cells) in zip(columns, given, strict=True)]
         absences = [pd.isna(read) for read in values]
-        columns, filler = with_missing_marks(columns, absences, known), None
+        columns, filler = with_missing_indicators(columns, absences), None
         holes = (
             c.features(v[a][:1])
             for c, v, a in zip(columns, values, absences, strict=True)
@@ -92,23 +92,23 @@ class ColumnEncoder:
         if not any(np.isnan(hole).any() for hole in holes):
             filler = Filler.fit(encode(columns, take(table, sample(table.shape[0], _FILLER_ROWS))))
         rows = table.index if isinstance(table, pd.DataFrame) else positions
-        wild = describe_wild(columns, values, rows, reduction)
+        outliers = describe_outliers(columns, values, rows, reduction)
         notes = describe(columns, reduction)
         guesses = [note for note in notes if note.endswith(f"{IDENTIFIER}.")]
-        return cls(columns, filler, reduction, notes + wild, guesses + wild)
+        return cls(columns, filler, reduction, notes + outliers, guesses + outliers)
 
-    def transform(self, X: TableLike, doubts: dict[Name, str] | None = None) -> Matrix:
+    def transform(self, X: TableLike, warnings: dict[Name, str] | None = None) -> Matrix:
         """The features (n, width), as float64. Columns are matched by position.
 
         Args:
-            doubts: gains a sentence for each column with a new category or a far-out cell.
+            warnings: gains a sentence for each column with a new category or a far-out cell.
         """
         table = as_table(X)
         if table.shape[1] != len(self.names):
             raise ValueError(f"X has {table.shape[1]} columns, and the fit had {len(self.names)}.")
         if self.reduction:
-            table, doubts = self.reduction(table), None
-        features = encode(self.columns, table, doubts)
+            table, warnings = self.reduction(table), None
+        features = encode(self.columns, table, warnings)
         if self.filler is not None:
             self.filler.fill(features)
         return features
@@ -140,9 +140,9 @@ class ColumnEncoder:
         """Numbers, from 0 and below `width`, shared by the features that share one relevance.
 
         A category's indicators are one group. A date's trend and each of its cycles stand apart,
-        and so does the mark of a missing cell.
+        and so does a missing indicator.
         """
-        parts = [p for c in self.columns for p in c.parts + [-1] * c.marks_missing]
+        parts = [p for c in self.columns for p in c.parts + [-1] * c.missing_indicator]
         starts = np.diff(self.owners, prepend=-1) | np.diff(np.array(parts, int), prepend=0)
         return np.cumsum(starts != 0) - 1
 
@@ -154,24 +154,24 @@ class ColumnEncoder:
     @property
     def owners(self) -> Int[np.ndarray, " width"]:
         """For each feature, its place in `columns`."""
-        widths = [len(column.parts) + column.marks_missing for column in self.columns]
+        widths = [len(column.parts) + column.missing_indicator for column in self.columns]
         return np.repeat(np.arange(len(widths)), np.array(widths, int))
 
 
 def encode(
-    columns: Sequence[Kind], table: AnyTable, doubts: dict[Name, str] | None = None
+    columns: Sequence[Kind], table: AnyTable, warnings: dict[Name, str] | None = None
 ) -> Matrix:
     """Each column's features side by side, with NaN where one is missing."""
-    ends = np.cumsum([len(column.parts) + column.marks_missing for column in columns])
+    ends = np.cumsum([len(column.parts) + column.missing_indicator for column in columns])
     features = np.empty((table.shape[0], ends[-1]), order="F")
     blocks = np.split(features, ends[:-1], axis=1)
     for column, (_, cells), block in zip(columns, named_columns(table), blocks, strict=True):
         values = column.read(cells)
         block[:, : len(column.parts)] = column.features(values)
-        if column.marks_missing:
+        if column.missing_indicator:
             block[:, -1] = pd.isna(values)
-        if doubts is not None and (doubt := column.doubt(cells, values)):
-            doubts.setdefault(column.name, doubt)
+        if warnings is not None and (warning := column.warning(cells, values)):
+            warnings.setdefault(column.name, warning)
     return features
 
 

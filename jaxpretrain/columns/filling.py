@@ -1,4 +1,4 @@
-"""Filling a missing feature from the others, for a learner that was fitted on complete rows."""
+"""Imputing a missing feature from the others, for a learner that was fitted on complete rows."""
 
 import dataclasses
 from typing import Self
@@ -14,7 +14,10 @@ _RANK, _ROWS_AT_ONCE = 24, 2048
 
 @dataclasses.dataclass(frozen=True)
 class Filler:
-    """E[missing | present] where (x - mean) / scale ~ N(0, loadings loadings' + I)."""
+    """Conditional-mean imputation under probabilistic PCA (Tipping and Bishop, 1999).
+
+    It gives E[missing | present], where (x - mean) / scale ~ N(0, loadings loadings' + I).
+    """
 
     mean: Float[np.ndarray, " d"]
     scale: Float[np.ndarray, " d"]
@@ -40,18 +43,18 @@ class Filler:
 
     @classmethod
     def of_means(cls, mean: Float[np.ndarray, " d"]) -> Self:
-        """One that pays no heed to the other columns."""
+        """Mean imputation, which ignores the other columns."""
         return cls(mean, np.ones(len(mean)), np.zeros((len(mean), 1)))
 
     def fill(self, rows: Matrix) -> None:
         """Replace each NaN, in place."""
-        if not len(holed := np.flatnonzero(np.isnan(rows).any(axis=1))):
+        if not len(incomplete := np.flatnonzero(np.isnan(rows).any(axis=1))):
             return
         width, rank = self.loadings.shape
         squares = np.einsum("di,dj->dij", self.loadings, self.loadings).reshape(width, -1)
-        for at in np.array_split(holed, 1 + len(holed) // _ROWS_AT_ONCE):
+        for at in np.array_split(incomplete, 1 + len(incomplete) // _ROWS_AT_ONCE):
             present = ~np.isnan(part := rows[at])
-            pull = np.where(present, (part - self.mean) / self.scale, 0) @ self.loadings
+            projected = np.where(present, (part - self.mean) / self.scale, 0) @ self.loadings
             precision = np.eye(rank) + (present @ squares).reshape(-1, rank, rank)
-            factors = np.linalg.solve(precision, pull[..., None])[..., 0]
+            factors = np.linalg.solve(precision, projected[..., None])[..., 0]
             rows[at] = np.where(present, part, self.mean + self.scale * (factors @ self.loadings.T))

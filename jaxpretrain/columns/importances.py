@@ -1,4 +1,4 @@
-"""How much each column moves the predictions."""
+"""Permutation importance (Breiman, 2001), measured on the predictions and not on their error."""
 
 from collections.abc import Callable
 
@@ -10,7 +10,7 @@ from jaxpretrain.columns.cells import Matrix
 _MOST_APART = 48
 
 
-def shuffled_shares(
+def permutation_importances(
     predict: Callable[[Matrix], Matrix],
     rows: Matrix,
     owners: Int[np.ndarray, " d"],
@@ -18,8 +18,9 @@ def shuffled_shares(
 ) -> Float[np.ndarray, " d"]:
     """Each feature's share of the squared change in predictions when columns are shuffled in turn.
 
-    `relevance` alone would mislead: a kernel may weigh a column that the fit then barely uses. It
-    picks the columns to shuffle apart. The others are shuffled together, and share by it.
+    The ARD weights in `relevance` alone would mislead: a kernel may weigh a column that the fit
+    then barely uses. The 48 columns that they rank highest are shuffled one at a time. The others
+    are shuffled together, and divide their share in proportion to those weights.
 
     Args:
         rows: in random order, and perhaps wider than d.

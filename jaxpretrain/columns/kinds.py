@@ -1,7 +1,7 @@
 """What a column can be. Each kind reads cells as values, and turns values into features."""
 
 import dataclasses
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 import pandas as pd
@@ -16,19 +16,31 @@ class Kind:
     """One column of a user's table.
 
     Attributes:
-        marks_missing: whether a last feature says which cells are missing.
+        missing_indicator: whether a last feature says which cells are missing.
     """
 
     kind: ClassVar[str]
+    # The names under which released models and pickles hold these fields.
+    renamed_fields: ClassVar[dict[str, str]] = {
+        "marks_missing": "missing_indicator",
+        "wild": "outliers",
+        "rarity": "idf",
+    }
     name: Name
-    marks_missing: bool = dataclasses.field(default=False, kw_only=True)
+    missing_indicator: bool = dataclasses.field(default=False, kw_only=True)
 
-    def read(self, cells: Cells) -> Any:
+    def __setstate__(self, state: dict[str, object]) -> None:
+        vars(self).update({self.renamed_fields.get(name, name): v for name, v in state.items()})
+
+    def __getattr__(self, name: str) -> object:
+        return object.__getattribute__(self, self.renamed_fields.get(name, name))
+
+    def read(self, cells: Cells) -> np.ndarray:
         """One value for each cell, NaN or None where it is missing."""
         return read_numbers(self.name, cells)
 
-    def features(self, values: Any) -> Matrix:
-        """(n, len(parts)). NaN asks to be filled in."""
+    def features(self, values: np.ndarray) -> Matrix:
+        """(n, len(parts)). NaN stands for a feature that is to be imputed."""
         return values[:, None]
 
     @property
@@ -36,7 +48,7 @@ class Kind:
         """For each feature a number, from 0, shared by those that mean something only together."""
         return [0]
 
-    def doubt(self, cells: Cells, values: Any) -> str | None:
+    def warning(self, cells: Cells, values: np.ndarray) -> str | None:
         """What the user should know about cells that are unlike those of the fit."""
         return None
 
@@ -64,23 +76,25 @@ class Number(Kind):
     """A measurement or a count.
 
     Attributes:
-        fence: the ends, far outside the fit's values, at which a cell is cut off.
-        wild: the values beyond the fence that the fit met. They read as missing.
+        fence: the ends, far outside the fit's values, at which a cell is clipped.
+        outliers: the values beyond the fence that the fit met. They read as missing.
     """
 
     kind = "number"
     fence: tuple[float, float] | None = None
-    wild: tuple[float, ...] = ()
+    outliers: tuple[float, ...] = ()
 
     def features(self, values: Numbers) -> Matrix:
-        tame = values if self.fence is None else np.clip(values, *self.fence)
-        return (np.where(np.isin(values, self.wild), np.nan, tame) if self.wild else tame)[:, None]
+        clipped = values if self.fence is None else np.clip(values, *self.fence)
+        return (
+            np.where(np.isin(values, self.outliers), np.nan, clipped) if self.outliers else clipped
+        )[:, None]
 
-    def doubt(self, cells: Cells, values: Numbers) -> str | None:
+    def warning(self, cells: Cells, values: Numbers) -> str | None:
         if self.fence is None:
             return None
         far = values[(values < self.fence[0]) | (values > self.fence[1])]
-        if not len(far) or not len(far := np.setdiff1d(far, self.wild)):
+        if not len(far) or not len(far := np.setdiff1d(far, self.outliers)):
             return None
         return f"Column {self.name!r} holds {far[0]:g}, far outside its values in the fit."
 
@@ -105,7 +119,8 @@ class Category(Kind):
     """One indicator for each category, or the rank if they are ordered. Others read as missing.
 
     Attributes:
-        complete: whether every cell of the fit had one of them. If not, a row of zeros is known.
+        complete: whether every cell of the fit had one of them. If so, an unknown category
+            gives NaN, which is imputed. If not, it gives zeros, as some rows of the fit did.
     """
 
     kind = "category"
@@ -128,7 +143,7 @@ class Category(Kind):
     def parts(self) -> list[int]:
         return [0] * (1 if self.ordered else len(self.categories))
 
-    def doubt(self, cells: Cells, values: Numbers) -> str | None:
+    def warning(self, cells: Cells, values: Numbers) -> str | None:
         unknown = sorted(set(read_words(cells[np.isnan(values)]).dropna()))
         # Beside the commonest categories, the fit met rare ones too.
         if not unknown or (len(self.categories) == MOST_CATEGORIES and not self.complete):

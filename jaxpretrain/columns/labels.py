@@ -2,7 +2,6 @@
 
 import numbers
 import warnings
-from typing import Any
 
 import numpy as np
 from sklearn.utils.validation import check_array, column_or_1d
@@ -27,7 +26,7 @@ def infer_task(y: Targets) -> str:
     return "classification" if few and (labels % 1 == 0).all() else "regression"
 
 
-def suspected_mark(values: np.ndarray) -> str | None:
+def suspected_sentinel(values: np.ndarray) -> str | None:
     """A number such as -1 or -999 that is too common among real values to be one of them."""
     for mark in (-1, -9, -99, -999, -9999):
         others = values[values != mark]
@@ -47,11 +46,11 @@ def encode_classes(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return classes, codes
 
 
-def read_values(y: Any, rows: int) -> tuple[np.ndarray, np.ndarray]:
+def read_values(y: Targets, rows: int) -> tuple[np.ndarray, np.ndarray]:
     """Real targets (n,) or (n, targets), and which rows have them. NaN or None marks the others."""
     _require(y)
     try:
-        y = check_array(
+        values = check_array(
             y, ensure_2d=False, dtype=np.float64, ensure_all_finite="allow-nan", input_name="y"
         )
     except ValueError as error:
@@ -60,19 +59,21 @@ def read_values(y: Any, rows: int) -> tuple[np.ndarray, np.ndarray]:
         raise ValueError(
             f"y must hold numbers, but {error}. For classes use PretrainedClassifier."
         ) from error
-    _check_length(y, rows)
-    empty = np.isnan(y.reshape(len(y), -1))
+    _check_length(values, rows)
+    empty = np.isnan(values.reshape(rows, -1))
     if np.any(partial := empty.any(axis=1) != empty.all(axis=1)):
         raise ValueError(
             f"Row {partial.argmax()} of y has some targets and lacks others. Fit each target apart."
         )
-    if (mark := suspected_mark(y[~np.isnan(y)])) is not None:
+    if (mark := suspected_sentinel(values[~np.isnan(values)])) is not None:
         message = f"y often holds {mark}, which counts as a real value. NaN marks an unlabeled row."
         warnings.warn(message, stacklevel=4)
-    return y, _labeled(empty[:, 0], "NaN")
+    return values, _labeled(empty[:, 0], "NaN")
 
 
-def read_classes(y: Any, rows: int, known: Any = None) -> tuple[np.ndarray, np.ndarray]:
+def read_classes(
+    y: Targets, rows: int, known: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray]:
     """The labels of the labeled rows, and which rows those are.
 
     None, NaN and the number -1 mark an unlabeled row. `known` are a fitted estimator's classes.
@@ -84,12 +85,12 @@ def read_classes(y: Any, rows: int, known: Any = None) -> tuple[np.ndarray, np.n
     mixed = isinstance(y, list | tuple) or not isinstance(
         getattr(y, "dtype", np.dtype(int)), np.dtype
     )
-    y = column_or_1d(np.asarray(y, object if mixed else None), warn=True)
-    _check_length(y, rows)
-    empty = np.array(pd.isna(y))
-    marked = np.zeros(len(y), bool)
-    marked[~empty] = y[~empty] == -1
-    labels = y[~empty & ~marked]
+    cells = column_or_1d(np.asarray(y, object if mixed else None), warn=True)
+    _check_length(cells, rows)
+    empty = np.array(pd.isna(cells))
+    marked = np.zeros(rows, bool)
+    marked[~empty] = cells[~empty] == -1
+    labels = cells[~empty & ~marked]
     if labels.dtype == object:
         kinds = {isinstance(label, numbers.Number | np.bool_) for label in labels}
         if len(kinds) > 1:

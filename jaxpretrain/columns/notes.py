@@ -2,9 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
+import pandas as pd
 
 from jaxpretrain.columns.cells import Name, some
 from jaxpretrain.columns.kinds import MOST_CATEGORIES, Category, Kind, LeftOut, Number
@@ -12,11 +13,13 @@ from jaxpretrain.columns.text import Text
 from jaxpretrain.columns.times import Duration
 from jaxpretrain.columns.wide import Reduction
 
-_MOST_WILD_NOTES = 5
+_MOST_OUTLIER_NOTES = 5
+# A frame's index, or each row's position in the user's array. None numbers the rows from 0.
+RowNames: TypeAlias = pd.Index | Sequence[int] | np.ndarray | None
 
 
 class TableWarning(UserWarning):
-    """A wild cell or label, a column taken for an identifier, or a category new to the fit."""
+    """An outlying cell or label, a column taken for an identifier, or a category new to the fit."""
 
 
 def describe(columns: Sequence[Kind], reduction: Reduction | None) -> list[str]:
@@ -32,7 +35,7 @@ def describe(columns: Sequence[Kind], reduction: Reduction | None) -> list[str]:
             alike["Left out", f": {column.reason}"].append(column.name)
         elif reading := _reading(column):
             alike["Read", f" as {reading}"].append(column.name)
-        if column.marks_missing:
+        if column.missing_indicator:
             full = isinstance(column, Category) and len(column.categories) == MOST_CATEGORIES
             alike[
                 "Being rare or missing in" if full else "Being missing in", " may be a feature too"
@@ -59,28 +62,31 @@ def _reading(column: Kind) -> str | None:
     return None
 
 
-def describe_wild(
-    columns: Sequence[Kind], values: Sequence[np.ndarray], rows: Any, reduction: Reduction | None
+def describe_outliers(
+    columns: Sequence[Kind],
+    values: Sequence[np.ndarray],
+    rows: RowNames,
+    reduction: Reduction | None,
 ) -> list[str]:
-    """One sentence for each of the first few columns with wild cells. `rows` names the rows."""
+    """One sentence for each of the first few columns with outliers. `rows` names the rows."""
     notes = []
     for column, read in zip(columns, values, strict=True):
-        if isinstance(column, Number) and column.wild:
-            found = np.flatnonzero(np.isin(read, column.wild))
+        if isinstance(column, Number) and column.outliers:
+            found = np.flatnonzero(np.isin(read, column.outliers))
             name = f"Column {column.name!r}"
             if reduction:
                 full = reduction.full[int(column.name) :]
                 name = f"Column {full[0]}" if len(full) else "An axis of the sparse columns"
             notes.append(
                 f"{name} holds {read[found[0]]:g} {place(rows, found)}, far from its other values. "
-                "A wild cell is read as missing."
+                "Such an outlier is read as missing."
             )
-    if (more := len(notes) - _MOST_WILD_NOTES) > 0:
-        notes[_MOST_WILD_NOTES:] = [f"{more} more column(s) hold wild cells."]
+    if (more := len(notes) - _MOST_OUTLIER_NOTES) > 0:
+        notes[_MOST_OUTLIER_NOTES:] = [f"{more} more column(s) hold outliers."]
     return notes
 
 
-def place(rows: Any, found: np.ndarray) -> str:
+def place(rows: RowNames, found: np.ndarray) -> str:
     """Where the first of these positions is, by a frame's index if there is one."""
     first = found[0] if rows is None else rows[found[0]]
     more = f" (and {len(found) - 1} more like it)" if len(found) > 1 else ""

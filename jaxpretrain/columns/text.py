@@ -22,16 +22,16 @@ _TOPICS, _MOST_WORDS, _MOST_TEXTS = 32, 20_000, 20_000
 
 @dataclasses.dataclass(frozen=True)
 class Text(Kind):
-    """Latent semantic analysis.
+    """Latent semantic analysis (Deerwester et al., 1990): a truncated SVD of sublinear TF-IDF.
 
     Attributes:
-        rarity: each word's inverse document frequency.
+        idf: each word's inverse document frequency.
         axes: from a text's weighted words to its features.
     """
 
     kind = "text"
     words: list[str]
-    rarity: Float[np.ndarray, " words"]
+    idf: Float[np.ndarray, " words"]
     axes: Float[np.ndarray, "words k"]
 
     @classmethod
@@ -49,9 +49,9 @@ class Text(Kind):
         kept = np.sort(shared[np.argsort(-uses[shared], kind="stable")[:_MOST_WORDS]])
         if len(kept) < 2:
             return None
-        rarity = 1 + np.log((1 + len(texts)) / (1 + uses[kept]))
-        axes = leading_axes(_weighted(counts[:, kept], rarity), _TOPICS)
-        return cls(name, counter.get_feature_names_out()[kept].tolist(), rarity, axes)
+        idf = 1 + np.log((1 + len(texts)) / (1 + uses[kept]))
+        axes = leading_axes(_weighted(counts[:, kept], idf), _TOPICS)
+        return cls(name, counter.get_feature_names_out()[kept].tolist(), idf, axes)
 
     def read(self, cells: Cells) -> np.ndarray:
         return read_words(cells).to_numpy()
@@ -59,14 +59,14 @@ class Text(Kind):
     def features(self, values: np.ndarray) -> Matrix:
         counter = CountVectorizer(token_pattern=_WORD, vocabulary=self.words)
         counts = counter.transform(np.where(pd.isna(values), "", values))
-        return _weighted(counts, self.rarity) @ self.axes
+        return _weighted(counts, self.idf) @ self.axes
 
     @property
     def parts(self) -> list[int]:
         return [0] * self.axes.shape[1]
 
 
-def _weighted(counts: sparse.csr_matrix, rarity: Float[np.ndarray, " words"]) -> sparse.csr_matrix:
+def _weighted(counts: sparse.csr_matrix, idf: Float[np.ndarray, " words"]) -> sparse.csr_matrix:
     weighted = counts.astype(float)
-    weighted.data = (1 + np.log(weighted.data)) * rarity[weighted.indices]
+    weighted.data = (1 + np.log(weighted.data)) * idf[weighted.indices]
     return normalize(weighted)

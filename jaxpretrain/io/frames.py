@@ -50,8 +50,8 @@ def frame_for(table: Table, columns: Sequence[Kind]) -> pd.DataFrame:
         )
     frame = _frame(table, {column.name: _read_as(table, column) for column in columns})
     for column in columns:
-        if doubt := column.doubt(frame[column.name], column.read(frame[column.name])):
-            table.notes.append(doubt)
+        if warning := column.warning(frame[column.name], column.read(frame[column.name])):
+            table.notes.append(warning)
     return frame
 
 

@@ -63,7 +63,7 @@ class TableModel:
         return cls(estimator, _needed(estimator), "y", classes or None)
 
     def summary(self) -> list[str]:
-        """Return sentences on wild labels, the cross-validated score and the leading columns."""
+        """Return sentences on outlying labels, the cross-validated score and leading columns."""
         fitted = self.estimator
         lines = fitted.notes_[len(fitted.encoder_.notes) :] if hasattr(fitted, "notes_") else []
         if hasattr(fitted, "left_out_score_"):
@@ -93,8 +93,8 @@ class TableModel:
             X = to_features(table, self.columns)
         with _said_in_notes():
             if self.classes is None:
-                answers = {"prediction": fitted.predict(X)}
-                if offers(fitted.fit_, "predict_interval"):
+                answers = {"prediction": np.asarray(fitted.predict(X))}
+                if offers(fitted.fit_, "predict_interval") and fitted._knows_spread:
                     ends = fitted.predict_interval(X, level)
                     answers |= {"low": ends[..., 0], "high": ends[..., 1]}
                 return {

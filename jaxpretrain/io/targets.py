@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from jaxpretrain.columns.cells import some
-from jaxpretrain.columns.labels import MOST_CLASSES, infer_task, suspected_mark
+from jaxpretrain.columns.labels import MOST_CLASSES, infer_task, suspected_sentinel
 from jaxpretrain.io.tables import Table
 
 
@@ -39,7 +39,7 @@ def read_target(
 
     if task == "regression":
         values = np.asarray(table.numbers(name, required=True))
-        mark = suspected_mark(values[~np.isnan(values)])
+        mark = suspected_sentinel(values[~np.isnan(values)])
     else:
         mark = _suspected_class(table, words.dropna())
     if mark is not None and unlabeled is None:

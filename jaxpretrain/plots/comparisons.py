@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from jaxpretrain.experiments.comparison.metrics import METRICS, metrics_for
-from jaxpretrain.experiments.comparison.words import PARTS
+from jaxpretrain.experiments.comparison.sentences import PARTS
 from jaxpretrain.plots.style import COLOURS, figure, literal, tidy
 
 if TYPE_CHECKING:

@@ -23,7 +23,7 @@ class _SuitedHead(Head):
 
     classes: int | None = static(default=None)
 
-    def reading(self, blocks: Blocks | None) -> Any:
+    def reading(self, blocks: Blocks | None) -> Head:  # type: ignore[override]
         if dict(blocks or ()).keys() == _BLENDED:
             return Blend(self.classes).reading(blocks)
         if dict(blocks or ()).keys() >= _VIEWS:
@@ -36,6 +36,7 @@ class _SuitedHead(Head):
 def choose_learner(
     settings: dict[str, Any],
     classes: int | None,
+    *,
     missing: bool = False,
     groups: Int[np.ndarray, " d"] | None = None,
 ) -> Learner:

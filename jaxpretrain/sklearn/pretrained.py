@@ -1,10 +1,10 @@
 """PretrainedRegressor and PretrainedClassifier."""
 
-from collections.abc import Mapping
-from typing import Any, Literal, Self
+from collections.abc import Hashable, Mapping
+from typing import Literal, Self
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Num
 from sklearn.base import ClassifierMixin, MultiOutputMixin, RegressorMixin
 from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils.metaestimators import available_if
@@ -13,13 +13,12 @@ from jaxpretrain.columns.cells import Name
 from jaxpretrain.columns.labels import encode_classes, read_classes, read_values
 from jaxpretrain.core.target import Solver
 from jaxpretrain.core.types import Seed, TableLike, Targets, Weights
-from jaxpretrain.heads import Head
+from jaxpretrain.heads import GaussianProcess, Head
 from jaxpretrain.learners.base import Learner
 from jaxpretrain.learners.padding import offers
 from jaxpretrain.models import Model
-from jaxpretrain.sklearn.inputs import keeps_float64
 from jaxpretrain.sklearn.semisupervised import SemiSupervised
-from jaxpretrain.sources.stream import check_weights
+from jaxpretrain.sources.pieces import check_weights
 
 
 class PretrainedRegressor(MultiOutputMixin, RegressorMixin, SemiSupervised):
@@ -37,12 +36,12 @@ class PretrainedRegressor(MultiOutputMixin, RegressorMixin, SemiSupervised):
     Attributes:
         fit_: what the learner returned, such as a `TwoPhaseFit`.
         encoder_: from the columns to the learner's features.
-        notes_: what was done to which column, and any wild cell or label, in sentences.
+        notes_: what was done to which column, and any outlying cell or label, in sentences.
         n_labeled_: how many rows had a label.
         feature_importances_: each given column's share of the prediction.
         left_out_score_, constant_score_: the leave-one-out score, and a constant guess's.
-        outliers_: the positions of the rows whose labels are wild. These last four need a fit
-            that offers them, as the default learner's does.
+        outliers_: the positions of the rows whose labels are outliers. These last four need a
+            fit that offers them, as the default learner's does.
 
     >>> from jaxpretrain.sklearn import PretrainedRegressor
     >>> X, y = [[1, "up"], [2, "down"], [3, "up"], [4, "down"], [5, "up"]], [2, 9, 6, 13, None]
@@ -50,16 +49,19 @@ class PretrainedRegressor(MultiOutputMixin, RegressorMixin, SemiSupervised):
     array([10.])
     """
 
-    @keeps_float64
     def fit(self, X: TableLike, y: Targets, sample_weight: Weights | None = None) -> Self:
         """Fit to X (m, d) and y (m,) or (m, targets), and return the estimator."""
         table = self._table(X, reset=True)
         y, labeled = read_values(y, table.shape[0])
         weight, labeled = _weigh(sample_weight, labeled)
-        return self._fit(table, labeled, y[labeled], None, weight, weight[labeled])
+        return self._fit(table, labeled, y[labeled], None, weight)
 
-    def predict(self, X: TableLike, return_std: bool = False) -> Any:
+    def predict(
+        self, X: TableLike, return_std: bool = False
+    ) -> np.ndarray | tuple[np.ndarray, np.ndarray]:
         """Return values (n,) or (n, targets), and with `return_std` a new label's deviation too."""
+        if return_std:
+            self._refuse_spread_from_one_label()
         values = self._apply(X, "predict")
         return (values, self._apply(X, "predict_std")) if return_std else values
 
@@ -67,11 +69,25 @@ class PretrainedRegressor(MultiOutputMixin, RegressorMixin, SemiSupervised):
         """Return the ends of an interval that holds a new label with probability `level`."""
         if not 0 < level < 1:
             raise ValueError(f"level must lie between 0 and 1, such as 0.9, not {level!r}.")
+        self._refuse_spread_from_one_label()
         return self._apply(X, "predict_interval", float(level))
+
+    @property
+    def _knows_spread(self) -> bool:
+        """A Gaussian process takes the target's scale from the labels, and one label has none."""
+        head = getattr(getattr(self, "fit_", None), "head", None)
+        return not isinstance(head, GaussianProcess) or self.n_labeled_ > 1
+
+    def _refuse_spread_from_one_label(self) -> None:
+        if not self._knows_spread:
+            raise ValueError(
+                "This model was fitted to one label, which says nothing of how the target varies, "
+                "so it gives no interval or deviation. Label more rows, and fit again."
+            )
 
     def score(self, X: TableLike, y: Targets, sample_weight: Weights | None = None) -> float:
         """Return R^2 on the labeled rows."""
-        predicted = self.predict(X)
+        predicted = self._apply(X, "predict")
         y, labeled = read_values(y, len(predicted))
         weight = check_weights(sample_weight, len(labeled))[labeled]
         return float(r2_score(y[labeled], predicted[labeled], sample_weight=weight))
@@ -105,7 +121,7 @@ class PretrainedClassifier(ClassifierMixin, SemiSupervised):
         solver: Solver | None = None,
         head_solver: Solver | None = None,
         learner: Learner | None = None,
-        class_weight: Literal["balanced"] | Mapping[Any, float] | None = None,
+        class_weight: Literal["balanced"] | Mapping[Hashable, float] | None = None,
         column_kinds: Mapping[Name, str] | None = None,
         random_state: Seed = None,
     ) -> None:
@@ -120,7 +136,6 @@ class PretrainedClassifier(ClassifierMixin, SemiSupervised):
         )
         self.class_weight = class_weight
 
-    @keeps_float64
     def fit(self, X: TableLike, y: Targets, sample_weight: Weights | None = None) -> Self:
         """Fit to X (m, d) and y (m,), and return the estimator."""
         table = self._table(X, reset=True)
@@ -128,11 +143,18 @@ class PretrainedClassifier(ClassifierMixin, SemiSupervised):
         weight, labeled = _weigh(sample_weight, given)
         labels = labels[labeled[given]]
         classes, codes = encode_classes(labels)
-        by_class = _class_weights(self.class_weight, classes, np.bincount(codes, weight[labeled]))
-        label_weight = check_weights(weight[labeled] * by_class[codes], len(codes))
-        self._fit(table, labeled, codes, len(classes), weight, label_weight)
+        self._fit(table, labeled, codes, classes, weight)
         self.classes_ = classes
         return self
+
+    def _label_weights(
+        self, y: Num[np.ndarray, "n ..."], weight: Float[np.ndarray, " n"], names: np.ndarray | None
+    ) -> Float[np.ndarray, " n"]:
+        present, codes = np.unique(y, return_inverse=True)
+        by_class = _class_weights(
+            self.class_weight, np.asarray(names)[present], np.bincount(codes, weight)
+        )
+        return check_weights(weight * by_class[codes], len(codes))
 
     def predict(self, X: TableLike) -> np.ndarray:
         """Return labels (n,)."""
@@ -168,7 +190,7 @@ def _weigh(
     return weight, labeled & (weight > 0)
 
 
-def _class_weights(asked: Any, classes: np.ndarray, totals: np.ndarray) -> np.ndarray:
+def _class_weights(asked: object, classes: np.ndarray, totals: np.ndarray) -> np.ndarray:
     # scikit-learn's own would look the class "1" up as the number 1.
     if asked == "balanced":
         return totals.mean() / totals

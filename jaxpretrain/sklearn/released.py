@@ -5,9 +5,10 @@ from sklearn.base import BaseEstimator
 from jaxpretrain.columns.encoder import ColumnEncoder
 from jaxpretrain.columns.filling import Filler
 from jaxpretrain.columns.kinds import Number
+from jaxpretrain.tables.encoding import Encoding
 
 
-def version_1_reading(estimator: BaseEstimator) -> tuple[ColumnEncoder, int]:
+def version_1_encoding(estimator: BaseEstimator) -> Encoding:
     """An encoder of numbers alone, and the width that an `Ensemble`'s columns were padded to."""
     count, fit = estimator.n_features_in_, estimator.fit_
     params = fit.pretraining.params
@@ -17,4 +18,4 @@ def version_1_reading(estimator: BaseEstimator) -> tuple[ColumnEncoder, int]:
         [Number(name) for name in getattr(estimator, "feature_names_in_", range(count))],
         Filler.of_means(params.mean[:count]) if by_means else None,
     )
-    return encoder, dict(fit.model.blocks(params) or ()).get("raw", count)
+    return Encoding(encoder, dict(fit.model.blocks(params) or ()).get("raw", count))

@@ -13,7 +13,6 @@ from sklearn.linear_model import LogisticRegression
 
 import jaxpretrain as jp
 from jaxpretrain.columns.encoder import ColumnEncoder
-from jaxpretrain.columns.marks import Known
 
 
 def kind_of(cells, name="c"):
@@ -113,7 +112,7 @@ def test_a_count_stays_if_it_is_a_time_or_alone_or_asked_for():
         ColumnEncoder.fit(table, {"m": "number"})
 
 
-def test_wild_cells_are_found_and_long_tails_are_left_alone(rng):
+def test_outlying_cells_are_found_and_long_tails_are_left_alone(rng):
     x = np.c_[
         rng.normal(size=(500, 2)),
         rng.integers(0, 2, 500),
@@ -146,20 +145,12 @@ def test_a_cell_missing_only_later_is_its_conditional_mean(rng):
     np.testing.assert_array_equal(filled[:, [1, 3]], x[:50, [1, 3]])
 
 
-def test_columns_that_go_missing_together_get_one_mark(rng):
+def test_columns_that_go_missing_together_get_one_indicator(rng):
     x, gone = rng.normal(size=(100, 4)), np.arange(100) < 30
     x[gone, :2] = x[50, 3] = np.nan
     encoder = ColumnEncoder.fit(x)
     assert (encoder.sources.tolist(), encoder.groups.tolist()) == ([0, 0, 1, 2, 3], [0, 1, 2, 3, 4])
     np.testing.assert_array_equal(encoder.transform(x)[:, 1], gone)
-
-
-@pytest.mark.parametrize("kind", [int, float])
-def test_labels_keep_only_the_marks_that_they_depend_on(rng, kind):
-    x, rows = rng.normal(size=(100, 2)), np.arange(100)
-    x[rows % 2 == 0, 0] = x[rows % 3 == 0, 1] = np.nan
-    encoder = ColumnEncoder.fit(x, known=Known(rows[:30], (rows[:30] % 3).astype(kind)))
-    assert encoder.sources.tolist() == [0, 1, 1]
 
 
 def test_text_features_carry_a_label_to_words_that_no_labeled_row_holds(rng):

@@ -15,6 +15,10 @@ from sklearn.metrics import roc_auc_score
 from sklearn.neighbors import KNeighborsClassifier
 
 import jaxpretrain as jp
+from jaxpretrain.experiments.comparison import run
+from jaxpretrain.experiments.comparison.candidates import Candidate
+from jaxpretrain.sklearn import PretrainedClassifier
+from jaxpretrain.tables import TableFit
 
 NAMES = ["<script>document.title='ran'</script>", "$x^$ 合格"]
 QUICK = {"budgets": [10, 30], "draws": 6, "progress": False}
@@ -37,7 +41,14 @@ def test_the_unlabeled_rows_help_on_two_moons_and_label_spreading_knows_it_too(r
     assert result.curves["linear"]["score"][1] == pytest.approx(0.85, abs=0.04)
     assert result.from_pretraining["low"] > 0
     assert result.curves["best baseline"]["score"] == result.curves["LabelSpreading"]["score"]
-    assert result.from_head["high"] < 0
+    supervised = [result.curves[name]["score"] for name in result.baselines[1:]]
+    supervised.remove(result.curves["LabelSpreading"]["score"])
+    head = np.mean(result.curves["labels only"]["score"] - np.max(supervised, axis=0))
+    assert result.from_head["mean"] == pytest.approx(head)
+    assert result.over_semi_supervised == result.lead("pretrained", "LabelSpreading")
+    assert "Against LabelSpreading, which also uses unlabeled rows" in result.parts
+    assert "covers 10 to 30 labels only" in result.recommendation
+    assert "raise --budgets (budgets= in Python), up to 120" in result.recommendation
     assert result.class_counts.keys() == set(NAMES)
     assert sum(result.leading_columns.values()) == pytest.approx(1, abs=0.01)
     assert not result.warnings
@@ -55,6 +66,63 @@ def test_every_released_key_of_the_summary_stays(result):
     for key in ("format_version", "title", "notes", "command", "environment"):
         released.pop(key)
     assert paths(released) <= paths(result.summary())
+
+
+@pytest.mark.parametrize("given", [False, True])
+def test_one_draw_gives_the_estimators_own_predictions(given, rng, monkeypatch):
+    y, words = np.arange(150) % 2, np.array(["red wine", "white rice", "dry land", "wet sand"])
+    table = pd.DataFrame(
+        {
+            "size": np.where(rng.random(150) < 0.1, np.nan, y + rng.normal(size=150)),
+            "mass": rng.normal(size=150),
+            "day": pd.Timestamp("2024-01-01") + pd.to_timedelta(rng.integers(700, size=150), "D"),
+            "note": [" ".join(rng.choice(words[label:], 4)) for label in y],
+        }
+    )
+    twice = np.r_[:150, :60]
+    table, y = table.iloc[twice].reset_index(drop=True), y[twice]
+    estimator = PretrainedClassifier(class_weight={0: 2} if given else None, random_state=3)
+    draws, scored, fit, outputs = [], {}, Candidate.fit, TableFit.outputs
+
+    def record_draw(self, rows, labels):
+        fitted = fit(self, rows, labels)
+        if not self.is_baseline:
+            draws.append((self.pretrained.encoded.rows, rows, fitted))
+        return fitted
+
+    def record_outputs(self, x):
+        return scored.setdefault((id(self), x.tobytes()), outputs(self, x))
+
+    def record_folds(*arguments):
+        folds.extend(make_folds(*arguments)[:1])
+        return folds
+
+    folds, make_folds = [], run.make_folds
+    monkeypatch.setattr(run, "make_folds", record_folds)
+    monkeypatch.setattr(Candidate, "fit", record_draw)
+    monkeypatch.setattr(TableFit, "outputs", record_outputs)
+    learners = {"pretrained": estimator} if given else None
+    jp.compare(table, y, seed=3, learners=learners, **LIGHT | {"budgets": [80], "draws": 2})
+    train, labeled, fitted = draws[0]
+    assert len(fitted.labeled.y) < 80  # duplicates were merged
+    assert fitted.encoding.encoder.kinds == ["number", "number", "date", "text"]
+    test = table.iloc[folds[0].test]
+    in_compare = scored[id(fitted), fitted.encoding(test).tobytes()]
+    estimator.fit(table.iloc[train], np.where(np.isin(train, labeled), y[train], -1))
+    np.testing.assert_allclose(estimator.predict_proba(test), in_compare, atol=1e-6)
+
+
+def test_suggested_rows_are_trained_on_and_never_tested_on(rng):
+    x, learner = rng.normal(size=(100, 2)), Nearest()
+    y = np.where(np.arange(100) < 70, np.arange(100) % 2, np.nan)
+    settings = LIGHT | {"learners": {"pretrained": learner}}
+    result = jp.compare(x, y, suggested=np.arange(40), **settings)
+    trained, tested = (np.concatenate([seen[at][:, 0] for seen in learner.seen]) for at in (1, 2))
+    assert set(tested) == set(x[40:70, 0])
+    assert set(trained) == set(x[:70, 0])
+    assert (result.design["test_rows"], result.design["suggested_rows"]) == (30, 40)
+    with pytest.raises(ValueError, match="Label at least 7 more, picked at random"):
+        jp.compare(x, y, suggested=np.arange(65), **settings)
 
 
 class Nearest:

@@ -11,7 +11,7 @@ from sklearn import datasets, metrics
 
 import jaxpretrain as jp
 from jaxpretrain.columns.encoder import ColumnEncoder
-from jaxpretrain.experiments.comparison import columns, doubts, words
+from jaxpretrain.experiments.comparison import columns, diagnostics, sentences
 from jaxpretrain.experiments.comparison.metrics import METRICS
 from jaxpretrain.experiments.comparison.splits import choose_budgets, stratified_order
 from jaxpretrain.experiments.comparison.statistics import (
@@ -145,14 +145,16 @@ def test_the_two_parts_of_the_gain_and_a_loss_below_the_guess():
     ],
 )
 def test_labels_needed_read_as_words(counts, text):
-    assert words.needs([20, 60], *counts) == text
+    assert sentences.needs([20, 60], *counts) == text
 
 
 def warnings_on(table, y):
     table, classify = pd.DataFrame(table), y.dtype.kind == "i"
     encoder = ColumnEncoder.fit(table)
     described = list(columns.describe(table, np.arange(len(y)), encoder))
-    return list(doubts.doubts(encoder.transform(table), y, classify, described, False, False))
+    return list(
+        diagnostics.diagnose(encoder.transform(table), y, classify, described, False, False)
+    )
 
 
 @pytest.mark.parametrize("name", ["iris", "wine", "digits", "breast_cancer", "diabetes"])

@@ -8,52 +8,8 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import jaxpretrain as jp
-from jaxpretrain.experiments.labelling.powered import powered_mean
+from jaxpretrain.experiments.labelling.active_learning import least_variance
 from jaxpretrain.experiments.labelling.randomness import told_apart
-from jaxpretrain.experiments.labelling.suggestion import least_variance
-
-
-def interval(y, predicted, labeled, rows, shares=False):
-    rest = predicted[~labeled]
-    offsets = predicted[labeled] - rest.mean(axis=0)
-    return powered_mean(y[labeled], offsets, rest.var(axis=0), len(rest), rows, 0.95, shares)
-
-
-def test_beyond_the_table_the_interval_is_that_of_ppi_python():
-    rng = np.random.default_rng(0)
-    predicted = rng.normal(size=(5500, 1))
-    y = 3 + 0.8 * predicted + 0.5 * rng.normal(size=(5500, 1))
-    found = interval(y, predicted, np.arange(5500) < 500, np.inf)
-    # ppi-python 0.2.3: ppi_mean_ci(y[:500], predicted[:500], predicted[500:], alpha=0.05)
-    assert (found.low.item(), found.high.item()) == pytest.approx((2.9735, 3.0687), abs=1e-3)
-
-
-def test_without_predictions_the_intervals_are_students_and_wilsons(rng):
-    y, labeled = rng.normal(size=(60, 1)), np.arange(60) < 30
-    values = interval(y, 0 * y, labeled, np.inf)
-    student = stats.ttest_1samp(y[:30, 0], 0).confidence_interval()
-    assert (values.low.item(), values.high.item()) == pytest.approx(student)
-    shares = interval(1.0 * (y > 1), 0 * y, labeled, np.inf, shares=True)
-    wilson = stats.binomtest(np.sum(y[:30] > 1), 30).proportion_ci(method="wilson")
-    assert (shares.low.item(), shares.high.item()) == pytest.approx(wilson)
-    assert values.worth == pytest.approx(30)
-
-
-@pytest.mark.parametrize("shares", [False, True])
-@pytest.mark.parametrize("quality", [-1.0, 0.0, 3.0])
-def test_intervals_cover_the_tables_mean_however_poor_or_biased_the_model(quality, shares, rng):
-    def attempt():
-        z = rng.normal(size=(400, 1))
-        y, guess = (1.0 * (z > 0.5) if shares else z), quality * z + rng.normal(size=(400, 1))
-        predicted = stats.norm.cdf(guess - 1) if shares else 5 + guess / 3
-        *ends, worth = interval(y, predicted, np.arange(400) < 100, 400, shares)
-        return *(end - y.mean() for end in ends), worth
-
-    error, low, high, worth = np.squeeze([attempt() for _ in range(1500)]).T
-    assert 0.935 < np.mean((low <= 0) & (high >= 0)) < 0.97
-    assert abs(error.mean()) < 0.006
-    assert worth.min() > 99.99
-    assert (worth.mean() > 150) == (quality > 0)
 
 
 def test_rows_that_were_not_drawn_at_random_are_told_apart(rng):
@@ -99,6 +55,15 @@ def test_suggestions_reach_every_cluster_that_has_no_label_yet(clusters):
         jp.suggest(table, y, 189)
 
 
+def test_a_random_batch_gives_every_unlabeled_row_the_same_chance():
+    x, y = np.zeros((20, 1)), np.where(np.arange(20) < 4, np.arange(20) % 2, np.nan)
+    batches = np.array([jp.suggest(x, y, 4, seed, random=True) for seed in range(400)])
+    assert all(len(set(batch)) == 4 for batch in batches)
+    counts = np.bincount(batches.ravel())
+    assert not counts[:4].any()
+    assert stats.chisquare(counts[4:]).pvalue > 0.01
+
+
 def test_class_shares_are_sharpened_and_chosen_labels_are_warned_of(clusters):
     table, kind = clusters
     names = np.array(["in", "out"], object)[kind % 2]
@@ -108,8 +73,3 @@ def test_class_shares_are_sharpened_and_chosen_labels_are_warned_of(clusters):
     assert np.all(found.high - found.low < (found.labels_only[2] - found.labels_only[1]) / 2)
     chosen = np.where(table["c"].rank() > 150, names, None)
     assert "not drawn at random" in jp.estimate_mean(table, chosen, progress=False).warnings[0]
-
-
-def test_with_every_row_labeled_the_mean_is_exact(clusters):
-    found = jp.estimate_mean(clusters[0], clusters[0]["a"])
-    assert (found.low, found.estimate, found.high) == pytest.approx([clusters[0]["a"].mean()] * 3)

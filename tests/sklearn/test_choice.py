@@ -12,7 +12,7 @@ from sklearn.model_selection import GridSearchCV
 import jaxpretrain as jp
 from jaxpretrain.sklearn import PretrainedClassifier, PretrainedRegressor
 from jaxpretrain.sklearn.choice import choose_learner
-from jaxpretrain.sklearn.training import Shown
+from jaxpretrain.tables.duplicates import WeightedRows
 
 
 class HostRidge:
@@ -112,10 +112,10 @@ def test_many_rows_are_predicted_in_pieces(rng, form, monkeypatch):
 def test_equal_rows_are_merged_only_where_they_must_be_copies(rng):
     x, y = rng.normal(size=(20, 2)), np.arange(20) % 2
     twice = rng.permutation(np.r_[:20, :5])
-    merged = Shown.of(x[twice], np.ones(25), y[twice]).without_copies()
+    merged = WeightedRows.of(x[twice], np.ones(25), y[twice]).merge_duplicates()
     np.testing.assert_array_equal(merged.x[merged.places], x[twice])
     np.testing.assert_array_equal(merged.weight[merged.places], 1 + (twice < 5))
-    assert len(Shown.of(x.round()[twice], np.ones(25), y[twice]).without_copies().x) == 25
+    assert len(WeightedRows.of(x.round()[twice], np.ones(25), y[twice]).merge_duplicates().x) == 25
 
 
 def test_class_weights_multiply_the_row_weights():

@@ -1,90 +1,74 @@
 """Every learner on every draw of labels, within one fold."""
 
-import functools
 import itertools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import jax
 import numpy as np
+from jaxtyping import Float, Int, Num
 from threadpoolctl import ThreadpoolController
 
-from jaxpretrain.columns.importances import shuffled_shares
-from jaxpretrain.experiments.comparison.entrants import Entrant
+from jaxpretrain.columns.cells import Matrix
+from jaxpretrain.experiments.comparison.candidates import Candidate
 from jaxpretrain.experiments.comparison.metrics import METRICS, metrics_for
-from jaxpretrain.experiments.comparison.splits import (
-    Fold,
-)
-from jaxpretrain.experiments.comparison.standings import PRETRAINED
-from jaxpretrain.experiments.partly_labeled import Features, PartlyLabeled, predictions
-from jaxpretrain.learners.base import Fit
+from jaxpretrain.experiments.comparison.ranking import PRETRAINED
 from jaxpretrain.runtime.threads import in_threads
+from jaxpretrain.tables import TableFit
+from jaxpretrain.tables.labels import PartlyLabeled
 
 _SHUFFLED_ROWS = 256
 
 
 class Measured(NamedTuple):
-    values: np.ndarray  # (budgets, draws, learners, metrics, test rows)
-    importance: np.ndarray
-    picture: np.ndarray
+    values: Float[np.ndarray, "budgets draws learners metrics test"]
+    importance: Float[np.ndarray, " columns"]
+    picture: Float[np.ndarray, "test 2"]
 
 
 def measure(
     data: PartlyLabeled,
-    fold: Fold,
+    test: Int[np.ndarray, " test"],
     plan: list[list[np.ndarray]],
-    field: dict[str, Entrant],
-    everyone: np.ndarray,
+    candidates: dict[str, Candidate],
+    all_test_labels: Num[np.ndarray, " tested"],
     advance: Callable[[int], None],
 ) -> Measured:
-    """Every learner on each draw of `plan`, which has a list of them for each budget."""
-    draws = list(itertools.chain(*plan))
-    used, pools = np.unique(np.concatenate(draws)), ThreadpoolController()
-    inputs = {id(e.features): e.features for e in field.values()}
-    rows = {name: (features(used), features(fold.test)) for name, features in inputs.items()}
-    keys = jax.random.split(field[PRETRAINED].trainer.key, len(draws))
+    """Score each candidate on each draw of `plan`, which has a list of draws for each budget."""
+    draws, pools = list(itertools.chain(*plan)), ThreadpoolController()
+    tables = {id(c.pretrained.encoded): c.pretrained.encoded for c in candidates.values()}
+    encoded = {place: table.features(test) for place, table in tables.items()}
+    test_x = {name: encoded[id(c.pretrained.encoded)] for name, c in candidates.items()}
 
-    def score(job: tuple[int, str]) -> tuple[np.ndarray, Any]:
-        (trainer, features, _), drawn = field[job[1]], draws[job[0]]
-        pool, test = rows[id(features)]
+    def score(job: tuple[np.ndarray, str]) -> tuple[np.ndarray, TableFit | None]:
+        (drawn, name), fit = job, None
         if data.classes and not np.ptp(data.y[drawn]):
-            fit, predicted = None, np.eye(data.classes)[np.full(len(test), data.y[drawn[0]])]
+            predicted = np.eye(data.classes)[np.full(len(test), data.y[drawn[0]])]
         else:
             with pools.limit(limits=1, user_api="openmp"):
-                fit = trainer.fit(keys[job[0]], pool[np.searchsorted(used, drawn)], data.y[drawn])
-                predicted = predictions(fit, test, data.classes)
+                fit = candidates[name].fit(drawn, data.y[drawn])
+                predicted = fit.outputs(test_x[name])
         if not np.isfinite(predicted).all():
-            raise ValueError(f"{job[1]!r} predicts NaN. Look for extreme values in the table.")
-        measures = [METRICS[name].values for name in metrics_for(data.task)]
-        return np.array(
-            [values(data.y[fold.test], predicted, everyone) for values in measures]
-        ), fit
+            raise ValueError(f"{name!r} predicts NaN. Look for extreme values in the table.")
+        predicted = predicted if data.classes else predicted[:, 0]
+        metrics = [METRICS[metric] for metric in metrics_for(data.task)]
+        return np.array([m.values(data.y[test], predicted, all_test_labels) for m in metrics]), fit
 
     # Small jobs of every kind in turn, so that one thread compiles while another computes.
-    jobs, values = list(itertools.product(range(len(draws)), field)), []
+    jobs, values = list(itertools.product(draws, candidates)), []
     for (_, name), (scored, fit) in zip(jobs, in_threads(score, jobs), strict=True):
         values.append(scored)
         advance(name == PRETRAINED)
         if name == PRETRAINED:
             last = fit
-    features = field[PRETRAINED].features
-    test, shape = rows[id(features)][1], (len(plan), len(plan[0]), len(field), *values[0].shape)
-    shares = _importance(last, features, test[:_SHUFFLED_ROWS], data.classes)
-    return Measured(np.reshape(values, shape), shares, _picture(last, test))
+    x, shape = test_x[PRETRAINED], (len(plan), len(plan[0]), len(candidates), *values[0].shape)
+    columns = len(candidates[PRETRAINED].pretrained.encoded.encoding.encoder.names)
+    importance = np.zeros(columns) if last is None else last.importances(x[:_SHUFFLED_ROWS])
+    return Measured(np.reshape(values, shape), importance, _picture(last, x))
 
 
-def _importance(fit: Fit, features: Features, x: np.ndarray, classes: int | None) -> np.ndarray:
-    """Each of the user's columns' share of the predictions; zeros unless the fit ranks them."""
-    encoder = features.encoder
-    if len(relevance := np.asarray(getattr(fit, "relevance", ()))) != features.width:
-        return np.zeros(len(encoder.names))
-    predict = functools.partial(predictions, fit, classes=classes)
-    return encoder.by_column(
-        shuffled_shares(predict, x, encoder.owners, relevance[: len(encoder.owners)])
-    )
-
-
-def _picture(fit: Fit, x: np.ndarray) -> np.ndarray:
-    z = np.nan_to_num(np.asarray(fit.transform(x) if hasattr(fit, "transform") else x, float))
+def _picture(fit: TableFit | None, x: Matrix) -> Float[np.ndarray, "n 2"]:
+    """The two leading principal components of the rows' representation."""
+    z = fit.apply_encoded("transform", x) if fit and hasattr(fit.fit, "transform") else x
+    z = np.nan_to_num(np.asarray(z, float))
     left, values, _ = np.linalg.svd(np.pad(z - z.mean(axis=0), ((0, 1), (0, 1))), False)
     return (left * values)[:-1, :2]

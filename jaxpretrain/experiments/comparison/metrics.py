@@ -22,23 +22,23 @@ LEAST_PROBABILITY = 1e-3
 LEAST_R2 = -1.0
 
 
-def _accuracy(y: Truth, chances: Prediction, everyone: Truth) -> Values:
-    return (chances.argmax(axis=1) == y).astype(float)
+def _accuracy(y: Truth, probabilities: Prediction, tested: Truth) -> Values:
+    return (probabilities.argmax(axis=1) == y).astype(float)
 
 
-def _balanced_accuracy(y: Truth, chances: Prediction, everyone: Truth) -> Values:
-    right, (_, place, sizes) = chances.argmax(axis=1) == y, np.unique(y, False, True, True)
+def _balanced_accuracy(y: Truth, probabilities: Prediction, tested: Truth) -> Values:
+    right, (_, place, sizes) = probabilities.argmax(axis=1) == y, np.unique(y, False, True, True)
     recall = np.bincount(place, right) / sizes
     return recall.mean() + (right - recall[place]) * len(y) / (len(sizes) * sizes[place])
 
 
-def _auc(y: Truth, chances: Prediction, everyone: Truth) -> Values:
+def _auc(y: Truth, probabilities: Prediction, tested: Truth) -> Values:
     """Each class against the rest, averaged over the classes that these rows hold."""
     if len(present := np.unique(y)) < 2:
         return np.full(len(y), np.nan)
     total = np.zeros(len(y))
     for label in present:
-        own, scores = y == label, chances[:, label]
+        own, scores = y == label, probabilities[:, label]
         beaten = stats.rankdata(scores)
         for side in (own, ~own):
             beaten[side] -= stats.rankdata(scores[side])
@@ -48,19 +48,19 @@ def _auc(y: Truth, chances: Prediction, everyone: Truth) -> Values:
     return total / len(present)
 
 
-def _log_loss(y: Truth, chances: Prediction, everyone: Truth) -> Values:
-    return -np.log(np.maximum(chances[np.arange(len(y)), y], LEAST_PROBABILITY))
+def _log_loss(y: Truth, probabilities: Prediction, tested: Truth) -> Values:
+    return -np.log(np.maximum(probabilities[np.arange(len(y)), y], LEAST_PROBABILITY))
 
 
-def _r2(y: Truth, values: Prediction, everyone: Truth) -> Values:
-    """The variance is that of `everyone`, the test rows of all folds: one fold may hold three."""
-    errors, spread = ((y - other) ** 2 / everyone.var() for other in (values, everyone.mean()))
+def _r2(y: Truth, values: Prediction, tested: Truth) -> Values:
+    """The variance is that of `tested`, the test rows of all folds: one fold may hold three."""
+    errors, spread = ((y - other) ** 2 / tested.var() for other in (values, tested.mean()))
     if 1 - errors.mean() < LEAST_R2:
         return np.full(len(y), LEAST_R2)
     return 1 - errors + errors.mean() * (spread - spread.mean())
 
 
-def _absolute_error(y: Truth, values: Prediction, everyone: Truth) -> Values:
+def _absolute_error(y: Truth, values: Prediction, tested: Truth) -> Values:
     return np.abs(y - values)
 
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Num
@@ -40,7 +40,7 @@ class Prepared(NamedTuple):
 
 class PeerFit(NamedTuple):
     scaler: Pipeline
-    estimator: Any
+    estimator: BaseEstimator
     classes: int | None
     status: int = Status.CONVERGED
 
@@ -50,16 +50,20 @@ class PeerFit(NamedTuple):
     def predict_proba(self, x: Table) -> Float[np.ndarray, "n classes"]:
         """With a column for every class, also for one that the labels lacked."""
         rows, seen = self.scaler.transform(x), np.asarray(self.estimator.classes_, int)
-        chances = np.zeros((len(x), self.classes or 0))
+        probabilities = np.zeros((len(x), self.classes or 0))
         if hasattr(self.estimator, "predict_proba"):
             # LabelSpreading gives NaN where no label has reached.
-            chances[:, seen] = np.nan_to_num(self.estimator.predict_proba(rows), nan=1 / len(seen))
+            probabilities[:, seen] = np.nan_to_num(
+                self.estimator.predict_proba(rows), nan=1 / len(seen)
+            )
         elif hasattr(self.estimator, "decision_function"):
             scores = self.estimator.decision_function(rows)
-            chances[:, seen] = softmax(np.c_[0 * scores, scores] if scores.ndim == 1 else scores, 1)
+            probabilities[:, seen] = softmax(
+                np.c_[0 * scores, scores] if scores.ndim == 1 else scores, 1
+            )
         else:
-            chances[np.arange(len(x)), self.predict(x).astype(int)] = 1
-        return chances
+            probabilities[np.arange(len(x)), self.predict(x).astype(int)] = 1
+        return probabilities
 
 
 @dataclasses.dataclass(frozen=True)
@@ -72,9 +76,10 @@ class Peer:
         width: the most principal components to keep, or None to keep the columns.
     """
 
-    train: Callable[[Table, Table, Labels], Any]
+    train: Callable[[Table, Table, Labels], BaseEstimator]
     classes: int | None
     width: int | None = None
+    semi_supervised: bool = False
 
     @property
     def first_phase(self) -> tuple[type, int | None]:
@@ -100,18 +105,18 @@ def from_estimator(estimator: BaseEstimator, classes: int | None, width: int | N
     last = estimator[-1] if isinstance(estimator, Pipeline) else estimator
     semi = type(last).__module__.startswith(("sklearn.semi_supervised", "jaxpretrain"))
 
-    def train(unlabeled: Table, x: Table, y: Labels) -> Any:
+    def train(unlabeled: Table, x: Table, y: Labels) -> BaseEstimator:
         if semi:
             x, y = np.r_[x, unlabeled], np.r_[y, np.full(len(unlabeled), -1 if classes else np.nan)]
         return clone(estimator).fit(x, y)
 
-    return Peer(train, classes, width)
+    return Peer(train, classes, width, semi)
 
 
 def outside_baselines(classes: int | None, rows: int, seed: int) -> dict[str, Peer]:
     """For training on at least `rows` rows, labeled or not."""
 
-    def boosting(unlabeled: Table, x: Table, y: Labels) -> Any:
+    def boosting(unlabeled: Table, x: Table, y: Labels) -> BaseEstimator:
         # The default leaves of 20 rows could not split so few labels. Each class takes a tree.
         rounds = int(np.clip(300 / (classes or 1), 15, 100))
         kind = HistGradientBoostingClassifier if classes else HistGradientBoostingRegressor
@@ -147,8 +152,8 @@ def _tuned_logistic(unlabeled: Table, x: Table, y: Labels) -> LogisticRegression
         held, model = fold == index, LogisticRegression(max_iter=200, warm_start=True)
         for place, strength in enumerate(_STRENGTHS):
             model.set_params(C=strength).fit(x[~held], y[~held])
-            chances = model.predict_proba(x[held])[model.classes_ == y[held, None]]
-            losses[place] -= np.sum(np.log(np.maximum(chances, LEAST_PROBABILITY)))
+            probabilities = model.predict_proba(x[held])[model.classes_ == y[held, None]]
+            losses[place] -= np.sum(np.log(np.maximum(probabilities, LEAST_PROBABILITY)))
     return LogisticRegression(
         C=_STRENGTHS[losses.argmin()] if losses.any() else 1, max_iter=200
     ).fit(x, y)

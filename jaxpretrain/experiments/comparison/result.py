@@ -5,14 +5,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from jaxpretrain.experiments.comparison import words
+from jaxpretrain.experiments.comparison import sentences
 from jaxpretrain.experiments.comparison.metrics import METRICS, metrics_for
-from jaxpretrain.experiments.comparison.standings import (
+from jaxpretrain.experiments.comparison.ranking import (
     BEST,
     LABELS_ONLY,
     PRETRAINED,
     Range,
-    Standings,
+    Ranking,
     mean_gap,
     named,
 )
@@ -35,6 +35,7 @@ class Comparison:
         scored_by: the metric's name. `by(name)` gives the comparison under another.
         warnings: reasons to doubt the figures, each with its remedy.
         class_counts, leading_columns: labeled rows of each class; the columns that weigh most.
+        semi_supervised: the learners that learn from unlabeled rows.
 
     >>> scores = np.broadcast_to([0.9, 0.7], (3, 2, 2))
     >>> names = {"learners": ("pretrained", "forest"), "baselines": ("forest",)}
@@ -61,6 +62,7 @@ class Comparison:
     warnings: list[str] = dataclasses.field(default_factory=list)
     class_counts: dict[str, int] = dataclasses.field(default_factory=dict, repr=False)
     leading_columns: dict[str, float] = dataclasses.field(default_factory=dict, repr=False)
+    semi_supervised: tuple[str, ...] = dataclasses.field(default=("LabelSpreading",), repr=False)
 
     def by(self, metric: str) -> Self:
         """Return the same comparison, scored by another of the metrics in `by_metric`."""
@@ -70,33 +72,31 @@ class Comparison:
         return dataclasses.replace(self, replicates=replicates, guess=guess, scored_by=metric)
 
     @property
-    def _standings(self) -> Standings:
+    def _ranking(self) -> Ranking:
         metric = self.scored_by or metrics_for(self.task)[0]
-        return Standings(
-            self.replicates, self.guess, self.learners, self.baselines, METRICS[metric]
-        )
+        return Ranking(self.replicates, self.guess, self.learners, self.baselines, METRICS[metric])
 
     @property
     def metric(self) -> str:
-        return self._standings.rule.title
+        return self._ranking.rule.title
 
     @property
     def curves(self) -> dict[str, dict[str, list[float]]]:
         """For each learner, and for "best baseline": score, low and high at each budget."""
-        scores = {name: self._standings.merit(name) for name in self.learners}
-        scores[BEST] = self._standings.best(self.baselines)
+        scores = {name: self._ranking.signed_score(name) for name in self.learners}
+        scores[BEST] = self._ranking.best(self.baselines)
         return {
             name: named(
                 "score",
-                np.clip(interval(self._standings.rule.sign * merit), *self._standings.rule.limits),
+                np.clip(interval(self._ranking.rule.sign * score), *self._ranking.rule.limits),
             )
-            for name, merit in scores.items()
+            for name, score in scores.items()
         }
 
     @property
     def gain(self) -> Range:
         """By how much the pretrained learner beats the best baseline: the mean over budgets."""
-        return self._standings.gain
+        return self._ranking.gain
 
     @property
     def from_pretraining(self) -> Range:
@@ -105,14 +105,24 @@ class Comparison:
 
     @property
     def from_head(self) -> Range:
-        """What the learner without unlabeled rows adds to the best of the other baselines."""
-        others = tuple(name for name in self.baselines if name != LABELS_ONLY)
-        return mean_gap(self._standings.merit(LABELS_ONLY), self._standings.best(others))
+        """What the learner without unlabeled rows adds to the best supervised baseline."""
+        others = tuple(n for n in self.baselines if n not in (LABELS_ONLY, *self.semi_supervised))
+        return mean_gap(self._ranking.signed_score(LABELS_ONLY), self._ranking.best(others))
+
+    @property
+    def _semi_supervised_peer(self) -> str:
+        peers = tuple(name for name in self.baselines if name in self.semi_supervised)
+        return self._ranking.leader(peers) if peers else ""
+
+    @property
+    def over_semi_supervised(self) -> Range:
+        """The pretrained learner's lead over the best baseline that also uses unlabeled rows."""
+        return self.lead(PRETRAINED, self._semi_supervised_peer)
 
     @property
     def verdict(self) -> str:
         """One of "helps", "no clear difference" and "hurts"."""
-        return self._standings.verdict
+        return self._ranking.verdict
 
     @property
     def labels_saved(self) -> list[dict[str, Any]]:
@@ -121,10 +131,10 @@ class Comparison:
         `baseline_needs`, `low` and `high` are None outside the measured budgets; `more_than` or
         `fewer_than` then bounds the estimate. All are None where it does not beat a constant guess.
         """
-        budgets, pretrained = np.array(self.budgets), self._standings.merit(PRETRAINED)
-        pairs = zip(self._standings.best(self.baselines), pretrained, strict=True)
+        budgets, pretrained = np.array(self.budgets), self._ranking.signed_score(PRETRAINED)
+        pairs = zip(self._ranking.best(self.baselines), pretrained, strict=True)
         needs = interval(np.array([labels_to_match(budgets, *pair) for pair in pairs]))
-        useful = interval(pretrained - self._standings.merit(None))[1] > 0
+        useful = interval(pretrained - self._ranking.signed_score(None))[1] > 0
         rows = []
         for budget, *counts, known in zip(self.budgets, *needs, useful, strict=True):
             estimate, low, high = (round(c) if known and 0 < c < np.inf else None for c in counts)
@@ -137,7 +147,9 @@ class Comparison:
                     "saved": None if estimate is None else estimate - budget,
                     "more_than": self.budgets[-1] if known and counts[0] == np.inf else None,
                     "fewer_than": self.budgets[0] if known and counts[0] == 0 else None,
-                    "in_words": words.needs(self.budgets, *counts) if known else words.NO_BETTER,
+                    "in_words": sentences.needs(self.budgets, *counts)
+                    if known
+                    else sentences.NO_BETTER,
                 }
             )
         return rows
@@ -145,27 +157,30 @@ class Comparison:
     @property
     def sentence(self) -> str:
         """The verdict, with its figures."""
-        return words.verdict(self._standings, self.budgets)
+        return sentences.verdict(self._ranking, self.budgets)
 
     @property
     def parts(self) -> dict[str, str]:
-        """`from_pretraining` and `from_head` in words, where they were measured."""
+        """The sources of the gain in words, where they were measured."""
         gaps = {"From the unlabeled rows": self.from_pretraining, "From the head": self.from_head}
+        rival = f"Against {self._semi_supervised_peer}, which also uses unlabeled rows"
+        gaps[rival] = self.over_semi_supervised
         known = {source: gap for source, gap in gaps.items() if np.isfinite(gap["mean"])}
-        return {source: words.change(gap, self._standings) for source, gap in known.items()}
+        return {source: sentences.change(gap, self._ranking) for source, gap in known.items()}
 
     @property
     def recommendation(self) -> str:
         """Which learner to use, in plain words."""
-        return words.recommendation(self._standings, bool(self.design.get("own_learner")))
+        return sentences.recommendation(self._ranking, self.budgets, self.design)
 
     def format(self, score: float) -> str:
-        return words.score(score, self._standings)
+        return sentences.score(score, self._ranking)
 
     def summary(self) -> dict[str, Any]:
         """Return every figure, as JSON values."""
         names = """verdict sentence recommendation warnings task metric gain from_pretraining
-        from_head budgets curves labels_saved design class_counts leading_columns"""
+        from_head over_semi_supervised budgets curves labels_saved design class_counts
+        leading_columns"""
         metrics = {}
         for name in self.by_metric:
             other = self.by(name)
@@ -178,4 +193,4 @@ class Comparison:
 
     def lead(self, first: str, second: str) -> Range:
         """Return by how much one learner beats another: the mean over budgets, low and high."""
-        return self._standings.lead(first, second)
+        return self._ranking.lead(first, second)

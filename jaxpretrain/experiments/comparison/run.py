@@ -3,34 +3,37 @@
 import dataclasses
 import warnings
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any
 
-import jax
 import numpy as np
+from sklearn.base import BaseEstimator
 
 from jaxpretrain.columns.cells import sample
 from jaxpretrain.core.checks import check_choice, check_count
 from jaxpretrain.core.types import TableLike, Targets
-from jaxpretrain.experiments.comparison import columns, doubts
-from jaxpretrain.experiments.comparison.entrants import entrants
-from jaxpretrain.experiments.comparison.measuring import measure
+from jaxpretrain.experiments.comparison import columns, diagnostics
+from jaxpretrain.experiments.comparison.candidates import candidates
+from jaxpretrain.experiments.comparison.measuring import Measured, measure
 from jaxpretrain.experiments.comparison.metrics import METRICS, constant_guess, metrics_for
+from jaxpretrain.experiments.comparison.ranking import PRETRAINED
 from jaxpretrain.experiments.comparison.result import Comparison
 from jaxpretrain.experiments.comparison.splits import (
+    MOST_BUDGET,
     choose_budgets,
     make_folds,
     stratified_order,
 )
-from jaxpretrain.experiments.comparison.standings import PRETRAINED
 from jaxpretrain.experiments.comparison.statistics import Scored, bootstrap
-from jaxpretrain.experiments.partly_labeled import Features, PartlyLabeled
-from jaxpretrain.runtime.devices import widest_floats
+from jaxpretrain.learners.base import Learner
 from jaxpretrain.runtime.progress import progress_bar
 from jaxpretrain.runtime.threads import one_blas_thread
+from jaxpretrain.tables import Pipeline
+from jaxpretrain.tables.design import read_groups, read_times
+from jaxpretrain.tables.encoding import EncodedTable
+from jaxpretrain.tables.labels import PartlyLabeled, TooFewRandomLabels
 
 LEAST_LABELS = 12
 MOST_DRAWS = 5000
-_LEADING_COLUMNS, _DOUBTED_ROWS = 8, 20_000
+_LEADING_COLUMNS, _DIAGNOSED_ROWS = 8, 20_000
 
 
 def compare(
@@ -45,9 +48,10 @@ def compare(
     metric: str | None = None,
     groups: str | Targets = None,
     time: str | Targets = None,
-    learners: Mapping[str, Any] | None = None,
+    learners: Mapping[str, Learner | BaseEstimator] | None = None,
     baselines: Collection[str] | None = None,
     column_kinds: Mapping[str | int, str] | None = None,
+    suggested: Targets = None,
 ) -> Comparison:
     """Return a `Comparison`: what pretraining gains on a table, against the best baseline.
 
@@ -64,9 +68,12 @@ def compare(
         groups: a column's name, or (rows,). A group stays on one side of every split.
         time: a column's name, or (rows,). Test rows are then later than all training rows.
         learners: more of them by name: any `Learner`, or a scikit-learn estimator, which counts
-            as a baseline. The one named "pretrained" takes the default learner's place.
+            as a baseline. The one named "pretrained" takes the default learner's place. A
+            `PretrainedClassifier` or `PretrainedRegressor` gets the table as it is given here.
         baselines: which of the built-in ones to run, such as ["linear", "ExtraTrees"].
         column_kinds: "number", "category" or "text" for columns that should not be detected.
+        suggested: the positions of labeled rows that were not drawn at random, such as those from
+            `suggest`. They are trained on, and never tested on.
 
     >>> x = np.random.default_rng(0).normal(size=(90, 2))
     >>> own = {"pretrained": jp.TwoPhase(jp.Raw(), jp.Linear())}
@@ -81,55 +88,57 @@ def compare(
     if task is None and metric in METRICS:
         task = METRICS[metric].task
     data = PartlyLabeled.read(X, y, task)
-    known = data.y[data.labeled]
-    if len(known) < LEAST_LABELS or not np.ptp(known):
+    known, random = data.y[data.labeled], data.drawn_at_random(suggested)
+    if suggested is not None and random.sum() < LEAST_LABELS:
+        raise TooFewRandomLabels("A comparison", LEAST_LABELS, random.sum())
+    if len(known) < LEAST_LABELS or not np.ptp(data.y[random]):
         raise ValueError(
             f"A comparison needs {LEAST_LABELS} labeled rows, not all of one value, and there are "
-            f"{len(known)}."
+            f"{random.sum()}."
         )
     names = metrics_for(data.task)
     check_choice(f"For {data.task}, metric", metric := metric or names[0], names)
-    times = columns.read_times(data.table, time)
-    table, group = columns.read_groups(data.table, groups)
-    data = data._replace(table=table)
-    if isinstance(groups, str):
-        column_kinds = {name: kind for name, kind in (column_kinds or {}).items() if name != groups}
+    times = read_times(data.table, time)
+    table, group = read_groups(data.table, groups)
+    data, given = data._replace(table=table), data
+    column_kinds = data.kinds_among(column_kinds, given)
 
     rng, strata = (
         np.random.default_rng(seed),
         data.y if data.classes else np.zeros(len(data.y), int),
     )
-    folds = make_folds(rng, data.labeled, strata, group, times)
+    folds = make_folds(rng, random, strata, group, times)
     pools = [fold.train[data.labeled[fold.train]] for fold in folds]
     budgets = choose_budgets(budgets, data.classes or 0, min(map(len, pools)))
     each = max(2, -(-draws // len(folds)))
     plans = [
-        [[pool[stratified_order(rng, strata[pool])[:n]] for _ in range(each)] for n in budgets]
+        [
+            [np.sort(pool[stratified_order(rng, strata[pool])[:n]]) for _ in range(each)]
+            for n in budgets
+        ]
         for pool in pools
     ]
     added = dict(learners or {})
-    features = [Features.fit(table, fold.train, column_kinds) for fold in folds]
-    width = max(own.width for own in features)
-    everyone = data.y[np.concatenate([fold.test for fold in folds])]
+    pipeline = Pipeline(column_kinds=column_kinds, classes=data.classes)
+    tested = data.y[np.concatenate([fold.test for fold in folds])]
 
-    measured = []
+    measured = list[Measured]()
     bar = progress_bar("Draws of labels", len(folds) * len(budgets) * each, progress)
-    with widest_floats(), one_blas_thread(), warnings.catch_warnings(), bar as advance:
+    with one_blas_thread(), warnings.catch_warnings(), bar as advance:
         # A baseline that stops short on ten labels is scored as it stands.
         warnings.filterwarnings("ignore", module="sklearn")
-        for fold, plan, own in zip(folds, plans, features, strict=True):
-            own = dataclasses.replace(own, width=width)
-            plain = Features.fit(table, fold.train, column_kinds, plain=True) if added else own
-            key = jax.random.key(rng.integers(2**31))
-            field = entrants(key, own, plain, data.classes, added, baselines, seed % 2**32)
-            measured.append(measure(data, fold, plan, field, everyone, advance))
+        for fold, plan in zip(folds, plans, strict=True):
+            default, chosen = candidates(pipeline, data, fold.train, added, baselines, seed % 2**32)
+            if not measured:
+                encoded, encoder = default.encoded, default.encoded.encoding.encoder
+            measured.append(measure(data, fold.test, plan, chosen, tested, advance))
 
     def scores(index: int, name: str) -> tuple[np.ndarray, np.ndarray]:
-        guess = constant_guess(name, everyone, data.classes)
+        guess = constant_guess(name, tested, data.classes)
         scored = []
         for fold, result in zip(folds, measured, strict=True):
             always = np.repeat(guess, len(fold.test), axis=0)
-            values = METRICS[name].values(data.y[fold.test], always, everyone)
+            values = METRICS[name].values(data.y[fold.test], always, tested)
             scored.append(Scored(result.values[..., index, :], values, fold.units))
         return bootstrap(seed, scored)
 
@@ -139,14 +148,16 @@ def compare(
         raise ValueError(f"No fold's test rows hold two classes, so there is no {metric}.")
     design = {
         "rows": len(data.y),
-        "features": len(features[0].encoder.groups),
+        "features": len(encoder.groups),
         "labeled_rows": len(known),
-        "test_rows": len(everyone),
+        "test_rows": len(tested),
         "folds": len(folds),
         "draws": each * len(folds),
         "seed": int(seed),
         "groups": None if group is None else len(np.unique(group[data.labeled])),
         "by_time": times is not None,
+        "suggested_rows": int(len(known) - random.sum()),
+        "most_budget": min(*map(len, pools), MOST_BUDGET),
         "own_learner": PRETRAINED in added,
     }
     shown = data.y[folds[0].test]
@@ -160,28 +171,31 @@ def compare(
         design,
         measured[0].picture,
         shown if data.names is None else data.names[shown],
-        tuple(field),
-        tuple(name for name, entrant in field.items() if entrant.is_baseline),
+        tuple(chosen),
+        tuple(name for name, candidate in chosen.items() if candidate.is_baseline),
         metric,
         by_metric,
         class_counts={str(name): int(count) for name, count in counts},
-        leading_columns={str(features[0].encoder.names[i]): float(shares[i]) for i in leading},
+        leading_columns={str(encoder.names[i]): float(shares[i]) for i in leading},
+        semi_supervised=tuple(name for name, c in chosen.items() if c.semi_supervised),
     )
-    found = _doubts(data, features[0], result, groups is not None, time is not None)
+    found = _diagnose(data, encoded, result, groups is not None, time is not None)
     return dataclasses.replace(result, warnings=found)
 
 
-def _doubts(
-    data: PartlyLabeled, features: Features, result: Comparison, grouped: bool, timed: bool
+def _diagnose(
+    data: PartlyLabeled, encoded: EncodedTable, result: Comparison, grouped: bool, timed: bool
 ) -> list[str]:
     rows = np.flatnonzero(data.labeled)
-    rows = rows[sample(len(rows), _DOUBTED_ROWS)]
-    described = list(columns.describe(data.table, rows, features.encoder))
+    rows = rows[sample(len(rows), _DIAGNOSED_ROWS)]
+    described = list(columns.describe(data.table, rows, encoded.encoding.encoder))
     found = list(
-        doubts.doubts(features(rows), data.y[rows], bool(data.classes), described, grouped, timed)
+        diagnostics.diagnose(
+            encoded.features(rows), data.y[rows], bool(data.classes), described, grouped, timed
+        )
     )
     if result.scored_by == "accuracy" and "auc" in result.by_metric:
         auc = result.by("auc").curves[PRETRAINED]["score"][-1]
         hint = f"The pretrained learner's AUC at {result.budgets[-1]} labels is {auc:.2f}."
-        found.extend(doubts.imbalance(data.y[rows], hint))
-    return found + features.encoder.warnings
+        found.extend(diagnostics.imbalance(data.y[rows], hint))
+    return found + encoded.encoding.encoder.warnings

@@ -1,33 +1,45 @@
-"""The mean of the target, or its classes' shares, over all of a table's rows."""
+"""The mean of the target, or its classes' shares, over a table's rows and over its subgroups."""
 
 import dataclasses
+import itertools
 from collections.abc import Mapping
-from typing import Any
+from typing import NamedTuple
 
-import jax
 import numpy as np
+import pandas as pd
+from jaxtyping import Bool
 
-from jaxpretrain.columns.cells import sample
-from jaxpretrain.core.checks import check_count
+from jaxpretrain.columns.cells import read_words, some
 from jaxpretrain.core.types import TableLike, Targets
-from jaxpretrain.experiments.labelling.powered import powered_mean
-from jaxpretrain.experiments.labelling.randomness import told_apart
-from jaxpretrain.experiments.partly_labeled import Features, PartlyLabeled, Trainer, predictions
-from jaxpretrain.runtime.devices import widest_floats
-from jaxpretrain.runtime.progress import progress_bar
-from jaxpretrain.runtime.threads import in_threads, one_blas_thread
+from jaxpretrain.experiments.labelling.cross_fitting import (
+    CrossFit,
+    Design,
+    check_request,
+    cross_fit,
+)
+from jaxpretrain.experiments.labelling.prediction_powered import Interval, interval, tune_lambda
+from jaxpretrain.learners.base import Learner
+from jaxpretrain.learners.default import default_learner
+from jaxpretrain.tables import Pipeline
+from jaxpretrain.tables.design import column_of
+from jaxpretrain.tables.labels import PartlyLabeled
 
 ASSUMPTION = (
-    "The interval needs labels drawn at random from the table. Rows from `suggest` are not: leave "
-    "their labels out."
+    "The interval needs labels drawn at random from the table, as `suggest --random` draws them. "
+    "Labels of suggested rows must be marked as such: pass their files with --labels."
 )
-_NOT_RANDOM = (
-    "The labeled rows can be told from the unlabeled ones, so they were not drawn at random, and "
-    "neither interval can be trusted. Label a random sample, and estimate from that alone."
-)
-_FOLDS, _LEAST_LABELS, _PREDICTED_ROWS = 5, 10, 50_000
+MOST_SUBGROUPS = 50
+_FEW_LABELS = 10
 
 Figure = float | np.ndarray
+
+
+class Difference(NamedTuple):
+    """One subgroup's figure less another's, with its interval."""
+
+    estimate: Figure
+    low: Figure
+    high: Figure
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,8 +50,11 @@ class MeanEstimate:
         estimate, low, high: with the model's help.
         labels_only: the same three, from the labels alone.
         labels_worth: how many labels alone would give as narrow an interval.
+        labels: how many were drawn at random.
         classes: their names, or None for a mean.
         warnings: reasons to distrust the interval.
+        by: with `by=`, each subgroup's own estimate. One without a random label has NaN.
+        differences: for each pair of subgroups, the first's figure less the second's.
 
     >>> jp.MeanEstimate(2.0, 1.5, 2.5, (2.2, 1.2, 3.2), 400.0, 100, 0.95).summary()["high"]
     2.5
@@ -54,12 +69,33 @@ class MeanEstimate:
     level: float
     classes: np.ndarray | None = None
     warnings: list[str] = dataclasses.field(default_factory=list)
+    by: dict[str, "MeanEstimate"] = dataclasses.field(default_factory=dict)
+    differences: dict[tuple[str, str], Difference] = dataclasses.field(default_factory=dict)
 
-    def summary(self) -> dict[str, Any]:
+    def summary(self) -> dict[str, object]:
         """Return every figure, as JSON values."""
-        fields = {name: np.asarray(value).tolist() for name, value in vars(self).items()}
-        alone = dict(zip(("estimate", "low", "high"), fields["labels_only"], strict=True))
-        return fields | {"labels_only": alone, "assumption": ASSUMPTION}
+        return self._figures() | {
+            "level": self.level,
+            "classes": np.asarray(self.classes).tolist(),
+            "warnings": self.warnings,
+            "by": {name: part._figures() for name, part in self.by.items()},
+            "differences": [
+                {"first": first, "second": second, **_listed(*gap)}
+                for (first, second), gap in self.differences.items()
+            ],
+            "assumption": ASSUMPTION,
+        }
+
+    def _figures(self) -> dict[str, object]:
+        return _listed(self.estimate, self.low, self.high) | {
+            "labels_only": _listed(*self.labels_only),
+            "labels_worth": np.asarray(self.labels_worth).tolist(),
+            "labels": self.labels,
+        }
+
+
+def _listed(*figures: Figure) -> dict[str, object]:
+    return dict(zip(Difference._fields, np.array(figures).tolist(), strict=True))
 
 
 def estimate_mean(
@@ -72,18 +108,28 @@ def estimate_mean(
     beyond_table: bool = False,
     column_kinds: Mapping[str | int, str] | None = None,
     progress: bool = True,
+    by: str | Targets = None,
+    groups: str | Targets = None,
+    weight: str | Targets = None,
+    suggested: Targets = None,
+    learner: Learner | None = None,
 ) -> MeanEstimate:
-    """Return the mean of y over all rows, or each class's share, with an interval.
+    """Return the mean of y over all rows, or each class's share, by prediction-powered inference.
 
-    The estimate is mean(y) + w (mean prediction on the unlabeled rows - that on the labeled ones).
-    Each labeled row is predicted by a fit that never saw its label, and w is tuned. The interval is
-    valid however poor the model is, and narrower the better it is. The labeled rows must have been
-    drawn at random, which suggested rows are not.
+    The estimate is mean(y) + lambda (mean prediction on all rows - that on the labeled ones). Each
+    labeled row is predicted by a fit that never saw its label, and lambda is tuned. The interval is
+    valid however poor the model is, and narrower the better it is.
 
     Args:
         X, y, task, column_kinds: as for `compare`.
         beyond_table: estimate for the population that the rows were drawn from, which widens the
             interval, and not for these rows.
+        by: a column's name, or (rows,). Each of its values gets an estimate too.
+        groups: likewise, if labels were drawn by patient or by site. Intervals are cluster-robust.
+        weight: likewise, if labels were drawn with unequal chances: 1 over each one's chance.
+        suggested: the positions of labeled rows that were not drawn at random, such as those from
+            `suggest`. The model learns from them, and each counts for its own row alone.
+        learner: in place of the default one.
 
     >>> x = np.random.default_rng(0).normal(size=(200, 2))
     >>> y = np.where(np.arange(200) < 40, x[:, 0], np.nan)
@@ -91,62 +137,76 @@ def estimate_mean(
     >>> bool(abs(found.estimate - x[:, 0].mean()) < 0.05 and found.labels_worth > 150)
     True
     """
-    if not 0 < level < 1:
-        raise ValueError(f"level must lie between 0 and 1, such as 0.95, not {level}.")
-    check_count("seed", seed, least=0)
-    data = PartlyLabeled.read(X, y, task)
-    known, others = np.flatnonzero(data.labeled), np.flatnonzero(~data.labeled)
-    if len(known) < _LEAST_LABELS:
-        raise ValueError(f"An estimate needs {_LEAST_LABELS} labeled rows; there are {len(known)}.")
-    others = others[sample(len(others), _PREDICTED_ROWS)]
-    values = np.eye(data.classes)[data.y[known]] if data.classes else data.y[known, None]
-    offsets, variance, found = np.zeros_like(values), np.zeros(values.shape[1]), []
-    if len(others):
-        features = Features.fit(data.table, np.arange(len(data.y)), column_kinds)
-        x, unlabeled = features(known), features(others)
-        with widest_floats(), one_blas_thread():
-            key = jax.random.key(seed)
-            trainer = Trainer(key, features.default_learner(data.classes), features.unlabeled)
-            offsets, variance = cross_fit(
-                trainer, x, data.y[known], unlabeled, data.classes, seed, progress
+    check_request(level, seed)
+    data = PartlyLabeled.read(X, y, task, one_class=True)
+    subgroups = {} if by is None else _subgroups(column_of(data.table, by, "by"))
+    design = Design.read(data, groups, weight, suggested)
+    kinds = design.data.kinds_among(column_kinds, data)
+    pipeline = Pipeline(learner or default_learner, kinds, classes=data.classes)
+    return summarise(cross_fit(pipeline, design, seed, progress), level, beyond_table, subgroups)
+
+
+def _subgroups(cells: pd.Series) -> dict[str, Bool[np.ndarray, " rows"]]:
+    words = read_words(cells).fillna("(empty)").to_numpy()
+    in_order = words[np.argsort(cells.to_numpy())] if cells.dtype.kind in "iufM" else sorted(words)
+    if len(names := dict.fromkeys(in_order)) > MOST_SUBGROUPS:
+        raise ValueError(
+            f"by has {len(names):,} values, and the most is {MOST_SUBGROUPS}. Cut it into ranges."
+        )
+    return {name: words == name for name in names}
+
+
+def summarise(
+    fitted: CrossFit,
+    level: float,
+    beyond_table: bool = False,
+    subgroups: Mapping[str, Bool[np.ndarray, " rows"]] | None = None,
+) -> MeanEstimate:
+    """The estimates from cross-fitted predictions."""
+    design, data, shares = fitted.design, fitted.design.data, fitted.design.data.names is not None
+    values = np.eye(data.classes or 1)[data.y] if shares else data.y[:, None]
+    y, set_aside = values[design.random], design.suggested
+    variance = float(np.var(y)) if len(y) and np.ptp(y) else np.inf
+
+    def estimates(parts: list[np.ndarray]) -> list[tuple[MeanEstimate, Interval]]:
+        known = [set_aside[part[set_aside]] for part in parts]
+        sizes = [int(part.sum()) - len(rows) for part, rows in zip(parts, known, strict=True)]
+        samples = [
+            fitted.sample(y, part, np.inf if beyond_table else size)
+            for part, size in zip(parts, sizes, strict=True)
+        ]
+        usable = [sample for sample in samples if len(np.unique(sample.clusters)) > 1]
+        lambda_, results = tune_lambda(usable) if usable else 0.0, []
+        for sample, rows, size in zip(samples, known, sizes, strict=True):
+            blank = np.full(y.shape[1], np.nan if size else 0.0)
+            nothing = Interval(blank, blank, blank, blank, np.zeros((sample.cluster_count, 1)))
+            helped, alone = (
+                (
+                    interval(sample, power, level, shares, variance) if len(sample.y) else nothing
+                ).beside(values[rows].sum(axis=0), len(rows), size, shrink=not beyond_table)
+                for power in (lambda_, 0.0)
             )
-        found = [_NOT_RANDOM] if told_apart(x, unlabeled) else []
-    rest = max(len(others), 1), np.inf if beyond_table else len(data.y), level, bool(data.classes)
-    *helped, worth = powered_mean(values, offsets, variance, *rest)
-    alone = powered_mean(values, 0 * offsets, 0 * variance, *rest)[:3]
-    shape: Any = np.asarray if data.classes else np.ndarray.item
-    estimate, low, high, worth, *plain = map(shape, (*helped, worth, *alone))
-    return MeanEstimate(
-        estimate, low, high, tuple(plain), worth, len(known), level, data.names, found
-    )  # type: ignore[arg-type]
+            *ends, worth = map(figure, helped[:4])
+            plain = tuple(map(figure, alone[:3]))
+            result = MeanEstimate(*ends, plain, worth, len(sample.y), level, data.names)  # type: ignore[arg-type, call-arg]
+            results.append((result, helped))
+        return results
 
+    def figure(each: np.ndarray) -> Figure:
+        return each if shares else each.item()
 
-def cross_fit(
-    trainer: Trainer,
-    x: np.ndarray,
-    y: np.ndarray,
-    unlabeled: np.ndarray,
-    classes: int | None,
-    seed: int,
-    progress: bool,
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each label's prediction less its fit's mean on the unlabeled rows; their variance there."""
-    # Not stratified: a fold's rows must be a random sample, whatever their labels.
-    fold = np.random.default_rng(seed).permutation(len(y)) % _FOLDS
-    both = np.r_[x, unlabeled]
-
-    def without(index: int) -> np.ndarray:
-        kept = fold != index
-        fit = trainer.fit(jax.random.fold_in(trainer.key, index), x[kept], y[kept])
-        predicted = predictions(fit, both, classes).reshape(len(both), -1)
-        # A wild prediction for an unlabeled row would go unchecked by any label.
-        return predicted if classes else np.clip(predicted, y[kept].min(), y[kept].max())
-
-    offsets, variance = np.zeros((len(y), classes or 1)), np.zeros(classes or 1)
-    with progress_bar("Folds", _FOLDS, progress) as advance:
-        for index, predicted in enumerate(in_threads(without, range(_FOLDS))):
-            held, rest = fold == index, predicted[len(y) :]
-            offsets[held] = predicted[: len(y)][held] - rest.mean(axis=0)
-            variance += rest.var(axis=0) / _FOLDS
-            advance(1)
-    return offsets, variance
+    ((whole, _),), subgroups = estimates([np.ones(len(data.y), bool)]), subgroups or {}
+    parts = dict(zip(subgroups, estimates(list(subgroups.values())), strict=True))
+    differences = {
+        (first, second): Difference(*map(figure, parts[first][1].minus(parts[second][1])))
+        for first, second in itertools.combinations(parts, 2)
+    }
+    by, warnings = {name: part for name, (part, _) in parts.items()}, list(fitted.warnings)
+    if not np.isfinite(whole.high).all():
+        warnings.append("The labels all agree, so they set no bound on the mean. Label more rows.")
+    if few := [name for name, part in by.items() if part.labels < _FEW_LABELS]:
+        warnings.append(
+            f"Subgroup(s) {some(few)} have under {_FEW_LABELS} random labels, so their intervals "
+            "are rough. Label more rows at random."
+        )
+    return dataclasses.replace(whole, warnings=warnings, by=by, differences=differences)

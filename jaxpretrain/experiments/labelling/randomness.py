@@ -1,4 +1,4 @@
-"""Whether the labeled rows look like a random sample of the table."""
+"""Two-sample tests of whether the labeled rows are a random sample of the table."""
 
 import numpy as np
 from jaxtyping import Float

@@ -31,7 +31,7 @@ class Column(NamedTuple):
     used: bool  # as a feature
 
 
-def doubts(
+def diagnose(
     x: Table, y: Labels, classify: bool, columns: list[Column], grouped: bool, timed: bool
 ) -> Iterator[str]:
     """Warnings about the labeled rows x and their labels y."""
@@ -43,7 +43,7 @@ def doubts(
                 f"{share:.0%} of the labeled rows repeat another. A copy on each side of a split "
                 f"makes every score too high. Drop the copies, or {GROUP}."
             )
-        elif _clumped(rng, x, y, classify):
+        elif _clustered_by_subject(rng, x, y, classify):
             yield (
                 "The labeled rows lie in small clumps that each share a label, as several rows of "
                 f"one subject do. If so, every score is too high and the verdict is void: {GROUP}."
@@ -54,7 +54,7 @@ def doubts(
         ordered = y[np.lexsort((rng.random(len(y)), column.ranks))]
         same = np.diff(np.sort(column.ranks)) == 0
         pairs = same if column.is_category else np.ones(len(same), bool)
-        told = (
+        predicts = (
             pairs.sum() > len(y) / 3
             and _agreement(ordered[1:][pairs], ordered[:-1][pairs], classify, y) > _LEAK
         )
@@ -68,14 +68,16 @@ def doubts(
         elif (
             not grouped
             and repeats
-            and (_SUBJECT.fullmatch(column.name) or (told and many and column.is_category))
+            and (_SUBJECT.fullmatch(column.name) or (predicts and many and column.is_category))
         ):
             yield (
                 f"Column {column.name!r} looks like a subject: {levels:,} values, each on several "
                 f"rows. To score on new subjects, pass --group {column.name!r} (groups= in Python)."
             )
         elif (
-            column.used and len(y) >= _LEAST_LABELS and (told or _sorts_classes(ordered, classify))
+            column.used
+            and len(y) >= _LEAST_LABELS
+            and (predicts or _sorts_classes(ordered, classify))
         ):
             yield (
                 f"Column {column.name!r} alone predicts the target almost perfectly. If it is not "
@@ -116,7 +118,7 @@ def _repeated_share(rng: np.random.Generator, x: Table) -> float:
     return (by_chance - distinct) / len(x) if by_chance > 0.98 * len(x) else 0
 
 
-def _clumped(rng: np.random.Generator, x: Table, y: Labels, classify: bool) -> bool:
+def _clustered_by_subject(rng: np.random.Generator, x: Table, y: Labels, classify: bool) -> bool:
     """Whether a row's label tells much of its nearest neighbour's, and little of those beyond."""
     if len(y) < _LEAST_LABELS:
         return False

@@ -1,26 +1,27 @@
 """A comparison's figures as sentences."""
 
 import math
+from collections.abc import Mapping
 
-from jaxpretrain.experiments.comparison.standings import LABELS_ONLY, PRETRAINED, Range, Standings
+from jaxpretrain.experiments.comparison.ranking import LABELS_ONLY, PRETRAINED, Range, Ranking
 
 NO_BETTER = "pretrained is not clearly above a guess"
 # Parts of our own learners, shown to explain a gain. Nobody would pick them.
 PARTS = ("factors only", "mixtures only", "kernel", "linear + kernel")
 
 
-def number(value: float, result: Standings, sign: str = "") -> str:
+def number(value: float, result: Ranking, sign: str = "") -> str:
     """With three decimals; an error in the target's units, with the digits of the guess's."""
     unit = float(result.guess[0]) if result.rule.in_units else 1
     digits = max(0, 3 - math.floor(math.log10(unit or 1)))
     return f"{value:{sign},.{digits}f}"
 
 
-def score(value: float, result: Standings) -> str:
+def score(value: float, result: Ranking) -> str:
     return f"{100 * value:.1f}%" if result.rule.percent else number(value, result)
 
 
-def change(gap: Range, result: Standings) -> str:
+def change(gap: Range, result: Ranking) -> str:
     """A gain and its interval. Positive is better, whatever the metric."""
     if result.rule.percent:
         mean, low, high = (f"{100 * value:+.1f}" for value in gap.values())
@@ -29,7 +30,7 @@ def change(gap: Range, result: Standings) -> str:
     return f"{mean} (95% interval {low} to {high})"
 
 
-def verdict(result: Standings, budgets: list[int]) -> str:
+def verdict(result: Ranking, budgets: list[int]) -> str:
     headline = "Pretraining makes no clear difference"
     if result.verdict == "helps":
         headline = "Pretraining helps"
@@ -39,10 +40,9 @@ def verdict(result: Standings, budgets: list[int]) -> str:
         headline = "Pretraining hurts" if own_fault else "A baseline does better"
     elif result.clear(result.lead(PRETRAINED, LABELS_ONLY)) and result.beats_guess(PRETRAINED):
         headline = "Unlabeled rows help our learner, but not clearly past the best baseline"
-    span = " to ".join(map(str, sorted({budgets[0], budgets[-1]})))
     verb = "changes" if result.rule.sign > 0 else "improves"
     sentence = (
-        f"{headline}: at {span} labels, {result.rule.title} {verb} on average by "
+        f"{headline}: at {_span(budgets)} labels, {result.rule.title} {verb} on average by "
         f"{change(result.gain, result)} against the best baseline."
     )
     if result.verdict != "hurts" and result.gain["high"] < 0:
@@ -50,14 +50,31 @@ def verdict(result: Standings, budgets: list[int]) -> str:
     return sentence
 
 
-def recommendation(result: Standings, own_learner: bool) -> str:
+def _span(budgets: list[int]) -> str:
+    return " to ".join(map(str, sorted({budgets[0], budgets[-1]})))
+
+
+def recommendation(result: Ranking, budgets: list[int], design: Mapping[str, int]) -> str:
+    """The advice, then the budgets that it covers, and how to cover more."""
+    advice = _advice(result, bool(design.get("own_learner")))
+    scope = f"This covers {_span(budgets)} labels only."
+    if (most := design.get("most_budget", 0)) >= 1.3 * budgets[-1]:
+        scope += f" The table allows more: raise --budgets (budgets= in Python), up to {most:,}."
+    elif advice.startswith("Use none"):
+        scope += " Label more rows, or add columns that bear on the target."
+    if advice.startswith("Use none") or "whichever" in advice:
+        scope += " More --draws would narrow the intervals."
+    return f"{advice} {scope}"
+
+
+def _advice(result: Ranking, own_learner: bool) -> str:
     ours = tuple(name for name in result.learners if name in (PRETRAINED, LABELS_ONLY))
     rivals = tuple(name for name in result.learners if name not in (*ours, *PARTS))
     own, rival = result.leader(ours), result.leader(rivals or ours)
     if not (result.beats_guess(own) or result.beats_guess(rival)):
         return (
             f"Use none of these yet: by {result.rule.title}, no learner clearly beats a constant "
-            "guess. Label more rows, or add columns that bear on the target."
+            "guess with so few labels."
         )
     other = "a tuned linear model" if rival == "linear" else rival
     tool = "your pretrained learner" if own_learner else "`jaxpretrain fit`"
@@ -80,11 +97,11 @@ def needs(budgets: list[int], estimate: float, low: float, high: float) -> str:
     """The labels that a baseline needs. 0 and infinity stand for outside the budgets."""
     least, most = budgets[0], budgets[-1]
     if estimate == math.inf:
-        doubt = "too unsure to bound" if low == 0 else f"at least {low:.0f}"
-        return f"over {most}" if low == math.inf else f"probably over {most}; {doubt}"
+        bound = "too unsure to bound" if low == 0 else f"at least {low:.0f}"
+        return f"over {most}" if low == math.inf else f"probably over {most}; {bound}"
     if estimate == 0:
-        doubt = "too unsure to bound" if high == math.inf else f"at most {high:.0f}"
-        return f"under {least}" if high == 0 else f"probably under {least}; {doubt}"
+        bound = "too unsure to bound" if high == math.inf else f"at most {high:.0f}"
+        return f"under {least}" if high == 0 else f"probably under {least}; {bound}"
     if (low, high) == (0, math.inf):
         return f"about {estimate:.0f}; too unsure to bound"
     if low == 0 or high == math.inf:

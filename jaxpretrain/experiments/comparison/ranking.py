@@ -16,7 +16,7 @@ Curves = Float[np.ndarray, "replicates budgets"]
 Range = dict[str, float]
 
 
-class Standings(NamedTuple):
+class Ranking(NamedTuple):
     replicates: Float[np.ndarray, "replicates budgets learners"]
     guess: Float[np.ndarray, " replicates"]
     learners: tuple[str, ...]
@@ -25,7 +25,7 @@ class Standings(NamedTuple):
 
     @property
     def gain(self) -> Range:
-        return mean_gap(self.merit(PRETRAINED), self.best(self.baselines))
+        return mean_gap(self.signed_score(PRETRAINED), self.best(self.baselines))
 
     @property
     def verdict(self) -> str:
@@ -39,15 +39,15 @@ class Standings(NamedTuple):
 
     def lead(self, first: str, second: str) -> Range:
         """Return by how much one learner beats another: the mean over budgets, low and high."""
-        return mean_gap(self.merit(first), self.merit(second))
+        return mean_gap(self.signed_score(first), self.signed_score(second))
 
     def leader(self, names: tuple[str, ...]) -> str:
         """Return the name, among these, with the best mean score over the budgets."""
-        return max(names, key=lambda name: self.merit(name)[0].mean())
+        return max(names, key=lambda name: self.signed_score(name)[0].mean())
 
     def beats_guess(self, name: str) -> bool:
         """Whether this learner is clearly better than a constant, on average or at most labels."""
-        gap = self.merit(name) - self.merit(None)
+        gap = self.signed_score(name) - self.signed_score(None)
         return self.clear(mean_gap(gap, 0)) or self.clear(mean_gap(gap[:, -1:], 0))
 
     def clear(self, gap: Range) -> bool:
@@ -55,7 +55,7 @@ class Standings(NamedTuple):
         unit = self.guess[0] if self.rule.sign < 0 else 1
         return bool(gap["low"] >= _NEGLIGIBLE * unit)
 
-    def merit(self, name: str | None) -> Curves:
+    def signed_score(self, name: str | None) -> Curves:
         """A learner's scores, or with None the guess's, signed so that more is better."""
         if name is None:
             return self.rule.sign * self.guess[:, None]
@@ -65,8 +65,8 @@ class Standings(NamedTuple):
 
     def best(self, names: tuple[str, ...]) -> Curves:
         # Chosen by its test score at each budget, which favours the baseline.
-        merits = np.stack([self.merit(name) for name in names or ("",)], axis=2)
-        return np.take_along_axis(merits, merits[:1].argmax(axis=2, keepdims=True), 2)[..., 0]
+        scores = np.stack([self.signed_score(name) for name in names or ("",)], axis=2)
+        return np.take_along_axis(scores, scores[:1].argmax(axis=2, keepdims=True), 2)[..., 0]
 
 
 def mean_gap(first: Curves, second: Curves | float) -> Range:

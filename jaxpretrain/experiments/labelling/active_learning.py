@@ -1,21 +1,23 @@
-"""Which rows to label next: those whose labels would most reduce the head's doubt."""
+"""Active learning: the rows whose labels would most reduce the posterior variance (Cohn, 1996)."""
 
 from collections.abc import Mapping
-from typing import Any, cast
+from typing import cast
 
-import jax
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float, Int, Num
 
 from jaxpretrain.core.checks import check_count
 from jaxpretrain.core.struct import PyTree
-from jaxpretrain.core.types import TableLike, Targets, Value
-from jaxpretrain.experiments.partly_labeled import Features, PartlyLabeled, Trainer, predictions
-from jaxpretrain.learners.two_phase import TwoPhase
+from jaxpretrain.core.types import Key, TableLike, Targets, Value
+from jaxpretrain.heads import GaussianProcess
+from jaxpretrain.learners.two_phase import TwoPhase, TwoPhaseFit
+from jaxpretrain.numerics.floats import precise
 from jaxpretrain.runtime.compiling import jit_by_effort
 from jaxpretrain.runtime.devices import widest_floats
 from jaxpretrain.runtime.threads import one_blas_thread
 from jaxpretrain.sources.pieces import padded_size
+from jaxpretrain.tables import Pipeline, Pretrained, phase_keys
+from jaxpretrain.tables.labels import PartlyLabeled
 
 MOST_COUNT = 2000
 CANDIDATES = 1024
@@ -29,17 +31,19 @@ def suggest(
     *,
     task: str | None = None,
     column_kinds: Mapping[str | int, str] | None = None,
+    random: bool = False,
 ) -> Int[np.ndarray, " count"]:
     """Return the positions of `count` unlabeled rows to label next, the most useful first.
 
     With C the default learner's posterior covariance over the unlabeled rows and s^2 its noise,
     each pick j maximises sum_i C_ij^2 / (C_jj + s^2): the variance that its label would remove.
     C is then conditioned on j, which keeps the batch varied. These rows are no random sample, so
-    leave their labels out of `estimate_mean` and `compare`.
+    name them in `suggested=` for `estimate_mean` and `compare`.
 
     Args:
         X, task, column_kinds: as for `compare`.
         y: as for `compare`; None, or every row unlabeled, before the first label.
+        random: draw a simple random sample of the unlabeled rows instead, and fit nothing.
 
     >>> x = np.random.default_rng(0).normal(size=(200, 2)) + 20 * (np.arange(200) % 2)[:, None]
     >>> sorted((jp.suggest(x, None, 2) % 2).tolist())
@@ -49,55 +53,54 @@ def suggest(
     check_count("seed", seed, least=0)
     data = PartlyLabeled.read(X, y, task, few_labels=True)
     known, others = np.flatnonzero(data.labeled), np.flatnonzero(~data.labeled)
-    if count > min(len(others), MOST_COUNT):
+    if count > min(len(others), np.inf if random else MOST_COUNT):
         raise ValueError(
             f"count={count:,} is too many: {len(others):,} rows are unlabeled, and a batch holds "
             f"at most {MOST_COUNT:,}."
         )
-    features = Features.fit(data.table, np.arange(len(data.y)), column_kinds)
-    candidates = np.random.default_rng(seed).permutation(others)[: max(CANDIDATES, 2 * count)]
-    with widest_floats(), one_blas_thread():
-        learner = features.default_learner(data.classes)
-        trainer = Trainer(jax.random.key(seed), learner, features.unlabeled)
-        return candidates[
-            choose(
-                trainer, features(known), data.y[known], features(candidates), data.classes, count
-            )
-        ]
+    rng = np.random.default_rng([seed, len(known)])
+    if random:
+        return rng.choice(others, count, replace=False)
+    first, second = phase_keys(seed % 2**32)
+    candidates = rng.permutation(others)[: max(CANDIDATES, 2 * count)]
+    pipeline = Pipeline(column_kinds=column_kinds, classes=data.classes)
+    with one_blas_thread():
+        pretrained = pipeline.prepare(first, data.table)
+        return choose(second, pretrained, known, data.y[known], candidates, count)
 
 
 def choose(
-    trainer: Trainer,
-    x: np.ndarray,
-    y: np.ndarray,
-    candidates: np.ndarray,
-    classes: int | None,
+    key: Key,
+    pretrained: Pretrained,
+    known: Int[np.ndarray, " n"],
+    y: Num[np.ndarray, " n"],
+    candidates: Int[np.ndarray, " candidates"],
     count: int,
 ) -> Int[np.ndarray, " count"]:
-    """Positions among `candidates`, given the labeled rows x and their labels y."""
-    # While the labels tell nothing the prior serves, though their rows are taken.
-    fit = trainer.fit(trainer.key, x, y) if len(np.unique(y)) > 1 else None
-    spent = x[: CANDIDATES if fit is None else 0]
-    rows = np.r_[candidates, spent]
-    fitted = None if fit is None else fit.downstream.params  # type: ignore[attr-defined]
-    padded = np.resize(rows, (padded_size(len(rows)), rows.shape[1]))
-    learner = cast(TwoPhase, trainer.learner)
-    doubt = _doubt(learner, trainer.pretraining().params, fitted, padded)
-    covariance, noise = map(np.asarray, doubt)
+    """Some of the rows `candidates`, given the labels y of the rows `known`."""
+    # Labels that all agree tell nothing. The prior is then conditioned on their rows alone.
+    fit = pretrained.fit_head(key, known, y) if len(np.unique(y)) > 1 else None
+    x = pretrained.encoded.features(np.r_[candidates, known[: CANDIDATES if fit is None else 0]])
+    head_params = None if fit is None else cast(TwoPhaseFit, fit.fit).downstream.params
+    padded = np.resize(x, (padded_size(len(x)), x.shape[1]))
+    learner, model_params = cast(TwoPhase, pretrained.learner), pretrained.solution().params
+    with widest_floats():
+        covariance, noise = map(np.asarray, _posterior(learner, model_params, head_params, padded))
     interest = np.ones(len(candidates))
-    if classes and fit is not None:
-        # Doubt about the scores matters only where it could change the class.
-        interest = 1 - predictions(fit, candidates, classes).max(axis=1)
-    return least_variance(covariance[: len(rows), : len(rows)], float(noise), interest, count)
+    if fit is not None and fit.classes:
+        # The variance of the scores matters only where it could change the class.
+        interest = 1 - fit.outputs(x).max(axis=1)
+    return candidates[least_variance(covariance[: len(x), : len(x)], float(noise), interest, count)]
 
 
 @jit_by_effort()
-def _doubt(
-    learner: TwoPhase, pretrained: PyTree, fitted: PyTree, rows: np.ndarray
+@precise
+def _posterior(
+    learner: TwoPhase, model_params: PyTree, head_params: PyTree, rows: np.ndarray
 ) -> tuple[Float[Array, "rows rows"], Value]:
-    z = learner.model.transform(pretrained, rows)
-    head: Any = learner.head.reading(learner.model.blocks(pretrained))
-    return head.covariance(fitted, z, z), head.noise_variance(fitted)
+    z = learner.model.transform(model_params, rows)
+    head = cast(GaussianProcess, learner.head.reading(learner.model.blocks(model_params)))
+    return head.covariance(head_params, z, z), head.noise_variance(head_params)
 
 
 def least_variance(

@@ -1,0 +1,230 @@
+"""A table's way through a learner, in two steps: what needs no label, and what does."""
+
+import dataclasses
+import threading
+from collections.abc import Callable, Mapping
+from typing import Self
+
+import jax
+import numpy as np
+from jaxtyping import Float, Int, Num
+from scipy import sparse
+from sklearn.utils import check_random_state
+
+from jaxpretrain.columns.cells import Name, as_table, take
+from jaxpretrain.core.settings import settings_of, with_settings
+from jaxpretrain.core.struct import PyTree, Struct
+from jaxpretrain.core.types import Key, Seed, TableLike
+from jaxpretrain.learners.base import Fit, Learner, SupportsPretraining, check_learner, takes
+from jaxpretrain.learners.default import default_learner
+from jaxpretrain.learners.padding import (
+    LEAST_LABELS,
+    check_label_count,
+    fit_head_padded,
+    fit_padded,
+    has_two_steps,
+    pretrain_padded,
+    trait,
+)
+from jaxpretrain.learners.two_phase import TwoPhase
+from jaxpretrain.runtime.devices import widest_floats
+from jaxpretrain.tables.duplicates import WeightedRows
+from jaxpretrain.tables.encoding import ENCODER_ROWS, EncodedTable, Encoding
+from jaxpretrain.tables.fit import TableFit
+
+# Called as `default_learner` is: factory(classes, missing=..., groups=...).
+LearnerFactory = Callable[..., Learner]
+
+
+def phase_keys(random_state: Seed) -> tuple[Key, Key]:
+    """The keys of the two phases. With one seed, the estimators and the commands agree."""
+    first, second = jax.random.split(
+        jax.random.key(check_random_state(random_state).randint(2**31))
+    )
+    return first, second
+
+
+@dataclasses.dataclass(frozen=True)
+class Pipeline:
+    """How to fit a learner to a table: sample rows, encode columns, merge duplicates, and pad.
+
+    Attributes:
+        learner: a `Learner`, or a function that builds one for the encoded columns.
+        column_kinds: "number", "category" or "text" for columns that should not be detected.
+        classes: how many there are, or None for regression. It sets the shape of the head.
+        plain: whether the learner must see numbers and rows as they are, with no outlier masked,
+            no missing indicator added and no duplicate merged. By default a `Learner` does, and a
+            function's learner does not.
+
+    >>> table, (first, second) = [[1, "up"], [2, "down"], [3, "up"], [5, "up"]], phase_keys(0)
+    >>> pretrained = Pipeline(jp.TwoPhase(jp.Raw(), jp.Linear(1e-9))).pretrain(first, table)
+    >>> fit = pretrained.fit_head(second, np.arange(3), np.array([2.0, 9.0, 6.0]))
+    >>> fit.predict(table[3:]).round(2)
+    array([10.])
+    """
+
+    learner: Learner | LearnerFactory = default_learner
+    column_kinds: Mapping[Name, str] | None = None
+    _: dataclasses.KW_ONLY
+    classes: int | None = None
+    plain: bool | None = None
+
+    def pretrain(
+        self, key: Key, X: TableLike, weight: Float[np.ndarray, " rows"] | None = None
+    ) -> "Pretrained":
+        """Do all that needs no label. A row of weight zero touches nothing."""
+        pretrained = self.prepare(key, X, weight)
+        pretrained.solution()
+        return pretrained
+
+    def prepare(
+        self, key: Key, X: TableLike, weight: Float[np.ndarray, " rows"] | None = None
+    ) -> "Pretrained":
+        """As `pretrain`, but phase 1 runs only when a head first needs it."""
+        table = as_table(X)
+        weight = np.ones(table.shape[0]) if weight is None else weight
+        rows, most = (
+            np.flatnonzero(weight),
+            trait(self.build(None), "most_rows", None) or len(weight),
+        )
+        if sparse.issparse(table):
+            most = min(most, ENCODER_ROWS)
+        if len(rows) > most:
+            # Sampled here as well as in the model, so that a huge table is never copied whole.
+            rng = np.random.default_rng(np.asarray(jax.random.key_data(key)))
+            rows = np.sort(rng.choice(rows, most, replace=False))
+        encoding = Encoding.fit(table, rows, self.column_kinds, self.is_plain)
+        encoded = EncodedTable(table, encoding, rows, encoding(take(table, rows)), weight[rows])
+        return Pretrained(self, self.build(encoding), encoded, key)
+
+    @property
+    def is_plain(self) -> bool:
+        return isinstance(self.learner, Learner) if self.plain is None else self.plain
+
+    def build(self, encoding: Encoding | None) -> Learner:
+        """The learner for these columns, or with None for columns that are not yet known."""
+        if isinstance(self.learner, Learner) or not callable(self.learner):
+            check_learner(self.learner)
+            return _with_classes(self.learner, self.classes)
+        if encoding is None:
+            return self.learner(self.classes, missing=False, groups=None)
+        return self.learner(self.classes, missing=encoding.encoder.missing, groups=encoding.groups)
+
+
+class _SharedPretrainings:
+    """The results of phase 1 on one set of rows. Learners with equal settings share theirs."""
+
+    def __init__(self) -> None:
+        self._entries: list[tuple[object, threading.Lock, list[PyTree]]] = []
+        self._lock = threading.Lock()
+
+    def get(self, settings: object, compute: Callable[[], PyTree]) -> PyTree:
+        with self._lock:
+            if not (found := [entry for entry in self._entries if _equal(entry[0], settings)]):
+                self._entries += (found := [(settings, threading.Lock(), [])])
+        _, lock, result = found[0]
+        with lock:
+            if not result:
+                result.append(compute())
+            return result[0]
+
+
+@dataclasses.dataclass(frozen=True)
+class Pretrained:
+    """An encoded table and its phase 1, which many heads can share, on several threads at once.
+
+    Attributes:
+        labeled_only: whether each fit runs phase 1 on its own labeled rows, as a baseline. The
+            encoding is still that of all the rows.
+        least_labels: labels are padded to at least so many.
+    """
+
+    pipeline: Pipeline
+    learner: Learner
+    encoded: EncodedTable
+    key: Key
+    labeled_only: bool = False
+    least_labels: int = LEAST_LABELS
+    _shared: _SharedPretrainings = dataclasses.field(default_factory=_SharedPretrainings)
+
+    def replace(self, **changes: object) -> Self:
+        """The same rows and columns, for example with another `learner`."""
+        return dataclasses.replace(self, **changes)  # type: ignore[arg-type]
+
+    def solution(self) -> PyTree:
+        """The result of phase 1, or None for a learner that has only `fit`."""
+        if not has_two_steps(learner := self.learner):
+            return None
+        return self._shared.get(
+            learner.first_phase, lambda: self._pretrain(learner, self._unlabeled())
+        )
+
+    def fit_head(
+        self,
+        key: Key,
+        rows: Int[np.ndarray, " n"],
+        y: Num[np.ndarray, "n ..."],
+        weight: Float[np.ndarray, " n"] | None = None,
+    ) -> TableFit:
+        """Do all that looks at a label, and return the fit.
+
+        Args:
+            rows: the positions of the labeled rows in the table.
+            y: their values (n,) or (n, targets), or their class numbers.
+        """
+        encoding, weight = self.encoded.encoding, np.ones(len(y)) if weight is None else weight
+        labeled = self._learner_rows(self.encoded.features(rows), weight, y)
+        with widest_floats():
+            check_label_count(self.learner, y, encoding.width)
+            fit = self._fit(key, labeled)
+        result = TableFit(encoding, fit, self.pipeline.classes, self._accepts_nan, labeled)
+        result.check(warn=False)
+        return result
+
+    def _fit(self, key: Key, labeled: WeightedRows) -> Fit:
+        learner, (x, y, weight, _) = self.learner, labeled
+        if not has_two_steps(learner):
+            others = labeled if self.labeled_only else self._unlabeled()
+            return fit_padded(key, learner, others.x, x, y, others.weight, weight)
+        solution = self._pretrain(learner, labeled) if self.labeled_only else self.solution()
+        return fit_head_padded(key, learner, solution, x, y, weight, self.least_labels)
+
+    def _pretrain(self, learner: SupportsPretraining, rows: WeightedRows) -> PyTree:
+        with widest_floats():
+            return pretrain_padded(self.key, learner, rows.x, rows.weight)
+
+    def _unlabeled(self) -> WeightedRows:
+        return self._learner_rows(self.encoded.x, self.encoded.weight)
+
+    def _learner_rows(
+        self, x: np.ndarray, weight: np.ndarray, y: np.ndarray | None = None
+    ) -> WeightedRows:
+        if not self._accepts_nan:
+            self.encoded.encoding.refuse_nan(x)
+        rows = WeightedRows.of(x, weight, y)
+        merge = not self.pipeline.is_plain and takes(self.learner, "weight")
+        return rows.merge_duplicates() if merge else rows
+
+    @property
+    def _accepts_nan(self) -> bool:
+        # A learner that is no `Struct`, and says nothing, is left to deal with NaN itself.
+        unstated = not isinstance(self.learner, Struct)
+        return not self.pipeline.is_plain or bool(trait(self.learner, "accepts_nan", unstated))
+
+
+def _with_classes(learner: Learner, classes: int | None) -> Learner:
+    """The learner with each head's `classes` set."""
+    if not isinstance(learner, Struct):
+        return learner
+    settings = settings_of(learner)
+    paths = [path for path in settings if path.endswith("head__classes")]
+    classifies = bool(paths and (classes or settings[paths[0]]))
+    if isinstance(learner, TwoPhase) and bool(classes) != classifies:
+        kind, head = ("classes", "Logistic()") if classes else ("values", "TunedRidge()")
+        raise ValueError(f"y holds {kind}, which {learner.head!r} does not predict. Try {head}.")
+    return with_settings(learner, dict.fromkeys(paths, classes)) if paths else learner
+
+
+def _equal(first: object, second: object) -> bool:
+    (ours, form), (theirs, other_form) = jax.tree.flatten(first), jax.tree.flatten(second)
+    return form == other_form and all(map(np.array_equal, ours, theirs))  # type: ignore[operator]
