@@ -18,6 +18,7 @@ _MOVED = {
     "reproduction": "experiments.reproduction",
     "selection": "learners.selection",
     "sklearn.labels": "columns.labels",
+    "solvers.watching": "solvers.monitoring",
     "streams": "solvers.streams",
     "streams.moments": "sources.moments",
     "streams.source": "sources.stream",

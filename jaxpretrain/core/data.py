@@ -157,11 +157,11 @@ class Batch(Struct):
 
         Many rows are taken in chunks, each device its own, so that no copy of the data is made.
         """
-        shares = Batch(self.rows, divide(self.weight, self.count))
+        normalised = Batch(self.rows, divide(self.weight, self.count))
         chunk = chunk_rows(numbers_a_row, _CPU_NUMBERS, least=256)
         if self.size <= 4 * chunk:
-            return total_of(params, shares)
-        return _in_chunks(total_of, chunk, params, shares)
+            return total_of(params, normalised)
+        return _in_chunks(total_of, chunk, params, normalised)
 
     def _seen_mean(self, origin: Array, power: int) -> Array:
         """Each column's weighted mean of (x - origin)^power, over its cells that are not NaN."""

@@ -17,8 +17,8 @@ from jaxpretrain.heads import Head
 from jaxpretrain.models import Model
 from jaxpretrain.runtime.compiling import jit_by_effort
 from jaxpretrain.solvers import solve
+from jaxpretrain.solvers.monitoring import validating_on
 from jaxpretrain.solvers.solve import check_key
-from jaxpretrain.solvers.watching import validating_on
 from jaxpretrain.sources.outline import open_source
 from jaxpretrain.sources.source import Source
 
@@ -114,7 +114,7 @@ class TwoPhaseFit(Struct):
 
     @property
     def outliers(self) -> Bool[Array, " n"]:
-        """Which labels the head found too wild to believe."""
+        """Which labels the head treats as outliers."""
         return self.head.outliers(self.downstream.params)  # type: ignore[attr-defined]
 
 

@@ -1,1 +1,1 @@
-"""Native kernels for the CPU. Each runs in place of a JAX twin, which stays its reference."""
+"""Native kernels for the CPU. Each runs in place of a reference implementation in JAX."""

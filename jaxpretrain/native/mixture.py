@@ -1,4 +1,4 @@
-"""The native pass over rows: scores, shares and sums, with no trip through memory between them."""
+"""The native pass over rows: scores, responsibilities and sums in one trip through memory."""
 
 import enum
 from typing import NamedTuple
@@ -48,7 +48,7 @@ def fused_pass(
     """sum_i w_i logsumexp(s_i), and sum_i w_i f_i softmax(s_i)', with s_i = coefficients' f_i.
 
     f_i are the features of x_i - origin. Both are zeros, at no cost, unless `wanted`. Call it
-    through `twins.prefer`.
+    through `reference.prefer`.
     """
     width = data.rows.shape[1]
     features = 1 + width + (0, 1, width, width * (width + 1) // 2)[form]

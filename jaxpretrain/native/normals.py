@@ -26,11 +26,11 @@ def normal(key: Key, shape: tuple[int, ...], dtype: DType = float) -> Array:
 
 @jax.jit(static_argnums=(1, 2))
 def _draw(words: Array, shape: tuple[int, ...], partitionable: bool) -> Array:
-    def twin(words: Array) -> Array:
+    def reference(words: Array) -> Array:
         with jax.threefry_partitionable(partitionable):
             key = jax.random.wrap_key_data(words, impl=_GENERATOR)
             return jax.random.normal(key, shape, jnp.float32)
 
     result = jax.ShapeDtypeStruct(shape, np.float32)
     kernel = functools.partial(library.call, "Normals", result, partitionable=partitionable)
-    return prefer(kernel, twin, words)
+    return prefer(kernel, reference, words)

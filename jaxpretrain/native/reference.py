@@ -1,4 +1,4 @@
-"""Choosing between a kernel and its JAX twin.
+"""Choosing between a kernel and its reference implementation in JAX.
 
 The choice waits until the program is lowered: only then is it known whether it is for this CPU, or
 is being exported to a machine that lacks the kernel.
@@ -21,8 +21,8 @@ T = TypeVar("T")
 Flat = Callable[..., Sequence[Array]]
 
 
-def prefer(kernel: Callable[..., T], twin: Callable[..., T], *arguments: PyTree) -> T:
-    """`kernel(*arguments)` where it can run, else `twin(*arguments)`, which gives derivatives too.
+def prefer(kernel: Callable[..., T], reference: Callable[..., T], *arguments: PyTree) -> T:
+    """`kernel(*arguments)` where it can run, else `reference(*arguments)`, as for derivatives.
 
     Neither may close over a traced array.
     """
@@ -31,7 +31,7 @@ def prefer(kernel: Callable[..., T], twin: Callable[..., T], *arguments: PyTree)
     floats = {kind.dtype.name for kind in types if jnp.issubdtype(kind.dtype, jnp.floating)}
     plain = floats in (set(), {"float32"}, {"float64"}) and not any(map(_is_spread, types))
     if not (plain and on_cpu() and library.level() is not None):
-        return twin(*arguments)
+        return reference(*arguments)
 
     def flat(function: Callable[..., T]) -> Flat:
         return precise(
@@ -40,9 +40,9 @@ def prefer(kernel: Callable[..., T], twin: Callable[..., T], *arguments: PyTree)
 
     @jax.custom_jvp
     def either(*leaves: Array) -> Sequence[Array]:
-        return _either.bind(*leaves, kernel=flat(kernel), twin=flat(twin))
+        return _either.bind(*leaves, kernel=flat(kernel), reference=flat(reference))
 
-    either.defjvp(lambda primals, tangents: jax.jvp(flat(twin), primals, tangents))
+    either.defjvp(lambda primals, tangents: jax.jvp(flat(reference), primals, tangents))
     form = jax.tree.structure(jax.eval_shape(kernel, *arguments))
     return jax.tree.unflatten(form, either(*leaves))
 
@@ -54,27 +54,27 @@ def _is_spread(kind: Any) -> bool:
     return bool(mesh.auto_axes or mesh.explicit_axes or varying)
 
 
-def _shapes(*types: Any, kernel: Flat, twin: Flat) -> list[Any]:
+def _shapes(*types: Any, kernel: Flat, reference: Flat) -> list[Any]:
     return jax.make_jaxpr(kernel)(*types).out_avals
 
 
 def _batched(
-    arguments: Sequence[Array], axes: Sequence[int | None], *, kernel: Flat, twin: Flat
+    arguments: Sequence[Array], axes: Sequence[int | None], *, kernel: Flat, reference: Flat
 ) -> tuple[Sequence[Array], list[int]]:
-    kernel, twin = (jax.vmap(function, tuple(axes)) for function in (kernel, twin))
-    results = _either.bind(*arguments, kernel=kernel, twin=twin)
+    kernel, reference = (jax.vmap(function, tuple(axes)) for function in (kernel, reference))
+    results = _either.bind(*arguments, kernel=kernel, reference=reference)
     return results, [0] * len(results)
 
 
-def _lower(context: Any, *arguments: PyTree, kernel: Flat, twin: Flat) -> Any:
+def _lower(context: Any, *arguments: PyTree, kernel: Flat, reference: Flat) -> Any:
     module = context.module_context
     here = tuple(module.platforms) == ("cpu",) and not module.lowering_parameters.for_export
-    return mlir.lower_fun(kernel if here else twin, multiple_results=True)(context, *arguments)
+    return mlir.lower_fun(kernel if here else reference, multiple_results=True)(context, *arguments)
 
 
-_either = Primitive("kernel_or_twin")
+_either = Primitive("kernel_or_reference")
 _either.multiple_results = True
-_either.def_impl(lambda *arguments, kernel, twin: kernel(*arguments))
+_either.def_impl(lambda *arguments, kernel, reference: kernel(*arguments))
 _either.def_abstract_eval(_shapes)
 batching.primitive_batchers[_either] = _batched
 mlir.register_lowering(_either, _lower)

@@ -23,15 +23,15 @@ class Operation(enum.IntEnum):
     INVERSE = 2
 
 
-def decompose(operation: Operation, twin: Callable[[Array], Any], matrices: Array) -> Any:
-    """The arrays that `twin` returns for matrices (..., height, width), natively if they are small.
+def decompose(operation: Operation, reference: Callable[[Array], Any], matrices: Array) -> Any:
+    """What `reference` returns for matrices (..., height, width), natively if they are small.
 
-    An SVD's signs may differ from the twin's, and the left vector of a zero value is zero.
+    An SVD's signs may differ from the reference's, and the left vector of a zero value is zero.
     """
     height, width = matrices.shape[-2:]
     fitting = height == width if operation == Operation.INVERSE else height >= width
     if not (fitting and height <= _MOST_ROWS and 0 < width <= _MOST_COLUMNS):
-        return twin(matrices)
+        return reference(matrices)
     tall, square = (height, width), (width, width)
     shapes = ([tall, square], [tall, (width,), square], [square])[operation]
 
@@ -40,4 +40,4 @@ def decompose(operation: Operation, twin: Callable[[Array], Any], matrices: Arra
         results = library.call("SmallMatrices", types, matrices, operation=np.int64(operation))
         return results[0] if len(results) == 1 else tuple(results)
 
-    return prefer(kernel, twin, matrices)
+    return prefer(kernel, reference, matrices)

@@ -1,4 +1,4 @@
-"""Native k-means++ and Ward's merging: in XLA, long loops of small steps. Use `twins.prefer`."""
+"""Native k-means++ and Ward linkage: in XLA, long loops of tiny steps. Use `reference.prefer`."""
 
 import jax
 import jax.numpy as jnp

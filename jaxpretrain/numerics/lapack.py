@@ -47,8 +47,8 @@ def _one_at_a_time(
     return jax.jit(stacked)
 
 
-def _natively(operation: Operation, twin: Callable[[Array], T]) -> Callable[[Array], T]:
-    return jax.jit(lambda matrices: decompose(operation, twin, matrices))
+def _natively(operation: Operation, reference: Callable[[Array], T]) -> Callable[[Array], T]:
+    return jax.jit(lambda matrices: decompose(operation, reference, matrices))
 
 
 _svd = _one_at_a_time(lambda matrix: tuple(jnp.linalg.svd(matrix, full_matrices=False)), thin.svd)

@@ -22,7 +22,7 @@ from jaxpretrain.core.types import Key
 from jaxpretrain.numerics.floats import precise
 from jaxpretrain.runtime.progress import progress_bar
 from jaxpretrain.runtime.threads import in_threads
-from jaxpretrain.solvers import watching
+from jaxpretrain.solvers import monitoring
 from jaxpretrain.solvers.training import Training, TrainingState
 from jaxpretrain.sources.source import Source
 from jaxpretrain.storage.checkpoints import Checkpoints
@@ -60,18 +60,18 @@ def train(
     numbers, weight = next(plan(0))
     opening = batch_of(read(numbers), weight)
     state = first = _begin(solver, target, opening, key, start)
-    watch, _ = watching.Watch.of(solver, target, source)
-    best = _begin_watch(watch, state.params, solver.steps)
+    monitor, _ = monitoring.Monitor.of(solver, target, source)
+    best = _begin_monitor(monitor, state.params, solver.steps)
     curve = np.full(steps, np.nan, np.float32) if solver.history else None
 
     def notes() -> PyTree:
-        return {"best": None if watch.held is None else best, "history": curve}
+        return {"best": None if monitor.held is None else best, "history": curve}
 
     store = None if checkpoint is None else Checkpoints(checkpoint)
     if store and (latest := store.resume(state, notes())):
         state, kept = latest
         best, curve = kept["best"] or best, kept["history"]
-    done, saved, stopped = int(state.step), time.monotonic(), bool(watch.stopped(best))
+    done, saved, stopped = int(state.step), time.monotonic(), bool(monitor.stopped(best))
     title = progress if isinstance(progress, str) else "Steps"
     with progress_bar(title, steps, bool(progress) and done < steps) as advance:
         advance(done)
@@ -82,9 +82,9 @@ def train(
             state, done = step(state, batch_of(batch, weight)), done + 1
             if curve is not None:
                 curve[done - 1] = state.loss
-            if not watch.idle and (done % math.ceil(solver.every) == 0 or done == steps):
-                best = _check(watch, best, state.params, state.step, state.loss)
-                stopped = bool(watch.stopped(best))
+            if not monitor.idle and (done % math.ceil(solver.every) == 0 or done == steps):
+                best = _check(monitor, best, state.params, state.step, state.loss)
+                stopped = bool(monitor.stopped(best))
             if store and (done == steps or stopped or time.monotonic() - saved >= save_seconds):
                 store.save(done, state, notes())
                 saved = time.monotonic()
@@ -101,18 +101,18 @@ def train(
     if (solution := judged_on([opening])).status == Status.NOT_CONVERGED:
         one_pass = itertools.islice(plan(0), -(-len(weights) // solver.batch_size))
         solution = judged_on(batch_of(read(numbers), weight) for numbers, weight in one_pass)
-    return watch.finish(solution, best)
+    return monitor.finish(solution, best)
 
 
 @jax.jit
-def _judge(state: TrainingState, losses: jax.Array, history: watching.Curve) -> Solution:
+def _judge(state: TrainingState, losses: jax.Array, history: monitoring.Curve) -> Solution:
     solution = Solution.judge(state.params, state.loss, steps=state.step)
-    return watching.judge_rise(solution.replace(history=history), *losses)
+    return monitoring.judge_rise(solution.replace(history=history), *losses)
 
 
 _epoch = jax.jit(Training.epoch)
 _begin, _update = jax.jit(precise(Training.begin)), jax.jit(precise(Training.update))
-_begin_watch, _check = (
-    jax.jit(precise(watching.Watch.begin)),
-    jax.jit(precise(watching.Watch.check)),
+_begin_monitor, _check = (
+    jax.jit(precise(monitoring.Monitor.begin)),
+    jax.jit(precise(monitoring.Monitor.check)),
 )

@@ -15,7 +15,7 @@ from jaxpretrain.core.struct import Array, PyTree, Scalar, later, static
 from jaxpretrain.core.target import Solver, Target
 from jaxpretrain.core.types import Key, Value
 from jaxpretrain.numerics.floats import all_floats, by_precision
-from jaxpretrain.solvers import optimizers, watching
+from jaxpretrain.solvers import monitoring, optimizers
 from jaxpretrain.solvers.shuffling import shuffle
 
 _LEAST_DAMPING = 1e-6
@@ -37,7 +37,7 @@ class _State(NamedTuple):
     best: Array  # the least loss and the least residual so far
     stalled: Array
     damping: Array
-    history: watching.Curve
+    history: monitoring.Curve
 
 
 class Optax(Solver):
@@ -73,7 +73,7 @@ class Optax(Solver):
     history: bool = later(default=False, static=True)
     validation: PyTree = later(default=None)
     stop_after: Scalar = later(default=10)
-    callback: watching.Callback | None = later(default=None, static=True)
+    callback: monitoring.Callback | None = later(default=None, static=True)
     every: Scalar = later(default=10)
 
     def check_settings(self) -> None:
@@ -84,7 +84,7 @@ class Optax(Solver):
         check_positive("tol", self.tol, or_zero=True)
         if self.batch_size is not None:
             check_count("batch_size", self.batch_size)
-        watching.check_watch(self, "max_steps")
+        monitoring.check_monitoring(self, "max_steps")
 
     @property
     def seeks_optimum(self) -> bool:
@@ -92,7 +92,7 @@ class Optax(Solver):
 
     def run(self, target: Target, data: Any, key: Key, start: PyTree | None) -> Solution:
         start_key, order_key = jax.random.split(key)
-        watch, data = watching.Watch.of(self, target, data)
+        monitor, data = monitoring.Monitor.of(self, target, data)
         constrain = target.projection(data)
         params = constrain(optimizers.first_params(target, start_key, data, start))
         params, whole = optimizers.split(target, params)
@@ -117,7 +117,7 @@ class Optax(Solver):
             # Flat, since under vmap XLA sums over a short last axis slowly.
             return _Point(params, loss, gradient, optax.tree.norm(jax.tree.map(jnp.ravel, free)))
 
-        def wall(params: PyTree, point: _Point) -> Array:
+        def boundary_term(params: PyTree, point: _Point) -> Array:
             # Cancels the part of the gradient that the constraints hold back. Without it Adam and
             # L-BFGS, which rescale the gradient, would settle at the wrong spot on the boundary.
             return optax.tree.norm(overshoot(params, point.gradient), squared=True) / 2
@@ -128,10 +128,13 @@ class Optax(Solver):
 
             def objective(params: PyTree) -> tuple[Value, Value]:
                 loss = loss_on(rows)(params)
-                return (share * loss + wall(params, point)).astype(point.loss.dtype), loss
+                return (share * loss + boundary_term(params, point)).astype(point.loss.dtype), loss
 
             if full_batch:
-                loss, value = point.loss, point.loss + wall(params, point).astype(point.loss.dtype)
+                loss, value = (
+                    point.loss,
+                    point.loss + boundary_term(params, point).astype(point.loss.dtype),
+                )
                 gradient = optax.tree.add(point.gradient, overshoot(params, point.gradient))
             else:
                 (value, loss), gradient = jax.value_and_grad(objective, has_aux=True)(params)
@@ -142,13 +145,13 @@ class Optax(Solver):
                 point=point._replace(params=params),
                 optimizer=optax.tree.cast_like(memory, state.optimizer),
                 steps=state.steps + 1,
-                history=watching.record(state.history, state.steps, loss),
+                history=monitoring.record(state.history, state.steps, loss),
             )
 
         def one_pass(state: _State) -> _State:
             order = jax.random.fold_in(order_key, state.steps)
             batches = shuffle(order, data.weight, self.batch_size)
-            left = jnp.ceil(watching.budget(self.max_steps) - state.steps)
+            left = jnp.ceil(monitoring.budget(self.max_steps) - state.steps)
 
             def body(index: Array, state: _State) -> _State:
                 batch = Batch(data.take(batches.rows[index]).rows, batches.weight[index])
@@ -165,12 +168,12 @@ class Optax(Solver):
         def advance(state: _State, _: Scalar) -> _State:
             state = step(state, data) if full_batch else one_pass(state)
             point = measure(state.point.params)
-            marks = jnp.array([point.loss, point.residual])
-            stalled = jnp.where(jnp.any(marks < state.best), 0, state.stalled + 1)
+            measures = jnp.array([point.loss, point.residual])
+            stalled = jnp.where(jnp.any(measures < state.best), 0, state.stalled + 1)
             slow = stalled >= patience
             return state._replace(
                 point=point,
-                best=jnp.where(slow, marks, jnp.minimum(marks, state.best)),
+                best=jnp.where(slow, measures, jnp.minimum(measures, state.best)),
                 stalled=jnp.where(slow, 0, stalled),
                 damping=jnp.where(slow, state.damping / 2, state.damping),
             )
@@ -182,12 +185,12 @@ class Optax(Solver):
         def read(state: _State) -> tuple[PyTree, Array, Value]:
             return whole(state.point.params), state.steps, state.point.loss
 
-        zero, marks = jnp.array(0), jnp.array([point.loss, point.residual])
-        history = watching.blank_curve(self.max_steps, point.loss.dtype)
-        first = _State(point, optimizer.init(params), zero, marks, zero, jnp.array(1.0), history)
-        last, best = watch.run(first, self.max_steps, advance, unfinished, read)
+        zero, measures = jnp.array(0), jnp.array([point.loss, point.residual])
+        history = monitoring.blank_curve(self.max_steps, point.loss.dtype)
+        first = _State(point, optimizer.init(params), zero, measures, zero, jnp.array(1.0), history)
+        last, best = monitor.run(first, self.max_steps, advance, unfinished, read)
         params, steps, loss = read(last)
-        tol = jnp.where(watch.stopped(best), jnp.inf, tol)
+        tol = jnp.where(monitor.stopped(best), jnp.inf, tol)
         solution = Solution.judge(params, loss, last.point.residual, tol, steps)
-        solution = watching.judge_rise(solution, point.loss, loss)
-        return watch.finish(solution.replace(history=last.history), best)
+        solution = monitoring.judge_rise(solution, point.loss, loss)
+        return monitor.finish(solution.replace(history=last.history), best)

@@ -53,28 +53,32 @@ def _optimum_jvp(
     params, inputs = _optimum(True, *primals), primals[1:]
     flat, unravel = ravel_pytree(params)
 
-    def gradient(flat: Array, target: Target, data: Data) -> Array:
+    def gradient_at(flat: Array, target: Target, data: Data) -> Array:
         return jax.grad(lambda flat: target.loss(unravel(flat), data))(flat)
 
     def project(flat: Array, target: Target, data: Data) -> Array:
         return ravel_pytree(target.projection(data)(unravel(flat)))[0]
 
-    slope, slope_change = jax.jvp(lambda *inputs: gradient(flat, *inputs), inputs, tangents[1:])
-    _, wall_change = jax.jvp(lambda *inputs: project(flat - slope, *inputs), inputs, tangents[1:])
-    _, hessian = jax.linearize(lambda flat: gradient(flat, *inputs), flat)
-    _, free = jax.linearize(lambda flat: project(flat, *inputs), flat - slope)
+    gradient, gradient_change = jax.jvp(
+        lambda *inputs: gradient_at(flat, *inputs), inputs, tangents[1:]
+    )
+    _, boundary_change = jax.jvp(
+        lambda *inputs: project(flat - gradient, *inputs), inputs, tangents[1:]
+    )
+    _, hessian = jax.linearize(lambda flat: gradient_at(flat, *inputs), flat)
+    _, free = jax.linearize(lambda flat: project(flat, *inputs), flat - gradient)
 
     def system(vector: Array) -> Array:
         allowed = free(vector)
         return free(vector - allowed + hessian(allowed))
 
-    right = free(wall_change - hessian(wall_change) - slope_change)
+    right = free(boundary_change - hessian(boundary_change) - gradient_change)
     solver = _dense_solve if flat.size <= _DENSE_LIMIT else _conjugate_gradients
     change = lax.custom_linear_solve(system, right, solver, symmetric=True)
     fixed_params, (target, data) = lax.stop_gradient((params, inputs))
     smooth = target.smooth_at(fixed_params, data)
     defined = jnp.where(smooth, 1, jnp.nan)
-    return params, unravel(defined.astype(flat.dtype) * (wall_change + free(change)))
+    return params, unravel(defined.astype(flat.dtype) * (boundary_change + free(change)))
 
 
 @precise

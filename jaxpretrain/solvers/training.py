@@ -16,7 +16,7 @@ from jaxpretrain.core.solution import Solution
 from jaxpretrain.core.struct import Array, PyTree, Scalar, later, static
 from jaxpretrain.core.target import Solver, Target
 from jaxpretrain.core.types import Key, PerRow, Value
-from jaxpretrain.solvers import optimizers, watching
+from jaxpretrain.solvers import monitoring, optimizers
 from jaxpretrain.solvers.shuffling import shuffle
 
 _RATE = 1e-3
@@ -84,7 +84,7 @@ class Training(Solver):
     history: bool = later(default=False, static=True)
     validation: PyTree = later(default=None)
     stop_after: Scalar = later(default=10)
-    callback: watching.Callback | None = later(default=None, static=True)
+    callback: monitoring.Callback | None = later(default=None, static=True)
     every: Scalar = later(default=10)
 
     def check_settings(self) -> None:
@@ -94,7 +94,7 @@ class Training(Solver):
             self, "learning_rate", optimizers.checked_rate(self.optimizer, rate, given=given)
         )
         check_count("batch_size", self.batch_size)
-        watching.check_watch(self, "steps")
+        monitoring.check_monitoring(self, "steps")
         if _counts_steps(self.schedule):
             warnings.warn(
                 "schedule is given the share of the run, from 0 to 1, but this one counts steps. "
@@ -146,7 +146,7 @@ class Training(Solver):
     def _step(
         self, state: TrainingState, gradient: PyTree, free: PyTree, extras: dict[str, Any]
     ) -> tuple[PyTree, optax.OptState]:
-        rate, factor = self.learning_rate, self.schedule(state.step / watching.budget(self.steps))
+        rate, factor = self.learning_rate, self.schedule(state.step / monitoring.budget(self.steps))
         if callable(self.optimizer) and rate is not None and not callable(rate):
             optimizer = optimizers.build(self.optimizer, rate * factor)
             memory = optimizers.with_rate_of(optimizer.init(free), state.memory)
@@ -156,8 +156,8 @@ class Training(Solver):
         return (updates if self.schedule is cosine else optax.tree.scale(factor, updates)), memory
 
     def run(self, target: Target, data: Any, key: Key, start: PyTree | None) -> Solution:
-        watch, data = watching.Watch.of(self, target, data)
-        Carry = tuple[TrainingState, watching.Curve]
+        monitor, data = monitoring.Monitor.of(self, target, data)
+        Carry = tuple[TrainingState, monitoring.Curve]
 
         def rest_of_pass(carry: Carry, until: Scalar) -> Carry:
             step, length = carry[0].step, -(-len(data.weight) // self.batch_size)
@@ -167,14 +167,14 @@ class Training(Solver):
             def body(index: Array, carry: Carry) -> Carry:
                 batch = Batch(data.take(batches.rows[index]).rows, batches.weight[index])
                 state = self.update(target, carry[0], batch, key, jnp.mean(data.weight))
-                return state, watching.record(carry[1], carry[0].step, state.loss)
+                return state, monitoring.record(carry[1], carry[0].step, state.loss)
 
             end = jnp.minimum(length, jnp.ceil(until - origin)).astype(step.dtype)
             return lax.fori_loop(step - origin, end, body, carry)
 
         first = self.begin(target, data, key, start)
-        (last, history), best = watch.run(
-            (first, watching.blank_curve(self.steps, first.loss.dtype)),
+        (last, history), best = monitor.run(
+            (first, monitoring.blank_curve(self.steps, first.loss.dtype)),
             self.steps,
             rest_of_pass,
             lambda carry: jnp.isfinite(carry[0].loss),
@@ -183,7 +183,7 @@ class Training(Solver):
         before, after = (target.loss_value(state.params, data) for state in (first, last))
         after = jnp.where(jnp.isfinite(last.loss), after, jnp.nan)
         solution = Solution.judge(last.params, after, steps=last.step).replace(history=history)
-        return watch.finish(watching.judge_rise(solution, before, after), best)
+        return monitor.finish(monitoring.judge_rise(solution, before, after), best)
 
 
 def _counts_steps(schedule: Callable[[Array], Array]) -> bool:

@@ -102,9 +102,9 @@ def _mean_loss_jvp(host: "Host", primals: PyTree, tangents: PyTree) -> tuple[Val
 
 @jax.disable_jit(False)
 def _pass(host: "Host", params: PyTree) -> tuple[Value, PyTree]:
-    totals = host.total(_weighted_slope, params)
+    totals = host.total(_weighted_gradient, params)
     return jax.tree.map(lambda total: jnp.asarray(total / host.count, total.dtype), totals)
 
 
-def _weighted_slope(target: Target, params: PyTree, batch: Batch) -> tuple[Value, PyTree]:
+def _weighted_gradient(target: Target, params: PyTree, batch: Batch) -> tuple[Value, PyTree]:
     return jax.value_and_grad(lambda params: batch.count * target.loss(params, batch))(params)

@@ -57,9 +57,9 @@ def on_both_paths(function, *arguments):
     assert "jaxpretrain_MixturePass" in program.as_text()
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(library, "level", lambda: None)
-        twin = jax.jit(lambda *arguments: function(*arguments)).lower(*arguments)
-    assert "jaxpretrain_MixturePass" not in twin.as_text()
-    return program.compile()(*arguments), twin.compile()(*arguments)
+        reference = jax.jit(lambda *arguments: function(*arguments)).lower(*arguments)
+    assert "jaxpretrain_MixturePass" not in reference.as_text()
+    return program.compile()(*arguments), reference.compile()(*arguments)
 
 
 @pytest.mark.parametrize("covariance", ["identity", "spherical", "diagonal", "full"])
@@ -80,9 +80,9 @@ def test_the_e_step_equals_the_jax_path_under_vmap_at_any_scale(covariance, rng)
         total, counts, offsets, scatter = model.expect(params, jp.Batch(x, weight))
         return total, counts, offsets / scale, scatter / scale**2
 
-    ours, twins = on_both_paths(jax.vmap(statistics), x, centres, scales.astype(float))
-    for native, twin in zip(ours, twins, strict=True):
-        np.testing.assert_allclose(native, twin, rtol=1e-4, atol=5e-3)
+    ours, references = on_both_paths(jax.vmap(statistics), x, centres, scales.astype(float))
+    for native, reference in zip(ours, references, strict=True):
+        np.testing.assert_allclose(native, reference, rtol=1e-4, atol=5e-3)
     assert np.isfinite(ours[0]).tolist() == [True] * 4 + [False]
 
 
@@ -98,19 +98,19 @@ def test_mixed_columns_equal_the_jax_path_and_an_impossible_cell_gives_nan(missi
     def statistics(x):
         return model.expect(params, jp.Batch(x, jnp.arange(150.0) % 3))
 
-    ours, twins = on_both_paths(jax.vmap(statistics), x)
+    ours, references = on_both_paths(jax.vmap(statistics), x)
     sound = [True, False, False, False, missing]
-    assert np.isfinite(ours[0]).tolist() == np.isfinite(twins[0]).tolist() == sound
-    for native, twin in zip(ours, twins, strict=True):
-        np.testing.assert_allclose(native[np.array(sound)], twin[np.array(sound)], 1e-4, 1e-3)
+    assert np.isfinite(ours[0]).tolist() == np.isfinite(references[0]).tolist() == sound
+    for native, reference in zip(ours, references, strict=True):
+        np.testing.assert_allclose(native[np.array(sound)], reference[np.array(sound)], 1e-4, 1e-3)
 
 
 def test_k_means_equals_the_jax_path_and_gives_a_tie_to_the_first(rng):
     x = rng.normal(size=(500, 5)).astype(np.float32)
     centres = np.r_[x[:20], x[:1]]
-    ours, twins = on_both_paths(lambda x: lloyd(x, jnp.ones(500), centres, 1), x)
-    np.testing.assert_allclose(ours[0], twins[0], atol=1e-5)
-    assert ours[1].tolist() == twins[1].tolist()
+    ours, references = on_both_paths(lambda x: lloyd(x, jnp.ones(500), centres, 1), x)
+    np.testing.assert_allclose(ours[0], references[0], atol=1e-5)
+    assert ours[1].tolist() == references[1].tolist()
     assert ours[1][-1] == 0
 
 

@@ -16,7 +16,7 @@ from jaxpretrain.core.types import Key, Row, Rows, Value
 from jaxpretrain.models.base import Model, chunked_loss
 from jaxpretrain.models.factor import incomplete, scoring
 from jaxpretrain.models.factor.density import FactorParams, infer
-from jaxpretrain.models.factor.misfit import moment_loss
+from jaxpretrain.models.factor.discrepancy import moment_loss
 from jaxpretrain.models.floors import column_scales, no_floors, on_floor, variance_floors
 from jaxpretrain.native.normals import normal
 from jaxpretrain.numerics.floats import by_precision, precise

@@ -79,7 +79,7 @@ def _cross_tables(
 
 
 def _maximise(tables: Tables, first: Cuts, second: Cuts) -> Float[np.ndarray, " pairs"]:
-    """Bisection on the likelihood's slope in the angle t = arcsin(correlation).
+    """Bisection on the likelihood's derivative in the angle t = arcsin(correlation).
 
     The joint distribution function is Phi(h) Phi(k) + the integral from 0 to t of `rate`.
     """
@@ -97,8 +97,10 @@ def _maximise(tables: Tables, first: Cuts, second: Cuts) -> Float[np.ndarray, " 
     angle = np.zeros((len(tables), 1))
     for halving in range(2, 2 + _HALVINGS):
         chances = apart + cells(rate(angle * (nodes + 1) / 2) @ weights * angle[..., None] / 2)
-        slope = np.sum(tables * cells(rate(angle)[..., 0]) / np.maximum(chances, _ROUNDING), (1, 2))
+        derivative = np.sum(
+            tables * cells(rate(angle)[..., 0]) / np.maximum(chances, _ROUNDING), (1, 2)
+        )
         # An answer that has become impossible says that the angle went too far.
         too_far = np.any((tables > 0) & (chances < _ROUNDING), axis=(1, 2))
-        angle[:, 0] += np.sign(np.where(too_far, -angle[:, 0], slope)) * np.pi / 2**halving
+        angle[:, 0] += np.sign(np.where(too_far, -angle[:, 0], derivative)) * np.pi / 2**halving
     return np.sin(angle[:, 0])

@@ -25,7 +25,7 @@ _MAX_STEPS = 10_000
 class Point(NamedTuple):
     turn: Turn
     value: Value
-    slope: Turn  # along the allowed turns
+    gradient: Turn  # along the allowed turns
 
 
 class Rotations(NamedTuple):
@@ -38,10 +38,12 @@ class Rotations(NamedTuple):
         return lapack.inverse(turn).T if self.oblique else turn
 
     def _at(self, loadings: Loadings, turn: Turn) -> Point:
-        value, slope = jax.value_and_grad(lambda t: self.criterion(loadings @ self.matrix(t)))(turn)
+        value, gradient = jax.value_and_grad(lambda t: self.criterion(loadings @ self.matrix(t)))(
+            turn
+        )
         if self.oblique:
-            return Point(turn, value, slope - turn * jnp.sum(turn * slope, axis=0))
-        return Point(turn, value, (slope - turn @ slope.T @ turn) / 2)
+            return Point(turn, value, gradient - turn * jnp.sum(turn * gradient, axis=0))
+        return Point(turn, value, (gradient - turn @ gradient.T @ turn) / 2)
 
     def _nearest(self, turn: Turn) -> Turn:
         if self.oblique:
@@ -50,22 +52,22 @@ class Rotations(NamedTuple):
         return left @ right
 
     def descend(self, loadings: Loadings, start: Turn) -> Point:
-        """Step against the slope and project back, halving the step until it gains enough."""
+        """Step against the gradient and project back, halving the step until it gains enough."""
         eps, first = epsilon(start.dtype), self._at(loadings, start)
-        scale = jnp.abs(first.value) + jnp.linalg.norm(first.slope)
+        scale = jnp.abs(first.value) + jnp.linalg.norm(first.gradient)
 
         def unfinished(state: tuple[Point, Value, Int[Array, ""]]) -> Array:
-            steepness = jnp.linalg.norm(state[0].slope)
+            steepness = jnp.linalg.norm(state[0].gradient)
             moving = (steepness > eps**0.75 * scale) & (state[1] * steepness > eps)
             return moving & (state[2] < _MAX_STEPS)
 
         def advance(state: tuple[Point, Value, Array]) -> tuple[Point, Value, Array]:
             old, length, steps = state
-            new = self._at(loadings, self._nearest(old.turn - length * old.slope))
-            gained = old.value - new.value > length * jnp.sum(old.slope**2) / 4
+            new = self._at(loadings, self._nearest(old.turn - length * old.gradient))
+            gained = old.value - new.value > length * jnp.sum(old.gradient**2) / 4
             # Near the optimum the values differ by rounding alone, and the slopes must decide.
             tied = jnp.abs(old.value - new.value) < 16 * eps * scale
-            better = jnp.where(tied, jnp.sum(old.slope * new.slope) > 0, gained)
+            better = jnp.where(tied, jnp.sum(old.gradient * new.gradient) > 0, gained)
             best = jax.tree.map(lambda a, b: jnp.where(better, a, b), new, old)
             return best, length * jnp.where(better, 1.5, 0.5).astype(length.dtype), steps + 1
 
@@ -96,6 +98,6 @@ class Rotations(NamedTuple):
         def solve(system: Criterion, right: Array) -> Array:
             return lapack.inverse(jax.jacfwd(system)(0 * right)) @ right
 
-        slope = jax.grad(lambda angles: self.criterion(loadings @ self.matrix(nearby(angles))))
+        gradient = jax.grad(lambda angles: self.criterion(loadings @ self.matrix(nearby(angles))))
         still = jnp.zeros(len(free[0]), turn.dtype)
-        return nearby(lax.custom_root(slope, still, lambda _, angles: angles, solve))
+        return nearby(lax.custom_root(gradient, still, lambda _, angles: angles, solve))

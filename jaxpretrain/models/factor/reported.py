@@ -141,12 +141,12 @@ def fit_indices(
 
         return optimize.brentq(excess, 0, 2 * chi_square + 100) if excess(0) > 0 else 0
 
-    misfit = max(chi_square - freedom, 0)
-    shifts = {"rmsea": misfit, "rmsea_low": noncentrality(0.95), "rmsea_high": noncentrality(0.05)}
+    excess = max(chi_square - freedom, 0)
+    shifts = {"rmsea": excess, "rmsea_low": noncentrality(0.95), "rmsea_high": noncentrality(0.05)}
     indices |= {name: math.sqrt(shift / freedom / (rows - 1)) for name, shift in shifts.items()}
     return indices | {
         "chi_square": chi_square,
         "p_value": stats.chi2.sf(chi_square, freedom),
         "tli": (null / pairs - discrepancy / freedom) / (null / pairs - 1 / corrected),
-        "cfi": 1 - misfit / max(null_rows * null - pairs, misfit, 1e-300),
+        "cfi": 1 - excess / max(null_rows * null - pairs, excess, 1e-300),
     }

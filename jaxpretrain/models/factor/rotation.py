@@ -125,8 +125,8 @@ def _promax(loadings: Loadings, matrix: Turn, unit: Array) -> Rotation:
 def _orthomax(loadings: Loadings, balance: float) -> Turn:
     def sweep(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         turned = loadings @ state[0]
-        slope = turned**3 - balance * turned * jnp.mean(turned**2, axis=0)
-        left, _, right = lapack.svd(loadings.T @ slope)
+        gradient = turned**3 - balance * turned * jnp.mean(turned**2, axis=0)
+        left, _, right = lapack.svd(loadings.T @ gradient)
         return left @ right, jnp.max(jnp.abs(loadings @ left @ right - turned)), state[2] + 1
 
     start = jnp.eye(loadings.shape[1], dtype=loadings.dtype)

@@ -81,8 +81,10 @@ def _starts(root: Array, rank: int) -> Array:
     else:
         jitter = 10 * width * epsilon(root.dtype) * jnp.eye(width, dtype=root.dtype)
         unique = 1 / jnp.abs(jnp.diag(lapack.inverse(scaled.T @ scaled + jitter)))
-    shares = jnp.stack([jnp.full_like(unique, 0.5), unique * (1 - rank / width / 2), 1 / variance])
-    return jnp.log(jnp.maximum(shares, epsilon(root.dtype) ** 2) * variance)
+    fractions = jnp.stack(
+        [jnp.full_like(unique, 0.5), unique * (1 - rank / width / 2), 1 / variance]
+    )
+    return jnp.log(jnp.maximum(fractions, epsilon(root.dtype) ** 2) * variance)
 
 
 def _scoring_step(point: Profile, log_floor: Array) -> tuple[Array, Array]:

@@ -229,8 +229,10 @@ class FactorMixture(Model):
         return statistics._replace(factors=moved)
 
 
-def _features(shares: Float[Array, " K"], z: Float[Array, "#K r"]) -> Float[Array, " K*(r+1)"]:
-    return jnp.concatenate([shares, (shares[:, None] * z).ravel()])
+def _features(
+    responsibilities: Float[Array, " K"], z: Float[Array, "#K r"]
+) -> Float[Array, " K*(r+1)"]:
+    return jnp.concatenate([responsibilities, (responsibilities[:, None] * z).ravel()])
 
 
 def _decoder(params: FactorMixtureParams) -> Float[Array, "K*(r+1) d"]:

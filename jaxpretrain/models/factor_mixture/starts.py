@@ -28,7 +28,7 @@ def from_memberships(
     data: Batch, memberships: Float[Array, "n K"], rank: int
 ) -> FactorMixtureParams:
     """Each cluster's principal axes, with one noise variance for all, from complete rows."""
-    shares = (memberships.T + 1e-3 / memberships.shape[1]) * data.weight / data.count
+    responsibilities = (memberships.T + 1e-3 / memberships.shape[1]) * data.weight / data.count
 
     def describe(share: Float[Array, " n"]) -> tuple[Array, ...]:
         share = divide(share, jnp.sum(share))
@@ -38,8 +38,8 @@ def from_memberships(
         values, turn = lapack.eigh((root @ axes).T @ (root @ axes))
         return mean, axes @ turn * jnp.sqrt(jnp.maximum(values, 0)), jnp.sum(root**2), values.sum()
 
-    means, loadings, total, explained = map_lanes(describe, shares)
-    weights = jnp.sum(shares, axis=1)
+    means, loadings, total, explained = map_lanes(describe, responsibilities)
+    weights = jnp.sum(responsibilities, axis=1)
     noise = jnp.maximum(weights @ (total - explained), _LEAST_NOISE * weights @ total)
     noise = jnp.where(noise > 0, noise / means.shape[1], 1)
     return FactorMixtureParams(jnp.log(weights), means, loadings, jnp.log(noise)[None, None])

@@ -69,8 +69,8 @@ def expect(params: FactorMixtureParams, data: Batch, missing: bool) -> Statistic
 
     def total_of(batch: Batch) -> Statistics:
         joint = jax.vmap(lambda x: condition(params, x, True)[0], out_axes=1)(batch.rows)
-        total, shares = _share_out(joint, batch.weight)
-        lanes = params.factors(), shares
+        total, responsibilities = _responsibilities(joint, batch.weight)
+        lanes = params.factors(), responsibilities
         sums = map_lanes(
             lambda own: incomplete.expect(own[0], Batch(batch.rows, own[1]), True), lanes
         )
@@ -102,10 +102,10 @@ def _expect_complete(params: FactorMixtureParams, data: Batch) -> Statistics:
             return z, residual, (1 / variance) @ residual**2 + jnp.sum(z * z, axis=0)
 
         z, residual, distances = map_lanes(explain, (params.means, gains, loadings, noise))
-        total, shares = _share_out(heights[:, None] - distances / 2, batch.weight)
+        total, responsibilities = _responsibilities(heights[:, None] - distances / 2, batch.weight)
         regressors = jnp.pad(z, ((0, 0), (0, 1), (0, 0)), constant_values=1)
-        weighted = (shares[:, None] * regressors).mT
-        squares = jnp.sum(shares[:, None] * residual**2, axis=2)
+        weighted = (responsibilities[:, None] * regressors).mT
+        squares = jnp.sum(responsibilities[:, None] * residual**2, axis=2)
         return total, regressors @ weighted, residual @ weighted, squares
 
     chunk = chunk_rows(params.means.shape[1], _CHUNK_NUMBERS, least=100)
@@ -119,6 +119,8 @@ def _expect_complete(params: FactorMixtureParams, data: Batch) -> Statistics:
     )
 
 
-def _share_out(joint: Float[Array, "K n"], weight: PerRow) -> tuple[Value, Float[Array, "K n"]]:
+def _responsibilities(
+    joint: Float[Array, "K n"], weight: PerRow
+) -> tuple[Value, Float[Array, "K n"]]:
     totals = jax.nn.logsumexp(joint, axis=0)
     return weight @ totals, weight * jnp.exp(joint - totals)

@@ -127,9 +127,9 @@ class MixedMixture(Model):
     def impute(self, params: MixedParams, x: Rows) -> Float[Array, "n d"]:
         """Return the rows with each NaN at its mean, or its likeliest level, given the others."""
         layout, x = self.layout, as_matrix("x", x)
-        shares = self.replace(missing=True).transform(params, x)
-        chances = shares @ jnp.exp(layout.log_probabilities(params.logits))
-        means = shares @ jnp.hstack([params.means, jnp.exp(params.log_rates)])
+        responsibilities = self.replace(missing=True).transform(params, x)
+        chances = responsibilities @ jnp.exp(layout.log_probabilities(params.logits))
+        means = responsibilities @ jnp.hstack([params.means, jnp.exp(params.log_rates)])
         return jnp.where(jnp.isnan(x), layout.in_order(means, layout.likeliest(chances)), x)
 
     def sample(
@@ -201,8 +201,10 @@ class MixedMixture(Model):
     @precise
     def from_memberships(self, data: Batch, memberships: Float[Array, "n K"]) -> MixedParams:
         """Return the M-step's parameters, given each row's probability of each class."""
-        design, shares = self._design(data), memberships.T * data.weight
-        return self._from_sums(design, shares.sum(axis=1), shares @ design.features(data.rows).T)
+        design, responsibilities = self._design(data), memberships.T * data.weight
+        return self._from_sums(
+            design, responsibilities.sum(axis=1), responsibilities @ design.features(data.rows).T
+        )
 
     def _from_sums(self, design: Design, members: Array, sums: Array) -> MixedParams:
         statistics = design.statistics(jnp.zeros(()), members, sums)

@@ -23,8 +23,8 @@ def from_kmeans(
     share = weight / jnp.sum(weight)
     view -= share @ view
     view = jnp.pad(divide(view, jnp.sqrt(share @ view**2)), ((0, 0), (0, int(not view.size))))
-    shares = share * (partition(key, view, weight, count, "merge").T + _LEAK)
-    return jnp.sum(shares, axis=1), shares @ features
+    responsibilities = share * (partition(key, view, weight, count, "merge").T + _LEAK)
+    return jnp.sum(responsibilities, axis=1), responsibilities @ features
 
 
 def leaning(

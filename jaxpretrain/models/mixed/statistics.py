@@ -124,9 +124,11 @@ def expect(layout: Layout, params: MixedParams, data: Batch, missing: bool) -> S
     def by_products(origin: Array, slopes: Array, intercepts: Array, data: Batch) -> Sums:
         def total_of(batch: Batch) -> Sums:
             features = design._replace(origin=origin).features(batch.rows)
-            total, shares = normalise(slopes @ features + intercepts[:, None], batch.weight)
+            total, responsibilities = normalise(
+                slopes @ features + intercepts[:, None], batch.weight
+            )
             total -= jnp.sum(log_factorials(batch.rows.T[layout.counts]) @ batch.weight)
-            return total, jnp.sum(shares, axis=1), shares @ features.T
+            return total, jnp.sum(responsibilities, axis=1), responsibilities @ features.T
 
         chunk = chunk_rows(sum(design.widths) + len(slopes), _CHUNK_NUMBERS, least=200)
         if data.size <= 8 * chunk:

@@ -122,9 +122,9 @@ class AxisAligned:
         """The part of left_k right_k' that this kind keeps, from two (K, d) arrays."""
         return self.pool(left * right)
 
-    def scatter(self, shares: Array, rows: Conditional) -> Array:
+    def scatter(self, responsibilities: Array, rows: Conditional) -> Array:
         squares = rows.residual**2 + (0 if rows.uncertainty is None else rows.uncertainty)
-        return self.pool(jnp.sum(shares[..., None] * squares, axis=0))
+        return self.pool(jnp.sum(responsibilities[..., None] * squares, axis=0))
 
     def times_precision(self, params: MixtureParams, vectors: Array) -> Array:
         return vectors / params.variances
@@ -139,9 +139,9 @@ class AxisAligned:
             return linear(x) - (x.shape[1] / 2 / params.variances[:, :1]) * squares.T, squares
         return linear(x) - (0.5 / params.variances) @ squares.T, squares
 
-    def sums(self, shares: Array, x: Array, products: Array) -> tuple[Array, ...]:
-        """Sums over the rows under shares (K, n), in a form that `unpack` reads."""
-        return jnp.sum(shares, axis=1), shares @ x, shares @ products
+    def sums(self, responsibilities: Array, x: Array, products: Array) -> tuple[Array, ...]:
+        """Sums over the rows under responsibilities (K, n), in a form that `unpack` reads."""
+        return jnp.sum(responsibilities, axis=1), responsibilities @ x, responsibilities @ products
 
     def unpack(self, sums: tuple[Array, ...], width: int) -> tuple[Array, ...]:
         """Each component's sums of 1, x and x x'."""
@@ -218,10 +218,12 @@ class Dense:
     def outer(self, left: Array, right: Array) -> Array:
         return self.pool(left[:, :, None] * right[:, None, :])
 
-    def scatter(self, shares: Array, rows: Conditional) -> Array:
-        total = jnp.einsum("nki,nkj->kij", shares[..., None] * rows.residual, rows.residual)
+    def scatter(self, responsibilities: Array, rows: Conditional) -> Array:
+        total = jnp.einsum(
+            "nki,nkj->kij", responsibilities[..., None] * rows.residual, rows.residual
+        )
         if rows.uncertainty is not None:
-            total += jnp.sum(shares[..., None, None] * rows.uncertainty, axis=0)
+            total += jnp.sum(responsibilities[..., None, None] * rows.uncertainty, axis=0)
         return self.pool(total)
 
     def times_precision(self, params: MixtureParams, vectors: Array) -> Array:
@@ -244,11 +246,11 @@ class Dense:
         halved = np.where(first == second, 0.5, 1).astype(x.dtype)
         return (form[:, first, second] * halved) @ products, products
 
-    def sums(self, shares: Array, x: Array, products: Array) -> tuple[Array, ...]:
+    def sums(self, responsibilities: Array, x: Array, products: Array) -> tuple[Array, ...]:
         if self.tied:
-            scatter = (jnp.sum(shares, axis=0)[:, None] * x).T @ x
-            return jnp.sum(shares, axis=1), shares @ x, scatter[None]
-        return (products @ shares.T,)
+            scatter = (jnp.sum(responsibilities, axis=0)[:, None] * x).T @ x
+            return jnp.sum(responsibilities, axis=1), responsibilities @ x, scatter[None]
+        return (products @ responsibilities.T,)
 
     def unpack(self, sums: tuple[Array, ...], width: int) -> tuple[Array, ...]:
         if self.tied:

@@ -201,9 +201,9 @@ class Mixture(Model):
             return partition(key, view, data.weight, self.components, self.start)
 
         def clusters(members: Array) -> tuple[MixtureParams, Array]:
-            shares = members * data.weight[:, None]
-            counts = jnp.sum(shares, axis=0)
-            centres = divide(shares.T @ x, counts[:, None])
+            responsibilities = members * data.weight[:, None]
+            counts = jnp.sum(responsibilities, axis=0)
+            centres = divide(responsibilities.T @ x, counts[:, None])
             within = jnp.sqrt(data.weight / data.count)[:, None] * (x - members @ centres)
             return MixtureParams(mean + centres, self._log_weights(counts)), within
 

@@ -30,8 +30,10 @@ def partition(key: Array, x: Array, weight: Array, count: int, start: str) -> Ar
         return _assign(x, x[chosen]).T
     centres = _spread_seeds(key, x, weight, count * _SURPLUS if start == "merge" else count)
     if start == "merge":
-        kernel, twin = (functools.partial(merge, count=count) for merge in (native.merge, _merge))
-        centres = prefer(kernel, twin, *lloyd(x, weight, centres, _MERGE_STEPS))
+        kernel, reference = (
+            functools.partial(merge, count=count) for merge in (native.merge, _merge)
+        )
+        centres = prefer(kernel, reference, *lloyd(x, weight, centres, _MERGE_STEPS))
     if start != "kmeans++":
         centres = lloyd(x, weight, centres, _MERGE_STEPS if start == "merge" else _LLOYD_STEPS)[0]
     return _assign(x, centres).T
@@ -84,8 +86,8 @@ def lloyd(
 
 def _cluster_sums(x: Array, weight: Array, centres: Array) -> tuple[Array, Array]:
     """The mass (count,) and the sum (count, d) of the rows nearest to each centre."""
-    shares = _assign(x, centres) * weight
-    return jnp.sum(shares, axis=1), shares @ x
+    responsibilities = _assign(x, centres) * weight
+    return jnp.sum(responsibilities, axis=1), responsibilities @ x
 
 
 def _fused_sums(x: Array, weight: Array, centres: Array) -> tuple[Array, Array]:

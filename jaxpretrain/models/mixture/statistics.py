@@ -70,9 +70,14 @@ def expect(family: Family, params: MixtureParams, data: Batch, missing: bool) ->
         if isinstance(family, Dense) and not missing:
             return _by_components(family, params, batch)
         rows = jax.vmap(lambda x: family.condition(params, x, missing))(batch.rows)
-        total, shares = normalise((rows.log_density + log_prior).T, batch.weight)
-        offsets = jnp.sum(shares.T[..., None] * rows.residual, axis=0)
-        return Statistics(total, jnp.sum(shares, axis=1), offsets, family.scatter(shares.T, rows))
+        total, responsibilities = normalise((rows.log_density + log_prior).T, batch.weight)
+        offsets = jnp.sum(responsibilities.T[..., None] * rows.residual, axis=0)
+        return Statistics(
+            total,
+            jnp.sum(responsibilities, axis=1),
+            offsets,
+            family.scatter(responsibilities.T, rows),
+        )
 
     if not _expands(family, params.means.shape[1], missing):
         return data.accumulate(by_differences, chunk(False), when=data.count != 0)
@@ -105,8 +110,8 @@ def _by_products(
     def total_of(batch: Batch) -> tuple[Array, tuple[Array, ...]]:
         x = batch.rows - origin
         joint, products = family.expand(params, linear, x)
-        total, shares = normalise(joint, batch.weight)
-        return total, family.sums(shares, x, products)
+        total, responsibilities = normalise(joint, batch.weight)
+        return total, family.sums(responsibilities, x, products)
 
     total, sums = data.accumulate(total_of, chunk, when=wanted)
     return Statistics(total, *family.unpack(sums, len(origin)))
@@ -148,15 +153,15 @@ def _by_components(family: Dense, params: MixtureParams, batch: Batch) -> Statis
 
     heights = params.log_prior - (family.log_determinants(params) + x.shape[1] * LOG_2PI) / 2
     joint = heights[:, None] - map_lanes(distances, jnp.arange(len(means))) / 2
-    total, shares = normalise(joint, batch.weight)
-    offsets, scatter = map_lanes(sums, (means, shares))
-    return Statistics(total, jnp.sum(shares, axis=1), offsets, family.pool(scatter))
+    total, responsibilities = normalise(joint, batch.weight)
+    offsets, scatter = map_lanes(sums, (means, responsibilities))
+    return Statistics(total, jnp.sum(responsibilities, axis=1), offsets, family.pool(scatter))
 
 
 def normalise(joint: Array, weight: Array) -> tuple[Array, Array]:
     """The weighted log-likelihood, and each row's weight shared out among the components.
 
-    Both `joint` and the shares are (K, rows): sums over few components then vectorise over rows.
+    `joint` and the responsibilities are (K, rows), so sums over few components vectorise over rows.
     """
     peak = jnp.max(joint, axis=0)
     odds = jnp.exp(joint - peak)

@@ -120,7 +120,7 @@ class StreamFit(Struct):
         return self.replace(params=params, statistics=statistics, moved=moved)
 
     def passes(self, stream: Source, most: int, progress: bool) -> Iterator[Self]:
-        """The state after each of up to `most` EM steps, for a caller that watches them."""
+        """The state after each of up to `most` EM steps, for a caller that monitors them."""
         with progress_bar("Passes", None, progress) as advance, one_blas_thread():
             for _ in range(most):
                 self = self.maximise(self.expect(stream))

@@ -8,13 +8,13 @@ from jax.flatten_util import ravel_pytree
 from scipy import stats
 
 import jaxpretrain as jp
-from jaxpretrain.models.factor import misfit
-from jaxpretrain.native import misfit as native
+from jaxpretrain.models.factor import discrepancy
+from jaxpretrain.native import discrepancy as native
 
 # Rows, columns and factors. The columns and factors fill one to five vectors.
 SHAPES = st.sampled_from([(1, 1, 1), (3, 9, 2), (20, 20, 3), (8, 35, 5)])
 pytestmark = pytest.mark.usefixtures("float64")
-by_jax = jax.jit(jax.value_and_grad(misfit._by_rows, (1, 2, 3)))
+by_jax = jax.jit(jax.value_and_grad(discrepancy._by_rows, (1, 2, 3)))
 
 
 def arguments(rng, rows, width, rank):
@@ -29,22 +29,22 @@ def arguments(rng, rows, width, rank):
 @pytest.mark.usefixtures("each_instruction_set")
 @settings(max_examples=20)
 @given(SHAPES, st.sampled_from([0.0, 1e-30, 1.0, 1e3]), st.integers(0, 2**31))
-def test_the_value_and_slopes_are_the_jax_paths(shape, strength, seed):
+def test_the_value_and_gradients_are_the_jax_paths(shape, strength, seed):
     *rest, loadings = arguments(np.random.default_rng(seed), *shape)
-    value, slopes = by_jax(*rest, strength * loadings)
-    found = native.misfit(*rest, strength * loadings, slopes=True)
-    for ours, expected in zip(found, (value, *slopes), strict=True):
+    value, gradients = by_jax(*rest, strength * loadings)
+    found = native.discrepancy(*rest, strength * loadings, gradients=True)
+    for ours, expected in zip(found, (value, *gradients), strict=True):
         np.testing.assert_allclose(ours, expected, atol=1e-14 + 1e-8 * np.abs(expected).max())
-    assert native.misfit(*rest, strength * loadings, slopes=False)[0] == found[0]
+    assert native.discrepancy(*rest, strength * loadings, gradients=False)[0] == found[0]
 
 
 def test_a_stack_in_single_precision_is_each_problem_in_double(rng):
     problems = [arguments(rng, 30, 30, 4) for _ in range(5)]
     stacked = [np.stack(arrays).astype(np.float32) for arrays in zip(*problems, strict=True)]
-    found = jax.vmap(lambda *arrays: native.misfit(*arrays, slopes=True))(*stacked)
+    found = jax.vmap(lambda *arrays: native.discrepancy(*arrays, gradients=True))(*stacked)
     for index, problem in enumerate(problems):
-        value, slopes = by_jax(*problem)
-        for ours, expected in zip(found, (value, *slopes), strict=True):
+        value, gradients = by_jax(*problem)
+        for ours, expected in zip(found, (value, *gradients), strict=True):
             np.testing.assert_allclose(ours[index], expected, atol=1e-4 * np.abs(expected).max())
 
 
@@ -55,7 +55,7 @@ def test_the_loss_and_two_derivatives_are_those_of_the_gaussian_density(rng):
 
     def loss(flat, x):
         moments = jp.Moments(x.mean(axis=0), (x - x.mean(axis=0)) / 12**0.5, 12)
-        return misfit.moment_loss(restore(flat), moments)
+        return discrepancy.moment_loss(restore(flat), moments)
 
     def dense(flat, x):
         at = restore(flat)

@@ -31,7 +31,7 @@ class Length(int):
     """A count of steps that sizes a history, and so cannot be traced."""
 
 
-def check_watch(solver: Any, steps: str) -> None:
+def check_monitoring(solver: Any, steps: str) -> None:
     """Check the settings that the two solvers share, and put them in the form that jit needs."""
     for name in (steps, "stop_after", "every"):
         check_positive(name, getattr(solver, name))
@@ -97,7 +97,7 @@ class Best(NamedTuple):
     curve: Curve
 
 
-class Watch(Struct):
+class Monitor(Struct):
     """The checks between chunks of steps."""
 
     target: Target
@@ -108,7 +108,7 @@ class Watch(Struct):
 
     @classmethod
     def of(cls, solver: Any, target: Target, data: Any) -> tuple[Self, Any]:
-        """The watch, and the data that is left to fit."""
+        """The monitor, and the data that is left to fit."""
         held = solver.validation
         if isinstance(held, Data):
             held = target.prepare(held)
