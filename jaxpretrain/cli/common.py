@@ -44,6 +44,8 @@ def join_cluster(
     """Start `jax.distributed` if asked to, and say whether this is the process that reports."""
     import jax
 
+    from jaxpretrain.runtime.cluster import join
+
     if (coordinator, processes, process) != (None, None, None):
         if not coordinator or process is None or not 0 <= process < (processes or 0):
             raise ValueError(
@@ -53,17 +55,17 @@ def join_cluster(
             raise ValueError(f"--coordinator takes HOST:PORT, not {coordinator!r}.")
         if process == 0:
             _check_can_listen(coordinator)
-        jax.distributed.initialize(
-            coordinator,
-            processes,
-            process,
+        join(
+            coordinator_address=coordinator,
+            num_processes=processes,
+            process_id=process,
             cluster_detection_method="deactivate",
             # Otherwise it would listen on every interface.
             coordinator_bind_address=coordinator,
         )
     elif detect:
         try:
-            jax.distributed.initialize()
+            join()
         except ValueError as error:
             raise ValueError("--cluster found no cluster. Use --coordinator instead.") from error
     return jax.process_index() == 0

@@ -14,7 +14,13 @@ from jaxpretrain.core.struct import Array, PyTree, Scalar, Struct
 from jaxpretrain.core.types import DType, Unlabeled, Weights
 from jaxpretrain.numerics import lapack
 from jaxpretrain.numerics.floats import divide, epsilon, precise, unless
-from jaxpretrain.runtime.devices import local_devices, on_cpu, row_sharding, sum_over_shards
+from jaxpretrain.runtime.devices import (
+    host_device,
+    local_devices,
+    on_cpu,
+    row_sharding,
+    sum_over_shards,
+)
 
 T = TypeVar("T")
 
@@ -279,7 +285,7 @@ def shard_rows(
     """
     devices = devices or local_devices()
     # Checked on the host's side, since the whole may not fit on one accelerator.
-    with jax.default_device(jax.local_devices(backend="cpu")[0]):
+    with jax.default_device(host_device() or devices[0]):
         data = as_data(rows, weight)
         data = Batch(data.rows, data.weight)
         if extra := -data.size % len(devices):

@@ -1,11 +1,16 @@
-"""Compiling the kernels. The installer runs this file alone, so it imports nothing of ours."""
+"""Compiling the kernels. The installer runs this file alone, so it imports nothing of ours.
 
+`python -m jaxpretrain.native.build` builds them again, against the installed jaxlib's headers.
+"""
+
+import importlib.util
 import os
 import platform
 import shlex
 import subprocess
+import sys
+import sysconfig
 import tempfile
-from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -15,13 +20,29 @@ LIBRARY = "kernels.lib.so"  # with a second dot, or Python would take it for a m
 KERNELS = ("pass", "normals", "small", "starts", "misfit")
 # These keep NaN and infinity, and let loops with roots and choices be vectorised.
 _ARITHMETIC = ("-ffp-contract=fast", "-fno-math-errno", "-fno-trapping-math")
-_FLAGS = ("-std=c++17", "-O3", "-fPIC", "-fvisibility=hidden", *_ARITHMETIC)
+FLAGS = ("-std=c++17", "-O3", "-fPIC", "-fvisibility=hidden", *_ARITHMETIC)
 X86_SETS = {"avx2": ("-mavx2", "-mfma"), "avx512": ("-mavx512f", "-mavx512vl", "-mfma")}
 
 
-def compile_library(headers: Path, out: Path, flags: Sequence[str] = ()) -> None:
+_OLDEST_MACOS = "11.0"
+
+
+def platform_tag() -> str:
+    """Where the library runs. Python's own tag on a Mac may claim both kinds of processor."""
+    if sys.platform == "darwin":
+        return f"macosx_{_OLDEST_MACOS.replace('.', '_')}_{platform.machine()}"
+    return sysconfig.get_platform().replace("-", "_").replace(".", "_")
+
+
+def compile_library(out: Path = FOLDER / LIBRARY) -> None:
     """Build with $CXX. Raises OSError without a compiler, and CalledProcessError if it fails."""
-    compiler = [*shlex.split(os.environ.get("CXX", "c++")), *_FLAGS, *flags]
+    jaxlib = importlib.util.find_spec("jaxlib")
+    if jaxlib is None or jaxlib.origin is None:
+        raise OSError("jaxlib's headers are not to be had for this Python")
+    headers = Path(jaxlib.origin).with_name("include")
+    compiler = [*shlex.split(os.environ.get("CXX", "c++")), *FLAGS]
+    if sys.platform == "darwin":
+        compiler += ["-arch", platform.machine(), f"-mmacosx-version-min={_OLDEST_MACOS}"]
     sets = {"baseline": ()} | (X86_SETS if platform.machine() == "x86_64" else {})
     units = {"handler": ["-isystem", str(headers), str(FOLDER / "handler.cc")]} | {
         f"{kernel}-{name}": [*extra, f"-DINSTRUCTIONS={name}", str(FOLDER / f"{kernel}.cc")]
@@ -38,3 +59,11 @@ def compile_library(headers: Path, out: Path, flags: Sequence[str] = ()) -> None
         # Renamed into place: a running program may have the old file mapped.
         run("-shared", "-pthread", *objects.values(), "-o", partial := f"{out}.partial")
         Path(partial).replace(out)
+
+
+if __name__ == "__main__":
+    try:
+        compile_library()
+    except (OSError, subprocess.CalledProcessError) as error:
+        cause = getattr(error, "stderr", None) or error
+        sys.exit(f"The kernels were not built. CXX names the C++17 compiler to use.\n{cause}")

@@ -8,10 +8,12 @@ import warnings
 from typing import Any
 
 import jax
+import jaxlib
 import numpy as np
 
 from jaxpretrain.core.checks import check_choice
 from jaxpretrain.native.build import FOLDER, LIBRARY
+from jaxpretrain.runtime.devices import host_device
 
 _HANDLERS = ("MixturePass", "Normals", "SmallMatrices", "Seeds", "Merging", "Misfit")
 _SETTING = "JAXPRETRAIN_KERNEL"
@@ -24,17 +26,22 @@ def level() -> int | None:
     """The place in `_LEVELS` of the instructions in use, or None on the JAX path."""
     asked = (os.environ.get(_SETTING) or _LEVELS[-1]).lower()
     check_choice(_SETTING, asked, ("jax", *_LEVELS))
-    if asked == "jax" or not _PATH.exists():
+    # This starts the backend, which then refuses an unfit handler below, and not in some later fit.
+    if asked == "jax" or not _PATH.exists() or host_device() is None:
         return None
     try:
         library = ctypes.CDLL(str(_PATH))
-        jax.devices("cpu")  # once the backend runs, it refuses an unfit handler here, not later
         for name in _HANDLERS:
             handler = jax.ffi.pycapsule(getattr(library, name))
             jax.ffi.register_ffi_target(f"jaxpretrain_{name}", handler, platform="cpu")
     except (OSError, RuntimeError, AttributeError) as error:
-        message = f"The native kernel does not load, so fits run more slowly: {error}"
-        warnings.warn(f"{message}. Install jaxpretrain again.", stacklevel=2)
+        # Installing again would not do: an install takes the oldest jaxlib's headers.
+        warnings.warn(
+            f"The native kernel does not load, so fits run more slowly: {error}. To build it for "
+            f"jaxlib {jaxlib.__version__}, run `python -m jaxpretrain.native.build`. To do without "
+            f"it, set {_SETTING}=jax.",
+            stacklevel=2,
+        )
         return None
     return min(library.BestLevel(), _LEVELS.index(asked))
 

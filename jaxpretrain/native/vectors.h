@@ -33,14 +33,15 @@ Vector<T> Load(const T* from) {
   return vector;
 }
 
-template <class T, int Bytes = kBytes, class Combine>
-T Reduce(Vector<T, Bytes> whole, Combine combine) {
-  if constexpr (Bytes == 2 * sizeof(T)) {
+// The vector's type is deduced whole: clang cannot deduce a size through `Vector`.
+template <class T, class Whole, class Combine>
+T Reduce(Whole whole, Combine combine) {
+  if constexpr (sizeof(Whole) == 2 * sizeof(T)) {
     return combine(whole[0], whole[1]);
   } else {
-    Vector<T, Bytes / 2> halves[2];
-    memcpy(halves, &whole, Bytes);
-    return Reduce<T, Bytes / 2>(combine(halves[0], halves[1]), combine);
+    Vector<T, sizeof(Whole) / 2> halves[2];
+    memcpy(halves, &whole, sizeof(Whole));
+    return Reduce<T>(combine(halves[0], halves[1]), combine);
   }
 }
 constexpr auto kLarger = [](auto a, auto b) { return a > b ? a : b; };

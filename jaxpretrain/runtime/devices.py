@@ -32,6 +32,14 @@ def local_devices() -> list[Device]:
     return jax.local_devices(backend=_platform())
 
 
+def host_device() -> Device | None:
+    """A CPU device, or None if `JAX_PLATFORMS` names only accelerators."""
+    try:
+        return jax.local_devices(backend="cpu")[0]
+    except RuntimeError:
+        return None
+
+
 def on_cpu() -> bool:
     """A CPU is fastest on pieces that fit its cache, and an accelerator on the largest."""
     return _platform() == "cpu"

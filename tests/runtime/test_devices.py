@@ -1,9 +1,13 @@
+import warnings
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jaxpretrain.runtime import devices
+import jaxpretrain as jp
+from jaxpretrain.native import library
+from jaxpretrain.runtime import cluster, devices, versions
 
 V1, V2 = "memory.limit_in_bytes", "memory.max"
 
@@ -40,3 +44,42 @@ def test_one_raw_key_is_not_taken_for_two_seeds():
     with pytest.raises(ValueError, match="looks like one PRNG key"):
         devices.over_seeds(jax.random.normal)(jax.random.PRNGKey(0))
     assert devices.over_seeds(lambda seed: seed + 1)(np.uint32([3, 4])).tolist() == [4, 5]
+
+
+def test_rows_are_sharded_where_jax_has_no_cpu_backend(monkeypatch):
+    present = jax.local_devices()
+
+    def no_cpu(*, backend):
+        raise RuntimeError(f"Unknown backend {backend}")
+
+    monkeypatch.setattr(jax, "local_devices", no_cpu)
+    assert jp.shard_rows(np.ones((5, 2)), devices=present).count == 5
+    with warnings.catch_warnings(action="error"):
+        assert library.level.__wrapped__() is None
+
+
+def test_a_checkout_that_is_not_installed_has_an_environment(monkeypatch):
+    monkeypatch.setattr(versions, "_PACKAGES", ("jax", "no-such-package"))
+    found = versions.environment()
+    assert (found["jax"], found["no-such-package"]) == (jax.__version__, "not installed")
+
+
+@pytest.mark.parametrize(
+    ("variables", "tasks", "shares"),
+    [
+        ({}, 4, [[0], [1], [2], [3]]),
+        ({}, 1, [[0, 1, 2, 3]]),
+        ({"CUDA_VISIBLE_DEVICES": "2,3"}, 2, [[0], [1]]),
+        ({"CUDA_VISIBLE_DEVICES": "0,1"}, 3, [[0], [1], [0]]),
+        ({"ROCR_VISIBLE_DEVICES": "0,1,2"}, 2, [[0, 2], [1]]),
+        ({"CUDA_VISIBLE_DEVICES": "0", "SLURM_GPUS_PER_TASK": "1"}, 2, [[0], [0]]),
+        ({"CUDA_VISIBLE_DEVICES": "0,1", "SLURM_GPUS_PER_TASK": "a100:2"}, 2, [[0, 1], [0, 1]]),
+        ({"CUDA_VISIBLE_DEVICES": "0,1", "SLURM_GPUS_PER_TASK": "1"}, 2, [[0], [1]]),
+        ({"JAX_LOCAL_DEVICE_IDS": "3"}, 1, [[]]),
+    ],
+)
+def test_the_tasks_of_a_host_divide_its_gpus(tmp_path, monkeypatch, variables, tasks, shares):
+    for name in ("nvidia0", "nvidia1", "nvidia2", "nvidia3", "nvidiactl", "nvidia-uvm"):
+        (tmp_path / name).touch()
+    monkeypatch.setattr(cluster, "_DEVICE_FILES", tmp_path)
+    assert [cluster.own_gpus(variables, rank, tasks) for rank in range(tasks)] == shares
