@@ -7,6 +7,7 @@ import typer
 
 from jaxpretrain import io
 from jaxpretrain.cli.common import check_writable, parse_list, print_table, start_jax
+from jaxpretrain.storage.outputs import check_output_folder
 
 app = typer.Typer(help="Measure a CPU, GPU or TPU, and compare machines.", no_args_is_help=True)
 
@@ -74,6 +75,7 @@ def compare(
     from jaxpretrain.io.throughput import machine_name
     from jaxpretrain.storage.files import write_csv, write_figure
 
+    check_output_folder(out, ["machines.csv", "machines.png"], *filter(Path.is_file, files))
     results = {}
     for number, path in enumerate(files, 1):
         result = io.load_throughput(path)

@@ -4,10 +4,10 @@ import inspect
 import os
 import re
 import socket
-import tempfile
 from collections.abc import Callable, Iterable, Sequence
-from pathlib import Path
 from typing import Any, TypeVar
+
+from jaxpretrain.storage.outputs import check_writable as check_writable
 
 T = TypeVar("T")
 
@@ -110,15 +110,6 @@ def whole_number(text: str) -> int:
     if not float(text).is_integer() or text.startswith("00"):
         raise ValueError(text)
     return int(float(text))
-
-
-def check_writable(folder: Path) -> None:
-    """Fail before the work, not after it. It makes nothing, so a refusal leaves no empty folder."""
-    try:
-        nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
-        tempfile.TemporaryFile(dir=nearest).close()
-    except OSError as error:
-        raise ValueError(f"Cannot write in {folder}: {error.strerror}. Change --out.") from error
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from jaxpretrain import io
-from jaxpretrain.cli.common import check_writable, parse_list, print_table, start_jax, whole_number
+from jaxpretrain.cli.common import parse_list, print_table, start_jax, whole_number
 from jaxpretrain.cli.tables import (
     FORMATS,
     TARGET,
@@ -21,6 +21,7 @@ from jaxpretrain.cli.tables import (
     read_flagged,
     table_command,
 )
+from jaxpretrain.storage.outputs import check_output_folder
 
 if TYPE_CHECKING:
     from jaxpretrain.io.tables import Table
@@ -69,7 +70,7 @@ def compare(
             f"Column {group!r} groups the rows. However it is read, it is no feature."
         )
     data = dataset_of(cells, target or "digit", task, unlabeled)
-    check_writable(out)
+    check_output_folder(out, ["report.html", "summary.json", "curves.png"], table)
     from jaxpretrain.experiments.comparison import compare
 
     result = compare(

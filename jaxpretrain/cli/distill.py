@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from jaxpretrain.cli.common import check_writable, print_table, start_jax
+from jaxpretrain.storage.outputs import check_output_folder
 
 app = typer.Typer()
 
@@ -62,7 +63,8 @@ def distill(
 
     If it is stopped, the same command carries on. With more --epochs, so does a finished run.
     """
-    check_writable(out)
+    written = ["student.safetensors", "scores.json", "training.png", "run.json", "embeddings.npz"]
+    check_output_folder(out, written, Path(teacher) if Path(teacher).is_file() else None)
     start_jax()
     from jaxpretrain import recipes
     from jaxpretrain.plots.distillation import losses_and_scores
@@ -122,6 +124,7 @@ def scenes(
     seed: Annotated[int, typer.Option(help="For the scenes.", min=0)] = 0,
 ) -> None:
     """Write small synthetic data in the layout that `distill` reads."""
+    check_writable(out)
     from jaxpretrain import recipes
 
     recipes.write_scenes(task.lower(), out, pairs=pairs, labels=labels, seed=seed)

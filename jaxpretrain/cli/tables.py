@@ -10,12 +10,12 @@ import typer
 
 from jaxpretrain import io
 from jaxpretrain.cli.common import (
-    check_writable,
     options_of,
     parse_list,
     start_jax,
     with_options,
 )
+from jaxpretrain.storage.outputs import check_output as check_output
 
 if TYPE_CHECKING:
     from jaxpretrain.io.features import Dataset
@@ -148,11 +148,3 @@ def dataset_of(
     data = io.to_dataset(table, target, task and task.value, unlabeled, few_labels=few_labels)
     print(*data.notes, sep="\n", flush=True)
     return data
-
-
-def check_output(out: Path, *inputs: Path) -> None:
-    if out.is_dir():
-        raise ValueError(f"--out {out} is a folder. Name a file.")
-    if out.exists() and any(map(out.samefile, inputs)):
-        raise ValueError(f"--out {out} would overwrite an input. Name another file.")
-    check_writable(out.parent)

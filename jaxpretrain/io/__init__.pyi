@@ -3,6 +3,7 @@ from .features import to_dataset as to_dataset
 from .grids import ReadOptions as ReadOptions
 from .models import load_model as load_model
 from .models import save_model as save_model
+from .reading import read_batches as read_batches
 from .reading import read_table as read_table
 from .report import save_comparison as save_comparison
 from .sweeps import load_sweep as load_sweep

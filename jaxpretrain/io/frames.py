@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from jaxpretrain.columns import dates
-from jaxpretrain.columns.cells import sample, some
+from jaxpretrain.columns.cells import Name, sample, some
 from jaxpretrain.columns.kinds import MOST_CATEGORIES, Category, Kind
 from jaxpretrain.io.tables import Table
 
@@ -51,14 +51,14 @@ def frame_for(table: Table, columns: Sequence[Kind]) -> pd.DataFrame:
     frame = _frame(table, {column.name: _read_as(table, column) for column in columns})
     for column in columns:
         if warning := column.warning(frame[column.name], column.read(frame[column.name])):
-            table.notes.append(warning)
+            table.note(warning)
     return frame
 
 
 def _read_as(table: Table, column: Kind) -> pd.Series | np.ndarray | None:
     name = table.require(str(column.name), "The model")
     if isinstance(column, Category):
-        return _respelt(table, name, column.categories)
+        return _matched_to_categories(table, name, column.categories)
     if column.kind == "number":
         return table.numbers(name, required=True)
     if column.kind == "date":
@@ -66,7 +66,7 @@ def _read_as(table: Table, column: Kind) -> pd.Series | np.ndarray | None:
     return _durations(table, name) if column.kind == "duration" else table.keys(table.words(name))
 
 
-def _respelt(table: Table, name: str, categories: list[str]) -> pd.Series:
+def _matched_to_categories(table: Table, name: str, categories: list[str]) -> pd.Series:
     """Each cell as the category that it differs from only in letter case or a number's form."""
     words, known = table.words(name), pd.Series(categories, dtype="string")
     by_key = dict(zip(table.with_cells(table.cells, decimal=None).keys(known), known, strict=True))
@@ -74,9 +74,11 @@ def _respelt(table: Table, name: str, categories: list[str]) -> pd.Series:
     if not known.str.match(r"0\d").any():
         keys = keys.str.replace(r"^0+(\d+)$", r"\1", regex=True)
     spelt = words.where(words.isin(categories), keys.map(by_key).astype("string").fillna(keys))
-    # A full list holds only the commonest, so rows with none of them are no sign of another coding.
+    # A model keeps only the commonest categories, so if it has that many, unknown ones are normal.
     listed = len(categories) < MOST_CATEGORIES
-    if listed and words.count() >= _RECODED_ROWS and not spelt.isin(categories).any():
+    if spelt.isin(categories).any():
+        table.conventions.recognised.add(name)
+    if listed and words.count() >= _RECODED_ROWS and name not in table.conventions.recognised:
         raise ValueError(
             f"In {name!r} the model has no category {some(sorted(set(keys.dropna())))}. Spell them "
             f"as in training: {some(categories)}. If they are new ones, empty the column."
@@ -89,15 +91,19 @@ def _dates(table: Table, name: str) -> pd.Series:
         return table.cells[name]
     words = table.words(name, among_numbers=True)
     if _are_serial((days := table.parse(words)).to_numpy()):
-        table.notes.append(f"Took the numbers in {name!r} for a spreadsheet's days since 1900.")
+        table.note(f"Took the numbers in {name!r} for a spreadsheet's days since 1900.")
         return pd.to_datetime(days, unit="D", origin="1899-12-30").dt.round("s")
+    orders = table.conventions.date_orders
     try:
-        return _all_read(name, "dates", words, dates.parse_dates(words, table.options.dates)[0])
+        moments, order = dates.parse_dates(words, table.options.dates or orders.get(name))
     except dates.AmbiguousDates as error:
         raise ValueError(
             f"In column {name!r}, {error}. Pass --dates day-first, --dates month-first or --dates "
             f"year-first. If these are no dates, pass --categorical {name!r}."
         ) from error
+    if order:
+        orders[name] = order
+    return _all_read(name, "dates", words, moments)
 
 
 def _are_serial(values: np.ndarray) -> bool:
@@ -124,5 +130,5 @@ def _all_read(name: str, kind: str, words: pd.Series, read: pd.Series) -> pd.Ser
     return read
 
 
-def _frame(table: Table, columns: dict) -> pd.DataFrame:
+def _frame(table: Table, columns: dict[Name, pd.Series | np.ndarray | None]) -> pd.DataFrame:
     return pd.DataFrame(columns, table.cells.index, copy=False).rename_axis("line")

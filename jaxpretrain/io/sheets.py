@@ -1,51 +1,98 @@
-"""A workbook's sheet as a grid of its stored values."""
+"""The rows of a workbook's sheet, as the text of their stored values."""
 
 import contextlib
+import dataclasses
 import warnings
+import zipfile
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
-
-import pandas as pd
+from typing import TYPE_CHECKING, TypedDict
 
 from jaxpretrain.columns.cells import some
-from jaxpretrain.io.grids import ReadOptions, check_size
+from jaxpretrain.io import grids
+from jaxpretrain.io.grids import ReadOptions, Row
+from jaxpretrain.io.numerals import unambiguous
 
-# Stands in the grid until the column is read, since one that is never read does no harm.
+if TYPE_CHECKING:
+    from openpyxl import Workbook
+    from openpyxl.worksheet._read_only import ReadOnlyWorksheet
+
+# Stands in the table until the column is read, since one that is never read does no harm.
 UNCOMPUTED = "#UNCOMPUTED"
+# A sheet whose cells span more places than this must fill a hundredth of them.
+_MOST_SCATTERED = 10_000_000
 
 
-def sheet_grid(path: Path, options: ReadOptions, notes: list[str]) -> pd.DataFrame:
-    """The sheet asked for, or else the largest visible one, as text indexed by row number."""
-    with _opened(path, values=True) as book:
-        rows = {sheet.title: _texts(sheet, options) for sheet in _candidates(book, options, notes)}
-    sizes = {name: sum(len(row) - row.count("") for row in rows[name]) for name in rows}
-    if not any(sizes.values()):
-        raise ValueError(f"{path} is empty. To read a hidden sheet, name it with --sheet.")
-    name = max(sizes, key=sizes.__getitem__)
-    if (filled := sum(map(bool, sizes.values()))) > 1:
-        notes.append(f"Read the largest of {filled} sheets, {name!r}. --sheet names another.")
-    if any(None in row for row in rows[name]):
-        with _opened(path, values=False) as book:
-            _mark_formulas(book[name], rows[name])
-    kept = {n: row for n, row in enumerate(rows[name], 1) if any(row) and not options.skips(n)}
-    check_size(len(kept), width := max(map(len, kept.values()), default=0))
-    padded = [row + [""] * (width - len(row)) for row in kept.values()]
-    return pd.DataFrame(padded, list(kept), dtype="string").fillna("")
+class _Cell(TypedDict):
+    row: int
+    column: int
+    value: object
+    data_type: str
+
+
+@dataclasses.dataclass
+class Sheet:
+    """A sheet's filled cells. Iterating gives its rows, without the columns that are empty.
+
+    Attributes:
+        rows: the text of each cell, by row number and column number.
+        typed_as_text: the first of the values that are stored as text, and not as numbers.
+        valueless: whether a cell is in the file with no value, as an uncomputed formula is.
+    """
+
+    rows: dict[int, dict[int, str]] = dataclasses.field(default_factory=dict)
+    typed_as_text: list[str] = dataclasses.field(default_factory=list)
+    valueless: bool = False
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, self.rows.values()))
+
+    def __iter__(self) -> Iterator[Row]:
+        columns = sorted({column for row in self.rows.values() for column in row})
+        grids.check_size(len(self.rows), len(columns))
+        if len(self.rows) * len(columns) > max(_MOST_SCATTERED, 100 * self.size):
+            raise ValueError(
+                f"The sheet scatters {self.size:,} cells over {len(self.rows):,} rows and "
+                f"{len(columns):,} columns; the limit for so empty a sheet is {_MOST_SCATTERED:,} "
+                "places. Copy the table to a sheet of its own."
+            )
+        for number, row in sorted(self.rows.items()):
+            yield number, [row.get(column, "") for column in columns]
+
+
+def read_sheet(path: Path, options: ReadOptions, notes: list[str]) -> Sheet:
+    """The sheet asked for, or else the largest visible one."""
+    with zipfile.ZipFile(path) as archive:
+        size = sum(member.file_size for member in archive.infolist())
+    grids.check_bytes(path, size)
+    grids.check_expansion(path, size, "Save the table as CSV.")
+    with _opened(path) as book:
+        found = {tab: _values(path, tab, options) for tab in _candidates(book, options, notes)}
+        if not any(sheet.size for sheet in found.values()):
+            raise ValueError(f"{path} is empty. To read a hidden sheet, name it with --sheet.")
+        tab, sheet = max(found.items(), key=lambda item: item[1].size)
+        if (filled := sum(other.size > 0 for other in found.values())) > 1:
+            notes.append(
+                f"Read the largest of {filled} sheets, {tab.title!r}. --sheet names another."
+            )
+        if sheet.valueless:
+            _mark_uncomputed(tab, sheet, options)
+    return sheet
 
 
 @contextlib.contextmanager
-def _opened(path: Path, values: bool) -> Any:
+def _opened(path: Path) -> Iterator["Workbook"]:
     import openpyxl
 
     # Its warnings are about styles and extensions, which hold no data.
     with path.open("rb") as file, warnings.catch_warnings(action="ignore", category=UserWarning):
-        book = openpyxl.load_workbook(file, read_only=True, data_only=values, keep_links=False)
-        for sheet in book.worksheets:
-            sheet.reset_dimensions()  # some writers state them wrongly
-        yield book
+        yield openpyxl.load_workbook(file, read_only=True, keep_links=False)
 
 
-def _candidates(book: Any, options: ReadOptions, notes: list[str]) -> list[Any]:
+def _candidates(
+    book: "Workbook", options: ReadOptions, notes: list[str]
+) -> list["ReadOnlyWorksheet"]:
     sheets, names = book.worksheets, [sheet.title for sheet in book.worksheets]
     if options.sheet is None:
         if hidden := [sheet.title for sheet in sheets if sheet.sheet_state != "visible"]:
@@ -58,24 +105,60 @@ def _candidates(book: Any, options: ReadOptions, notes: list[str]) -> list[Any]:
     raise ValueError(f"--sheet: there is no sheet {options.sheet!r}. There are {some(names, 20)}.")
 
 
-def _texts(sheet: Any, options: ReadOptions) -> list[list[str | None]]:
-    return [[_text(cell, options) for cell in row] for row in sheet.iter_rows()]
+def _stored_cells(tab: "ReadOnlyWorksheet", options: ReadOptions, values: bool) -> Iterator[_Cell]:
+    """Only the cells that the file holds.
+
+    openpyxl's `iter_rows` runs this parser too, and then pads each row up to its last cell, which
+    a stray style can put 16,384 columns away.
+    """
+    from openpyxl.worksheet._reader import WorkSheetParser
+
+    book = tab.parent
+    formats = {"date_formats": book._date_formats, "timedelta_formats": book._timedelta_formats}
+    with tab._get_source() as source:
+        parser = WorkSheetParser(source, tab._shared_strings, values, book.epoch, **formats)
+        for number, cells in parser.parse():
+            if not options.skips(number):
+                yield from cells
 
 
-def _text(cell: Any, options: ReadOptions) -> str | None:
-    """None for a cell that is in the file and has no value, as an uncomputed formula is."""
-    value = cell.value
-    if value is None:
-        return None if cell.data_type == "n" and hasattr(cell, "coordinate") else ""
-    if cell.data_type == "e" and value != "#N/A" and value not in options.na:
-        return f"{value} in cell {cell.coordinate}"
+def _values(path: Path, tab: "ReadOnlyWorksheet", options: ReadOptions) -> Sheet:
+    sheet, size, limit = Sheet(), 0, min(grids.most_unpacked(path), grids.MOST_BYTES)
+    for cell in _stored_cells(tab, options, values=True):
+        if cell["value"] is None:
+            sheet.valueless |= cell["data_type"] == "n"
+            # A formula whose stored value is the empty text has been computed.
+            if cell["data_type"] == "str":
+                sheet.rows.setdefault(cell["row"], {})[cell["column"]] = ""
+            continue
+        text = _text(cell, options)
+        sheet.rows.setdefault(cell["row"], {})[cell["column"]] = text
+        if cell["data_type"] == "s" and len(sheet.typed_as_text) < 100_000:
+            sheet.typed_as_text.append(text)
+        # A workbook stores each text once, however many cells show it.
+        if (size := size + len(text)) > limit:
+            grids.check_bytes(path, size)
+            grids.check_expansion(path, size, "Remove the column that repeats a long text.")
+    return sheet
+
+
+def _text(cell: _Cell, options: ReadOptions) -> str:
+    value = cell["value"]
+    if cell["data_type"] == "e" and value != "#N/A" and value not in options.na:
+        return f"{value} in cell {_address(cell)}"
     if isinstance(value, float):
-        return str(value).removesuffix(".0").replace(".", options.decimal or ".")
-    return str(value).removesuffix(" 00:00:00") if cell.is_date else str(value)
+        return unambiguous(value, options.decimal)
+    return str(value).removesuffix(" 00:00:00") if cell["data_type"] == "d" else str(value)
 
 
-def _mark_formulas(sheet: Any, rows: list[list[str | None]]) -> None:
-    for texts, cells in zip(rows, sheet.iter_rows(), strict=True):
-        for index, cell in enumerate(cells):
-            if cell.data_type == "f" and texts[index] is None:
-                texts[index] = f"{UNCOMPUTED} in cell {cell.coordinate}"
+def _mark_uncomputed(tab: "ReadOnlyWorksheet", sheet: Sheet, options: ReadOptions) -> None:
+    for cell in _stored_cells(tab, options, values=False):
+        if cell["data_type"] == "f":
+            row = sheet.rows.setdefault(cell["row"], {})
+            row.setdefault(cell["column"], f"{UNCOMPUTED} in cell {_address(cell)}")
+
+
+def _address(cell: _Cell) -> str:
+    from openpyxl.utils import get_column_letter
+
+    return f"{get_column_letter(cell['column'])}{cell['row']}"

@@ -5,24 +5,45 @@ import difflib
 import re
 import unicodedata
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from jaxpretrain.columns.cells import some
 from jaxpretrain.io.grids import ReadOptions
+from jaxpretrain.io.numerals import Numerals
 from jaxpretrain.io.sheets import UNCOMPUTED
 
 MISSING = ("", "?", "na", "n/a", "#n/a", "nan", "null", "<na>")
 # Among words these could be categories.
 _MISSING_NUMBERS = ("none", "-", "--", ".", "\N{EN DASH}", "\N{EM DASH}")
-_WITH_COMMA = r"[+-]?[\d.]*\d,\d[\d.,]*(?:[eE][+-]?\d+)?"
 _DECORATED = r"[+(-]?[^\w\s]?\s?[+-]?\d[\d.,'\s" "\xa0\u202f" r"]*(?:[^\d\s:/]{1,3}|\d)"
 _DATE = r"\d{1,4}\.\d{1,2}\.\d{1,4}\.?"
 _ERROR = r"#(?:REF!|DIV/0!|VALUE!|NAME\?|NUM!|NULL!|SPILL!|CALC!)|#\S+ in cell [A-Z]+\d+"
 _FULL_STOP = re.compile(r"(?<=[^\W\d]{2})\.$")
 # Codes that are not the number that they look like, or that no float can hold.
 _CODE = r"0\d+|\d{16,}"
+# Up to this many whole numbers with a letter or a bracket, such as 5mg or 2-, are categories.
+_MOST_CODES = 10
+
+
+@dataclasses.dataclass
+class Conventions:
+    """What a file has shown about how it is written. All of its batches share this.
+
+    Attributes:
+        marks: the decimal marks that its columns of numbers show.
+        point_by_default: whether 1.368 is a fraction if the file shows no decimal mark.
+        column_marks, units, date_orders: what each column has shown.
+        recognised: the columns in which a model has found one of its categories.
+    """
+
+    marks: frozenset[str] = frozenset()
+    point_by_default: bool = True
+    column_marks: dict[str, str] = dataclasses.field(default_factory=dict)
+    units: dict[str, str] = dataclasses.field(default_factory=dict)
+    date_orders: dict[str, str] = dataclasses.field(default_factory=dict)
+    recognised: set[str] = dataclasses.field(default_factory=set)
 
 
 @dataclasses.dataclass
@@ -38,6 +59,12 @@ class Table:
     options: ReadOptions
     notes: list[str]
     target: str | None = None
+    conventions: Conventions = dataclasses.field(default_factory=Conventions)
+
+    def note(self, text: str) -> None:
+        """Add a note, unless an earlier column or batch gave the same one."""
+        if text not in self.notes:
+            self.notes.append(text)
 
     def find(self, name: str) -> str | None:
         """The column called `name`, in any letter case."""
@@ -65,9 +92,9 @@ class Table:
         groups = ([item] if self.find(item) else item.split(",") for item in items)
         return [self.require(name.strip(), flag) for group in groups for name in group]
 
-    def with_cells(self, cells: pd.DataFrame, **options: Any) -> "Table":
+    def with_cells(self, cells: pd.DataFrame, **options: object) -> "Table":
         """A table that reads other cells in the same way, but for the given options."""
-        changed = dataclasses.replace(self.options, **options)
+        changed = dataclasses.replace(self.options, **options)  # type: ignore[arg-type]
         return dataclasses.replace(self, cells=cells, options=changed)
 
     def words(self, name: str, *, among_numbers: bool = False) -> pd.Series:
@@ -85,7 +112,14 @@ class Table:
     def keys(self, words: pd.Series) -> pd.Series:
         """Text that is equal for "Yes." and "yes", and for "1" and "1.0", but not "007" and "7"."""
         distinct = pd.Series(words.dropna().unique(), dtype="string")
-        numbers = self.parse(distinct).mask(distinct.str.fullmatch(_CODE).astype(bool))
+        # As categories, 1,1 and 1,10 or $5 and 5 may well differ, so no form is inferred.
+        numerals = Numerals.read(distinct)
+        numbers = numerals.comma if self.options.decimal == "," else numerals.point
+        codes = (numerals.units != "").to_numpy(bool) | numerals.accounting
+        codes |= distinct.str.fullmatch(_CODE).to_numpy(bool)
+        if self.options.decimal is None:
+            codes |= distinct.str.contains("[,' ]").to_numpy(bool)
+        numbers = np.where(codes, np.nan, numbers)
         keys = [
             _FULL_STOP.sub("", _plain(word)) if np.isnan(number) else f"{number:.17g}"
             for word, number in zip(distinct, numbers, strict=True)
@@ -97,10 +131,24 @@ class Table:
         if (values := self.plain_numbers(name)) is not None:
             return values
         words = self.words(name, among_numbers=True)
-        cells = self.parse(words)
-        if len(stray := words[cells.isna() & words.notna()]):
-            self._refuse_unless_words(name, stray, cells.dropna(), required)
+        numerals = Numerals.read(words)
+        values, mark = self._values(name, numerals)
+        if not required and _are_codes(numerals, values):
+            values = np.where(_decorated(numerals), np.nan, values)
+        cells = pd.Series(values, words.index)
+        undecided = numerals.ambiguous & np.isnan(values)
+        if len(stray := words[cells.isna() & words.notna() & ~undecided]):
+            numbers = cells.mask(undecided, numerals.point).dropna()
+            self._refuse_unless_words(name, stray, numbers, required)
             return None
+        if undecided.any():
+            raise ValueError(
+                f"{_where(name, words[undecided])}, which reads two ways. Pass --decimal , if the "
+                "comma is the decimal mark and a point separates thousands, or --decimal . if the "
+                f"point is the decimal mark and a comma separates thousands. {self._others(name)}"
+            )
+        self._check_units(name, words, numerals, values)
+        self._note_forms(name, words, numerals, mark)
         return self._floats(name, cells)
 
     def plain_numbers(self, name: str) -> np.ndarray | None:
@@ -109,11 +157,19 @@ class Table:
         if cells.dtype.kind not in "iuf":
             if self.options.decimal == "," or not isinstance(cells.dtype, pd.StringDtype):
                 return None
+            if self._point_in_doubt and cells.str.contains(".", regex=False).any():
+                return None
             try:
                 cells = cells.mask(cells == "").astype("float64[pyarrow]")
             except ValueError:
                 return None
         return self._floats(name, cells)
+
+    @property
+    def _point_in_doubt(self) -> bool:
+        known = self.conventions
+        commas = "," in known.marks or "," in known.column_marks.values()
+        return not self.options.decimal and (commas or not (known.marks or known.point_by_default))
 
     def _floats(self, name: str, cells: pd.Series) -> np.ndarray:
         values = cells.to_numpy(float, na_value=np.nan, copy=True)
@@ -128,45 +184,103 @@ class Table:
         return values
 
     def parse(self, words: pd.Series) -> pd.Series:
-        """Floats, with NaN for what is no number."""
-        words = words.str.replace("\N{MINUS SIGN}", "-")
-        if (point := self.options.decimal) is not None:
-            mark = "." if point == "," else ","
-            grouped = words.str.fullmatch(
-                rf"[+-]?[1-9]\d{{0,2}}(?:[{mark} ]\d{{3}})+(?:[{point}]\d*)?"
+        """Floats, with NaN for what is no number or reads two ways."""
+        numerals = Numerals.read(words)
+        values, _ = self._values(str(words.name), numerals)
+        if _are_codes(numerals, values):
+            values = np.where(_decorated(numerals), np.nan, values)
+        return pd.Series(values, words.index, name=words.name)
+
+    def _values(self, name: str, numerals: Numerals) -> tuple[np.ndarray, str | None]:
+        """The numbers, and the decimal mark by which the ambiguous ones were read."""
+        if given := self.options.decimal:
+            return (numerals.comma if given == "," else numerals.point), given
+        known = self.conventions
+        elsewhere = known.column_marks.get(name) or known.marks
+        mark = numerals.decimal_mark(elsewhere, known.point_by_default)
+        return numerals.values(mark), mark
+
+    def _check_units(
+        self, name: str, words: pd.Series, numerals: Numerals, values: np.ndarray
+    ) -> None:
+        """A unit can be dropped only if the whole column is in it: 5k and 500 are not."""
+        units, known = numerals.units, self.conventions.units
+        # A zero needs no unit, and an amount with no sign is in the column's currency.
+        bare = (units == "").to_numpy(bool) & ((values == 0) | numerals.currency.any())
+        counted = ~np.isnan(values) & ~bare
+        if not counted.any():
+            return
+        unit = known.get(name, units[counted].iloc[0])
+        if (other := counted & (units != unit).to_numpy(bool)).any():
+            found = some([text or "none" for text in dict.fromkeys([unit, *units[other]])])
+            raise ValueError(
+                f"{_where(name, words[other])}: its numbers have different units ({found}). "
+                f"Convert them to one unit. {self._others(name)}"
             )
-            words = words.mask(
-                grouped.fillna(False), words.str.replace(f"[{mark} ]", "", regex=True)
+        if unit:
+            known[name] = unit
+            self.note(f"Read {name!r} as numbers in {unit!r}, without the sign or unit.")
+
+    def _note_forms(
+        self, name: str, words: pd.Series, numerals: Numerals, mark: str | None
+    ) -> None:
+        if numerals.accounting.any():
+            self.note(f"In {name!r}, brackets or a trailing minus make a number negative.")
+        if self.options.decimal:
+            return
+        if mark and numerals.shown:
+            self.conventions.column_marks[name] = mark
+        if "," in numerals.shown or (mark == "," and numerals.ambiguous.any()):
+            self.note("Read a comma in a number as its decimal mark, so 1,5 is one and a half.")
+        elif words.str.contains(r"\d[,'\s" "\xa0\u202f" r"]\d").any():
+            self.note("Read a comma, space or apostrophe between digits as a thousands separator.")
+        if len(numerals.shown) == 2:
+            self.note(f"Column {name!r} has both decimal points and decimal commas.")
+        if (grouped := numerals.ambiguous & (numerals.marks != mark)).any():
+            first = int(grouped.argmax())
+            self.note(
+                f"In {name!r}, read {words.iloc[first]!r} as {numerals.values(mark)[first]:.0f}, "
+                f"since the file's decimal mark is {mark!r}."
             )
-            words = words.mask(words.str.contains(mark, regex=False).fillna(False)).str.replace(
-                point, "."
-            )
-        return pd.to_numeric(words, errors="coerce").astype(float)
+
+    def _others(self, name: str) -> str:
+        remedy = f"--categorical {name!r} reads the column as categories"
+        return remedy + ("." if name == self.target else f", and --drop {name!r} leaves it out.")
 
     def _refuse_unless_words(
         self, name: str, stray: pd.Series, numbers: pd.Series, required: bool
     ) -> None:
-        where = f"Column {name!r} holds {stray.iloc[0]!r} on line {stray.index[0]}"
-        others = f"--categorical {name!r} reads the column as categories"
-        others += "." if name == self.target else f", and --drop {name!r} leaves it out."
-        if self.options.decimal is None and stray.str.fullmatch(_WITH_COMMA).all():
-            raise ValueError(
-                f"{where}. Pass --decimal , if the comma is a decimal point, or --decimal . if it "
-                f"separates thousands. {others}"
-            )
+        where, others = _where(name, stray), self._others(name)
         decorated = (stray.str.fullmatch(_DECORATED) & ~stray.str.fullmatch(_DATE)).mean() > 0.5
         mixed = len(numbers) > 10 and numbers.nunique() > len(numbers) / 2
         if required or mixed or len(numbers) >= len(stray) or numbers.nunique() > stray.nunique():
             raise ValueError(
                 f"{where}, where numbers belong. If it means missing, pass --na "
-                f"{stray.iloc[0]!r}. If the row is broken, "
+                f"{stray.iloc[0]!r}. If the row is broken or is no data, "
                 f"mend it or pass --skip-lines {stray.index[0]}. " + ("" if required else others)
             )
-        if decorated and (stray.nunique() > 10 or stray.str.contains(r"[.,%]").any()):
+        if decorated and (stray.nunique() > _MOST_CODES or stray.str.contains(r"[.,%]").any()):
             raise ValueError(
-                f"{where}: a number with a unit, or with other marks than --decimal allows. Remove "
-                f"them. {others}"
+                f"{where}: a number with marks that cannot be read, or that --decimal does not "
+                f"allow. Remove them. {others}"
             )
+
+
+def _decorated(numerals: Numerals) -> np.ndarray:
+    return numerals.accounting | ((numerals.units != "").to_numpy(bool) & ~numerals.currency)
+
+
+def _are_codes(numerals: Numerals, values: np.ndarray) -> bool:
+    """Whether numbers with letters or brackets are names, such as 5mg, 2-, or 12A beside 3rd."""
+    if not _decorated(numerals).any() or numerals.currency.any() or (numerals.units == "%").any():
+        return False
+    distinct = np.unique(values[~np.isnan(values)])
+    whole = bool((distinct == distinct.round()).all())
+    return whole and (len(distinct) <= _MOST_CODES or numerals.units.nunique() > 2)
+
+
+def _where(name: str, cells: pd.Series) -> str:
+    return f"Column {name!r} holds {cells.iloc[0][:200]!r} on line {cells.index[0]}"
 
 
 def _refuse_error(name: str, text: str, line: int) -> None:

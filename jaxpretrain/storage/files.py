@@ -32,10 +32,22 @@ def writing(path: PathLike) -> Iterator[None]:
         raise named from error
 
 
+def check_direct(path: Path) -> None:
+    """Refuse a path such as `nope/../t.csv`, if t.csv exists and the folder `nope` does not.
+
+    Until `nope` is made the path seems free, so it would pass every check against overwriting.
+    """
+    if not path.exists() and ".." in path.parts and (real := Path(os.path.realpath(path))).exists():
+        raise ValueError(
+            f"{path} leads through a folder that does not exist to {real}, which does. If you "
+            "mean that, name it directly."
+        )
+
+
 @contextlib.contextmanager
 def atomic(path: PathLike) -> Iterator[Path]:
     """Yield a temporary path, which replaces `path` only if the block finishes."""
-    path = Path(path)
+    check_direct(path := Path(path))
     partial = path.with_name(f".{uuid.uuid4().hex[:12]}.partial{path.suffix}")
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)

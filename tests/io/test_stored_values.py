@@ -90,8 +90,7 @@ def test_hard_input_37_commas_in_the_header_split_nothing(text, title, last):
     content = f"{title}x, cm;w, kg;y\n1,5;2,25;a\n{last}\n1,5;2,25;a\n"
     data = to_dataset(text(content, decimal=","), "y")
     assert (list(data.frame), data.X[0].tolist()) == (["x, cm", "w, kg"], [1.5, 2.25])
-    with pytest.raises(ValueError, match=r"--decimal ,"):
-        to_dataset(text(content), "y")
+    np.testing.assert_array_equal(to_dataset(text(content), "y").X, data.X)
 
 
 @pytest.mark.parametrize("name", ["tags", "tags;more"])

@@ -56,6 +56,12 @@ ORDINARY = {
     "upper case": CLEAN.replace(HEADER, HEADER.upper()).replace("45,green", "45,GREEN"),
     "question mark": CLEAN.replace(",,", ",?,").replace("red,\n", "red,?\n"),
     "padded NA": CLEAN.replace(",,", ",NA ,").replace("red,\n", "red,NA \n"),
+    "decimal commas": CLEAN.replace(",", ";").replace(".", ","),
+    "excel's hint": "sep=;\n" + CLEAN.replace(",", ";"),
+    "code fence": f"```csv\n{CLEAN}```\n",
+    "remarks": "# Exported: 2024,by,me\n" + CLEAN,
+    "row of units": CLEAN.replace("kind\n", "kind\ncm,(m),,\n"),
+    "padded quotes": re.sub(r"[^,\n]+", r' "\g<0>" ', CLEAN),
     "minus sign": CLEAN.replace("-", "\N{MINUS SIGN}"),
 }
 
@@ -66,11 +72,6 @@ def test_ordinary_files_need_no_flag(load, name):
 
 
 AMBIGUOUS = {
-    "decimal commas": (
-        CLEAN.replace(",", ";").replace(".", ","),
-        "'1,5' on line 2.*--decimal ,",
-        {"decimal": ","},
-    ),
     "encoding": (CLEAN.encode("utf-16"), "--encoding", {"encoding": "utf-16"}),
     "stray word": (
         CLEAN.replace(",,", ",lost,"),
@@ -109,8 +110,10 @@ def test_ambiguous_files_name_the_flag_that_mends_them(load, name):
     ("cells", "message"),
     [
         (["absent"] * 9 + ["1.5", "2.5", "3"], "'absent' on line 2"),
-        ([f"{v}.5%" for v in range(12)], "a number with a unit"),
-        ([f'"1,{v}00"' for v in range(10)] + ["5", "6"], "--decimal . if it separates thousands"),
+        ([f"{v}.5%" for v in range(12)] + ["0.5"], r"different units \('%', 'none'\)"),
+        ([f"{v}.5 kg" for v in range(12)] + ["900 g"], "'900 g' on line 14.*different units"),
+        ([f"<{v}.5" for v in range(12)], "marks that cannot be read"),
+        ([f'"1,{v}00"' for v in range(10)] + ["5", "6"], "reads two ways.*--decimal ,"),
         ([*map(str, range(11)), "inf"], "infinite on line 13"),
     ],
 )

@@ -1,0 +1,134 @@
+"""Parquet and npz files, whose columns already have names and types."""
+
+import contextlib
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import parquet
+
+from jaxpretrain.io import grids
+from jaxpretrain.io.grids import ReadOptions
+
+
+def parquet_frames(path: Path, options: ReadOptions, rows: int | None) -> Iterator[pd.DataFrame]:
+    """The table in one frame, or in frames of `rows`. Its size is checked before it is unpacked."""
+    with _naming(path), parquet.ParquetFile(path, pre_buffer=False, buffer_size=2**20) as file:
+        dropped = [name for name in file.schema_arrow.names if options.drops(name)]
+        names = [name for name in file.schema_arrow.names if name not in dropped]
+        _check_parquet(path, file.metadata, dropped, whole=rows is None)
+        wanted = names if dropped else None
+        start = 1
+        for part in [file.read(wanted)] if rows is None else file.iter_batches(rows, None, wanted):
+            frame = part.to_pandas()
+            stored = (file.schema_arrow.pandas_metadata or {}).get("index_columns", ())
+            for index in stored:
+                # pandas stores a range as its ends, which fit no single batch.
+                if isinstance(index, dict) and index["name"] is not None:
+                    first = index["start"] + (start - 1) * index["step"]
+                    values = first + index["step"] * np.arange(len(frame))
+                    frame.index = pd.Index(values, name=index["name"])
+            frame = frame.reset_index(drop=not any(frame.index.names))
+            yield _numbered(frame.assign(**dict.fromkeys(dropped, np.nan)), start, options)
+            start += len(frame)
+
+
+def _check_parquet(
+    path: Path, metadata: parquet.FileMetaData, dropped: list[str], whole: bool
+) -> None:
+    groups = [metadata.row_group(index) for index in range(metadata.num_row_groups)]
+    leaves = [
+        (leaf, [group.column(index) for group in groups])
+        for index, leaf in enumerate(metadata.schema)
+        if leaf.path not in dropped and leaf.path.partition(".list.")[0] not in dropped
+    ]
+    grids.check_size(metadata.num_rows if whole else 1, len(leaves))
+    if whole:  # a cell can hold a list of values
+        grids.check_size(sum(chunk.num_values for _, chunks in leaves for chunk in chunks), 1)
+    size = 0
+    for leaf, chunks in leaves:
+        for part in _text_sizes(path, leaf, chunks):
+            size += part
+            grids.check_expansion(path, size, f"Leave out a column with --drop, as {leaf.path!r}.")
+            grids.check_bytes(path, size if whole else 0)
+
+
+def _text_sizes(
+    path: Path, leaf: parquet.ColumnSchema, chunks: list[parquet.ColumnChunkMetaData]
+) -> Iterator[int]:
+    """The bytes of a column's text, part by part, without ever unpacking much of it.
+
+    The file's own figures count a repeated text once, so the repeats are counted from its
+    dictionary encoding.
+    """
+    if leaf.physical_type == "FIXED_LEN_BYTE_ARRAY":
+        yield leaf.length * sum(chunk.num_values for chunk in chunks)
+    if leaf.physical_type != "BYTE_ARRAY":
+        return
+    yield (stored := sum(chunk.total_uncompressed_size for chunk in chunks))
+    encodings = {encoding for chunk in chunks for encoding in chunk.encodings}
+    if encodings & {"DELTA_BYTE_ARRAY", "DELTA_LENGTH_BYTE_ARRAY"}:
+        as_dictionary, rows = None, 64  # these cannot be read as a dictionary
+    elif encodings & {"RLE_DICTIONARY", "PLAIN_DICTIONARY"}:
+        as_dictionary, rows = [leaf.path], 2**16
+    else:
+        return
+    with parquet.ParquetFile(path, read_dictionary=as_dictionary, pre_buffer=False) as file:
+        yield -stored
+        for batch in file.iter_batches(rows, columns=[leaf.path]):
+            yield sum(map(_unpacked_bytes, batch.columns))
+
+
+def _unpacked_bytes(array: pa.Array) -> int:
+    if isinstance(array, pa.DictionaryArray):
+        return pc.sum(pc.binary_length(array.dictionary).take(array.indices)).as_py() or 0
+    if isinstance(array, pa.StructArray):
+        return sum(map(_unpacked_bytes, array.flatten()))
+    if isinstance(array, pa.ListArray | pa.LargeListArray | pa.FixedSizeListArray):
+        return _unpacked_bytes(array.values)
+    return array.nbytes
+
+
+def npz_frame(path: Path, options: ReadOptions) -> pd.DataFrame:
+    """An array x of shape (rows, k) becomes the columns x_0 to x_{k-1}."""
+    with zipfile.ZipFile(path) as members:
+        grids.check_bytes(path, sum(member.file_size for member in members.infolist()))
+    with _naming(path), np.load(path, allow_pickle=False) as archive:
+        dropped = [name for name in archive if options.drops(name)]
+        arrays = {name: archive[name] for name in archive if name not in dropped}
+        lengths = {name: len(array) if array.ndim else 0 for name, array in arrays.items()}
+        if len(set(lengths.values())) != 1:
+            raise ValueError(f"the arrays differ in length: {lengths}. Leave some out with --drop")
+    rows = max(lengths.values())
+    grids.check_size(rows, sum(array.size for array in arrays.values()) // max(rows, 1))
+    parts = [
+        pd.DataFrame(array.reshape(rows, -1)).add_prefix(f"{name}_")
+        if array.size > rows
+        else pd.DataFrame(
+            {name: array.ravel().astype(str) if array.dtype.kind == "S" else array.ravel()}
+        )
+        for name, array in arrays.items()
+    ]
+    return _numbered(pd.concat(parts, axis=1).assign(**dict.fromkeys(dropped, np.nan)), 1, options)
+
+
+def _numbered(frame: pd.DataFrame, start: int, options: ReadOptions) -> pd.DataFrame:
+    frame.index = pd.RangeIndex(start, start + len(frame))
+    frame.columns = [str(name).strip() for name in frame.columns]
+    if options.skip_rows or options.skip_lines:
+        return frame[(frame.index > options.skip_rows) & ~frame.index.isin(options.skip_lines)]
+    return frame
+
+
+@contextlib.contextmanager
+def _naming(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, OSError, EOFError, MemoryError, pa.ArrowException) as error:
+        if str(path) in str(error):
+            raise ValueError(str(error)) from error
+        raise ValueError(f"Cannot read {path}: {str(error).rstrip('.')}.") from error
