@@ -40,7 +40,7 @@ class DelimitedFile:
         except UnicodeError as error:
             raise ValueError(
                 f"{self.path} is not text in the encoding {encoding} ({error}). Name its encoding, "
-                "as in --encoding cp1252 or --encoding utf-16. Other formats: .parquet, .xlsx, .npz."
+                "as in --encoding cp1252 or --encoding utf-16. Other formats: Parquet, xlsx, npz."
             ) from error
         except LookupError as error:
             raise ValueError(
