@@ -2,7 +2,6 @@
 
 import numbers
 from collections.abc import Collection
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -37,7 +36,7 @@ def check_positive(name: str, value: object, *, or_zero: bool = False) -> None:
         raise ValueError(f"{subject} must be {wanted}, not {value!r}.")
 
 
-def check_encoder(encoder: Any) -> None:
+def check_encoder(encoder: object) -> None:
     if not (hasattr(encoder, "init") and hasattr(encoder, "apply")):
         raise TypeError(
             "encoder must be a flax.linen module, such as jp.encoders.MLP([16, 3]). "

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -11,10 +11,11 @@ from jax import lax
 
 from jaxpretrain.core.checks import as_array, as_floats, concrete
 from jaxpretrain.core.struct import Array, PyTree, Scalar, Struct
-from jaxpretrain.core.types import DType, Unlabeled, Weights
+from jaxpretrain.core.types import DType, Flag, Unlabeled, Weights
 from jaxpretrain.numerics import lapack
 from jaxpretrain.numerics.floats import divide, epsilon, precise, unless
 from jaxpretrain.runtime.devices import (
+    Device,
     host_device,
     local_devices,
     on_cpu,
@@ -52,7 +53,7 @@ class Moments(Struct):
 
     weight = rows
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> NoReturn:
         if name.startswith("_"):
             raise AttributeError(name)
         raise AttributeError(
@@ -134,7 +135,7 @@ class Batch(Struct):
         rows = self.take(jnp.minimum(chosen, self.size - 1)).rows
         return Batch(rows, jnp.full(size, self.count / size))
 
-    def accumulate(self, total_of: Callable[["Batch"], T], chunk: int, when: Any = True) -> T:
+    def accumulate(self, total_of: Callable[["Batch"], T], chunk: int, when: Flag = True) -> T:
         """Sum `total_of` over chunks of rows, to bound memory; zeros, at no cost, unless `when`."""
         chunks: Any = -(-self.size // chunk)
         chunk = -(-self.size // chunks)
@@ -216,15 +217,17 @@ class Batch(Struct):
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
-def _in_chunks(total_of: Any, chunk: int, params: PyTree, data: Batch) -> Any:
-    def of_shard(params: PyTree, own: Batch) -> Any:
+def _in_chunks(total_of: Callable[..., T], chunk: int, params: PyTree, data: Batch) -> T:
+    def of_shard(params: PyTree, own: Batch) -> T:
         return own.accumulate(functools.partial(total_of, params), chunk)
 
     return sum_over_shards(precise(of_shard), params, data)
 
 
 @_in_chunks.defjvp
-def _in_chunks_jvp(total_of: Any, chunk: int, primals: Any, tangents: Any) -> Any:
+def _in_chunks_jvp(
+    total_of: Callable[..., T], chunk: int, primals: PyTree, tangents: PyTree
+) -> tuple[T, T]:
     # Going back through the loop would touch the whole gradient once for each chunk.
     return jax.jvp(precise(total_of), primals, tangents)
 
@@ -237,7 +240,7 @@ def chunk_rows(numbers_a_row: int, cpu_numbers: int, least: int) -> int:
     return max(least, (cpu_numbers if on_cpu() else _ACCELERATOR_NUMBERS) // numbers_a_row)
 
 
-def sound_root(root: Any, covariance: Any, dtype: DType) -> Any:
+def sound_root(root: Array | np.ndarray, covariance: Array | np.ndarray, dtype: DType) -> Flag:
     """Whether a Cholesky root kept half its digits. If not, QR of the rows does better."""
     return (root.diagonal() ** 2 > epsilon(dtype) ** 0.5 * covariance.diagonal()).all()
 
@@ -274,7 +277,7 @@ def as_data(
 
 
 def shard_rows(
-    rows: Unlabeled, weight: Weights | None = None, *, devices: Sequence[Any] | None = None
+    rows: Unlabeled, weight: Weights | None = None, *, devices: Sequence[Device] | None = None
 ) -> Batch:
     """Return a `Batch` for `solve`, dealt out among devices, by default all. Not under jit.
 

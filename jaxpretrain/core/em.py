@@ -1,6 +1,6 @@
 """One step of EM, from the two methods that a model writes."""
 
-from typing import Any, NamedTuple, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, NamedTuple, Protocol, runtime_checkable
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +11,9 @@ from jaxpretrain.core.struct import PyTree
 from jaxpretrain.core.types import Key, Value
 from jaxpretrain.numerics.floats import precise
 from jaxpretrain.runtime.devices import sum_over_shards
+
+if TYPE_CHECKING:
+    from jaxpretrain.core.target import Target
 
 Floors = Float[Array, " d"] | None
 
@@ -95,10 +98,10 @@ def check_em(target: object) -> None:
 
 
 @precise
-def expectation(target: Any, params: PyTree, data: Data) -> PyTree:
+def expectation(target: "Target", params: PyTree, data: Data) -> PyTree:
     """The E-step's sums, with a `log_likelihood` among them. Each device sums its own rows."""
 
-    def of_shard(given: tuple[Any, PyTree], rows: Batch) -> PyTree:
+    def of_shard(given: PyTree, rows: Batch) -> PyTree:
         sums = given[0].expect(given[1], rows)
         if hasattr(sums, "log_likelihood"):
             return sums
@@ -109,7 +112,7 @@ def expectation(target: Any, params: PyTree, data: Data) -> PyTree:
 
 @precise
 def maximisation(
-    target: Any, params: PyTree, statistics: PyTree, outline: Data
+    target: "Target", params: PyTree, statistics: PyTree, outline: Data
 ) -> tuple[PyTree, PyTree, Value]:
     """The M-step: new parameters, the statistics restated for them, and the step's length."""
     scored = isinstance(statistics, Scored)

@@ -56,7 +56,7 @@ class Solution(Struct):
     """A fit and how it ended.
 
     Attributes:
-        params: the fitted parameters.
+        params: the fitted parameters. After a NaN, a gradient solver's last with a finite loss.
         loss: the target's loss at the solver's parameters; zero for a target that has none.
         residual: the solver's distance from a stationary point; zero for a closed form.
         steps: how many updates were made.
@@ -66,6 +66,7 @@ class Solution(Struct):
             did not converge, or has discrete parameters.
         history, validation_history: the loss along the way, where the solver keeps it.
         state: what EM over a stream needs to take in more rows.
+        term_history: beside `history`, each named term that the loss returned, such as a KL term.
 
     >>> bool(jp.Solution.judge(None, jnp.zeros(()), residual=0.1, tol=0.01).converged)
     False
@@ -81,6 +82,7 @@ class Solution(Struct):
     history: PyTree = later(default=None)
     validation_history: PyTree = later(default=None)
     state: PyTree = later(default=None)
+    term_history: dict[str, Array] | None = later(default=None)
 
     @classmethod
     def judge(

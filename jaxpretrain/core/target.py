@@ -1,7 +1,7 @@
 """The two interfaces that `solve` joins: what is fitted, and what fits it."""
 
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, NoReturn, Protocol, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -10,8 +10,18 @@ from jaxtyping import Array, Bool
 from jaxpretrain.core.data import Batch
 from jaxpretrain.core.em import EMDefaults
 from jaxpretrain.core.solution import Solution
-from jaxpretrain.core.struct import PyTree, Struct
-from jaxpretrain.core.types import Key, Value
+from jaxpretrain.core.struct import PyTree, Scalar, Struct
+from jaxpretrain.core.types import Count, Flag, Key, Value
+
+if TYPE_CHECKING:
+    from jaxpretrain.sources.outline import Outline
+    from jaxpretrain.sources.source import Source
+
+T = TypeVar("T")
+# A `Batch`, or `Moments`. Each target narrows this to the kind that it takes.
+TargetData = PyTree
+# A loss, the parameters with new running statistics, and optionally named terms for the history.
+TrainingLoss = tuple[Value, PyTree] | tuple[Value, PyTree, dict[str, Value]]
 
 
 def unwritten(owner: object, method: str, purpose: str) -> NoReturn:
@@ -21,11 +31,11 @@ def unwritten(owner: object, method: str, purpose: str) -> NoReturn:
 class Constraints:
     """Optional: the parameters that are allowed."""
 
-    def projection(self, data: Any) -> Callable[[PyTree], PyTree]:
+    def projection(self, data: TargetData) -> Callable[[PyTree], PyTree]:
         """The Euclidean projection onto the allowed parameters."""
         return lambda params: params
 
-    def boundary(self, params: PyTree, data: Any) -> Bool[Array, " k"] | None:
+    def boundary(self, params: PyTree, data: TargetData) -> Bool[Array, " k"] | None:
         """Which variances lie on their floor."""
         return None
 
@@ -33,17 +43,29 @@ class Constraints:
 class Descent:
     """Optional: how a gradient solver sees the target."""
 
-    def rough_init(self: Any, key: Key, data: Any) -> PyTree:
+    def rough_init(self, key: Key, data: TargetData) -> PyTree:
         """Where descent starts, if `init` does most of the fit."""
-        return self.init(key, data)
+        return self.init(key, data)  # type: ignore[attr-defined]
 
     def trainable(self, params: PyTree) -> PyTree:
         """For each leaf, whether an optimizer may move it."""
         return jax.tree.map(lambda _: True, params)
 
-    def training_loss(self: Any, params: PyTree, batch: Batch, key: Key) -> tuple[Value, PyTree]:
-        """For `Training`: a loss that may be random, and `params` with their running statistics."""
-        return self.loss(params, batch), params
+    def training_loss(self, params: PyTree, batch: Batch, key: Key) -> TrainingLoss:
+        """For `Training`: a loss that may be random, and `params` with their running statistics.
+
+        A dict of named scalars may follow, for the solution's `term_history`.
+        """
+        return self.loss(params, batch), params  # type: ignore[attr-defined]
+
+    def at_step(self, step: Count) -> Self:
+        """The target whose `training_loss` this step descends: anneal a field with `replace`."""
+        return self
+
+    @property
+    def stochastic(self) -> bool:
+        """Whether `loss` is only a Monte Carlo estimate, so `Optax` too needs `training_loss`."""
+        return False
 
 
 class Smoothness:
@@ -54,7 +76,7 @@ class Smoothness:
         """Whether the fit is a stationary point of `loss`, which its derivative relies on."""
         return True
 
-    def smooth_at(self, params: PyTree, data: Any) -> Bool[Array, ""]:
+    def smooth_at(self, params: PyTree, data: TargetData) -> Bool[Array, ""]:
         """False at a fit whose derivative the loss does not determine; it is then NaN."""
         return jnp.array(True)
 
@@ -62,7 +84,7 @@ class Smoothness:
 class Inputs:
     """Optional: what the data must be like."""
 
-    def prepare(self, data: Any) -> Any:
+    def prepare(self, data: TargetData) -> TargetData:
         """Check shapes and convert types before a fit."""
         return data
 
@@ -111,11 +133,11 @@ class Target(Struct, Inputs, Streaming, Constraints, Descent, Smoothness, EMDefa
     2.0
     """
 
-    def init(self, key: Key, data: Any) -> PyTree:
+    def init(self, key: Key, data: TargetData) -> PyTree:
         """Return starting parameters."""
         unwritten(self, "init(key, data)", "to be fitted, or be given a start")
 
-    def loss(self, params: PyTree, data: Any) -> Value:
+    def loss(self, params: PyTree, data: TargetData) -> Value:
         """Return the scalar to minimise: a weighted mean over rows, plus any penalty."""
         unwritten(self, "loss(params, data)", "to be fitted")
 
@@ -124,7 +146,7 @@ class Target(Struct, Inputs, Streaming, Constraints, Descent, Smoothness, EMDefa
         """False for a target that only `exact` can fit, such as a `Featurizer`."""
         return True
 
-    def conditioned(self, params: PyTree, data: Any, draws: bool) -> PyTree:
+    def conditioned(self, params: PyTree, data: TargetData, draws: bool) -> PyTree:
         """Return what `solve` hands back for the solver's `params`: by default, `params`.
 
         A Gaussian process turns its hyperparameters into a posterior here. Derivatives flow through
@@ -139,11 +161,11 @@ class Target(Struct, Inputs, Streaming, Constraints, Descent, Smoothness, EMDefa
         """Return the solver that `solve` uses if it is given none."""
         raise NotImplementedError(f"{type(self).__name__} has no default solver: pass one.")
 
-    def loss_value(self, params: PyTree, data: Any) -> Value:
+    def loss_value(self, params: PyTree, data: TargetData) -> Value:
         """`loss`, where no derivative is wanted."""
         return self.loss(params, data)
 
-    def exact(self, key: Key, data: Any) -> Solution:
+    def exact(self, key: Key, data: TargetData) -> Solution:
         """The fit by an algorithm particular to this target, for `Exact`."""
         raise NotImplementedError(
             f"{type(self).__name__} has no exact solver. Define exact(key, data), or use Optax."
@@ -161,7 +183,7 @@ class Solver(Struct):
     0
     """
 
-    def run(self, target: Target, data: Any, key: Key, start: PyTree | None) -> Solution:
+    def run(self, target: Target, data: TargetData, key: Key, start: PyTree | None) -> Solution:
         """Return the fit from `start`, or from `target.init` when that is None."""
         unwritten(self, "run(target, data, key, start)", "to be a solver")
 
@@ -178,10 +200,98 @@ class Solver(Struct):
         """
         return False
 
+    @property
+    def differentiates_steps(self) -> bool:
+        """Whether a fit's derivative is that of `run` itself, and not that of an optimum."""
+        return False
+
+    @property
+    def direct(self) -> bool:
+        """Whether `run` wants all the data at once. A stream gives it moments, or a sample."""
+        return False
+
+    def run_streamed(self, driver: "StreamDriver", key: Key, start: PyTree | None) -> Solution:
+        """Return the fit to a stream. By default `run`, with one pass for each loss it asks for."""
+        return driver.run_by_passes(self, key, start)
+
+    def run_eagerly(
+        self, target: Target, data: TargetData, key: Key, start: PyTree | None
+    ) -> Solution | None:
+        """Return the fit by a loop in Python, when outside jit; or None to compile all of `run`."""
+        return None
+
+
+class Driver(Protocol):
+    """A target with its rows, and the way to loop over them: what EM and restarts are built on."""
+
+    target: Target
+
+    @property
+    def count(self) -> Scalar:
+        """The rows' total weight."""
+
+    def run(self, solver: Solver, key: Key, start: PyTree | None) -> Solution: ...
+
+    def init(self, key: Key) -> PyTree: ...
+
+    def loss(self, params: PyTree) -> Value: ...
+
+    def expect(self, params: PyTree) -> PyTree: ...
+
+    def maximise(
+        self, params: PyTree, statistics: PyTree, measured: bool = True
+    ) -> tuple[PyTree, PyTree, Value]:
+        """New parameters, what is kept of the statistics, and, if `measured`, the step's length."""
+
+    def em_step(self, params: PyTree) -> tuple[PyTree, Value]:
+        """The target's own step, which needs all the rows at once."""
+
+    def call(self, function: Callable[..., T], *arguments: PyTree) -> T: ...
+
+    def loop(self, unfinished: Callable[[T], Flag], advance: Callable[[T], T], state: T) -> T: ...
+
+    def new_log(self) -> list[Value] | None:
+        """A list for a loop's state to append to, or None where that state cannot grow."""
+
+    def map(self, function: Callable[[PyTree], T], stacked: PyTree) -> T:
+        """`function` of each entry along the first axis, stacked again."""
+
+
+class StreamDriver(Driver, Protocol):
+    """A `Driver` whose rows are read a batch at a time, in loops that Python runs."""
+
+    source: "Source"
+    progress: bool
+
+    @property
+    def outline(self) -> "Outline": ...
+
+    def total(
+        self, function: Callable[[Target, PyTree, Batch], T], params: PyTree, key: Key | None = None
+    ) -> T:
+        """The sum of `function(target, params, batch)` over the batches: one pass.
+
+        With a key, `function` gets (params, a key of the batch's own) in place of `params`.
+        """
+
+    def run_by_passes(self, solver: Solver, key: Key, start: PyTree | None) -> Solution: ...
+
+    def run_on_summary(self, solver: Solver, key: Key, start: PyTree | None) -> Solution: ...
+
 
 class DrivenSolver(Solver):
-    """A solver written on a driver, so that one `run` serves rows in memory and in a stream."""
+    """A solver written on a `Driver`, so that one `run` serves rows in memory and in a stream."""
+
+    def run_streamed(self, driver: StreamDriver, key: Key, start: PyTree | None) -> Solution:
+        return self.run(driver.target, driver, key, start)
 
 
 class DirectSolver(Solver):
-    """A solver that wants all the data at once: from a stream it gets moments, or a sample."""
+    """A solver that wants all the data at once."""
+
+    @property
+    def direct(self) -> bool:
+        return True
+
+    def run_streamed(self, driver: StreamDriver, key: Key, start: PyTree | None) -> Solution:
+        return driver.run_on_summary(self, key, start)

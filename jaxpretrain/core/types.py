@@ -8,13 +8,15 @@ from typing import Protocol, TypeAlias
 
 import jax
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float, Num, PRNGKeyArray, Shaped
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, Num, PRNGKeyArray, Shaped
 
 from jaxpretrain.core.struct import PyTree
 
 Key: TypeAlias = PRNGKeyArray
 DType: TypeAlias = jax.typing.DTypeLike
 Value: TypeAlias = Float[Array, ""]
+Count: TypeAlias = Int[Array | np.ndarray, ""] | np.integer
+Flag: TypeAlias = Bool[Array | np.ndarray, ""] | bool
 Row: TypeAlias = Float[Array, " d"]
 PerRow: TypeAlias = Float[Array, " n"]
 Features: TypeAlias = Float[Array, "n k"]

@@ -1,7 +1,7 @@
 """What sweeps, comparisons and estimators ask of a learner. They know nothing else of it."""
 
 import inspect
-from typing import Any, Protocol, runtime_checkable
+from typing import Protocol, runtime_checkable
 
 from jaxtyping import Array, Int
 
@@ -31,7 +31,7 @@ class Learner(Protocol):
     True
     """
 
-    def fit(self, key: Key, x_unlabeled: Unlabeled, x: Rows, y: Labels) -> Any:
+    def fit(self, key: Key, x_unlabeled: Unlabeled, x: Rows, y: Labels) -> Fit:
         """Return a `Fit`, from unlabeled rows (m, d), and rows (n, d) with their labels (n,)."""
 
 
@@ -50,7 +50,7 @@ class SupportsPretraining(Learner, Protocol):
 
     def fit_head(
         self, key: Key, pretraining: Solution, x: Rows, y: Labels, *, weight: Weights | None = None
-    ) -> Any:
+    ) -> Fit:
         """Run phase 2, and return a `Fit`."""
 
 

@@ -1,13 +1,14 @@
 """Learners built from other learners, for baselines that deserve the name."""
 
-from typing import Any
+import functools
 
 import jax
 import jax.numpy as jnp
 
 from jaxpretrain.core.checks import check_choice, check_count
 from jaxpretrain.core.struct import Array, Struct, static
-from jaxpretrain.core.types import Rows
+from jaxpretrain.core.types import Labels, Rows, Unlabeled, Weights
+from jaxpretrain.learners.base import Fit, Learner
 from jaxpretrain.learners.two_phase import TwoPhase, TwoPhaseFit
 from jaxpretrain.losses import zero_one
 
@@ -22,14 +23,16 @@ class LabeledOnly(Struct):
 
     learner: TwoPhase
 
-    def fit(self, key: Array, x_unlabeled: Any, x: Any, y: Any, weight: Any = None) -> TwoPhaseFit:
+    def fit(
+        self, key: Array, x_unlabeled: Unlabeled, x: Rows, y: Labels, weight: Weights | None = None
+    ) -> TwoPhaseFit:
         return self.learner.fit(key, x, x, y, unlabeled_weight=weight, weight=weight)
 
 
 class Chosen(Struct):
     """Every candidate's fit, and the index of the one in use."""
 
-    fits: tuple[Any, ...]
+    fits: tuple[Fit, ...]
     index: Array
 
     @property
@@ -38,7 +41,7 @@ class Chosen(Struct):
 
     @property
     def affine(self) -> bool:
-        return all(fit.affine for fit in self.fits)
+        return all(getattr(fit, "affine", False) for fit in self.fits)
 
     def predict(self, x: Rows) -> Array:
         return jnp.stack([fit.predict(x) for fit in self.fits])[self.index]
@@ -57,7 +60,7 @@ class BestOf(Struct):
     1
     """
 
-    learners: tuple[Any, ...]
+    learners: tuple[Learner, ...]
     loss: str = static(default="squared")
     folds: int = static(default=5)
 
@@ -65,12 +68,13 @@ class BestOf(Struct):
         check_choice("loss", self.loss, ("squared", "zero-one"))
         check_count("folds", self.folds, least=2)
 
-    def fit(self, key: Array, x_unlabeled: Any, x: Any, y: Any) -> Chosen:
+    def fit(self, key: Array, x_unlabeled: Unlabeled, x: Array, y: Array) -> Chosen:
         # The last lane holds nothing out, and so is the final fit.
         held = jnp.arange(len(y)) % self.folds == jnp.arange(self.folds + 1)[:, None]
 
-        def validate(learner: Any) -> tuple[Array, Any]:
-            fits = jax.vmap(lambda held: learner.fit(key, x_unlabeled, x, y, weight=~held))(held)
+        def validate(learner: Learner) -> tuple[Array, Fit]:
+            fit = functools.partial(learner.fit, key, x_unlabeled, x, y)
+            fits = jax.vmap(lambda held: fit(weight=~held))(held)  # type: ignore[call-arg]
             predictions = jax.vmap(lambda fit: fit.predict(x))(fits)
             losses = (predictions - y) ** 2 if self.loss == "squared" else zero_one(predictions, y)
             return jnp.sum(held * losses), jax.tree.map(lambda leaf: leaf[-1], fits)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +12,7 @@ from jaxpretrain.core.checks import check_choice, check_count
 from jaxpretrain.core.data import Batch, as_data
 from jaxpretrain.core.solution import FitError, Solution, Status
 from jaxpretrain.core.struct import Array
+from jaxpretrain.core.types import Unlabeled, Weights
 from jaxpretrain.models import Model
 from jaxpretrain.runtime.progress import progress_bar
 from jaxpretrain.solvers import solve
@@ -36,10 +37,10 @@ class Selection(NamedTuple):
 def select(
     key: Array,
     models: Sequence[Model],
-    data: Any,
+    data: Unlabeled,
     criterion: str = "bic",
     *,
-    weight: Any = None,
+    weight: Weights | None = None,
     folds: int = 5,
     progress: bool = True,
 ) -> Selection:

@@ -16,7 +16,7 @@ from jaxpretrain.core.types import Blocks, Features, Key, PerRow, Row, Rows, Val
 from jaxpretrain.models.optional import Choice, Identification, Representation, Sampling
 from jaxpretrain.numerics.floats import precise
 from jaxpretrain.solvers import EM, Exact, Optax
-from jaxpretrain.solvers.em import best_start
+from jaxpretrain.solvers.multistart import best_after_short_em
 from jaxpretrain.solvers.traced import Traced
 
 
@@ -46,7 +46,7 @@ class Model(Target, Sampling, Identification, Choice, Representation):
         sample = data if self.start_rows is None else data.subsample(sample_key, self.start_rows)
         if (starts := self.candidate_starts(start_key, sample)) is None:
             return super().init(key, data)
-        return best_start(self, Traced(self, sample), starts)
+        return best_after_short_em(Traced(self, sample), starts)
 
     def log_prob(self, params: PyTree, row: PyTree) -> Value:
         """Return log p(row)."""

@@ -1,6 +1,7 @@
 """Neural encoders that learn by comparing the rows of a batch: a teacher, and its student."""
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -27,6 +28,9 @@ from jaxpretrain.solvers import Training
 
 if TYPE_CHECKING:
     from jaxpretrain.encoders.modes import Encoder
+
+# A random augmentation of rows: (key, x) to rows like x.
+Views = Callable[[Key, Array], Array]
 
 OBJECTIVES = ("cmd", "cmc")
 # Rows are compared within blocks of this size, so that the cost stays linear in their number.
@@ -79,7 +83,9 @@ class Embedding(Model):
         return {**every, "encoder": modes.trainable(params["encoder"])}
 
     @precise
-    def _run(self, params: PyTree, x: Array, key: Key | None, dense: bool) -> tuple[Any, PyTree]:
+    def _run(
+        self, params: PyTree, x: Array, key: Key | None, dense: bool
+    ) -> tuple[Features, PyTree]:
         from jaxpretrain.encoders import modes
 
         h, variables = modes.run(self.encoder, params["encoder"], x, key, "maps" if dense else None)
@@ -131,7 +137,7 @@ class InfoNCE(Embedding):
     (16, 2)
     """
 
-    views: Any = Jitter()
+    views: Views = Jitter()
     temperature: Scalar = 0.2
 
     def check_settings(self) -> None:
@@ -160,7 +166,7 @@ class TeacherPairs(NamedTuple):
     True
     """
 
-    x: Any  # an array, or for a stream any column that reads rows by number
+    x: PyTree  # an array, or for a stream any column that reads rows by number
     teacher: Float[Array | np.ndarray, "m k"]
     groups: Int[Array | np.ndarray, " m"] | None = None
 
@@ -183,7 +189,7 @@ class Student(Embedding):
     """
 
     objective: str = static(default="cmd")
-    views: Any = None
+    views: Views | None = None
     temperature: Scalar = 0.2
 
     def __init__(
@@ -192,7 +198,7 @@ class Student(Embedding):
         projected: int | None = None,
         dense: bool = False,
         objective: str = "cmd",
-        views: Any = None,
+        views: Views | None = None,
         temperature: Scalar = 0.2,
         *,
         loss: str | None = None,
@@ -233,6 +239,6 @@ def _mode(training: bool, key: Key | None) -> Key | None:
     return (jax.random.key(0) if key is None else key) if training else None
 
 
-def _check_views(views: Any) -> None:
+def _check_views(views: object) -> None:
     if not (isinstance(views, Struct) and callable(views)):
         raise TypeError("views must be a jp.Struct with __call__(key, x), such as jp.Jitter().")

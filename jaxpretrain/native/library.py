@@ -12,6 +12,7 @@ import jaxlib
 import numpy as np
 
 from jaxpretrain.core.checks import check_choice
+from jaxpretrain.core.struct import PyTree
 from jaxpretrain.native.build import FOLDER, LIBRARY
 from jaxpretrain.runtime.devices import host_device
 
@@ -52,8 +53,8 @@ def path_in_use() -> str:
 
 
 def call(
-    handler: str, results: Any, *arrays: jax.Array, vmap: str = "broadcast_all", **settings: Any
-) -> Any:
+    handler: str, results: PyTree, *arrays: jax.Array, vmap: str = "broadcast_all", **settings: Any
+) -> PyTree:
     """Run a handler of handler.cc, whose `results` have the given shapes and types."""
     function = jax.ffi.ffi_call(f"jaxpretrain_{handler}", results, vmap_method=vmap)
     return function(*arrays, level=np.int64(level() or 0), **settings)

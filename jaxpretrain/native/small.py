@@ -2,12 +2,11 @@
 
 import enum
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import numpy as np
 
-from jaxpretrain.core.struct import Array
+from jaxpretrain.core.struct import Array, PyTree
 from jaxpretrain.native import library
 from jaxpretrain.native.reference import prefer
 
@@ -23,7 +22,9 @@ class Operation(enum.IntEnum):
     INVERSE = 2
 
 
-def decompose(operation: Operation, reference: Callable[[Array], Any], matrices: Array) -> Any:
+def decompose(
+    operation: Operation, reference: Callable[[Array], PyTree], matrices: Array
+) -> PyTree:
     """What `reference` returns for matrices (..., height, width), natively if they are small.
 
     An SVD's signs may differ from the reference's, and the left vector of a zero value is zero.
@@ -35,7 +36,7 @@ def decompose(operation: Operation, reference: Callable[[Array], Any], matrices:
     tall, square = (height, width), (width, width)
     shapes = ([tall, square], [tall, (width,), square], [square])[operation]
 
-    def kernel(matrices: Array) -> Any:
+    def kernel(matrices: Array) -> PyTree:
         types = [jax.ShapeDtypeStruct(matrices.shape[:-2] + own, matrices.dtype) for own in shapes]
         results = library.call("SmallMatrices", types, matrices, operation=np.int64(operation))
         return results[0] if len(results) == 1 else tuple(results)

@@ -57,6 +57,11 @@ def all_floats(tree: PyTree) -> bool:
     return all(jnp.issubdtype(leaf.dtype, jnp.floating) for leaf in jax.tree.leaves(tree))
 
 
+def select(condition: Array, chosen: T, otherwise: T) -> T:
+    """`jnp.where` for each leaf of two pytrees, under one scalar condition."""
+    return jax.tree.map(functools.partial(jnp.where, condition), chosen, otherwise)
+
+
 def least_finite(losses: Any) -> Any:
     """The place of the least loss, in NumPy or in JAX. A non-finite loss never wins."""
     xp = losses.__array_namespace__()

@@ -51,7 +51,7 @@ def jit_by_effort(
             structs = (argument for argument in arguments if isinstance(argument, Struct))
             small = _SMALL_JOB.get()
             wanted = small or any(struct.compiles_lightly for struct in structs)
-            quick = wanted and on_cpu() and _outermost(arguments)
+            quick = wanted and on_cpu() and is_outermost(arguments)
             return (light(0 if small else 1) if quick else usual)(*arguments, **named)
 
         return chosen
@@ -67,7 +67,7 @@ def _options(level: int) -> dict[str, Any]:
     return {name: v for name, v in options.items() if name not in os.environ.get("XLA_FLAGS", "")}
 
 
-def _outermost(arguments: object) -> bool:
+def is_outermost(arguments: object) -> bool:
     """Only the outermost jit may carry options. Within another, even a constant is traced."""
     leaves = [jax.device_put(False), *jax.tree.leaves(arguments)]
     return not any(isinstance(leaf, jax.core.Tracer) for leaf in leaves)

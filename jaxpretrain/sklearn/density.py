@@ -135,7 +135,7 @@ class DensityEstimator(NestedSettings):
         spread = survey(stream, model.start_rows).spread
         state = StreamFit(model, solution.params, spread, solution.state)
         if solution.state is not None or not solution.steps:
-            losses = [] if solution.history is None else solution.history
+            losses = [] if solution.history is None else solution.history[: solution.steps]
             return solution, state, [-float(loss) for loss in losses]
         return solution, state.replace(statistics=state.expect(stream)), [-float(solution.loss)]
 

@@ -4,7 +4,7 @@ import functools
 import warnings
 from collections.abc import Callable
 from numbers import Integral
-from typing import Any, Self
+from typing import Self
 
 import jax
 import numpy as np
@@ -16,7 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 from jaxpretrain.core.checks import check_choice, check_count, check_positive
 from jaxpretrain.core.solution import BoundaryWarning, Solution
 from jaxpretrain.core.struct import static
-from jaxpretrain.core.target import DrivenSolver, Solver, Target
+from jaxpretrain.core.target import DrivenSolver, Driver, Solver, Target
 from jaxpretrain.core.types import DType, Key
 from jaxpretrain.models import Mixture, MixtureParams
 from jaxpretrain.models.mixture.statistics import runs_natively
@@ -60,7 +60,7 @@ class _FromGiven(DrivenSolver):
     solver: Solver
     complete: Callable[..., MixtureParams] = static()
 
-    def run(self, target: Target, data: Any, key: Key, start: MixtureParams | None) -> Solution:
+    def run(self, target: Target, data: Driver, key: Key, start: MixtureParams | None) -> Solution:
         start = self.complete(data.init, key) if start is None else start
         return data.run(self.solver, key, start)
 

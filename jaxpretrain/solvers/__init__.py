@@ -1,8 +1,9 @@
 """`solve`, and the solvers that it runs."""
 
-from jaxpretrain.solvers.basic import Exact, Restarts
+from jaxpretrain.solvers.basic import Exact
 from jaxpretrain.solvers.em import EM
 from jaxpretrain.solvers.gradient import Optax
+from jaxpretrain.solvers.multistart import Restarts
 from jaxpretrain.solvers.solve import solve
 from jaxpretrain.solvers.training import Training
 

@@ -1,32 +1,31 @@
-"""EM's loop, its stopping rule and its choice among starts, for either driver."""
+"""EM's loop and its stopping rules, for either driver."""
 
-import math
-import operator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxpretrain.core.checks import check_positive
+from jaxpretrain.core.data import Data
 from jaxpretrain.core.em import SupportsEM
 from jaxpretrain.core.solution import Solution
 from jaxpretrain.core.struct import PyTree, Scalar
-from jaxpretrain.core.target import DrivenSolver, Target
-from jaxpretrain.core.types import DType, Key, Value
+from jaxpretrain.core.target import DrivenSolver, Driver, Target
+from jaxpretrain.core.types import Count, DType, Flag, Key, Value
 from jaxpretrain.numerics.floats import by_precision
-from jaxpretrain.solvers.traced import Driver, driver_for
-
-_TRIAL_STEPS = 5
+from jaxpretrain.solvers.traced import driver_for
 
 
 class Iterate(NamedTuple):
     params: PyTree
-    steps: Any
-    moved: Any  # the length of the last step
-    loss: Any  # before the last step
-    earlier_loss: Any
-    statistics: PyTree = None  # kept by the host's driver
+    steps: Count
+    moved: Value  # the length of the last step
+    loss: Value  # before the last step
+    earlier_loss: Value
+    # Kept only in a loop that Python runs, where a state may grow.
+    statistics: PyTree = None
+    losses: list[Value] | None = None
 
 
 class EM(DrivenSolver):
@@ -57,16 +56,19 @@ class EM(DrivenSolver):
     def _residual(self, state: Iterate) -> Value:
         return state.moved
 
-    def climb(self, target: Target, driver: Driver, params: PyTree, loss: Any = np.inf) -> Iterate:
+    def _unconverged(self, state: Iterate, tol: Scalar) -> Flag:
+        return self._residual(state) > tol
+
+    def iterate(self, driver: Driver, params: PyTree, loss: Scalar = np.inf) -> Iterate:
         """Steps from `params`, whose last known loss is `loss`, until the stopping rule is met."""
-        dtype = _dtype(params)
+        target, dtype = driver.target, _dtype(params)
         tol = self.tolerance(dtype)
         whole_step = not isinstance(target, SupportsEM) or (
             type(target).em_step is not Target.em_step
         )
 
-        def unfinished(state: Iterate) -> Any:
-            return (self._residual(state) > tol) & (state.steps < self.max_steps)
+        def unfinished(state: Iterate) -> Flag:
+            return self._unconverged(state, tol) & (state.steps < self.max_steps)
 
         def advance(state: Iterate) -> Iterate:
             if whole_step:
@@ -78,26 +80,29 @@ class EM(DrivenSolver):
                     state.params, statistics, self._measures_steps
                 )
             moved, loss = moved.astype(dtype), loss.astype(dtype)
-            return Iterate(params, state.steps + 1, moved, loss, state.loss, kept)
+            if (losses := state.losses) is not None:
+                losses.append(loss)
+            return Iterate(params, state.steps + 1, moved, loss, state.loss, kept, losses)
 
         endless = np.asarray(np.inf, dtype)
-        first = Iterate(params, np.int32(0), endless, np.asarray(loss, dtype), -endless)
+        before = loss.astype(dtype) if isinstance(loss, jax.Array) else np.asarray(loss, dtype)
+        first = Iterate(params, np.int32(0), endless, before, -endless, None, driver.new_log())
         return driver.loop(unfinished, advance, first)
 
     def _conclude(self, driver: Driver, last: Iterate) -> Solution:
         tol, loss = self.tolerance(_dtype(last.params)), driver.loss(last.params)
         return driver.call(_judge, last.params, loss, self._residual(last), tol, last.steps)
 
-    def run(self, target: Target, data: Any, key: Key, start: PyTree | None) -> Solution:
+    def run(self, target: Target, data: Data | Driver, key: Key, start: PyTree | None) -> Solution:
         driver = driver_for(target, data)
         params = driver.init(key) if start is None else start
-        return self._conclude(driver, self.climb(target, driver, params))
+        return self._conclude(driver, self.iterate(driver, params))
 
 
 class LikelihoodEM(EM):
-    """EM over a stream, whose residual is scikit-learn's: the change in the mean log-likelihood.
+    """EM with scikit-learn's stopping rule: the mean log-likelihood changes by less than `tol`.
 
-    Its solution keeps each step's loss as `history`, and the last statistics as `state`.
+    Over a stream its solution keeps each step's loss as `history`, and the statistics as `state`.
 
     Attributes:
         last_loss: before the previous step, when carrying on from an earlier run.
@@ -106,39 +111,18 @@ class LikelihoodEM(EM):
     last_loss: Scalar = np.inf
     _measures_steps = False
 
-    def tolerance(self, dtype: DType) -> Scalar:
+    def _residual(self, state: Iterate) -> Value:
+        return abs(state.loss - state.earlier_loss)
+
+    def _unconverged(self, state: Iterate, tol: Scalar) -> Flag:
         # scikit-learn goes on at a change of exactly tol, so tol=0 runs every step.
-        return math.nextafter(super().tolerance(dtype), -math.inf)
+        return self._residual(state) >= tol
 
-    def _residual(self, state: Iterate) -> Any:
-        return abs(float(state.loss) - float(state.earlier_loss))
-
-    def run(self, target: Target, data: Any, key: Key, start: PyTree | None) -> Solution:
-        params = data.init(key) if start is None else start
-        last = self.climb(target, data, params, self.last_loss)
-        history = np.array([state.loss for state in data.trail], float)
-        return self._conclude(data, last).replace(history=history, state=last.statistics)
-
-
-class _Trial(EM):
-    """Steps until the loss stands still."""
-
-    _measures_steps = False
-
-    def _residual(self, state: Iterate) -> Any:
-        return (state.loss != state.earlier_loss) | (state.loss == np.inf)  # or is yet unknown
-
-
-def best_start(target: Target, driver: Driver, starts: PyTree) -> PyTree:
-    """Of stacked starts, the one with the least loss after a few steps, which it keeps."""
-    if len(jax.tree.leaves(starts)[0]) == 1:
-        return jax.tree.map(operator.itemgetter(0), starts)
-
-    def attempt(start: PyTree) -> tuple[Value, PyTree]:
-        last = _Trial(0.0, _TRIAL_STEPS).climb(target, driver, start)
-        return last.loss, last.params
-
-    return driver.best(attempt, starts)
+    def run(self, target: Target, data: Data | Driver, key: Key, start: PyTree | None) -> Solution:
+        driver = driver_for(target, data)
+        last = self.iterate(driver, driver.init(key) if start is None else start, self.last_loss)
+        history = None if last.losses is None else np.array(last.losses, float)
+        return self._conclude(driver, last).replace(history=history, state=last.statistics)
 
 
 def _dtype(params: PyTree) -> DType:

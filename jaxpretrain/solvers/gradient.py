@@ -1,7 +1,7 @@
 """Any optax optimizer as a solver, with constraints and a stopping rule."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,16 +9,19 @@ import optax
 from jax import lax
 
 from jaxpretrain.core.checks import check_count, check_positive
-from jaxpretrain.core.data import Batch
+from jaxpretrain.core.data import Batch, Data
 from jaxpretrain.core.solution import Solution
 from jaxpretrain.core.struct import Array, PyTree, Scalar, later, static
 from jaxpretrain.core.target import Solver, Target
-from jaxpretrain.core.types import Key, Value
-from jaxpretrain.numerics.floats import all_floats, by_precision
+from jaxpretrain.core.types import Count, Key, Value
+from jaxpretrain.numerics.floats import all_floats, by_precision, select
 from jaxpretrain.solvers import monitoring, optimizers
 from jaxpretrain.solvers.shuffling import shuffle
 
 _LEAST_DAMPING = 1e-6
+# For a stochastic target: the damping at which a run ends, the gradients that judge it, and how
+# many of their deviations their mean may be from zero.
+_LEAST_NOISY_DAMPING, _NOISE_DRAWS, _NOISE_ALLOWED = 2**-6, 8, 2.0
 
 
 class _Point(NamedTuple):
@@ -28,6 +31,7 @@ class _Point(NamedTuple):
     loss: Array
     gradient: PyTree
     residual: Array
+    terms: dict[str, Array]
 
 
 class _State(NamedTuple):
@@ -37,13 +41,16 @@ class _State(NamedTuple):
     best: Array  # the least loss and the least residual so far
     stalled: Array
     damping: Array
-    history: monitoring.Curve
+    history: monitoring.History
 
 
 class Optax(Solver):
     """Projected steps of an optax optimizer, until |theta - P(theta - gradient)| <= tol.
 
     That residual is taken on all the rows: after each step, or with minibatches after each pass.
+    For a `StochasticModel` each step draws afresh, and the run goes on until `patience` has halved
+    the steps six times. It has converged if the residual is then within its Monte Carlo noise.
+    After a NaN it returns the last parameters whose loss was finite.
 
     Attributes:
         optimizer: a factory such as `optax.adam`, called with `learning_rate`, or a built
@@ -84,13 +91,13 @@ class Optax(Solver):
         check_positive("tol", self.tol, or_zero=True)
         if self.batch_size is not None:
             check_count("batch_size", self.batch_size)
-        monitoring.check_monitoring(self, "max_steps")
+        monitoring.check_monitoring(self, "max_steps", self.history)
 
     @property
     def seeks_optimum(self) -> bool:
         return self.validation is None
 
-    def run(self, target: Target, data: Any, key: Key, start: PyTree | None) -> Solution:
+    def run(self, target: Target, data: Data, key: Key, start: PyTree | None) -> Solution:
         start_key, order_key = jax.random.split(key)
         monitor, data = monitoring.Monitor.of(self, target, data)
         constrain = target.projection(data)
@@ -100,44 +107,58 @@ class Optax(Solver):
             raise ValueError(f"{type(target).__name__} has discrete parameters: Optax cannot help.")
         optimizer = optimizers.build(self.optimizer, self.learning_rate)
         full_batch = self.batch_size is None
+        step_key, check_key = jax.random.split(order_key) if target.stochastic else (key, key)
 
         def project(params: PyTree) -> PyTree:
             return optimizers.split(target, constrain(whole(params)))[0]
 
-        def loss_on(rows: Any) -> Callable[[PyTree], Value]:
-            return lambda params: target.loss(whole(params), rows)
+        def loss_on(rows: Data, key: Key, step: Count | None = None) -> Callable[[PyTree], PyTree]:
+            """From parameters to the loss and its named terms."""
+            if not target.stochastic:
+                return lambda params: (target.loss(whole(params), rows), {})
+            return lambda at: optimizers.training_loss(target, whole(at), rows, key, step)[::2]
 
         def overshoot(params: PyTree, gradient: PyTree) -> PyTree:
             ahead = optax.tree.sub(params, gradient)
             return optax.tree.sub(ahead, lax.stop_gradient(project(ahead)))
 
-        def measure(params: PyTree) -> _Point:
-            loss, gradient = jax.value_and_grad(loss_on(data))(params)
+        def residual(params: PyTree, gradient: PyTree) -> Value:
             free = optax.tree.add(gradient, overshoot(params, gradient))
             # Flat, since under vmap XLA sums over a short last axis slowly.
-            return _Point(params, loss, gradient, optax.tree.norm(jax.tree.map(jnp.ravel, free)))
+            return optax.tree.norm(jax.tree.map(jnp.ravel, free))
+
+        def measure(params: PyTree, key: Key = check_key) -> _Point:
+            (loss, terms), gradient = jax.value_and_grad(loss_on(data, key), has_aux=True)(params)
+            return _Point(params, loss, gradient, residual(params, gradient), terms)
 
         def boundary_term(params: PyTree, point: _Point) -> Array:
             # Cancels the part of the gradient that the constraints hold back. Without it Adam and
             # L-BFGS, which rescale the gradient, would settle at the wrong spot on the boundary.
             return optax.tree.norm(overshoot(params, point.gradient), squared=True) / 2
 
-        def step(state: _State, rows: Any, share: Scalar = 1.0) -> _State:
+        def step(state: _State, rows: Data, share: Scalar = 1.0) -> _State:
             """Of the point, only the parameters move: the rest is that of the last check."""
             point, params = state.point, state.point.params
+            key = jax.random.fold_in(step_key, state.steps) if target.stochastic else step_key
 
-            def objective(params: PyTree) -> tuple[Value, Value]:
-                loss = loss_on(rows)(params)
-                return (share * loss + boundary_term(params, point)).astype(point.loss.dtype), loss
+            def objective(params: PyTree) -> tuple[Value, PyTree]:
+                loss, terms = loss_on(rows, key, state.steps)(params)
+                return (share * loss + boundary_term(params, point)).astype(point.loss.dtype), (
+                    loss,
+                    terms,
+                )
 
-            if full_batch:
+            if full_batch and not target.stochastic:
+                terms = point.terms
                 loss, value = (
                     point.loss,
                     point.loss + boundary_term(params, point).astype(point.loss.dtype),
                 )
                 gradient = optax.tree.add(point.gradient, overshoot(params, point.gradient))
             else:
-                (value, loss), gradient = jax.value_and_grad(objective, has_aux=True)(params)
+                (value, (loss, terms)), gradient = jax.value_and_grad(objective, has_aux=True)(
+                    params
+                )
             extras = {"value": value, "grad": gradient, "value_fn": lambda at: objective(at)[0]}
             updates, memory = optimizer.update(gradient, state.optimizer, params, **extras)
             params = project(optax.apply_updates(params, optax.tree.scale(state.damping, updates)))
@@ -145,7 +166,7 @@ class Optax(Solver):
                 point=point._replace(params=params),
                 optimizer=optax.tree.cast_like(memory, state.optimizer),
                 steps=state.steps + 1,
-                history=monitoring.record(state.history, state.steps, loss),
+                history=state.history.record(state.steps, loss, terms),
             )
 
         def one_pass(state: _State) -> _State:
@@ -165,9 +186,13 @@ class Optax(Solver):
         tol = usual if self.tol is None else self.tol
         patience = (40 if full_batch else 10) if self.patience is None else self.patience
 
-        def advance(state: _State, _: Scalar) -> _State:
+        least_damping = _LEAST_NOISY_DAMPING if target.stochastic else _LEAST_DAMPING
+
+        def advance(state: _State) -> _State:
+            before = state.point.params
             state = step(state, data) if full_batch else one_pass(state)
             point = measure(state.point.params)
+            point = point._replace(params=select(jnp.isfinite(point.loss), point.params, before))
             measures = jnp.array([point.loss, point.residual])
             stalled = jnp.where(jnp.any(measures < state.best), 0, state.stalled + 1)
             slow = stalled >= patience
@@ -179,18 +204,54 @@ class Optax(Solver):
             )
 
         def unfinished(state: _State) -> Array:
-            hopeful = jnp.isfinite(state.point.loss) & (state.damping > _LEAST_DAMPING)
+            hopeful = jnp.isfinite(state.point.loss) & (state.damping > least_damping)
             return hopeful & (state.point.residual > tol)
 
         def read(state: _State) -> tuple[PyTree, Array, Value]:
             return whole(state.point.params), state.steps, state.point.loss
 
         zero, measures = jnp.array(0), jnp.array([point.loss, point.residual])
-        history = monitoring.blank_curve(self.max_steps, point.loss.dtype)
+        history = monitoring.History.blank(self.max_steps, point.loss.dtype, point.terms)
         first = _State(point, optimizer.init(params), zero, measures, zero, jnp.array(1.0), history)
-        last, best = monitor.run(first, self.max_steps, advance, unfinished, read)
+        last, best = _monitored(monitor, first, self.max_steps, advance, unfinished, read)
         params, steps, loss = read(last)
+        distance, reported = last.point.residual, loss
+        if target.stochastic:
+            keys = jax.random.split(check_key, _NOISE_DRAWS)
+            draws = lax.map(lambda key: measure(last.point.params, key).gradient, keys)
+            mean = jax.tree.map(lambda leaf: leaf.mean(axis=0), draws)
+            noise = optax.tree.norm(optax.tree.sub(draws, mean)) / (_NOISE_DRAWS - 1) ** 0.5
+            distance, tol = residual(last.point.params, mean), tol + _NOISE_ALLOWED * noise
+            reported = jnp.where(jnp.isfinite(loss), target.loss(params, data), loss)
         tol = jnp.where(monitor.stopped(best), jnp.inf, tol)
-        solution = Solution.judge(params, loss, last.point.residual, tol, steps)
+        solution = Solution.judge(params, reported, distance, tol, steps)
         solution = monitoring.judge_rise(solution, point.loss, loss)
-        return monitor.finish(solution.replace(history=last.history), best)
+        return monitor.finish(last.history.attach(solution), best)
+
+
+def _monitored(
+    monitor: monitoring.Monitor,
+    state: _State,
+    steps: Scalar,
+    advance: Callable[[_State], _State],
+    unfinished: Callable[[_State], Array],
+    read: Callable[[_State], tuple[PyTree, Array, Value]],
+) -> tuple[_State, monitoring.Best]:
+    """Repeat `advance`, with the monitor's checks. `read` gives the parameters, step and loss."""
+    Carry = tuple[_State, monitoring.Best]
+
+    def run_until(state: _State, until: Scalar) -> _State:
+        return lax.while_loop(lambda now: unfinished(now) & (now.steps < until), advance, state)
+
+    def going(carry: Carry) -> Array:
+        return unfinished(carry[0]) & monitor.going(carry[1], carry[0].steps, steps)
+
+    def chunk(carry: Carry) -> Carry:
+        state = run_until(carry[0], monitor.next_check(carry[0].steps, steps))
+        # Under vmap a lane that has finished still runs this, and must stay silent.
+        return state, monitor.check(carry[1], *read(state), due=going(carry))
+
+    best = monitor.begin(read(state)[0], steps)
+    if monitor.idle:
+        return run_until(state, monitoring.budget(steps)), best
+    return lax.while_loop(going, chunk, (state, best))

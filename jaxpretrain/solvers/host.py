@@ -1,9 +1,10 @@
 """The driver for rows in a source: loops run in Python, and each pass adds up compiled batches."""
 
 import functools
+import itertools
 import operator
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
 import numpy as np
@@ -11,17 +12,15 @@ import numpy as np
 from jaxpretrain.core.data import Batch, Data
 from jaxpretrain.core.em import SupportsEM, check_em, expectation, maximisation
 from jaxpretrain.core.solution import Solution
-from jaxpretrain.core.struct import PyTree
-from jaxpretrain.core.target import DirectSolver, DrivenSolver, Solver, Target
-from jaxpretrain.core.types import Key, Value
-from jaxpretrain.numerics.floats import least_finite, precise
+from jaxpretrain.core.struct import Array, PyTree
+from jaxpretrain.core.target import Solver, Target
+from jaxpretrain.core.types import Flag, Key, Value
+from jaxpretrain.numerics.floats import precise
 from jaxpretrain.runtime.compiling import jit_by_effort
 from jaxpretrain.runtime.progress import progress_bar
 from jaxpretrain.runtime.threads import in_threads, one_blas_thread
-from jaxpretrain.solvers.em import best_start
-from jaxpretrain.solvers.epochs import train
+from jaxpretrain.solvers.multistart import best_after_short_em
 from jaxpretrain.solvers.traced import solve_traced
-from jaxpretrain.solvers.training import Training
 from jaxpretrain.solvers.unrolled import run_unrolled
 from jaxpretrain.sources.moments import stream_moments
 from jaxpretrain.sources.outline import Outline, is_surveyed, outline
@@ -32,16 +31,11 @@ T = TypeVar("T")
 
 
 class Host:
-    """A `Driver` for a target and a `Source`. Not for use under jit.
-
-    Attributes:
-        trail: the states of the last loop, without their arrays of parameters and statistics.
-    """
+    """The `StreamDriver` for a target and a `Source`. Not for use under jit."""
 
     def __init__(self, target: Target, source: Source, known: Outline | None = None) -> None:
         self.target, self.source, self._known = target, source, known
-        self.trail: list[Any] = []
-        self._progress, self._trusted = False, is_surveyed(target, source)
+        self.progress, self._trusted = False, is_surveyed(target, source)
         self._passed: Callable[[int], None] = lambda _: None
 
     @functools.cached_property
@@ -53,9 +47,9 @@ class Host:
         return self.outline.weight
 
     def solve(self, key: Key, solver: Solver, start: PyTree | None, progress: bool) -> Solution:
-        self._progress = progress
-        if isinstance(solver, DirectSolver):
-            return self.run(solver, key, start)
+        self.progress = progress
+        if solver.direct:
+            return solve_traced(key, self.target, self._summary(), solver, start)
         shown = progress and solver.seeks_optimum  # training shows its own steps
         with progress_bar("Passes", None, shown) as self._passed, one_blas_thread():
             solution = self.run(solver, key, start)
@@ -74,13 +68,13 @@ class Host:
         return self.target.conditioned(params, self.outline.sample, draws)
 
     def run(self, solver: Solver, key: Key, start: PyTree | None) -> Solution:
-        if isinstance(solver, DrivenSolver):
-            return solver.run(self.target, self, key, start)
-        if isinstance(solver, DirectSolver):
-            return solve_traced(key, self.target, self._summary(), solver, start)
-        if isinstance(solver, Training):
-            return train(key, self.target, self.source, solver, start, progress=self._progress)
+        return solver.run_streamed(self, key, start)
+
+    def run_by_passes(self, solver: Solver, key: Key, start: PyTree | None) -> Solution:
         return run_unrolled(self, solver, key, start)
+
+    def run_on_summary(self, solver: Solver, key: Key, start: PyTree | None) -> Solution:
+        return self.call(_run, solver, self.target, self._summary(), key, start)
 
     def _summary(self) -> Data:
         """What a direct method can use in place of the rows."""
@@ -96,22 +90,25 @@ class Host:
             )
         return self.outline.sample
 
-    def total(self, function: Callable[[Target, PyTree, Batch], T], params: PyTree) -> T:
-        """The sum of `function(target, params, batch)` over the batches: one pass."""
+    def total(
+        self, function: Callable[[Target, PyTree, Batch], T], params: PyTree, key: Key | None = None
+    ) -> T:
         prepared = is_surveyed(self.target, self.source)
         self._passed(1)
 
-        def of_batch(batch: Batch) -> tuple[list[np.ndarray], Any]:
+        def of_batch(numbered: tuple[int, Batch]) -> tuple[list[np.ndarray], PyTree]:
+            number, batch = numbered
+            given = params if key is None else (params, jax.random.fold_in(key, number))
             leaves, form = jax.tree.flatten(
-                _of_batch(function, prepared, self.target, params, batch)
+                _of_batch(function, prepared, self.target, given, batch)
             )
             return [np.asarray(leaf) for leaf in leaves], form
 
         if self.source.whole is not None:
-            leaves, form = of_batch(self.source.whole)
+            leaves, form = of_batch((0, self.source.whole))
             return form.unflatten(leaves)
         # Summed in float64, and on the host, which keeps batches from queueing up in memory.
-        first, form = next(parts := in_threads(of_batch, self.source))
+        first, form = next(parts := in_threads(of_batch, enumerate(self.source)))
         totals = [leaf.astype(float) for leaf in first]
         for leaves, _ in parts:
             totals = list(map(np.add, totals, leaves))
@@ -126,7 +123,7 @@ class Host:
         # The trial steps run here, and not inside `init`, to reuse the programs of the passes.
         known = self.outline._replace(weight=float(np.sum(jax.device_get(sample.weight))))
         trials = Host(self.target, self.source.holding(sample), known)  # type: ignore[attr-defined]
-        return best_start(self.target, trials, starts)
+        return best_after_short_em(trials, starts)
 
     def loss(self, params: PyTree) -> Value:
         if isinstance(self.target, SupportsEM):
@@ -163,7 +160,7 @@ class Host:
             raise ValueError("An em_step of the model's own needs all the rows at once. Use solve.")
         return self.call(_em_step, self.target, params, self.outline.sample)
 
-    def boundary(self, params: PyTree) -> Any:
+    def boundary(self, params: PyTree) -> Array | None:
         if type(self.target).boundary is Target.boundary:
             return None
         return self.call(_boundary, self.target, params, self.outline.spread)
@@ -171,17 +168,25 @@ class Host:
     def call(self, function: Callable[..., T], *arguments: PyTree) -> T:
         return jax.device_get(_call(function, *arguments))
 
-    def loop(self, unfinished: Callable[[Any], Any], advance: Callable[[T], T], state: PyTree) -> T:
-        self.trail = []
+    def loop(self, unfinished: Callable[[T], Flag], advance: Callable[[T], T], state: T) -> T:
         while unfinished(state):
             state = advance(state)
-            self.trail.append(state._replace(params=None, statistics=None))
         return state
 
-    def best(self, attempt: Callable[[Any], tuple[Value, T]], inputs: PyTree) -> T:
-        count = len(jax.tree.leaves(inputs)[0])
-        runs = [attempt(jax.tree.map(operator.itemgetter(index), inputs)) for index in range(count)]
-        return runs[least_finite(np.array([loss for loss, _ in runs]))][1]
+    def new_log(self) -> list[Value]:
+        return []
+
+    def map(self, function: Callable[[PyTree], T], stacked: PyTree) -> T:
+        count = len(jax.tree.leaves(stacked)[0])
+        entries = (jax.tree.map(operator.itemgetter(index), stacked) for index in range(count))
+        return jax.tree.map(_stack, *map(function, entries))
+
+
+def _stack(*leaves: Array) -> np.ndarray:
+    """Histories may differ in length. Like any that ends early, they are padded with NaN."""
+    if len({np.shape(leaf) for leaf in leaves}) == 1:
+        return np.stack(leaves)
+    return np.array(list(itertools.zip_longest(*leaves, fillvalue=np.nan))).T
 
 
 @jit_by_effort(static_argnums=(0,))
@@ -202,15 +207,15 @@ def _weighted_loss(target: Target, params: PyTree, batch: Batch) -> Value:
     return batch.count * target.loss_value(params, batch)
 
 
-def _unmeasured(*arguments: PyTree) -> tuple[PyTree, PyTree, Any]:
+def _unmeasured(*arguments: PyTree) -> tuple[PyTree, PyTree, np.float32]:
     """Without the step's length, which for wide covariances costs as much as the step."""
     return *maximisation(*arguments)[:2], np.float32(np.inf)
 
 
-def _method(name: str) -> Callable[..., Any]:
+def _method(name: str) -> Callable[..., PyTree]:
     return lambda target, *arguments: getattr(target, name)(*arguments)
 
 
-_init, _starts, _em_step, _boundary = map(
-    _method, ("init", "candidate_starts", "em_step", "boundary")
+_init, _starts, _em_step, _boundary, _run = map(
+    _method, ("init", "candidate_starts", "em_step", "boundary", "run")
 )

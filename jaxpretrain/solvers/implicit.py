@@ -12,7 +12,6 @@ along symmetries of the model, such as rotations, which leave every prediction u
 
 import functools
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -45,10 +44,13 @@ def _optimum(differentiable: bool, params: PyTree, target: Target, data: Data) -
 @_optimum.defjvp
 @precise
 def _optimum_jvp(
-    differentiable: bool, primals: tuple[Any, ...], tangents: tuple[Any, ...]
+    differentiable: bool, primals: tuple[PyTree, ...], tangents: tuple[PyTree, ...]
 ) -> tuple[PyTree, PyTree]:
     if not differentiable:
-        raise NotImplementedError(f"The fit of this {type(primals[1]).__name__} has no derivative.")
+        raise NotImplementedError(
+            f"The fit of this {type(primals[1]).__name__} has no derivative. To differentiate the "
+            "steps of a gradient solver, fit it with jp.Training(..., differentiable=True)."
+        )
     # Calling the rule's own function makes higher derivatives right too.
     params, inputs = _optimum(True, *primals), primals[1:]
     flat, unravel = ravel_pytree(params)

@@ -2,12 +2,11 @@
 
 import functools
 import math
-from collections.abc import Callable
-from typing import Any, NamedTuple, Self, TypeVar
+from collections.abc import Callable, Iterable
+from typing import NamedTuple, Protocol, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
-from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxpretrain.core.checks import check_positive, concrete
@@ -15,7 +14,7 @@ from jaxpretrain.core.data import Batch, Data, as_data
 from jaxpretrain.core.solution import Solution, Status
 from jaxpretrain.core.struct import PyTree, Scalar, Struct, static
 from jaxpretrain.core.target import Target
-from jaxpretrain.core.types import Features, Value
+from jaxpretrain.core.types import Features, Flag, Value
 from jaxpretrain.solvers.shuffling import permutation
 
 S = TypeVar("S")
@@ -26,24 +25,50 @@ Step = Int[Array, ""]
 _LONGEST_HISTORY = 10**8
 
 
-@jax.tree_util.register_static
 class Length(int):
-    """A count of steps that sizes a history, and so cannot be traced."""
+    """A count of steps that sizes an array or a scan, and so cannot be traced."""
 
 
-def check_monitoring(solver: Any, steps: str) -> None:
+# `blank_curve` reads jax_debug_nans, which jit's cache would otherwise not know of.
+jax.tree_util.register_pytree_node(
+    Length, lambda self: ((), (int(self), jax.debug_nans.value)), lambda key, _: Length(key[0])
+)
+
+
+class Monitored(Protocol):
+    """The settings that `Optax` and `Training` share."""
+
+    @property
+    def validation(self) -> PyTree: ...
+
+    @property
+    def stop_after(self) -> Scalar: ...
+
+    @property
+    def every(self) -> Scalar: ...
+
+    @property
+    def callback(self) -> Callback | None: ...
+
+
+def fix_length(solver: Monitored, steps: str, setting: str) -> None:
+    """Make the count of steps static, because `setting` is on."""
+    if not concrete(count := getattr(solver, steps)) or not count <= _LONGEST_HISTORY:
+        raise ValueError(
+            f"With {setting}=True, {steps} sizes an array: it must be a plain number, not "
+            f"traced, and at most {_LONGEST_HISTORY:,}."
+        )
+    object.__setattr__(solver, steps, Length(math.ceil(count)))
+
+
+def check_monitoring(solver: Monitored, steps: str, history: bool) -> None:
     """Check the settings that the two solvers share, and put them in the form that jit needs."""
     for name in (steps, "stop_after", "every"):
         check_positive(name, getattr(solver, name))
     if solver.callback is not None and not callable(solver.callback):
         raise TypeError(f"callback must be a function of a dict, not {solver.callback!r}.")
-    if solver.history:
-        if not concrete(count := getattr(solver, steps)) or not count <= _LONGEST_HISTORY:
-            raise ValueError(
-                f"With history=True, {steps} sizes an array: it must be a plain number, not "
-                f"traced, and at most {_LONGEST_HISTORY:,}."
-            )
-        object.__setattr__(solver, steps, Length(math.ceil(count)))
+    if history:
+        fix_length(solver, steps, "history")
     held = solver.validation
     if isinstance(held, float) or getattr(held, "ndim", None) == 0:
         if concrete(held) and not 0 < held < 1:
@@ -63,7 +88,7 @@ def validating_on(solver: S, transform: Callable[[Array], Features]) -> S:
     def has_rows(node: object) -> bool:
         return isinstance(getattr(node, "validation", None), Batch)
 
-    def convert(node: Any) -> Any:
+    def convert(node: PyTree) -> PyTree:
         if not has_rows(node):
             return node
         if not isinstance(rows := node.validation.rows, tuple) or len(rows) != 2:
@@ -74,18 +99,44 @@ def validating_on(solver: S, transform: Callable[[Array], Features]) -> S:
 
 
 def blank_curve(steps: Scalar, dtype: jax.typing.DTypeLike) -> Curve:
-    return jnp.full(int(steps), jnp.nan, dtype) if isinstance(steps, Length) else None
+    """NaN for each step; or infinity under `jax.debug_nans`, which would take NaN for a fault."""
+    blank = jnp.inf if jax.debug_nans.value else jnp.nan
+    return jnp.full(int(steps), blank, dtype) if isinstance(steps, Length) else None
 
 
 def record(curve: Curve, step: Step, loss: Value) -> Curve:
     return None if curve is None else curve.at[step].set(loss.astype(curve.dtype), mode="drop")
 
 
+class History(NamedTuple):
+    """The loss at each step, and its named terms. Both are None unless a history was asked for."""
+
+    loss: Curve
+    terms: dict[str, Curve] | None
+
+    @classmethod
+    def blank(cls, steps: Scalar, dtype: jax.typing.DTypeLike, names: Iterable[str]) -> Self:
+        if not isinstance(steps, Length):
+            return cls(None, None)
+        return cls(blank_curve(steps, dtype), {n: blank_curve(steps, dtype) for n in names} or None)
+
+    def record(self, step: Step, loss: Value, terms: dict[str, Value]) -> Self:
+        kept = self.terms and {n: record(curve, step, terms[n]) for n, curve in self.terms.items()}
+        return self._replace(loss=record(self.loss, step, loss), terms=kept)
+
+    def attach(self, solution: Solution) -> Solution:
+        return solution.replace(history=self.loss, term_history=self.terms)
+
+
+def rose(first: Value, last: Value) -> Bool[Array, ""]:
+    """Whether the loss rose by over twice its size at the start."""
+    return last - first > 2 * jnp.abs(first) + jnp.finfo(last.dtype).eps
+
+
 def judge_rise(solution: Solution, first: Value, last: Value) -> Solution:
-    """`solution`, not converged if the loss rose by over twice its size at the start."""
-    rose = last - first > 2 * jnp.abs(first) + jnp.finfo(last.dtype).eps
-    status = jnp.maximum(solution.status, jnp.where(rose, Status.NOT_CONVERGED, Status.CONVERGED))
-    return solution.replace(status=status.astype(jnp.int32))
+    """`solution`, not converged if the loss `rose`."""
+    worse = jnp.where(rose(first, last), Status.NOT_CONVERGED, Status.CONVERGED)
+    return solution.replace(status=jnp.maximum(solution.status, worse).astype(jnp.int32))
 
 
 class Best(NamedTuple):
@@ -98,7 +149,7 @@ class Best(NamedTuple):
 
 
 class Monitor(Struct):
-    """The checks between chunks of steps."""
+    """Early stopping and the callback: the checks between chunks of steps."""
 
     target: Target
     held: Data | None
@@ -107,13 +158,13 @@ class Monitor(Struct):
     callback: Callback | None = static()
 
     @classmethod
-    def of(cls, solver: Any, target: Target, data: Any) -> tuple[Self, Any]:
+    def of(cls, solver: Monitored, target: Target, data: S) -> tuple[Self, S | Batch]:
         """The monitor, and the data that is left to fit."""
         held = solver.validation
         if isinstance(held, Data):
             held = target.prepare(held)
         elif held is not None:
-            if not isinstance(data, Data):
+            if not isinstance(data, Batch):
                 raise ValueError("A stream cannot spare a share: pass rows as validation.")
             # The same rows on every restart, and never all or none of those that have weight.
             size = len(data.weight)
@@ -121,7 +172,8 @@ class Monitor(Struct):
             rank = jnp.cumsum(data.weight[order] > 0)
             count = jnp.clip(jnp.round(held * rank[-1]), 1, rank[-1] - 1)
             out = jnp.zeros(size, bool).at[order].set(rank <= count)
-            held, data = Batch(data.rows, data.weight * out), Batch(data.rows, data.weight * ~out)
+            held, kept = Batch(data.rows, data.weight * out), Batch(data.rows, data.weight * ~out)
+            return cls(target, held, solver.stop_after, solver.every, solver.callback), kept
         return cls(target, held, solver.stop_after, solver.every, solver.callback), data
 
     @property
@@ -135,7 +187,7 @@ class Monitor(Struct):
         curve = blank_curve(Length(steps + 1) if isinstance(steps, Length) else steps, loss.dtype)
         return Best(params, loss, jnp.int32(0), record(curve, jnp.int32(0), loss))
 
-    def check(self, best: Best, params: PyTree, step: Step, loss: Value, due: Any = True) -> Best:
+    def check(self, best: Best, params: PyTree, step: Step, loss: Value, due: Flag = True) -> Best:
         """Measure the validation loss, and tell the callback."""
         figures = {"step": step, "loss": loss}
         if self.held is not None:
@@ -157,39 +209,14 @@ class Monitor(Struct):
     def stopped(self, best: Best) -> Bool[Array, ""]:
         return best.stale >= self.stop_after
 
-    def run(
-        self,
-        state: S,
-        steps: Scalar,
-        advance: Callable[[S, Scalar], S],
-        unfinished: Callable[[S], Array],
-        read: Callable[[S], tuple[PyTree, Step, Value]],
-    ) -> tuple[S, Best]:
-        """Repeat `advance(state, until)`, which should stop at step `until`, with checks between.
+    def going(self, best: Best, step: Step, steps: Scalar) -> Bool[Array, ""]:
+        """Whether neither the budget nor early stopping has ended the run."""
+        return (step < budget(steps)) & ~self.stopped(best)
 
-        `read` gives a state's parameters, step and loss.
-        """
-
-        def run_until(state: S, until: Scalar) -> S:
-            return lax.while_loop(
-                lambda state: unfinished(state) & (read(state)[1] < until),
-                lambda state: advance(state, until),
-                state,
-            )
-
-        def going(carry: tuple[S, Best]) -> Array:
-            state, best = carry
-            return unfinished(state) & (read(state)[1] < budget(steps)) & ~self.stopped(best)
-
-        def chunk(carry: tuple[S, Best]) -> tuple[S, Best]:
-            state = run_until(carry[0], jnp.minimum(read(carry[0])[1] + self.every, budget(steps)))
-            # Under vmap a lane that has finished still runs this, and must stay silent.
-            return state, self.check(carry[1], *read(state), due=going(carry))
-
-        best = self.begin(read(state)[0], steps)
-        if self.idle:
-            return run_until(state, budget(steps)), best
-        return lax.while_loop(going, chunk, (state, best))
+    def next_check(self, step: Step, steps: Scalar) -> Scalar:
+        """The step at which to pause: the next multiple of `every`, or the last."""
+        every = jnp.ceil(self.every)
+        return jnp.minimum((step // every + 1) * every, budget(steps))
 
     def finish(self, solution: Solution, best: Best) -> Solution:
         """With validation rows, the best parameters in place of the last."""

@@ -1,19 +1,24 @@
 """The ways to hand a solver an optax optimizer, and the parameters that it may move."""
 
+import functools
+import inspect
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
 import optax
 
 from jaxpretrain.core.checks import check_positive
-from jaxpretrain.core.data import Data
+from jaxpretrain.core.data import Batch, Data
 from jaxpretrain.core.struct import PyTree, Scalar
 from jaxpretrain.core.target import Target
+from jaxpretrain.core.types import Count, Key, Value
 
 Optimizer: TypeAlias = optax.GradientTransformation | Callable[..., optax.GradientTransformation]
 Rate: TypeAlias = Scalar | optax.Schedule | None
+
+_EPS_ROOT = 1e-24
 
 
 def checked_rate(optimizer: Optimizer, rate: Rate, *, given: bool) -> Rate:
@@ -34,10 +39,15 @@ def checked_rate(optimizer: Optimizer, rate: Rate, *, given: bool) -> Rate:
     return rate if isinstance(rate, jax.tree_util.Partial) else jax.tree_util.Partial(rate)
 
 
-def build(optimizer: Optimizer, rate: Rate) -> optax.GradientTransformationExtraArgs:
+def build(
+    optimizer: Optimizer, rate: Rate, *, differentiable: bool = False
+) -> optax.GradientTransformationExtraArgs:
     """An optimizer whose `update` accepts `value`, `grad` and `value_fn`."""
     if not callable(optimizer):
         return optax.with_extra_args_support(optimizer)
+    if differentiable and (root := inspect.signature(optimizer).parameters.get("eps_root")):
+        # Adam divides by sqrt(v), whose derivative is infinite where every gradient was zero.
+        optimizer = functools.partial(optimizer, eps_root=root.default or _EPS_ROOT)
     if rate is not None:
         return optax.with_extra_args_support(optimizer(rate))
     try:
@@ -49,10 +59,10 @@ def build(optimizer: Optimizer, rate: Rate) -> optax.GradientTransformationExtra
 def with_rate_of(fresh: optax.OptState, memory: optax.OptState) -> optax.OptState:
     """`memory` with the hyperparameters of `fresh`: `inject_hyperparams` keeps them as state."""
 
-    def injected(node: Any) -> bool:
+    def injected(node: object) -> bool:
         return hasattr(node, "hyperparams")
 
-    def renew(old: Any, new: Any) -> Any:
+    def renew(old: PyTree, new: PyTree) -> PyTree:
         return old._replace(hyperparams=new.hyperparams) if injected(old) else old
 
     return jax.tree.map(renew, memory, fresh, is_leaf=injected)
@@ -78,3 +88,12 @@ def split(target: Target, params: PyTree) -> tuple[PyTree, Callable[[PyTree], Py
     return free, lambda free: jax.tree.map(
         lambda moves, new, old: new if moves else old, trainable, free, params
     )
+
+
+def training_loss(
+    target: Target, params: PyTree, batch: Batch, key: Key, step: Count | None
+) -> tuple[Value, PyTree, dict[str, Value]]:
+    """The target's `training_loss` at this step, always with its dict of terms."""
+    target = target if step is None else target.at_step(step)
+    loss, refreshed, *terms = target.training_loss(params, batch, key)
+    return loss, refreshed, dict(*terms)

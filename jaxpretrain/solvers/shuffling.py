@@ -1,7 +1,5 @@
 """One pass of minibatches, in a random order."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 from jax import lax
@@ -13,7 +11,7 @@ from jaxpretrain.core.struct import Array
 _ROUNDS = 16
 
 
-def shuffle(key: Array, weight: Array, batch_size: Any) -> Batch:
+def shuffle(key: Array, weight: Array, batch_size: int) -> Batch:
     """Row indices and weights, both (batches, batch_size). Padding weighs nothing."""
     size = len(weight)
     batch_size = min(batch_size, size)
@@ -25,8 +23,17 @@ def shuffle(key: Array, weight: Array, batch_size: Any) -> Batch:
     )
 
 
-def permutation(key: Array, size: int) -> Array:
-    """Hoang, Morris and Rogaway's swap-or-not shuffle of 0 to size - 1.
+def minibatch(key: Array, weight: Array, batch_size: int, index: Array) -> Batch:
+    """Batch number `index` of `shuffle`, at a cost that does not grow with the rows."""
+    size = len(weight)
+    batch_size = min(batch_size, size)
+    places = index * batch_size + jnp.arange(batch_size)
+    rows = permutation(key, size, places % size)
+    return Batch(rows, jnp.where(places < size, weight[rows], 0))
+
+
+def permutation(key: Array, size: int, places: Array | None = None) -> Array:
+    """Hoang, Morris and Rogaway's swap-or-not shuffle of 0 to size - 1, or those `places` of it.
 
     `jax.random.permutation` sorts, which on a CPU takes a quarter of a small network's training.
     """
@@ -40,5 +47,5 @@ def permutation(key: Array, size: int) -> Array:
         return jnp.where(coin >> 31, partners, places), None
 
     pivots, salts = jax.random.bits(key, (2, _ROUNDS), jnp.uint32)
-    places = jnp.arange(size, dtype=jnp.uint32)
+    places = (jnp.arange(size) if places is None else places).astype(jnp.uint32)
     return lax.scan(swap_or_not, places, (pivots % size, salts))[0].astype(jnp.int32)

@@ -7,7 +7,7 @@ from jaxpretrain.core.struct import PyTree
 from jaxpretrain.core.target import Solver, Target
 from jaxpretrain.core.types import Key, Unlabeled, Weights
 from jaxpretrain.solvers.host import Host
-from jaxpretrain.solvers.traced import solve_traced
+from jaxpretrain.solvers.traced import solve_in_memory
 from jaxpretrain.sources.outline import open_source
 from jaxpretrain.sources.source import Source
 
@@ -50,4 +50,4 @@ def solve(
     solver = solver or target.default_solver()
     if isinstance(data, Source):
         return Host(target, open_source(target, data, weight)).solve(key, solver, start, progress)
-    return solve_traced(key, target, target.prepare(as_data(data, weight)), solver, start)
+    return solve_in_memory(key, target, target.prepare(as_data(data, weight)), solver, start)

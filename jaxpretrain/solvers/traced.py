@@ -1,7 +1,7 @@
 """The driver for rows that are on the devices: every loop is traced, and a fit has a derivative."""
 
 from collections.abc import Callable
-from typing import Any, Protocol, TypeVar
+from typing import TypeVar
 
 import jax.numpy as jnp
 from jax import lax
@@ -10,45 +10,14 @@ from jaxpretrain.core.data import Data
 from jaxpretrain.core.em import expectation, maximisation
 from jaxpretrain.core.solution import Solution, Status
 from jaxpretrain.core.struct import PyTree, Scalar
-from jaxpretrain.core.target import Solver, Target
-from jaxpretrain.core.types import Key, Value
-from jaxpretrain.numerics.floats import all_finite, all_floats, precise, take_best
-from jaxpretrain.runtime.compiling import jit_by_effort
+from jaxpretrain.core.target import Driver, Solver, Target
+from jaxpretrain.core.types import Flag, Key, Value
+from jaxpretrain.numerics.floats import all_finite, all_floats, precise
+from jaxpretrain.runtime.compiling import is_outermost, jit_by_effort
 from jaxpretrain.runtime.devices import map_lanes
 from jaxpretrain.solvers.implicit import at_optimum
 
 T = TypeVar("T")
-
-
-class Driver(Protocol):
-    """A target with its rows, and the way to loop over them: what EM and restarts are built on."""
-
-    @property
-    def count(self) -> Scalar:
-        """The rows' total weight."""
-
-    def run(self, solver: Solver, key: Key, start: PyTree | None) -> Solution: ...
-
-    def init(self, key: Key) -> PyTree: ...
-
-    def loss(self, params: PyTree) -> Value: ...
-
-    def expect(self, params: PyTree) -> PyTree: ...
-
-    def maximise(
-        self, params: PyTree, statistics: PyTree, measured: bool = True
-    ) -> tuple[PyTree, PyTree, Value]:
-        """New parameters, what is kept of the statistics, and, if `measured`, the step's length."""
-
-    def em_step(self, params: PyTree) -> tuple[PyTree, Value]:
-        """The target's own step, which needs all the rows at once."""
-
-    def call(self, function: Callable[..., T], *arguments: PyTree) -> T: ...
-
-    def loop(self, unfinished: Callable[[T], Any], advance: Callable[[T], T], state: T) -> T: ...
-
-    def best(self, attempt: Callable[[Any], tuple[Value, T]], inputs: PyTree) -> T:
-        """The result of the attempt with the least finite loss, over the first axis of `inputs`."""
 
 
 class Traced:
@@ -85,11 +54,14 @@ class Traced:
     def call(self, function: Callable[..., T], *arguments: PyTree) -> T:
         return function(*arguments)
 
-    def loop(self, unfinished: Callable[[T], Any], advance: Callable[[T], T], state: T) -> T:
+    def loop(self, unfinished: Callable[[T], Flag], advance: Callable[[T], T], state: T) -> T:
         return lax.while_loop(unfinished, advance, state)
 
-    def best(self, attempt: Callable[[Any], tuple[Value, T]], inputs: PyTree) -> T:
-        return take_best(*map_lanes(attempt, inputs))
+    def new_log(self) -> None:
+        return None
+
+    def map(self, function: Callable[[PyTree], T], stacked: PyTree) -> T:
+        return map_lanes(function, stacked)
 
 
 def driver_for(target: Target, data: Data | Driver) -> Driver:
@@ -100,17 +72,37 @@ def driver_for(target: Target, data: Data | Driver) -> Driver:
 @jit_by_effort()
 @precise
 def solve_traced(key: Key, target: Target, data: Data, solver: Solver, start: PyTree) -> Solution:
-    solver, fixed_target, fixed_data, start = lax.stop_gradient((solver, target, data, start))
-    solution = solver.run(fixed_target, fixed_data, key, start)
+    given = solver, target, data, start
+    given = given if solver.differentiates_steps else lax.stop_gradient(given)
+    return _conclude(given[0].run(given[1], given[2], key, given[3]), target, data, solver)
+
+
+def solve_in_memory(
+    key: Key, target: Target, data: Data, solver: Solver, start: PyTree | None
+) -> Solution:
+    """As one compiled program, unless the solver has a loop in Python and nothing is traced."""
+    has_loop = type(solver).run_eagerly is not Solver.run_eagerly
+    if has_loop and is_outermost((key, target, data, solver, start)):
+        solution = solver.run_eagerly(target, data, key, start)
+        if solution is not None:
+            return _conclude_eagerly(solution, target, data, solver)
+    return solve_traced(key, target, data, solver, start)
+
+
+def _conclude(solution: Solution, target: Target, data: Data, solver: Solver) -> Solution:
+    """Attach the derivative, the loss on all rows, the boundary flags and the final status."""
+    fixed_target, fixed_data = lax.stop_gradient((target, data))
     # A saturating encoder or a truncated loss can hide an infinity in the data.
     finite = all_finite(data, allow_nan=target.accepts_nan) & all_finite(solution.loss)
     draws = solver.samples is True  # a user's solver may have a count of that name
     if draws:
         solution = solution.replace(differentiable=jnp.array(False))
     else:
-        params = at_optimum(solution.params, target, data, solver.seeks_optimum)
-        smooth = fixed_target.smooth_at(solution.params, fixed_data)
-        smooth &= target.differentiable and solver.seeks_optimum and all_floats(params)
+        params, smooth = solution.params, jnp.array(True)
+        if not solver.differentiates_steps:
+            params = at_optimum(params, target, data, solver.seeks_optimum)
+            smooth = fixed_target.smooth_at(solution.params, fixed_data)
+            smooth &= target.differentiable and solver.seeks_optimum and all_floats(params)
         solution = solution.replace(
             params=params,
             loss=target.loss(params, data) if target.has_loss else solution.loss,
@@ -122,3 +114,6 @@ def solve_traced(key: Key, target: Target, data: Data, solver: Solver, start: Py
         finite &= all_finite(params)
     status = jnp.where(finite, solution.status, Status.NON_FINITE)
     return solution.replace(params=params, status=status)
+
+
+_conclude_eagerly = jit_by_effort()(precise(_conclude))

@@ -1,23 +1,27 @@
 """A fixed budget of minibatch steps: how neural networks are trained."""
 
 import dataclasses
+import math
 import warnings
 from collections.abc import Callable
-from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
-from jax import lax
 
 from jaxpretrain.core.checks import check_count
-from jaxpretrain.core.data import Batch
-from jaxpretrain.core.solution import Solution
+from jaxpretrain.core.data import Batch, Data
+from jaxpretrain.core.solution import Solution, Status
 from jaxpretrain.core.struct import Array, PyTree, Scalar, later, static
-from jaxpretrain.core.target import Solver, Target
-from jaxpretrain.core.types import Key, PerRow, Value
-from jaxpretrain.solvers import monitoring, optimizers
-from jaxpretrain.solvers.shuffling import shuffle
+from jaxpretrain.core.target import Solver, StreamDriver, Target
+from jaxpretrain.core.types import Flag, Key, PerRow, Value
+from jaxpretrain.numerics.floats import all_finite, select
+from jaxpretrain.runtime.progress import progress_bar
+from jaxpretrain.solvers import minibatches, monitoring, optimizers
+from jaxpretrain.solvers.minibatches import Job, Run, TrainingState
+from jaxpretrain.solvers.monitoring import Monitor
+from jaxpretrain.sources.source import Source
+from jaxpretrain.storage.checkpoints import Checkpoints
 
 _RATE = 1e-3
 
@@ -42,20 +46,11 @@ class Drops:
         return self.factor ** jnp.sum(done + 1e-6 >= jnp.array(self.at))
 
 
-class TrainingState(NamedTuple):
-    """With the key, all that a run needs to carry on."""
-
-    params: PyTree
-    memory: optax.OptState
-    step: Array
-    loss: Array  # of the last batch
-
-
 class Training(Solver):
     """`steps` updates on shuffled minibatches, for a loss that is random or compares rows.
 
     A run counts as converged if it is finite, and its loss on all rows has not ended far above
-    where it began. It is no optimum, so it has no derivative.
+    where it began. After a NaN it returns the last parameters whose loss was finite.
 
     Attributes:
         learning_rate: for a factory: a number, an optax schedule of the step, or None for its own.
@@ -69,6 +64,9 @@ class Training(Solver):
         stop_after: end after this many checks without a new least validation loss.
         callback: called on the host at each check, with a dict of step, loss and validation_loss.
         every: steps from one check to the next.
+        differentiable: give the fit a derivative through its steps (unrolled differentiation), in
+            the data, the start, the learning rate and the target's fields. A run is no optimum, so
+            otherwise it has none. Rematerialisation keeps memory to about 2 sqrt(steps) states.
 
     >>> data = jnp.array([[1.0], [2.0]]), jnp.array([3.0, 6.0])
     >>> solver = jp.Training(50, 2, optax.linear_schedule(0.2, 0.1, 50), optax.sgd)
@@ -86,6 +84,7 @@ class Training(Solver):
     stop_after: Scalar = later(default=10)
     callback: monitoring.Callback | None = later(default=None, static=True)
     every: Scalar = later(default=10)
+    differentiable: bool = later(default=False, static=True)
 
     def check_settings(self) -> None:
         rate = self.learning_rate
@@ -94,7 +93,14 @@ class Training(Solver):
             self, "learning_rate", optimizers.checked_rate(self.optimizer, rate, given=given)
         )
         check_count("batch_size", self.batch_size)
-        monitoring.check_monitoring(self, "steps")
+        monitoring.check_monitoring(self, "steps", self.history)
+        if self.differentiable:
+            monitoring.fix_length(self, "steps", "differentiable")
+            if self.validation is not None or self.callback is not None:
+                raise ValueError(
+                    "differentiable=True takes a fixed number of steps, without checks between "
+                    "them. Leave validation and callback out."
+                )
         if _counts_steps(self.schedule):
             warnings.warn(
                 "schedule is given the share of the run, from 0 to 1, but this one counts steps. "
@@ -106,16 +112,20 @@ class Training(Solver):
     def seeks_optimum(self) -> bool:
         return False
 
+    @property
+    def differentiates_steps(self) -> bool:
+        return self.differentiable
+
     def begin(self, target: Target, data: Batch, key: Key, start: PyTree) -> TrainingState:
         """Return the state before the first step."""
         params = optimizers.first_params(target, jax.random.fold_in(key, 0), data, start)
-        optimizer = optimizers.build(self.optimizer, self.learning_rate)
+        optimizer = self._build(self.learning_rate)
         memory = optimizer.init(optimizers.split(target, params)[0])
         return TrainingState(params, memory, jnp.int32(0), jnp.float32(0))
 
     def epoch(self, key: Key, weight: PerRow, step: int | Array) -> Batch:
         """Return the row indices and weights of each batch of the pass that starts at `step`."""
-        return shuffle(jax.random.fold_in(key, 2 * step + 1), weight, self.batch_size)
+        return Job(self, Target(), key).shuffled(weight, step)
 
     def update(
         self,
@@ -126,64 +136,133 @@ class Training(Solver):
         usual_weight: Scalar = 1.0,
     ) -> TrainingState:
         """Return the state after one step on `batch`."""
+        return self._update(target, state, batch, key, usual_weight)[0]
+
+    def advance(self, target: Target, run: Run, batch: Batch, key: Key, usual: Scalar) -> Run:
+        """Return the run after one step on `batch`, with that step recorded."""
+        state, terms = self._update(target, run.state, batch, key, usual)
+        good = select(jnp.isfinite(state.loss), run.state.params, run.last_good)
+        return Run(state, good, run.history.record(run.state.step, state.loss, terms), run.best)
+
+    def _update(
+        self, target: Target, state: TrainingState, batch: Batch, key: Key, usual_weight: Scalar
+    ) -> tuple[TrainingState, dict[str, Value]]:
         free, whole = optimizers.split(target, state.params)
         key = jax.random.fold_in(key, 2 * state.step + 2)
         # A light batch, such as the last one, pulls less.
         share = jnp.mean(batch.weight) / usual_weight
 
-        def objective(free: PyTree) -> tuple[Value, tuple[Value, PyTree]]:
-            loss, refreshed = target.training_loss(whole(free), batch, key)
-            return (share * loss).astype(loss.dtype), (loss, refreshed)
+        def objective(free: PyTree) -> tuple[Value, PyTree]:
+            loss, *rest = optimizers.training_loss(target, whole(free), batch, key, state.step)
+            return (share * loss).astype(loss.dtype), (loss, *rest)
 
-        (value, (loss, params)), gradient = jax.value_and_grad(objective, has_aux=True)(free)
+        (value, (loss, params, terms)), gradient = jax.value_and_grad(objective, has_aux=True)(free)
         free, refreshed = optimizers.split(target, params)
         extras = {"value": value, "grad": gradient, "value_fn": lambda at: objective(at)[0]}
         updates, memory = self._step(state, gradient, free, extras)
         params = target.projection(batch)(refreshed(optax.apply_updates(free, updates)))
         memory = optax.tree.cast_like(memory, state.memory)
-        return TrainingState(params, memory, state.step + 1, loss.astype(jnp.float32))
+        return TrainingState(params, memory, state.step + 1, loss.astype(jnp.float32)), terms
+
+    def _build(self, rate: optimizers.Rate) -> optax.GradientTransformationExtraArgs:
+        return optimizers.build(self.optimizer, rate, differentiable=self.differentiable)
 
     def _step(
-        self, state: TrainingState, gradient: PyTree, free: PyTree, extras: dict[str, Any]
+        self, state: TrainingState, gradient: PyTree, free: PyTree, extras: dict[str, PyTree]
     ) -> tuple[PyTree, optax.OptState]:
         rate, factor = self.learning_rate, self.schedule(state.step / monitoring.budget(self.steps))
         if callable(self.optimizer) and rate is not None and not callable(rate):
-            optimizer = optimizers.build(self.optimizer, rate * factor)
+            optimizer = self._build(rate * factor)
             memory = optimizers.with_rate_of(optimizer.init(free), state.memory)
             return optimizer.update(gradient, memory, free, **extras)
-        optimizer = optimizers.build(self.optimizer, rate)
+        optimizer = self._build(rate)
         updates, memory = optimizer.update(gradient, state.memory, free, **extras)
         return (updates if self.schedule is cosine else optax.tree.scale(factor, updates)), memory
 
-    def run(self, target: Target, data: Any, key: Key, start: PyTree | None) -> Solution:
-        monitor, data = monitoring.Monitor.of(self, target, data)
-        Carry = tuple[TrainingState, monitoring.Curve]
+    def run(self, target: Target, data: Data, key: Key, start: PyTree | None) -> Solution:
+        monitor, rows = Monitor.of(self, target, Batch(data.rows, data.weight))
+        kind = minibatches.Differentiable if self.differentiable else minibatches.InMemory
+        return _train(kind(Job(self, target, key), rows), monitor, start)
 
-        def rest_of_pass(carry: Carry, until: Scalar) -> Carry:
-            step, length = carry[0].step, -(-len(data.weight) // self.batch_size)
-            origin = step - step % length
-            batches = self.epoch(key, data.weight, origin)
+    def run_eagerly(
+        self, target: Target, data: Data, key: Key, start: PyTree | None
+    ) -> Solution | None:
+        if type(self).run is not Training.run:
+            return None
+        monitor, rows = Monitor.of(self, target, Batch(data.rows, data.weight))
+        return _train(minibatches.Interruptible(Job(self, target, key), rows), monitor, start)
 
-            def body(index: Array, carry: Carry) -> Carry:
-                batch = Batch(data.take(batches.rows[index]).rows, batches.weight[index])
-                state = self.update(target, carry[0], batch, key, jnp.mean(data.weight))
-                return state, monitoring.record(carry[1], carry[0].step, state.loss)
+    def run_streamed(self, driver: StreamDriver, key: Key, start: PyTree | None) -> Solution:
+        target = driver.target
+        solution = train_on_source(Job(self, target, key), driver.source, start, driver.progress)
+        if target.stochastic:
+            solution = solution.replace(loss=driver.loss(solution.params))
+        return solution
 
-            end = jnp.minimum(length, jnp.ceil(until - origin)).astype(step.dtype)
-            return lax.fori_loop(step - origin, end, body, carry)
 
-        first = self.begin(target, data, key, start)
-        (last, history), best = monitor.run(
-            (first, monitoring.blank_curve(self.steps, first.loss.dtype)),
-            self.steps,
-            rest_of_pass,
-            lambda carry: jnp.isfinite(carry[0].loss),
-            lambda carry: (carry[0].params, carry[0].step, carry[0].loss),
+def train_on_source(
+    job: Job,
+    source: Source,
+    start: PyTree | None,
+    progress: bool | str,
+    store: Checkpoints | None = None,
+    save_seconds: float = math.inf,
+) -> Solution:
+    """Return the fit to rows that are read a batch at a time. `progress` may be the bar's title."""
+    title = progress if isinstance(progress, str) else "Steps"
+    monitor, _ = Monitor.of(job.rule, job.target, source)
+    with progress_bar(title, math.ceil(job.rule.steps), bool(progress)) as report:
+        batches = minibatches.FromSource(job, source, report, store, save_seconds)
+        return _train(batches, monitor, start)
+
+
+def _train(batches: minibatches.InMemory, monitor: Monitor, start: PyTree | None) -> Solution:
+    """The training loop, wherever the rows are and whatever runs it."""
+    job, call = batches.job, batches.call
+
+    def steps_and_check(run: Run) -> Run:
+        # Under vmap a lane that has finished still runs this, and must stay silent.
+        due = call(_unfinished, job, monitor, run)
+        run = batches.advance(
+            run, call(Monitor.next_check, monitor, run.state.step, job.rule.steps)
         )
-        before, after = (target.loss_value(state.params, data) for state in (first, last))
-        after = jnp.where(jnp.isfinite(last.loss), after, jnp.nan)
-        solution = Solution.judge(last.params, after, steps=last.step).replace(history=history)
-        return monitor.finish(monitoring.judge_rise(solution, before, after), best)
+        state = run.state
+        best = call(Monitor.check, monitor, run.best, state.params, state.step, state.loss, due)
+        return run._replace(best=best)
+
+    first = call(_first_run, job, monitor, batches.data, start)
+    run = batches.resume(first)
+    if monitor.idle:
+        run = batches.advance(run, monitoring.budget(job.rule.steps))
+    else:
+        run = batches.loop(lambda run: call(_unfinished, job, monitor, run), steps_and_check, run)
+    return call(_finish, monitor, run, *batches.end_losses(first, run))
+
+
+def _first_run(job: Job, monitor: Monitor, data: Batch, start: PyTree | None) -> Run:
+    solver, target = job.rule, job.target
+    state = solver.begin(target, data, job.key, start)
+    kept = solver.steps if solver.history else monitoring.budget(solver.steps)
+    names = {}
+    if solver.history:
+        some = data.take(jnp.arange(min(solver.batch_size, data.size)))
+        shapes = jax.eval_shape(optimizers.training_loss, target, state.params, some, job.key, None)
+        names = shapes[2]
+    history = monitoring.History.blank(kept, state.loss.dtype, names)
+    return Run(state, state.params, history, monitor.begin(state.params, kept))
+
+
+def _unfinished(job: Job, monitor: Monitor, run: Run) -> Flag:
+    return minibatches.is_healthy(run) & monitor.going(run.best, run.state.step, job.rule.steps)
+
+
+def _finish(monitor: Monitor, run: Run, before: Value, after: Value, reported: Value) -> Solution:
+    healthy = all_finite((run.state.params, run.state.loss, after))
+    params = select(healthy, run.state.params, run.last_good)
+    solution = Solution.judge(params, reported, steps=run.state.step)
+    solution = solution.replace(status=jnp.where(healthy, solution.status, Status.NON_FINITE))
+    solution = monitoring.judge_rise(run.history.attach(solution), before, after)
+    return monitor.finish(solution, run.best)
 
 
 def _counts_steps(schedule: Callable[[Array], Array]) -> bool:

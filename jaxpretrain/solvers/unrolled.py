@@ -6,7 +6,6 @@ that it asks for on all the rows is then one pass of compiled batches.
 
 import functools
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
@@ -16,15 +15,12 @@ import optax
 from jaxpretrain.core.data import Batch, Data, as_data
 from jaxpretrain.core.solution import Solution
 from jaxpretrain.core.struct import Array, PyTree, static
-from jaxpretrain.core.target import Solver, Target
-from jaxpretrain.core.types import Key, PerRow, Value
+from jaxpretrain.core.target import Solver, StreamDriver, Target, TrainingLoss
+from jaxpretrain.core.types import Count, Key, PerRow, Value
 from jaxpretrain.numerics.floats import precise
 
-if TYPE_CHECKING:
-    from jaxpretrain.solvers.host import Host
 
-
-def run_unrolled(host: "Host", solver: Solver, key: Key, start: PyTree | None) -> Solution:
+def run_unrolled(host: StreamDriver, solver: Solver, key: Key, start: PyTree | None) -> Solution:
     start = jax.tree.map(jnp.asarray, start)
     with jax.disable_jit():
         return precise(solver.run)(_ByPasses(host), _AllRows(host), key, start)
@@ -33,7 +29,7 @@ def run_unrolled(host: "Host", solver: Solver, key: Key, start: PyTree | None) -
 class _AllRows:
     """Stands in for a `Batch` of every row."""
 
-    def __init__(self, host: "Host") -> None:
+    def __init__(self, host: StreamDriver) -> None:
         self.source, self.count = host.source, host.count
 
     @functools.cached_property
@@ -49,9 +45,23 @@ class _AllRows:
 
 
 class _ByPasses(Target):
-    host: Any = static()
+    host: StreamDriver = static()
+    step: Count | None = None
 
-    def prepare(self, data: Data) -> Any:
+    @property
+    def stochastic(self) -> bool:
+        return self.host.target.stochastic
+
+    def at_step(self, step: Count) -> "_ByPasses":
+        return self.replace(step=step)
+
+    @jax.disable_jit(False)
+    def training_loss(self, params: PyTree, batch: Batch | _AllRows, key: Key) -> TrainingLoss:
+        if isinstance(batch, Batch):
+            return _training_loss(self.host.target, params, batch, key, self.step)
+        return _mean_loss(self.host, (key, self.step), params), params
+
+    def prepare(self, data: Data) -> Data:
         return self.host.target.prepare(data)
 
     @jax.disable_jit(False)
@@ -76,11 +86,11 @@ class _ByPasses(Target):
     def loss(self, params: PyTree, data: Batch | _AllRows) -> Value:
         if isinstance(data, Batch):
             return _loss(self.host.target, params, data)
-        return _mean_loss(self.host, params)
+        return _mean_loss(self.host, None, params)
 
 
 @jax.jit
-def _project(target: Target, spread: Any, params: PyTree) -> PyTree:
+def _project(target: Target, spread: Data, params: PyTree) -> PyTree:
     return target.projection(spread)(params)
 
 
@@ -89,22 +99,49 @@ def _loss(target: Target, params: PyTree, batch: Batch) -> Value:
     return target.loss(params, target.prepare(batch))
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _mean_loss(host: "Host", params: PyTree) -> Value:
-    return _pass(host, params)[0]
+@jax.jit
+def _training_loss(
+    target: Target, params: PyTree, batch: Batch, key: Key, step: Count | None
+) -> TrainingLoss:
+    target = target if step is None else target.at_step(step)
+    return target.training_loss(params, target.prepare(batch), key)
 
 
-@_mean_loss.defjvp
-def _mean_loss_jvp(host: "Host", primals: PyTree, tangents: PyTree) -> tuple[Value, Value]:
-    loss, gradient = _pass(host, *primals)
-    return loss, optax.tree.vdot(gradient, *tangents).astype(loss.dtype)
+# For a stochastic target, the key and the step of its `training_loss`.
+_Draw = tuple[Key, Count | None] | None
+
+
+def _mean_loss(host: StreamDriver, draw: _Draw, params: PyTree) -> Value:
+    """The loss on all rows. Its gradient comes from the same pass."""
+
+    @jax.custom_jvp
+    def loss(params: PyTree) -> Value:
+        return _pass(host, draw, params)[0]
+
+    @loss.defjvp
+    def loss_jvp(primals: PyTree, tangents: PyTree) -> tuple[Value, Value]:
+        value, gradient = _pass(host, draw, *primals)
+        return value, optax.tree.vdot(gradient, *tangents).astype(value.dtype)
+
+    return loss(params)
 
 
 @jax.disable_jit(False)
-def _pass(host: "Host", params: PyTree) -> tuple[Value, PyTree]:
-    totals = host.total(_weighted_gradient, params)
+def _pass(host: StreamDriver, draw: _Draw, params: PyTree) -> tuple[Value, PyTree]:
+    if draw is None:
+        totals = host.total(_weighted_gradient, params)
+    else:
+        totals = host.total(_weighted_random_gradient, (params, draw[1]), draw[0])
     return jax.tree.map(lambda total: jnp.asarray(total / host.count, total.dtype), totals)
 
 
 def _weighted_gradient(target: Target, params: PyTree, batch: Batch) -> tuple[Value, PyTree]:
     return jax.value_and_grad(lambda params: batch.count * target.loss(params, batch))(params)
+
+
+def _weighted_random_gradient(target: Target, given: PyTree, batch: Batch) -> tuple[Value, PyTree]:
+    (params, step), key = given
+    target = target if step is None else target.at_step(step)
+    return jax.value_and_grad(lambda at: batch.count * target.training_loss(at, batch, key)[0])(
+        params
+    )

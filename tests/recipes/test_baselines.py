@@ -139,13 +139,13 @@ def test_a_folder_with_no_run_cannot_be_reused(tmp_path):
 
 
 def test_a_streamed_step_and_an_embedding_multiply_at_the_highest_precision(key):
-    from jaxpretrain.solvers import epochs
+    from jaxpretrain.solvers import minibatches
 
     model, solver, x = jp.InfoNCE(jp.encoders.Linear(2)), jp.Training(), np.ones((4, 3), "f4")
     batch = jp.Batch(x, np.ones(4, "f4"))
     state = jax.eval_shape(solver.begin, model, batch, key, None)
     for lowered in (
-        epochs._update.lower(solver, model, state, batch, key),
+        minibatches._compiled.lower(jp.Training.update, solver, model, state, batch, key),
         jax.jit(model.transform).lower(state.params, x),
     ):
         products = re.findall(r"stablehlo\.dot_general.*", lowered.as_text())

@@ -28,10 +28,10 @@ from jaxpretrain.models.factor_mixture.statistics import (
 from jaxpretrain.models.floors import column_scales, no_floors, on_floor, variance_floors
 from jaxpretrain.models.matching import matching_order
 from jaxpretrain.models.mixture.starts import partition
-from jaxpretrain.models.tournament import tournament
 from jaxpretrain.native.normals import normal
 from jaxpretrain.numerics.floats import by_precision, divide, epsilon, precise
 from jaxpretrain.numerics.linalg import procrustes
+from jaxpretrain.solvers.multistart import successive_halving
 
 _ROUNDS = (15, 60)
 
@@ -187,7 +187,9 @@ class FactorMixture(Model):
         x = data.rows @ leading_axes(jnp.sqrt(data.weight / data.count)[:, None] * data.rows, width)
         small, data = FactorMixture(self.components, self.rank, "isotropic"), Batch(x, data.weight)
         starts = competing_starts(key, data, self.components, self.rank, self.tries)
-        return small.transform(tournament(small, data, starts, _ROUNDS), x)[:, : self.components]
+        return small.transform(successive_halving(small, data, starts, _ROUNDS), x)[
+            :, : self.components
+        ]
 
     @precise
     def expect(self, params: FactorMixtureParams, data: Batch) -> Statistics:

@@ -20,8 +20,8 @@ from jaxpretrain.models.mixed import starts
 from jaxpretrain.models.mixed.columns import Kind, Layout, MixedParams, layout_of
 from jaxpretrain.models.mixed.statistics import Design, Statistics, expect, log_factorials
 from jaxpretrain.models.mixture.covariances import LOG_2PI
-from jaxpretrain.models.tournament import tournament
 from jaxpretrain.numerics.floats import by_precision, divide, epsilon, precise
+from jaxpretrain.solvers.multistart import successive_halving
 
 _ROUNDS = (20, 100, 500)
 
@@ -192,8 +192,8 @@ class MixedMixture(Model):
             return self._from_sums(design, *first)
         others = starts.leaning(lean_key, features, data.weight, self.components, self.tries)
         stacked = (part.at[0].set(own) for part, own in zip(others, first, strict=True))
-        field = jax.vmap(lambda *own: self._from_sums(design, *own))(*stacked)
-        return tournament(self, data, field, _ROUNDS)
+        candidates = jax.vmap(lambda *own: self._from_sums(design, *own))(*stacked)
+        return successive_halving(self, data, candidates, _ROUNDS)
 
     def _design(self, data: Batch) -> Design:
         return Design(self.layout, self.missing, data.mean()[self.layout.gaussian])

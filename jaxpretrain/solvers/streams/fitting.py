@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterable, Iterator
-from typing import Any, Self
+from typing import Self
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +14,7 @@ from jaxpretrain.core.em import check_em
 from jaxpretrain.core.solution import Solution
 from jaxpretrain.core.struct import PyTree, Scalar, Struct
 from jaxpretrain.core.target import Solver, Target
-from jaxpretrain.core.types import Key, RowSource, Weights
+from jaxpretrain.core.types import Key, RowSource, Unlabeled, Weights
 from jaxpretrain.runtime.progress import progress_bar
 from jaxpretrain.runtime.threads import one_blas_thread
 from jaxpretrain.solvers.host import Host
@@ -60,7 +60,7 @@ def solve_stream(
 
 
 def solve_online(
-    key: Key, model: Target, batches: Iterable[Any], solver: Solver | None = None
+    key: Key, model: Target, batches: Iterable[Unlabeled], solver: Solver | None = None
 ) -> Iterator[Solution]:
     """Yield a `Solution` after each batch, by online EM. No row is kept or read twice.
 
@@ -107,7 +107,7 @@ class StreamFit(Struct):
         """The mean over rows, before the last step."""
         return float(self.statistics.log_likelihood) / float(self.spread.count)
 
-    def _host(self, stream: Any = None) -> Host:
+    def _host(self, stream: Source | None = None) -> Host:
         return Host(self.model, stream, Outline(None, self.spread, self.spread.count, False))  # type: ignore[arg-type]
 
     def expect(self, stream: Source) -> PyTree:

@@ -1,7 +1,5 @@
 """`Training` over a source, with progress and checkpoints."""
 
-from typing import Any
-
 import jax
 import numpy as np
 
@@ -11,9 +9,10 @@ from jaxpretrain.core.solution import Solution
 from jaxpretrain.core.struct import PyTree
 from jaxpretrain.core.target import Target
 from jaxpretrain.core.types import Key, Unlabeled
-from jaxpretrain.solvers.epochs import train
-from jaxpretrain.solvers.training import Training
+from jaxpretrain.solvers.minibatches import Job
+from jaxpretrain.solvers.training import Training, train_on_source
 from jaxpretrain.sources.source import Source, is_batches
+from jaxpretrain.storage.checkpoints import Checkpoints
 from jaxpretrain.storage.files import PathLike
 
 
@@ -50,10 +49,11 @@ def train_stream(
     if isinstance(rows, list) and is_batches(rows) and _are_rows(key, target, rows):
         rows = np.asarray(rows)
     source = rows if isinstance(rows, Source) else Source(rows)
-    return train(key, target, source, solver, start, checkpoint, save_seconds, progress)
+    store = None if checkpoint is None else Checkpoints(checkpoint)
+    return train_on_source(Job(solver, target, key), source, start, progress, store, save_seconds)
 
 
-def _are_rows(key: Key, target: Target, matrices: list[Any]) -> bool:
+def _are_rows(key: Key, target: Target, matrices: list[Unlabeled]) -> bool:
     """Whether each matrix is one row, such as a sequence, which the target then must accept."""
     if len({getattr(matrix, "shape", None) for matrix in matrices}) > 1:
         return False

@@ -1,0 +1,280 @@
+"""Where `Training` gets its minibatches, and what runs its loop: XLA, or Python."""
+
+import functools
+import itertools
+import math
+import time
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple, Protocol, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import lax
+from jaxtyping import Float, Int
+
+from jaxpretrain.core.data import Batch, as_data
+from jaxpretrain.core.struct import Array, PyTree, Scalar, Struct
+from jaxpretrain.core.target import Target
+from jaxpretrain.core.types import Count, Flag, Key, PerRow, Value
+from jaxpretrain.numerics.floats import precise, select
+from jaxpretrain.runtime.threads import in_threads
+from jaxpretrain.solvers import monitoring
+from jaxpretrain.solvers.shuffling import minibatch, shuffle
+from jaxpretrain.sources.source import Source
+from jaxpretrain.storage.checkpoints import Checkpoints
+
+T = TypeVar("T")
+
+# How long Ctrl-C may have to wait for the steps in flight.
+_CHUNK_SECONDS = 0.25
+
+
+class TrainingState(NamedTuple):
+    """With the key, all that a run needs to carry on."""
+
+    params: PyTree
+    memory: optax.OptState
+    step: Array
+    loss: Array  # of the last batch
+
+
+class Run(NamedTuple):
+    """A run's state, and what it has recorded."""
+
+    state: TrainingState
+    last_good: PyTree  # the last parameters whose loss was finite
+    history: monitoring.History
+    best: monitoring.Best
+
+
+class Rule(monitoring.Monitored, Protocol):
+    """What the loops need of `Training`."""
+
+    @property
+    def steps(self) -> Scalar: ...
+
+    @property
+    def batch_size(self) -> int: ...
+
+    @property
+    def history(self) -> bool: ...
+
+    def begin(self, target: Target, data: Batch, key: Key, start: PyTree) -> TrainingState: ...
+
+    def advance(self, target: Target, run: Run, batch: Batch, key: Key, usual: Scalar) -> Run:
+        """One step. `usual` is the mean weight of a row."""
+
+
+class Job(Struct):
+    """What a run does not change."""
+
+    rule: Rule
+    target: Target
+    key: Key
+
+    def batches_a_pass(self, rows: int) -> int:
+        return -(-rows // self.rule.batch_size)
+
+    def pass_key(self, first_step: int | Count) -> Key:
+        return jax.random.fold_in(self.key, 2 * first_step + 1)
+
+    def shuffled(self, weight: PerRow, first_step: int | Count) -> Batch:
+        """The row numbers and weights of each batch of the pass that starts at `first_step`."""
+        return shuffle(self.pass_key(first_step), weight, self.rule.batch_size)
+
+    def step(self, run: Run, batch: Batch, usual: Scalar) -> Run:
+        return self.rule.advance(self.target, run, batch, self.key, usual)
+
+    def losses(self, data: Batch, *params: PyTree) -> Float[Array, " k"]:
+        return jnp.stack([self.target.loss_value(each, data) for each in params])
+
+
+def is_healthy(run: Run) -> Flag:
+    return jnp.isfinite(run.state.loss)
+
+
+class InMemory:
+    """Rows on the devices, in a traced loop. It works under jit and vmap."""
+
+    def __init__(self, job: Job, data: Batch) -> None:
+        self.job, self.data = job, data
+
+    def call(self, function: Callable[..., T], *arguments: PyTree) -> T:
+        return function(*arguments)
+
+    def loop(self, unfinished: Callable[[Run], Flag], body: Callable[[Run], Run], run: Run) -> Run:
+        return lax.while_loop(unfinished, body, run)
+
+    def resume(self, run: Run) -> Run:
+        return run
+
+    def advance(self, run: Run, until: Scalar) -> Run:
+        """Take steps up to step `until`, or until the loss is not finite."""
+        return _steps_until(self.job, self.data, run, until)
+
+    def end_losses(self, first: Run, last: Run) -> tuple[Value, Value, Value]:
+        """The loss on all rows before and after the run, and the loss to report."""
+        before, after = self.call(Job.losses, self.job, self.data, first[0].params, last[0].params)
+        return before, after, after
+
+
+def _steps_until(job: Job, data: Batch, run: Run, until: Scalar) -> Run:
+    def rest_of_pass(run: Run) -> Run:
+        step, length = run.state.step, job.batches_a_pass(data.size)
+        origin = step - step % length
+        batches = job.shuffled(data.weight, origin)
+
+        def body(index: Count, run: Run) -> Run:
+            batch = Batch(data.take(batches.rows[index]).rows, batches.weight[index])
+            return job.step(run, batch, jnp.mean(data.weight))
+
+        end = jnp.minimum(length, jnp.ceil(until - origin)).astype(step.dtype)
+        return lax.fori_loop(step - origin, end, body, run)
+
+    return lax.while_loop(lambda run: is_healthy(run) & (run.state.step < until), rest_of_pass, run)
+
+
+class Differentiable(InMemory):
+    """The same steps as a scan, which has a reverse-mode derivative.
+
+    With two levels of rematerialisation, T steps store about 2 sqrt(T) states, and the backward
+    pass recomputes each step twice.
+    """
+
+    def advance(self, run: Run, until: Scalar) -> Run:
+        job, data, steps = self.job, self.data, int(self.job.rule.steps)
+        length, block = job.batches_a_pass(data.size), math.isqrt(steps - 1) + 1
+
+        def one_step(run: Run, step: Count) -> tuple[Run, None]:
+            key = job.pass_key(step - step % length)
+            numbers = minibatch(key, data.weight, job.rule.batch_size, step % length)
+            batch = Batch(data.take(numbers.rows).rows, numbers.weight)
+            after = job.step(run, batch, jnp.mean(data.weight))
+            return select(is_healthy(run) & (step < steps), after, run), None
+
+        def one_block(run: Run, numbers: Int[Array, " block"]) -> tuple[Run, None]:
+            return lax.scan(jax.checkpoint(one_step, prevent_cse=False), run, numbers)
+
+        numbers = jnp.arange(steps + -steps % block, dtype=jnp.int32).reshape(-1, block)
+        return lax.scan(jax.checkpoint(one_block, prevent_cse=False), run, numbers)[0]
+
+
+class Interruptible(InMemory):
+    """The same steps in compiled chunks, between which Python can act on Ctrl-C. Not under jit."""
+
+    _chunk = 1
+
+    def call(self, function: Callable[..., T], *arguments: PyTree) -> T:
+        return _compiled(function, *arguments)
+
+    def loop(self, unfinished: Callable[[Run], Flag], body: Callable[[Run], Run], run: Run) -> Run:
+        while unfinished(run):
+            run = body(run)
+        return run
+
+    def advance(self, run: Run, until: Scalar) -> Run:
+        while math.isfinite(run.state.loss) and (done := int(run.state.step)) < float(until):
+            began, end = time.monotonic(), min(done + self._chunk, math.ceil(until))
+            run = self.call(_steps_until, self.job, self.data, run, np.int32(end))
+            run.state.step.block_until_ready()
+            pace = (end - done) / max(time.monotonic() - began, 1e-6)
+            self._chunk = max(1, min(int(pace * _CHUNK_SECONDS), 16 * (end - done)))
+        return run
+
+
+class FromSource(Interruptible):
+    """Rows read a batch at a time, with a progress bar and checkpoints. Not under jit.
+
+    A Python loop over a compiled step is also several times faster for convolutions on a CPU.
+    """
+
+    def __init__(
+        self,
+        job: Job,
+        source: Source,
+        report: Callable[[int], None],
+        store: Checkpoints | None = None,
+        save_seconds: float = math.inf,
+    ) -> None:
+        self.job, self.source, self.report = job, source, report
+        self.store, self.save_seconds, self._saved = store, save_seconds, time.monotonic()
+        self.usual = float(np.mean(source.columns[1]))
+        if not self.usual:
+            raise ValueError("Every weight is zero. At least one must be positive.")
+        self.weight = jnp.asarray(source.columns[1], jnp.float32)
+        self.length = job.batches_a_pass(len(self.weight))
+        self.data = self._prepared(self._read(next(self._plan(0))))
+
+    def _plan(self, first: int) -> Iterator[Batch]:
+        """The row numbers and weights of each step from `first` on."""
+        steps = math.ceil(self.job.rule.steps)
+        for origin in range(first - first % self.length, steps, self.length):
+            epoch = jax.device_get(self.call(Job.shuffled, self.job, self.weight, origin))
+            for index in range(max(first - origin, 0), min(self.length, steps - origin)):
+                yield Batch(epoch.rows[index], epoch.weight[index])
+
+    def _read(self, numbers: Batch) -> Batch:
+        return Batch(self.source.take(numbers.rows), numbers.weight)
+
+    def _prepared(self, batch: Batch) -> Batch:
+        return self.job.target.prepare(Batch(as_data(batch.rows).rows, batch.weight))
+
+    def _step(self, run: Run, batch: Batch) -> Run:
+        return self.call(Job.step, self.job, run, batch, self.usual)
+
+    def _notes(self, run: Run) -> PyTree:
+        best = None if run.best.params is None else run.best
+        return {"best": best, "history": run.history.loss, "terms": run.history.terms}
+
+    def _save(self, run: Run) -> None:
+        if self.store and int(run.state.step) > self._stored:
+            self._stored = int(run.state.step)
+            self.store.save(self._stored, run.state, self._notes(run))
+        self._saved = time.monotonic()
+
+    def resume(self, run: Run) -> Run:
+        if self.store and (latest := self.store.resume(run.state, self._notes(run))):
+            state, notes = jax.tree.map(jnp.asarray, latest)
+            history = monitoring.History(notes["history"], notes["terms"])
+            run = Run(state, state.params, history, notes["best"] or run.best)
+        self._stored = int(run.state.step)
+        self._ahead = iter(in_threads(self._read, self._plan(self._stored), 1))
+        self.report(self._stored)
+        return run
+
+    def advance(self, run: Run, until: Scalar) -> Run:
+        for _ in range(int(run.state.step), math.ceil(until)):
+            # Waiting for the step before keeps one in flight, and no more.
+            if not math.isfinite(run.state.loss):
+                break
+            if time.monotonic() - self._saved >= self.save_seconds:
+                self._save(run)
+            run = self._step(run, self._prepared(next(self._ahead)))
+            self.report(1)
+        return run
+
+    def end_losses(self, first: Run, last: Run) -> tuple[Value, Value, Value]:
+        """Measured by the step's own program, so that nothing more is compiled."""
+        self._ahead = iter(())
+        self._save(last)
+        ends = first, first._replace(state=first.state._replace(params=last.state.params))
+
+        def total(batches: Iterable[Batch]) -> Float[np.ndarray, " 2"]:
+            return sum(
+                np.array([self._step(end, batch).state.loss for end in ends]) * batch.weight.sum()
+                for batch in batches
+            )
+
+        # One batch is enough, unless it says that the loss rose.
+        if self.call(monitoring.rose, *(losses := total([self.data]))):
+            one_pass = itertools.islice(self._plan(0), self.length)
+            losses = total(self._prepared(self._read(numbers)) for numbers in one_pass)
+        return losses[0], losses[1], last.state.loss
+
+
+@functools.partial(jax.jit, static_argnums=0)
+@precise
+def _compiled(function: Callable[..., T], *arguments: PyTree) -> T:
+    return function(*arguments)
