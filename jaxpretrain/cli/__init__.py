@@ -4,10 +4,12 @@ import sys
 
 import typer
 
-# compare and labelling add their commands to those of tables.
+# The modules that are imported by their own names add their commands to those of tables.
 from jaxpretrain.cli import benchmark, distill, reproduce, sweep, tables
 from jaxpretrain.cli import compare as compare
+from jaxpretrain.cli import estimate as estimate
 from jaxpretrain.cli import labelling as labelling
+from jaxpretrain.cli import models as models
 
 app = typer.Typer(
     help="Pretrain on unlabeled rows, fit a head on few labels, and measure what that gains.",

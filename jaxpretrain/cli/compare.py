@@ -14,11 +14,12 @@ from jaxpretrain.cli.common import parse_list, print_table, start_jax, whole_num
 from jaxpretrain.cli.tables import (
     FORMATS,
     TARGET,
+    Id,
+    Labels,
+    Request,
     Seed,
     TaskFlag,
     Unlabeled,
-    dataset_of,
-    read_flagged,
     table_command,
 )
 from jaxpretrain.storage.outputs import check_output_folder
@@ -54,6 +55,8 @@ def compare(
     baselines: Annotated[
         str | None, typer.Option(help="Run only these, such as linear,ExtraTrees.")
     ] = None,
+    labels: Labels = None,
+    identifier: Id = None,
     task: TaskFlag = None,
     unlabeled: Unlabeled = None,
     seed: Seed = 0,
@@ -64,28 +67,32 @@ def compare(
         raise ValueError("Give a TABLE with --target COLUMN, or --example digits alone.")
     sizes = None if budgets is None else parse_list("--budgets", budgets, whole_number)
     start_jax()
-    cells = _digits() if table is None else read_flagged(table, **reading)
+    request = Request(table, target or "digit", labels or [], identifier, task, unlabeled, reading)
+    cells = _digits() if table is None else request.read()
     if group:
         cells.notes.append(
             f"Column {group!r} groups the rows. However it is read, it is no feature."
         )
-    data = dataset_of(cells, target or "digit", task, unlabeled)
-    check_output_folder(out, ["report.html", "summary.json", "curves.png"], table)
+    source = request.source(cells)
+    data = source.data
+    check_output_folder(out, ["report.html", "summary.json", "curves.png"], *request.inputs)
     from jaxpretrain.experiments.comparison import compare
 
-    result = compare(
-        data.frame,
-        data.y,
-        task=data.task,
-        budgets=sizes,
-        draws=draws,
-        seed=seed,
-        metric=metric and metric.lower().replace("_", "-"),
-        groups=group and _feature(cells, group, "--group", data.target),
-        time=time and _feature(cells, time, "--time", data.target),
-        baselines=None if baselines is None else parse_list("--baselines", baselines, str),
-        column_kinds=data.kinds,
-    )
+    with request.needing_random_labels():
+        result = compare(
+            data.frame,
+            data.y,
+            task=data.task,
+            budgets=sizes,
+            draws=draws,
+            seed=seed,
+            metric=metric and metric.lower().replace("_", "-"),
+            groups=group and source.column(group, "--group"),
+            time=time and source.column(time, "--time"),
+            baselines=None if baselines is None else parse_list("--baselines", baselines, str),
+            column_kinds=data.kinds,
+            suggested=source.suggested,
+        )
     if data.classes is not None:
         import numpy as np
 
@@ -107,16 +114,10 @@ def compare(
         ["pretrained", "baseline"], [[r["labels"], r["in_words"]] for r in result.labels_saved]
     )
     print(f"\n{result.sentence}")
-    for source, size in result.parts.items():
-        print(f"  {source}: {size}.")
+    for part, size in result.parts.items():
+        print(f"  {part}: {size}.")
     print(result.recommendation, *(f"Warning: {text}" for text in result.warnings), sep="\n")
     print(f"Wrote report.html, summary.json and curves.png in {out}")
-
-
-def _feature(table: "Table", name: str, flag: str, target: str) -> str:
-    if (found := table.require(name, flag)) == target:
-        raise ValueError(f"{flag} names the target. Name another column.")
-    return found
 
 
 def _digits() -> "Table":

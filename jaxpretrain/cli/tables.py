@@ -1,24 +1,24 @@
-"""`jaxpretrain fit` and `predict`, and the flags of every command that reads a table."""
+"""The flags of every command that reads a table, and the way from them to a dataset."""
 
+import contextlib
+import dataclasses
+import difflib
 import enum
-import sys
-from collections.abc import Callable
+import shlex
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import typer
 
 from jaxpretrain import io
-from jaxpretrain.cli.common import (
-    options_of,
-    parse_list,
-    start_jax,
-    with_options,
-)
-from jaxpretrain.storage.outputs import check_output as check_output
+from jaxpretrain.cli.common import options_of, parse_list, with_options
 
 if TYPE_CHECKING:
+    import numpy as np
+
     from jaxpretrain.io.features import Dataset
+    from jaxpretrain.io.grids import ReadOptions
     from jaxpretrain.io.tables import Table
 
 app = typer.Typer()
@@ -41,10 +41,15 @@ Many = list[str] | None
 TaskFlag = Annotated[Task | None, typer.Option(help="Default: inferred.", case_sensitive=False)]
 Unlabeled = Annotated[str | None, typer.Option(help="A target value that marks an unlabeled row.")]
 Seed = Annotated[int, typer.Option(min=0, max=2**31 - 1, help="Seeds every random choice.")]
+Labels = Annotated[
+    list[Path] | None, typer.Option(help="A file from `suggest`, filled in. Repeatable.")
+]
+Id = Annotated[
+    str | None, typer.Option("--id", help="A column that identifies the rows. It is no feature.")
+]
 
 
-def read_flagged(
-    path: Path,
+def read_options(
     sep: Annotated[
         str | None, typer.Option(help="The separator, such as ';' or tab. Default: found.")
     ] = None,
@@ -66,12 +71,12 @@ def read_flagged(
     sheet: Annotated[
         str | None, typer.Option(help="A sheet's name or number. Default: the largest visible.")
     ] = None,
-) -> "Table":
+) -> "ReadOptions":
     lines: set[int] = set()
     for text in skip_lines or ():
         for span in parse_list("--skip-lines", text, lambda span: list(map(int, span.split("-")))):
             lines.update(range(span[0], min(span[-1], 10**7) + 1))
-    options = io.ReadOptions(
+    return io.ReadOptions(
         sep=sep,
         decimal=decimal,
         encoding=encoding,
@@ -84,67 +89,123 @@ def read_flagged(
         dates=dates and dates.value,
         sheet=sheet,
     )
-    return io.read_table(path, options)
 
 
 def table_command(*without: str) -> Callable[[Callable[..., None]], Any]:
-    """A command that takes `read_flagged`'s options too."""
-    reading = [option for option in options_of(read_flagged)[1:] if option.name not in without]
+    """A command that takes `read_options`'s options too."""
+    reading = [option for option in options_of(read_options) if option.name not in without]
     return lambda own: app.command()(with_options(own, [*options_of(own), *reading]))
 
 
-@table_command()
-def fit(
-    table: Annotated[Path, typer.Argument(help=FORMATS)],
-    target: Annotated[str, typer.Option(help=TARGET)],
-    out: Annotated[Path, typer.Option(help="The model file to write.")],
-    task: TaskFlag = None,
-    unlabeled: Unlabeled = None,
-    seed: Seed = 0,
-    **reading: Any,
-) -> None:
-    """Pretrain on every row, fit a head on the labeled ones, and save the model."""
-    start_jax()
-    data = dataset_of(read_flagged(table, **reading), target, task, unlabeled)
-    check_output(out, table)
-    print("Pretraining and fitting the head...", file=sys.stderr)
-    model = io.TableModel.fit(data, seed)
-    io.save_model(model, out)
-    print(*model.summary(), f"Wrote {out}", sep="\n")
+def keeping(options: "ReadOptions", name: str | None) -> "ReadOptions":
+    """The options, but without `name` among the columns to drop: `--id` needs its cells."""
+    if name is None:
+        return options
+    items = [[item] if item == name else item.split(",") for item in options.drop]
+    kept = [[part for part in item if part.strip().casefold() != name.casefold()] for item in items]
+    return dataclasses.replace(options, drop=[",".join(item) for item in kept if item])
 
 
-@table_command("categorical", "keep")
-def predict(
-    model: Annotated[Path, typer.Argument(help="A file that `fit` wrote.")],
-    table: Annotated[Path, typer.Argument(help=FORMATS)],
-    out: Annotated[Path, typer.Option(help="The CSV file to write.")],
-    level: Annotated[
-        float, typer.Option(help="The chance that a value lies between low and high.")
-    ] = 0.9,
-    **reading: Any,
-) -> None:
-    """Write a prediction for each row of a table, in the rows' order."""
-    start_jax()
-    import pandas as pd
+class Source(NamedTuple):
+    """A table with the labels of its label files.
 
-    from jaxpretrain.storage.files import write_csv
+    Attributes:
+        suggested: the positions in `data` of the labels that are not random, or None if none is.
+    """
 
-    loaded = io.load_model(model)
-    fitted: Any = loaded if isinstance(loaded, io.TableModel) else io.TableModel.around(loaded)
-    cells = read_flagged(table, **reading)
-    check_output(out, table, model)
-    predictions = pd.DataFrame({**fitted.predict(cells, level), "line": cells.cells.index})
-    write_csv(out, predictions)
-    print(
-        *cells.notes,
-        f"Wrote {len(predictions):,} predictions of {fitted.target!r} to {out}",
-        sep="\n",
-    )
+    table: "Table"
+    data: "Dataset"
+    suggested: "np.ndarray | None"
+
+    def column(self, name: str, flag: str) -> str:
+        """The column of `data.frame` that a flag names."""
+        if (found := self.table.require(name, flag)) == self.data.target:
+            raise ValueError(f"{flag} names the target. Name another column.")
+        if found not in self.data.frame:
+            raise ValueError(f"{flag} names the column of --id. Name another column.")
+        return found
 
 
-def dataset_of(
-    table: "Table", target: str, task: Task | None, unlabeled: str | None, few_labels: bool = False
-) -> "Dataset":
-    data = io.to_dataset(table, target, task and task.value, unlabeled, few_labels=few_labels)
-    print(*data.notes, sep="\n", flush=True)
-    return data
+@dataclasses.dataclass(frozen=True)
+class Request:
+    """What a command's flags say about its table and the labels."""
+
+    path: Path | None
+    target: str
+    labels: list[Path]
+    identifier: str | None
+    task: Task | None
+    unlabeled: str | None
+    reading: dict[str, Any]
+
+    @property
+    def inputs(self) -> list[Path | None]:
+        return [self.path, *self.labels]
+
+    def read(self) -> "Table":
+        options = keeping(read_options(**self.reading), self.identifier)
+        return io.read_table(self.path or "", options)
+
+    def source(self, table: "Table | None" = None, few_labels: bool = False) -> Source:
+        """Read the table and the label files, and print what was made of them."""
+        import numpy as np
+
+        from jaxpretrain.io.label_files import add_labels
+
+        table = table or self.read()
+        table = _with_target(table, self.target, bool(self.labels), few_labels)
+        target = table.require(self.target, "--target")
+        identifier = self.identifier and table.require(self.identifier, "--id")
+        if identifier == target:
+            raise ValueError("--id names the target. Name another column.")
+        table, lines = add_labels(table, self.labels, target, identifier, self.unlabeled)
+        features = table.with_cells(table.cells.drop(columns=identifier or []))
+        task = self.task and self.task.value
+        try:
+            data = io.to_dataset(features, target, task, self.unlabeled, few_labels=few_labels)
+        except ValueError as error:
+            if not (self.labels and f"Column {target!r} holds" in str(error)):
+                raise
+            where = "The label may be in a label file, whose column 'line' gives the table's lines."
+            raise ValueError(f"{error} {where}") from error
+        print(*data.notes, sep="\n", flush=True)
+        suggested = np.flatnonzero(data.frame.index.isin(lines))
+        return Source(table, data, suggested if len(suggested) else None)
+
+    def command(self, name: str, *more: str, labels: tuple[Path, ...] = ()) -> str:
+        """Another command on the same table and labels, for the user to run."""
+        words = ["jaxpretrain", name, str(self.path), "--target", self.target]
+        defaults = {option.name: option.default for option in options_of(read_options)}
+        flags = {"labels": [*self.labels, *labels], "id": self.identifier, "task": self.task}
+        for flag, given in {**flags, "unlabeled": self.unlabeled, **self.reading}.items():
+            if given != defaults.get(flag):
+                for value in given if isinstance(given, list | tuple) else [given]:
+                    words += [f"--{flag.replace('_', '-')}", str(value)]
+        return shlex.join([*words, *more])
+
+    @contextlib.contextmanager
+    def needing_random_labels(self) -> Iterator[None]:
+        """Say how many random labels are lacking, and with which command to draw them."""
+        from jaxpretrain.tables.labels import TooFewRandomLabels
+
+        try:
+            yield
+        except TooFewRandomLabels as error:
+            names = (Path(f"random{number or ''}.csv") for number in range(10**6))
+            out = str(next(name for name in names if not name.exists()))
+            draw = self.command("suggest", "--random", "--count", str(error.lacking), "--out", out)
+            raise ValueError(
+                f"{error.cause} Draw at least {error.lacking} more (intervals are wide below about "
+                f"100), fill them in, and add --labels {out}:\n  {draw}"
+            ) from error
+
+
+def _with_target(table: "Table", name: str, has_files: bool, few_labels: bool) -> "Table":
+    """A table needs no target column before its first label, or if files hold all of them."""
+    if table.find(name) is not None or table.options.drops(name) or not (has_files or few_labels):
+        return table
+    names = [column.casefold() for column in table.cells]
+    if not has_files and difflib.get_close_matches(name.casefold(), names, cutoff=0.75):
+        return table  # more likely a typing slip, which `require` reports
+    table.note(f"The table has no column {name!r}, so it holds no label itself.")
+    return table.with_cells(table.cells.assign(**{name: ""}))

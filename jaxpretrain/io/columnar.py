@@ -22,7 +22,7 @@ def parquet_frames(path: Path, options: ReadOptions, rows: int | None) -> Iterat
         names = [name for name in file.schema_arrow.names if name not in dropped]
         _check_parquet(path, file.metadata, dropped, whole=rows is None)
         wanted = names if dropped else None
-        start = 1
+        start, rows = 1, rows and grids.batch_rows(rows, len(names))
         for part in [file.read(wanted)] if rows is None else file.iter_batches(rows, None, wanted):
             frame = part.to_pandas()
             stored = (file.schema_arrow.pandas_metadata or {}).get("index_columns", ())

@@ -119,10 +119,9 @@ def to_frame(table: Table, columns: Sequence[Kind | Column]) -> pd.DataFrame:
     empty = frame.isna().to_numpy()
     _note_gaps(table, empty.sum())
     if len(blank := frame.index[empty.all(axis=1)]):
-        table.notes.append(f"{len(blank)} row(s) have no feature, first on line {blank[0]}.")
+        table.tally("blank", len(blank), f"row(s) have no feature, first on line {blank[0]}.")
     return frame
 
 
 def _note_gaps(table: Table, gaps: int) -> None:
-    if gaps:
-        table.notes.append(f"{gaps:,} feature cell(s) are missing, and are filled in by the model.")
+    table.tally("gaps", gaps, "feature cell(s) are missing, and are filled in by the model.")

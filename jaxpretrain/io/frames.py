@@ -50,7 +50,9 @@ def frame_for(table: Table, columns: Sequence[Kind]) -> pd.DataFrame:
         )
     frame = _frame(table, {column.name: _read_as(table, column) for column in columns})
     for column in columns:
-        if warning := column.warning(frame[column.name], column.read(frame[column.name])):
+        cells, warned = frame[column.name], table.conventions.warned
+        if column.name not in warned and (warning := column.warning(cells, column.read(cells))):
+            warned.add(str(column.name))
             table.note(warning)
     return frame
 

@@ -11,6 +11,7 @@ MOST_COLUMNS = 10_000
 # A compressed file may unpack to this many times its size, or to `_ALWAYS_UNPACKED` bytes.
 MOST_EXPANSION = 200
 _ALWAYS_UNPACKED = 2**26
+_BATCH_CELLS = 2**20
 
 # The number of a row's first line, and the row's cells.
 Row: TypeAlias = tuple[int, list[str]]
@@ -55,6 +56,11 @@ class ReadOptions:
     def drops(self, name: str) -> bool:
         """Whether `drop` holds this very name, so that the column need not be unpacked."""
         return name in self.drop or name in ",".join(self.drop).split(",")
+
+
+def batch_rows(rows: int, columns: int) -> int:
+    """A wide table's batches have fewer rows than were asked for."""
+    return max(1, min(rows, _BATCH_CELLS // max(columns, 1)))
 
 
 def check_size(rows: int, columns: int) -> None:

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from jaxtyping import Bool, Int
 
-from jaxpretrain.io.grids import Row, check_size
+from jaxpretrain.io.grids import Row, batch_rows, check_size
 
 _TOTALS = ("total", "totals", "grand total", "sum", "mean", "average")
 _BLOCK_CELLS = 2**19
@@ -64,9 +64,9 @@ class _Block:
 
 
 def frames_under_header(
-    rows: Iterable[Row], notes: list[str], batch_rows: int | None = None
+    rows: Iterable[Row], notes: list[str], most_rows: int | None = None
 ) -> Iterator[pd.DataFrame]:
-    """The table's cells as text, indexed by line: in one frame, or in frames of `batch_rows`.
+    """The table's cells as text, indexed by line: in one frame, or in frames of `most_rows`.
 
     Titles, empty rows and empty columns with no name are dropped. The first row left is the header.
     """
@@ -74,8 +74,9 @@ def frames_under_header(
     if (first := next(blocks, None)) is None:
         raise ValueError("The table is empty.")
     header, body = _find_header(first, notes)
+    size = most_rows and batch_rows(most_rows, len(header))
     kept: list[int] | None = None
-    for cells in _batches(_checked(itertools.chain([body], blocks), header), batch_rows):
+    for cells in _batches(_checked(itertools.chain([body], blocks), header), size):
         used = [i for i, name in enumerate(header) if name or _filled(cells[i + 1]).any()]
         kept = used if kept is None else kept
         if late := set(used) - set(kept):

@@ -62,16 +62,22 @@ class TableModel:
         classes = [str(name) for name in getattr(estimator, "classes_", ())]
         return cls(estimator, _needed(estimator), "y", classes or None)
 
-    def summary(self) -> list[str]:
-        """Return sentences on outlying labels, the cross-validated score and leading columns."""
+    def summary(self, score: str | None = None) -> list[str]:
+        """Return sentences on outlying labels, the cross-validated score and leading columns.
+
+        Args:
+            score: a sentence in place of that on the leave-one-out score.
+        """
         fitted = self.estimator
         lines = fitted.notes_[len(fitted.encoder_.notes) :] if hasattr(fitted, "notes_") else []
-        if hasattr(fitted, "left_out_score_"):
+        if score is not None:
+            lines.append(score)
+        elif hasattr(fitted, "left_out_score_"):
             lines.append(
                 f"Cross-validated {'accuracy' if self.classes else 'R^2'} on {fitted.n_labeled_:,} "
                 f"labels: {fitted.left_out_score_:.3f}. A constant guess gets "
                 f"{fitted.constant_score_:.3f}. This is optimistic with few labels, or with "
-                "several rows of one subject: `compare` tests on rows that are held out."
+                "several rows of one subject: --group holds out whole subjects."
             )
         if hasattr(fitted, "feature_importances_"):
             shares, names = fitted.feature_importances_, fitted.encoder_.names

@@ -36,6 +36,8 @@ class Conventions:
         point_by_default: whether 1.368 is a fraction if the file shows no decimal mark.
         column_marks, units, date_orders: what each column has shown.
         recognised: the columns in which a model has found one of its categories.
+        warned: the columns that have had a warning about their cells.
+        tallies: for each note that counts something, its count so far, place and wording.
     """
 
     marks: frozenset[str] = frozenset()
@@ -44,6 +46,8 @@ class Conventions:
     units: dict[str, str] = dataclasses.field(default_factory=dict)
     date_orders: dict[str, str] = dataclasses.field(default_factory=dict)
     recognised: set[str] = dataclasses.field(default_factory=set)
+    warned: set[str] = dataclasses.field(default_factory=set)
+    tallies: dict[str, tuple[int, int, str]] = dataclasses.field(default_factory=dict)
 
 
 @dataclasses.dataclass
@@ -65,6 +69,13 @@ class Table:
         """Add a note, unless an earlier column or batch gave the same one."""
         if text not in self.notes:
             self.notes.append(text)
+
+    def tally(self, topic: str, count: int, wording: str) -> None:
+        """Add a note that starts with a count, or raise the count that an earlier batch gave."""
+        before, place, wording = self.conventions.tallies.get(topic, (0, len(self.notes), wording))
+        if count:
+            self.conventions.tallies[topic] = before + count, place, wording
+            self.notes[place : place + 1] = [f"{before + count:,} {wording}"]
 
     def find(self, name: str) -> str | None:
         """The column called `name`, in any letter case."""

@@ -1,6 +1,9 @@
 """A table's target column: which rows are labeled, and whether with classes or with values."""
 
 import dataclasses
+import difflib
+import itertools
+import re
 
 import numpy as np
 import pandas as pd
@@ -14,12 +17,7 @@ def read_target(
     table: Table, name: str, task: str | None, unlabeled: str | None, few_labels: bool = False
 ) -> tuple[np.ndarray, list[str] | None]:
     """Values, or class numbers and the classes. Unlabeled rows are NaN."""
-    marks = [*table.options.na, ".", *([unlabeled] if unlabeled else [])]
-    table = dataclasses.replace(table.with_cells(table.cells, na=marks), target=name)
-    words = table.words(name)
-    words = words.mask(
-        table.parse(words).isin(table.parse(pd.Series(marks, dtype="string")).dropna())
-    )
+    table, words = label_words(table, name, unlabeled)
     if words.isna().all():
         if few_labels:
             return np.full(len(words), np.nan), None if task == "regression" else []
@@ -60,6 +58,15 @@ def read_target(
     return result
 
 
+def label_words(table: Table, name: str, unlabeled: str | None) -> tuple[Table, pd.Series]:
+    """A table that reads the marks of an unlabeled row as missing, and its labels as text."""
+    marks = [*table.options.na, ".", *([unlabeled] if unlabeled else [])]
+    table = dataclasses.replace(table.with_cells(table.cells, na=marks), target=name)
+    words = table.words(name)
+    marked = table.parse(words).isin(table.parse(pd.Series(marks, dtype="string")).dropna())
+    return table, words.mask(marked)
+
+
 def _suspected_class(table: Table, words: pd.Series) -> str | None:
     """-1 or a dash, unless its only partner is +1 or a plus sign."""
     numbers = table.parse(words)
@@ -93,9 +100,34 @@ def _classes(
     )
     if lonely := list(spelling[keys.value_counts()[spelling.index] == 1]):
         table.notes.append(f"Only one row is labeled {some(lonely)}. Check the spelling.")
+    for slip, known in _typing_slips(keys.value_counts()):
+        lines = some(keys.index[keys.isin([slip])].tolist())
+        table.notes.append(
+            f"Warning: the class {spelling[slip]!r}, on line {lines} of the table, may be a typing "
+            f"slip for {spelling[known]!r}. It counts as a class of its own until you correct it."
+        )
     if len(others := words[words.notna() & ~words.isin(spelling)]):
         table.notes.append(
             "Labels that differ only in case, spacing, a full stop or a number's form are one "
             f"class, as {others.iloc[0]!r} and {spelling[keys[others.index[0]]]!r} are."
         )
     return np.where(keys.isna(), np.nan, spelling.index.get_indexer(keys)), list(spelling)
+
+
+def _typing_slips(counts: pd.Series) -> list[tuple[str, str]]:
+    """Each rare class that is spelt almost as a commoner one is. `counts` is in falling order."""
+    slips: dict[str, str] = {}
+    for (known, many), (rare, few) in itertools.combinations(counts.items(), 2):
+        if few <= max(2, many / 3) and rare not in slips and _spelt_alike(str(known), str(rare)):
+            slips[str(rare)] = str(known)
+    return list(slips.items())
+
+
+def _spelt_alike(first: str, second: str) -> bool:
+    """One letter added, lost, changed or swapped, or in a long name a few. Digits are no slips."""
+    if re.findall(r"\d+", first) != re.findall(r"\d+", second) or len(first + second) < 4:
+        return False
+    # Both lose a letter in a change or a swap, and one of them otherwise.
+    near, far = ({w, *(w[:i] + w[i + 1 :] for i in range(len(w)))} for w in (first, second))
+    lettered = any(map(str.isalpha, first))
+    return lettered and bool(near & far or difflib.get_close_matches(second, [first], cutoff=0.85))

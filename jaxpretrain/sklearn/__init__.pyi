@@ -3,5 +3,7 @@ from .factor import FactorAnalysis as FactorAnalysis
 from .factor_mixture import MixtureOfFactors as MixtureOfFactors
 from .latent_class import LatentClass as LatentClass
 from .mixture import GaussianMixture as GaussianMixture
+from .model_selection import LabeledKFold as LabeledKFold
+from .model_selection import labeled_scorer as labeled_scorer
 from .pretrained import PretrainedClassifier as PretrainedClassifier
 from .pretrained import PretrainedRegressor as PretrainedRegressor

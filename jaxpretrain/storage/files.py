@@ -6,7 +6,7 @@ import json
 import math
 import os
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -77,10 +77,19 @@ def write_json(path: PathLike, content: object) -> None:
 
 def write_csv(path: PathLike, table: "pd.DataFrame") -> None:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-    text = table.select_dtypes(exclude="number").columns
-    table = table.assign(**{name: table[name].map(_defuse) for name in text})
+    write_csv_batches(path, [table])
+
+
+def write_csv_batches(path: PathLike, batches: Iterable["pd.DataFrame"]) -> int:
+    """Likewise for a table that comes in parts. Returns the number of rows."""
+    rows = 0
     with atomic(path) as partial:
-        table.rename(columns=_defuse).to_csv(partial, index=False)
+        for index, table in enumerate(batches):
+            text = table.select_dtypes(exclude="number").columns
+            table = table.assign(**{name: table[name].map(_defuse) for name in text})
+            table.rename(columns=_defuse).to_csv(partial, mode="a", header=not index, index=False)
+            rows += len(table)
+    return rows
 
 
 def _defuse(value: object) -> object:

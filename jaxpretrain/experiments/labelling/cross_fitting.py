@@ -8,6 +8,7 @@ from typing import NamedTuple, Self
 import jax
 import numpy as np
 from jaxtyping import Bool, Float, Int
+from sklearn.metrics import r2_score
 
 from jaxpretrain.columns.cells import sample
 from jaxpretrain.core.checks import check_count
@@ -110,6 +111,23 @@ def cross_fit(pipeline: Pipeline, design: Design, seed: int, progress: bool) -> 
         nothing = np.zeros((FOLDS, len(design.unlabeled), width))
         return CrossFit(design, np.zeros(n, int), np.zeros((n, width)), nothing, [])
     return cross_fit_heads(pipeline.prepare(first, data.table), second, design, seed, progress)
+
+
+def grouped_scores(
+    pipeline: Pipeline, data: PartlyLabeled, groups: str | Targets, seed: int
+) -> tuple[float, float]:
+    """The accuracy or R^2 on labeled groups that are held out in turn, and a constant guess's."""
+    design = Design.read(data, groups, None, None)
+    first, second = phase_keys(seed % 2**32)
+    pretrained = pipeline.prepare(first, design.data.table)
+    design = design._replace(unlabeled=design.unlabeled[:0])
+    held_out, y = (
+        cross_fit_heads(pretrained, second, design, seed, False).held_out,
+        data.y[design.random],
+    )
+    if data.classes is None:
+        return float(r2_score(y, held_out)), 0.0
+    return float(np.mean(held_out.argmax(axis=1) == y)), float(np.bincount(y).max() / len(y))
 
 
 def cross_fit_heads(

@@ -1,0 +1,121 @@
+"""`jaxpretrain fit` and `predict`."""
+
+import dataclasses
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from jaxpretrain import io
+from jaxpretrain.cli.common import start_jax
+from jaxpretrain.cli.tables import (
+    FORMATS,
+    TARGET,
+    Id,
+    Labels,
+    Request,
+    Seed,
+    TaskFlag,
+    Unlabeled,
+    keeping,
+    read_options,
+    table_command,
+)
+from jaxpretrain.storage.outputs import check_output
+
+if TYPE_CHECKING:
+    from jaxpretrain.io.features import Dataset
+
+_BATCH_ROWS = 20_000
+
+
+@table_command()
+def fit(
+    table: Annotated[Path, typer.Argument(help=FORMATS)],
+    target: Annotated[str, typer.Option(help=TARGET)],
+    out: Annotated[Path, typer.Option(help="The model file to write.")],
+    labels: Labels = None,
+    identifier: Id = None,
+    group: Annotated[
+        str | None, typer.Option(help="A column, such as the subject, to hold out for the score.")
+    ] = None,
+    task: TaskFlag = None,
+    unlabeled: Unlabeled = None,
+    seed: Seed = 0,
+    **reading: Any,
+) -> None:
+    """Pretrain on every row, fit a head on the labeled ones, and save the model."""
+    start_jax()
+    request = Request(table, target, labels or [], identifier, task, unlabeled, reading)
+    source = request.source()
+    check_output(out, *request.inputs)
+    print("Pretraining and fitting the head...", file=sys.stderr)
+    data, score = source.data, None
+    if group:
+        group = source.column(group, "--group")
+        kinds = {name: kind for name, kind in data.kinds.items() if name != group}
+        score = _score_by_group(dataclasses.replace(data, kinds=kinds), group, seed)
+        data = dataclasses.replace(data, frame=data.frame.drop(columns=group), kinds=kinds)
+    model = io.TableModel.fit(data, seed)
+    io.save_model(model, out)
+    print(*model.summary(score), f"Wrote {out}", sep="\n")
+
+
+def _score_by_group(data: "Dataset", group: str, seed: int) -> str:
+    from jaxpretrain.experiments.labelling.cross_fitting import FOLDS, LEAST_LABELS, grouped_scores
+    from jaxpretrain.tables import Pipeline
+    from jaxpretrain.tables.labels import PartlyLabeled
+
+    known = PartlyLabeled.read(data.frame, data.y, data.task)
+    labels, groups = known.labeled.sum(), data.frame[group][known.labeled].nunique()
+    start = f"Column {group!r} groups the rows, and is no feature."
+    if groups < FOLDS or labels < LEAST_LABELS:
+        return f"{start} A score needs {LEAST_LABELS} labels in {FOLDS} groups. Label more groups."
+    pipeline = Pipeline(column_kinds=data.kinds, classes=known.classes)
+    score, constant = grouped_scores(pipeline, known, group, seed)
+    return (
+        f"{start}\nCross-validated {'accuracy' if data.classes else 'R^2'} on {labels:,} labels, "
+        f"with their {groups:,} groups held out in {FOLDS} folds: {score:.3f}. A constant guess "
+        f"gets {constant:.3f}."
+    )
+
+
+@table_command("categorical", "keep")
+def predict(
+    model: Annotated[Path, typer.Argument(help="A file that `fit` wrote.")],
+    table: Annotated[Path, typer.Argument(help=FORMATS)],
+    out: Annotated[Path, typer.Option(help="The CSV file to write.")],
+    level: Annotated[
+        float, typer.Option(help="The chance that a value lies between low and high.")
+    ] = 0.9,
+    identifier: Annotated[
+        str | None, typer.Option("--id", help="A column to copy beside the predictions.")
+    ] = None,
+    **reading: Any,
+) -> None:
+    """Write a prediction for each row of a table, in the rows' order."""
+    start_jax()
+    import pandas as pd
+
+    from jaxpretrain.storage.files import write_csv_batches
+
+    loaded = io.load_model(model)
+    fitted: Any = loaded if isinstance(loaded, io.TableModel) else io.TableModel.around(loaded)
+    check_output(out, table, model)
+    batches = io.read_batches(table, keeping(read_options(**reading), identifier), _BATCH_ROWS)
+    notes = list[str]()
+
+    def predictions() -> Iterator[pd.DataFrame]:
+        for batch in batches:
+            name = identifier and batch.require(identifier, "--id")
+            answers = pd.DataFrame({**fitted.predict(batch, level), "line": batch.cells.index})
+            if name:
+                header = f"{name} (as given)" if name in answers else name
+                answers.insert(0, header, batch.cells[name].array)
+            notes[:] = batch.notes
+            yield answers
+
+    rows = write_csv_batches(out, predictions())
+    print(*notes, f"Wrote {rows:,} predictions of {fitted.target!r} to {out}", sep="\n")
