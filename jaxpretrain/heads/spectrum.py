@@ -33,7 +33,8 @@ class Spectrum(NamedTuple):
         feature_mean = Batch(z, data.weight).mean() * intercept
         label_mean = Batch(y, data.weight).mean() * intercept
         scale = jnp.sqrt(share)[:, None]
-        left, values, right = (_svd_by_gram if by_gram else lapack.svd)(scale * (z - feature_mean))
+        svd = _svd_by_gram if by_gram else lapack.quick_svd
+        left, values, right = svd(scale * (z - feature_mean))
         null = values <= epsilon(z.dtype) * (4 + max(z.shape) ** 0.5) * values[0]
         values, left = jnp.where(null, 0, values), jnp.where(null, 0, left)
         labels = scale * (y - label_mean)

@@ -218,6 +218,9 @@ XLA_FFI_DEFINE_HANDLER_SYMBOL(Misfit, jaxpretrain::OnMisfit,
                                   .RemainingRets()
                                   .Attr<int64_t>("level"));
 
+// Counts the additions to the kernels, so that Python never asks an older build for a newer one.
+extern "C" int Revision() { return 1; }
+
 // The best instructions that this processor has: 2 for AVX-512, 1 for AVX2, else 0.
 extern "C" int BestLevel() {
 #if defined(__x86_64__)

@@ -47,6 +47,12 @@ def level() -> int | None:
     return min(library.BestLevel(), _LEVELS.index(asked))
 
 
+@functools.cache
+def revision() -> int:
+    """handler.cc's `Revision`, or 0. After `git pull`, an editable install keeps its old build."""
+    return 0 if level() is None else getattr(ctypes.CDLL(str(_PATH)), "Revision", int)()
+
+
 def path_in_use() -> str:
     """For benchmarks: "jax", or the name of the vector instructions."""
     return "jax" if (chosen := level()) is None else _LEVELS[chosen]

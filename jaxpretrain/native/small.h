@@ -1,4 +1,4 @@
-// Decompositions of a stack of small matrices, each with at least as many rows as columns.
+// Decompositions of a stack of small matrices. Only kGramSvd takes more columns than rows.
 #pragma once
 
 #include <cstdint>
@@ -12,6 +12,7 @@ enum Operation : int64_t {
   kQr,      // Q (height, width), R (width, width)
   kSvd,     // U (height, width), the values (width), V' (width, width)
   kInverse, // the inverse (width, width)
+  kGramSvd, // U (height, k), the values (k), V' (k, width), with k the shorter side
 };
 
 template <class T>

@@ -12,6 +12,7 @@ from jaxpretrain.native.reference import prefer
 
 # Past these sizes LAPACK is faster on a single matrix.
 _MOST_ROWS, _MOST_COLUMNS = 256, 8
+_LARGEST_GRAM = 128
 
 
 class Operation(enum.IntEnum):
@@ -20,6 +21,7 @@ class Operation(enum.IntEnum):
     QR = 0
     SVD = 1
     INVERSE = 2
+    GRAM_SVD = 3
 
 
 def decompose(
@@ -27,14 +29,21 @@ def decompose(
 ) -> PyTree:
     """What `reference` returns for matrices (..., height, width), natively if they are small.
 
-    An SVD's signs may differ from the reference's, and the left vector of a zero value is zero.
+    An SVD's signs may differ from the reference's, and the vectors of a zero value may be zero.
     """
     height, width = matrices.shape[-2:]
+    side, length = sorted((height, width))
     fitting = height == width if operation == Operation.INVERSE else height >= width
-    if not (fitting and height <= _MOST_ROWS and 0 < width <= _MOST_COLUMNS):
+    if not side or length > _MOST_ROWS:
         return reference(matrices)
-    tall, square = (height, width), (width, width)
-    shapes = ([tall, square], [tall, (width,), square], [square])[operation]
+    if not fitting or width > _MOST_COLUMNS:
+        by_gram = operation == Operation.SVD and matrices.dtype == np.float32
+        if not (by_gram and side <= _LARGEST_GRAM and library.revision() >= 1):
+            return reference(matrices)
+        operation = Operation.GRAM_SVD
+    left, right = (height, side), (side, width)
+    svd = [left, (side,), right]
+    shapes = ([left, right], svd, [right], svd)[operation]
 
     def kernel(matrices: Array) -> PyTree:
         types = [jax.ShapeDtypeStruct(matrices.shape[:-2] + own, matrices.dtype) for own in shapes]

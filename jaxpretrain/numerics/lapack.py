@@ -70,7 +70,7 @@ def singular_values(matrix: Array) -> Array:
     return jnp.where(finite, jnp.linalg.svdvals(jnp.where(finite, matrix, 0)), jnp.nan)
 
 
-# For callers that mind neither the signs, nor zeros as the left vector of a zero value.
+# For callers that mind neither the signs, nor zeros as the vectors of a zero value.
 quick_svd = _natively(Operation.SVD, svd)
 
 

@@ -36,10 +36,12 @@ def top_singular(matrix: Array, rank: int, start: Array | None = None) -> tuple[
     width = matrix.shape[1]
 
     def decompose(matrix: Array) -> tuple[Array, Array]:
-        _, values, right = lapack.svd(matrix)
-        return values[:rank], right[:rank].T
+        _, values, right = lapack.quick_svd(matrix)
+        # A zero value may have come with no vector.
+        return values[:rank], lapack.qr(right[:rank].T)[0]
 
-    if min(matrix.shape) < max(32, 4 * rank):
+    # A few wide rows seldom show a gap, and are quick to decompose.
+    if min(matrix.shape) < max(32, 4 * rank) or len(matrix) <= min(64, width * 2 // 3):
         return decompose(matrix)
 
     energy = jnp.sum(matrix**2)

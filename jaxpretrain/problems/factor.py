@@ -100,6 +100,12 @@ class FactorProblem(Problem):
     def model(self) -> Factor:
         return Factor(self.rank, bound=self.bound)
 
+    @property
+    def compiles_lightly(self) -> bool:
+        """With closed forms on moments, a trial's time goes into products and decompositions."""
+        closed = self.solver == "default" and self.head != "truncated"
+        return closed and self.draw == "moments" and self.tails is None
+
     def truth(self, key: Key) -> Truth:
         loadings = orthonormal(key, self.dim, self.rank) * jnp.asarray(self.signal)
         return Truth(FactorParams(loadings), jnp.full(self.rank, self.rank**-0.5, loadings.dtype))

@@ -43,7 +43,7 @@ def jit_by_effort(
 
         @functools.cache
         def light(level: int) -> Any:
-            options = _options(level)
+            options = light_options(level)
             return jax.jit(function, static_argnums=static_argnums, compiler_options=options)
 
         @functools.wraps(function)
@@ -59,7 +59,8 @@ def jit_by_effort(
     return decorate
 
 
-def _options(level: int) -> dict[str, Any]:
+def light_options(level: int) -> dict[str, Any]:
+    """`compiler_options` for a CPU, at LLVM's optimisation level 0 or 1."""
     options: dict[str, Any] = {"xla_backend_optimization_level": level}
     if jaxlib.__version__.startswith("0.10."):  # later ones lack this switch
         options["xla_cpu_use_fusion_emitters"] = False

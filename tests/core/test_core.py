@@ -59,7 +59,7 @@ def test_top_singular_is_right_at_any_signal(seed, signal):
     np.testing.assert_allclose(matrix.T @ matrix @ vectors, vectors * expected**2, atol=2e-3)
 
 
-@pytest.mark.parametrize("shape", [(50, 5), (4, 40), (3, 3)])
+@pytest.mark.parametrize("shape", [(100, 51), (34, 60), (50, 5), (4, 40), (3, 3)])
 def test_an_accelerators_thin_decompositions_are_lapacks(rng, shape):
     stack = rng.normal(size=(5, *shape)) * np.array([1, 1e-25, 1e25, 0, 1])[:, None, None]
     stack[4, :, 1] = 0

@@ -14,7 +14,7 @@ from jaxpretrain import problems
 from jaxpretrain.cli import app
 from jaxpretrain.cli.benchmark import run
 from jaxpretrain.experiments.sweeps.chunks import Cell
-from jaxpretrain.experiments.sweeps.trials import as_learner
+from jaxpretrain.experiments.sweeps.trials import LEARNERS, as_learner
 from jaxpretrain.experiments.throughput import measure_throughput
 from jaxpretrain.experiments.throughput.workloads import WORKLOADS
 from jaxpretrain.native.library import path_in_use
@@ -40,6 +40,14 @@ def fit(model):
     return jax.jit(fit_and_score), (X,)
 
 
+def lowered(function, arguments, platforms):
+    leaves, tree = jax.tree.flatten(arguments)
+    with jax.default_device("gpu"):  # for an accelerator's chunks and decompositions
+        traced = jax.make_jaxpr(lambda *leaves: function(*tree.unflatten(leaves)))(*leaves)
+    flat = jax.jit(jaxpr_as_fun(traced))
+    return jax.export.export(flat, platforms=platforms)(*leaves).mlir_module()
+
+
 HOT_PATHS = {
     **{name: lambda name=name: workload(name) for name in WORKLOADS},
     "mixture-sweep": lambda: sweep(problems.MixtureProblem()),
@@ -54,12 +62,7 @@ HOT_PATHS = {
 
 @pytest.mark.parametrize("name", HOT_PATHS)
 def test_a_hot_path_lowers_for_cuda_and_tpu_at_the_highest_precision(name):
-    function, arguments = HOT_PATHS[name]()
-    leaves, tree = jax.tree.flatten(arguments)
-    with jax.default_device("gpu"):  # for an accelerator's chunks and decompositions
-        traced = jax.make_jaxpr(lambda *leaves: function(*tree.unflatten(leaves)))(*leaves)
-    flat = jax.jit(jaxpr_as_fun(traced))
-    text = jax.export.export(flat, platforms=("cuda", "tpu"))(*leaves).mlir_module()
+    text = lowered(*HOT_PATHS[name](), ("cuda", "tpu"))
     products = re.findall(r"stablehlo\.dot_general.*", text)
     assert products
     assert not [line for line in products if "[HIGHEST, HIGHEST]" not in line]
@@ -140,3 +143,27 @@ def test_a_plot_of_throughput_labels_each_tick_with_its_value(rate):
     (axes,) = jp.plots.throughput({"here": {"rows": [row]}}).axes
     shown = [float(label.get_text().replace(",", "")) for label in axes.get_yticklabels()]
     assert shown == pytest.approx(axes.get_yticks())
+
+
+@pytest.mark.parametrize(
+    ("problem", "n"),
+    [
+        (problems.FactorProblem(), 50),
+        (problems.FactorProblem(), 100),
+        (problems.MixtureProblem(), 50),
+        (problems.FactorMixtureProblem(), 50),
+        (problems.ContrastiveProblem(), 50),
+        (problems.DistillationProblem(), 50),
+    ],
+    ids=lambda value: value if isinstance(value, int) else type(value).__name__,
+)
+def test_no_default_sweep_holds_a_decomposition_that_a_gpu_takes_one_at_a_time(problem, n):
+    cell = Cell(problem, tuple(map(as_learner, LEARNERS)), 1000, n)
+    arguments = problem, cell.learners, np.zeros(2, np.uint32)
+    text = lowered(cell.function(jax.local_devices()[:1]), arguments, ["cuda"])
+    calls = re.findall(r"custom_call @cu\w+?_(\w+)_ffi.*?: \(tensor<([\dx]+)xf", text)
+    assert calls
+    for routine, shape in calls:
+        sides = list(map(int, shape.split("x")))[-2:]
+        assert routine != "orgqr", shape
+        assert not routine.startswith("gesvd") or max(sides) <= 32, shape

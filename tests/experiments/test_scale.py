@@ -123,9 +123,9 @@ def test_chunks_shrink_to_the_memory_and_a_huge_trial_is_refused(monkeypatch, tm
         sweep(1, PROBLEM.replace(draw="rows"), m=[30, 10**12], out=tmp_path)
     assert not list(tmp_path.iterdir())
     cell = chunks.Cell(PROBLEM, (jp.TwoPhase(jp.Raw(), jp.Linear()),), 30, 20)
-    memory = devices.program_bytes(cell.compile(64, 64).compiled)
+    memory = devices.program_bytes(cell.lower(64, 64)().compiled)
     monkeypatch.setattr(chunks, "device_memory", lambda: memory)
-    assert devices.program_bytes(cell.compile(64, 64).compiled) < memory / 2
+    assert devices.program_bytes(cell.lower(64, 64)().compiled) < memory / 2
 
 
 def test_an_accelerators_chunk_follows_its_memory_and_the_seeds(monkeypatch):

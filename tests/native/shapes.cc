@@ -54,6 +54,16 @@ int CheckStack(Operation operation, int64_t count, int64_t height, int64_t width
   return operation == kInverse ? tall[0] == 0.5 : tall[0] == 1 && second[0] == 2;
 }
 
+// A matrix of ones has one singular value, the root of its size.
+int CheckGram(int64_t count, int64_t height, int64_t width) {
+  const int64_t side = height < width ? height : width;
+  const std::vector<float> ones(count * height * width, 1);
+  std::vector<float> left(count * height * side), values(count * side), right(count * side * width);
+  INSTRUCTIONS::Decompose(
+      Stack<float>{ones.data(), count, height, width, kGramSvd, {left.data(), values.data(), right.data()}});
+  return std::abs(values[(count - 1) * side] - std::sqrt(height * width)) < 1e-4;
+}
+
 // Every seed and every merged centre of equal rows is that row, whatever the weights.
 template <class T>
 int CheckStarts(int64_t size, int64_t width, T mass) {
@@ -95,6 +105,9 @@ int main() {
         stacks += CheckStack<float>(operation, count, height, width) +
                   CheckStack<double>(operation, count, height, width);
       }
+  for (int64_t count : {1, 8, 9})
+    for (int64_t height : {1, 2, 8, 9, 17})
+      for (int64_t width : {1, 7, 16}) stacks += CheckGram(count, height, width);
   for (Form form : {kNearest, kSpherical, kDiagonal, kFull, kByRules, kByRulesWithGaps})
     for (int64_t rows : {0, 1, 13, 96, 97})
       for (int64_t columns : {1, 3, 11, 15, 16, 17})

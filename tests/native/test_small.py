@@ -72,3 +72,40 @@ def test_an_inverse_pivots_and_a_singular_one_is_not_finite():
     inverses = natively(lapack.inverse, np.array([[[0.0, 2], [4, 0]], [[1, 2], [2, 4]]]))
     assert inverses[0].tolist() == [[0, 0.25], [0.5, 0]]
     assert not np.isfinite(inverses[1]).all()
+
+
+def awkward_matrices(rng, height, width):
+    """Random, graded, of low rank, with zero rows, with tied values, constant, and zero."""
+    matrices = rng.normal(size=(11, height, width))
+    matrices[1] *= np.logspace(0, -9, width)
+    matrices[2] = matrices[2, :, :1] @ matrices[2, :1] + matrices[3, :, :1] @ matrices[3, :1]
+    matrices[3, ::2] = 0
+    matrices[4:7] = np.eye(height, width), np.ones((height, width)), np.zeros((height, width))
+    return matrices
+
+
+@pytest.mark.usefixtures("each_instruction_set")
+@pytest.mark.parametrize("shape", [(1, 5), (9, 9), (20, 100), (70, 33)])
+def test_a_larger_svd_in_float32_is_as_exact_as_lapacks(rng, shape):
+    for scale in (1e-25, 1.0, 1e25):
+        matrices = (scale * awkward_matrices(rng, *shape)).astype(np.float32)
+        left, values, right = natively(lapack.quick_svd, matrices)
+        exact = np.linalg.svdvals(matrices.astype(float))
+        size = np.maximum(exact[:, :1], 1e-300)
+        np.testing.assert_allclose(values / size, exact / size, rtol=0, atol=3e-7)
+        close((left * values[:, None] @ right - matrices) / size[..., None], 0, np.float32)
+        clear = values > 1e-4 * size
+        for products in (left.mT @ left, right @ right.mT):
+            errors = products - np.eye(min(shape))
+            close(errors[clear[:, None] & clear[..., None]], 0, np.float32)
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+def test_a_bad_larger_matrix_shows_and_changes_no_other(rng, bad):
+    matrices = rng.normal(size=(5, 12, 30)).astype(np.float32)
+    clean = natively(lapack.quick_svd, matrices)
+    matrices[0, 4, 1] = bad
+    spoilt = natively(lapack.quick_svd, matrices)
+    assert np.isnan(spoilt[1][0]).all()
+    for before, after in zip(clean, spoilt, strict=True):
+        np.testing.assert_array_equal(before[1:], after[1:])

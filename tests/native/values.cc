@@ -61,6 +61,10 @@ void Stacks(Operation operation, int64_t width) {
   }
   std::vector<T> first(matrices.size()), second(count * width * width), third(second);
   INSTRUCTIONS::Decompose(Stack<T>{matrices.data(), count, height, width, operation, {first.data(), second.data(), third.data()}});
+  // Rounding decides how many shifts an eigenvector takes, and so its sign.
+  for (auto* vectors : {&first, &third}) {
+    for (T& entry : *vectors) entry = operation == kGramSvd ? std::abs(entry) : entry;
+  }
   for (const auto& result : {first, second, third}) Print<T>("small", result);
 }
 
@@ -90,7 +94,7 @@ void All() {
   for (Form form : {kNearest, kSpherical, kDiagonal, kFull, kByRules, kByRulesWithGaps})
     for (int64_t columns : {3, 17})
       for (int64_t components : {2, 9, 33}) Passes<T>(form, columns, components);
-  for (Operation operation : {kQr, kSvd, kInverse})
+  for (Operation operation : {kQr, kSvd, kInverse, kGramSvd})
     for (int64_t width : {1, 3, 8}) Stacks<T>(operation, width);
   for (int64_t size : {17, 40})
     for (int64_t width : {2, 7}) Starts<T>(size, width);

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -14,8 +14,9 @@ from jaxpretrain.core.struct import Array
 from jaxpretrain.experiments.sweeps.estimators import Hosted
 from jaxpretrain.experiments.sweeps.fingerprint import code_of
 from jaxpretrain.experiments.sweeps.metrics import Metric, measure
-from jaxpretrain.experiments.sweeps.trials import drawing, learn
+from jaxpretrain.experiments.sweeps.trials import Recipe, drawing, learn
 from jaxpretrain.problems import Problem
+from jaxpretrain.runtime.compiling import light_options
 from jaxpretrain.runtime.devices import (
     device_memory,
     local_devices,
@@ -32,6 +33,8 @@ _DATA_SHARE = 1 / 64
 # The most that a chunk may take. The next one is queued while it runs.
 _MEMORY_SHARE = 0.45
 _LEAST_TRIAL_BYTES = 2**14
+# With less data than this in all its trials, optimising a cell takes longer than it saves.
+_BRIEF_BYTES = 2**27
 # Trials on the host are slow, so they are stored, and shown, in small chunks.
 _HOSTED_CHUNK = 16
 
@@ -100,25 +103,34 @@ class Cell(NamedTuple):
                 "devices (JAX_NUM_CPU_DEVICES=1)."
             )
 
-    def compile(self, chunk: int | None, count: int) -> "Program":
-        """Compile for `chunk` seeds a device, or for fewer if the memory asks for it.
+    def _is_brief(self, count: int) -> bool:
+        """Whether `count` trials take seconds at most. Of a user's learner that is not known."""
+        named = all(isinstance(own, Recipe) and isinstance(own.source, str) for own in self.traced)
+        return named and self.problem.compiles_lightly and count * self.trial_bytes() < _BRIEF_BYTES
 
-        `count` is how many seeds there are to run.
+    def lower(self, chunk: int | None, count: int) -> Callable[[], "Program"]:
+        """Trace for `chunk` seeds a device, and return a function that compiles, on any thread.
+
+        It takes fewer seeds if the memory asks for it. `count` is how many there are to run.
         """
         if len(self.traced) < len(self.learners):
             chunk = chunk or min(self.default_chunk(count), _HOSTED_CHUNK)
-        chunk = chunk or self.default_chunk(count)
+        size = chunk or self.default_chunk(count)
         if not self.traced:
-            return Program(self, None, chunk, False)
-        while True:
-            seeds = np.zeros(chunk * len(local_devices()), np.uint32)
-            function = self.function(local_devices())
-            compiled = function.lower(self.problem, self.traced, seeds).compile()
+            return lambda: Program(self, None, size, False)
+        seeds = np.zeros(size * len(local_devices()), np.uint32)
+        lowered = self.function(local_devices()).lower(self.problem, self.traced, seeds)
+        brief = on_cpu() and self._is_brief(count)
+
+        def finish() -> Program:
+            compiled = lowered.compile(light_options(0) if brief else None)
             excess = program_bytes(compiled) / (_MEMORY_SHARE * device_memory())
-            if excess <= 1 or chunk == 1:
-                self._check_fits(program_bytes(compiled), "It")
-                return Program(self, compiled, len(seeds), excess <= 1)
-            chunk = max(1, int(chunk / excess))
+            if excess > 1 and size > 1:
+                return self.lower(max(1, int(size / excess)), count)()
+            self._check_fits(program_bytes(compiled), "It")
+            return Program(self, compiled, len(seeds), excess <= 1)
+
+        return finish
 
 
 class Program(NamedTuple):

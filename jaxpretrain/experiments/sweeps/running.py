@@ -1,6 +1,7 @@
 """Running the trials that a sweep still lacks."""
 
 import contextlib
+import operator
 import sys
 
 import jax
@@ -10,7 +11,7 @@ from jaxpretrain.experiments.sweeps.chunks import Cell
 from jaxpretrain.experiments.sweeps.ledger import Ledger
 from jaxpretrain.experiments.sweeps.store import Store
 from jaxpretrain.runtime.progress import progress_bar
-from jaxpretrain.runtime.threads import one_blas_thread
+from jaxpretrain.runtime.threads import in_threads, one_blas_thread
 
 _WAITING = "Waiting for the other hosts. If one has died, JAX aborts the rest within two minutes."
 _KEPT = " Finished trials are kept: start them all again to carry on."
@@ -32,8 +33,10 @@ def run_cells(
     # Compiled first, so that a trial too large for the memory is refused before any has run.
     programs = {}
     with progress_bar("Compiling", len(open_cells), progress) as advance:
-        for index in open_cells:
-            programs[index] = cells[index].compile(chunk, -(-len(seeds) // hosts))
+        # One cell compiles while the next is traced.
+        lowered = (cells[index].lower(chunk, -(-len(seeds) // hosts)) for index in open_cells)
+        for index, program in zip(open_cells, in_threads(operator.call, lowered), strict=True):
+            programs[index] = program
             advance(1)
 
     shares = {index: ledgers[index].missing()[jax.process_index() :: hosts] for index in programs}
