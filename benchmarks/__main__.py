@@ -24,6 +24,7 @@ SUITES = {
     "likelihood": "likelihood",
     "labels": "few_labels",
     "suite": "suite",
+    "ablation": "ablation",
     "many-labels": "many_labels",
     "limits": "limits",
     "compare": "compare_time",

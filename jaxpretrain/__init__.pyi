@@ -33,6 +33,7 @@ from .heads import ClusterLabels as ClusterLabels
 from .heads import GaussianProcess as GaussianProcess
 from .heads import Head as Head
 from .heads import KernelClassifier as KernelClassifier
+from .heads import KernelPrior as KernelPrior
 from .heads import Linear as Linear
 from .heads import LinearParams as LinearParams
 from .heads import Logistic as Logistic
@@ -75,6 +76,7 @@ from .models.views import Jitter as Jitter
 from .runtime.devices import over_seeds as over_seeds
 from .solvers import EM as EM
 from .solvers import Exact as Exact
+from .solvers import Langevin as Langevin
 from .solvers import Optax as Optax
 from .solvers import Restarts as Restarts
 from .solvers import Training as Training

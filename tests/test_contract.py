@@ -194,6 +194,68 @@ def test_the_derivative_through_both_phases_is_the_finite_difference(key, case, 
     assert measure(0.0)[1] == pytest.approx(float(difference), rel=2e-3)
 
 
+def labels_for(head, x, rng):
+    value = np.sin(2 * x[:, 0]) + x[:, 1] + 0.3 * rng.normal(size=len(x))
+    edges = np.quantile(value, np.arange(1, head.classes or 1) / (head.classes or 1))
+    return np.digitize(value, edges) if head.classes else value
+
+
+def outputs(head, params, z):
+    return (head.predict_proba if head.classes else head.predict)(params, z)
+
+
+@pytest.mark.usefixtures("float64")
+@pytest.mark.parametrize(
+    "head",
+    [jp.GaussianProcess(), jp.GaussianProcess(3), jp.GaussianProcess(5, inducing_points=16)],
+    ids=["values", "probit", "indicators by FITC"],
+)
+def test_the_gaussian_process_has_the_derivatives_of_finite_differences(key, head, rng):
+    z, new = rng.normal(size=(30, 3)), rng.normal(size=(5, 3))
+    y, directions = labels_for(head, z, rng), rng.normal(size=(5, 30))
+
+    def prediction(steps):
+        labels = y if head.classes else y + steps[0] * directions[0]
+        data, weight = (z + steps[1] * directions[2:].T, labels), 1 + steps[2] * directions[1]
+        solution = jp.solve(key, head, data, jp.Optax(), weight=weight)
+        return jnp.sum(outputs(head, solution.params, new) ** 2), solution
+
+    measure = jax.jit(jax.value_and_grad(prediction, has_aux=True))
+    (_, solution), gradient = measure(np.zeros(3))
+    assert solution.check().differentiable
+    differences = [(measure(h)[0][0] - measure(-h)[0][0]) / 2e-4 for h in 1e-4 * np.eye(3)]
+    np.testing.assert_allclose(gradient, differences, rtol=2e-3, atol=1e-4)
+
+    data, mode = head.prepare(jp.Batch((z, y), np.ones(30))), solution.params.hyperparameters
+    loss, step = jax.jit(jax.value_and_grad(head.loss)), 1e-5 * rng.normal(size=mode.shape)
+    value, gradient = loss(away := mode + 0.3, data)
+    assert value > solution.loss
+    difference = (loss(away + step, data)[0] - loss(away - step, data)[0]) / 2
+    assert jnp.sum(gradient * step) == pytest.approx(float(difference), rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    "solver",
+    [None, jp.Exact(), jp.Optax(tol=1e-3), jp.Langevin(2, 600, 50, tol=0.5)],
+    ids=["default", "exact", "mode", "metropolis"],
+)
+def test_the_gaussian_process_goes_through_every_route(key, solver, rng, tmp_path):
+    x, head = rng.normal(size=(300, 3)).astype(np.float32), jp.GaussianProcess()
+    y = labels_for(head, x, rng).astype(np.float32)
+    learner = jp.TwoPhase(jp.Raw(), head, head_solver=solver)
+    fit = learner.fit(key, x, x[:60], y[:60]).check()
+    # The noise alone leaves 0.09.
+    assert np.mean((fit.predict(x) - y)[60:] ** 2) < 0.2
+    jp.io.save_model(fit, tmp_path / "model")
+    loaded = jp.io.load_model(tmp_path / "model")
+    np.testing.assert_array_equal(loaded.predict_interval(x), fit.predict_interval(x))
+    if solver is None:
+        restart = jp.solve(
+            key, head, (x[:60], y[:60]), jp.Optax(tol=1e-3), start=fit.downstream.params
+        )
+        assert restart.check().loss < fit.downstream.loss
+
+
 def numpy_em(x, params, steps):
     log_weights, log_rates = params
     for _ in range(steps):

@@ -80,7 +80,8 @@ class Date(Duration):
             "day": span > 1 and len(np.unique(np.round(days * 24) % 24)) > 2,
             "week": weekly,
             "weekend": weekly and 0 < _weekend(days).mean() < 1,
-            "year": span > 365 and step < 300,
+            # Within one turn, the seasons cannot be told from a trend.
+            "year": span > 550 and step < 300,
         }
         return dataclasses.replace(self, cycles=tuple(c for c, seen in cycles.items() if seen))
 

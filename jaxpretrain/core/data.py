@@ -240,6 +240,11 @@ def chunk_rows(numbers_a_row: int, cpu_numbers: int, least: int) -> int:
     return max(least, (cpu_numbers if on_cpu() else _ACCELERATOR_NUMBERS) // numbers_a_row)
 
 
+def rows_at_once(numbers_a_row: int) -> int:
+    """A chunk of a row-wise map: what fits a CPU's cache, and far more on an accelerator."""
+    return 512 if on_cpu() else max(512, _ACCELERATOR_NUMBERS // numbers_a_row)
+
+
 def sound_root(root: Array | np.ndarray, covariance: Array | np.ndarray, dtype: DType) -> Flag:
     """Whether a Cholesky root kept half its digits. If not, QR of the rows does better."""
     return (root.diagonal() ** 2 > epsilon(dtype) ** 0.5 * covariance.diagonal()).all()

@@ -23,6 +23,8 @@ TargetData = PyTree
 # A loss, the parameters with new running statistics, and optionally named terms for the history.
 TrainingLoss = tuple[Value, PyTree] | tuple[Value, PyTree, dict[str, Value]]
 
+Objective = Callable[[PyTree, PyTree, Array], tuple[Value, PyTree]]
+
 
 def unwritten(owner: object, method: str, purpose: str) -> NoReturn:
     raise NotImplementedError(f"{type(owner).__name__} must define {method} {purpose}.")
@@ -156,6 +158,18 @@ class Target(Struct, Inputs, Streaming, Constraints, Descent, Smoothness, EMDefa
             draws: whether each leaf of `params` has a first axis of draws from a sampler.
         """
         return params
+
+    def unconditioned(self, params: PyTree) -> PyTree:
+        """Return the solver's parameters within a fit's, so that a fit can be a `start`."""
+        return params
+
+    def objective(self, data: Any) -> tuple[Objective, PyTree]:
+        """Return `loss` as a sampler evaluates it, step after step, and the first state for it.
+
+        The function takes (params, state, step) and returns (loss, state). Override this to do once
+        what no parameter changes, or to carry an inner iteration on from one step to the next.
+        """
+        return lambda params, state, step: (self.loss(params, data), state), ()
 
     def default_solver(self) -> "Solver":
         """Return the solver that `solve` uses if it is given none."""

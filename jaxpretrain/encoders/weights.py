@@ -1,16 +1,14 @@
 """Published ResNet weights, in the layouts of timm, torchvision and transformers."""
 
 import re
-from pathlib import Path
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import safetensors
-import safetensors.numpy
 from flax import traverse_util
 
 from jaxpretrain.core.struct import PyTree
+from jaxpretrain.encoders.hub import read_tensors
 from jaxpretrain.encoders.resnet import ResNet
 from jaxpretrain.storage.files import PathLike
 
@@ -46,12 +44,7 @@ def load_resnet(source: PathLike) -> tuple[ResNet, PyTree]:
 
     >>> encoder, variables = load_resnet("timm/resnet18.a1_in1k")  # doctest: +SKIP
     """
-    try:
-        stored = safetensors.numpy.load_file(_locate(source))
-    except safetensors.SafetensorError as error:
-        raise ValueError(
-            f"{source} is not a safetensors file. Convert it: PyTorch's own files can run code."
-        ) from error
+    stored = read_tensors(source)
     tensors = {_rename(name): t for name, t in stored.items() if not re.search(_UNUSED, name)}
     stem = tensors.get("conv1.weight", np.empty((64, 3)))
     encoder = ResNet(50 if "layer1.0.conv3.weight" in tensors else 18, max(1, len(stem) // 64))
@@ -67,30 +60,6 @@ def load_resnet(source: PathLike) -> tuple[ResNet, PyTree]:
     if tensors:
         raise ValueError(f"{other}: it also holds {min(tensors)}.")
     return encoder, traverse_util.unflatten_dict(variables)
-
-
-def _locate(source: PathLike) -> Path:
-    path = Path(source)
-    if path.exists():
-        return path / "model.safetensors" if path.is_dir() else path
-    if path.suffix == ".safetensors" or not re.fullmatch(r"\w[\w.-]*/[\w.-]+", str(source)):
-        raise ValueError(
-            f"There is no file {source}, and it is no Hugging Face name (owner/model)."
-        )
-    try:
-        import huggingface_hub
-    except ImportError as error:
-        raise ValueError(
-            f"Downloading {source} needs huggingface-hub: install jaxpretrain[hub]. Or give the "
-            "path of its model.safetensors."
-        ) from error
-    try:
-        return Path(huggingface_hub.hf_hub_download(str(source), "model.safetensors"))
-    except Exception as error:  # the client's errors share no narrower base
-        raise ValueError(
-            f"Could not fetch model.safetensors of {source} from Hugging Face "
-            f"({type(error).__name__}). Check the name and the connection, or give a local file."
-        ) from error
 
 
 def _rename(name: str) -> str:

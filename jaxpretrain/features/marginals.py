@@ -1,4 +1,4 @@
-"""Each column on its own: its scale, its ranks, and how far a cell lies outside the data."""
+"""Each column's marginal distribution: its scale, its ranks and its range."""
 
 from typing import NamedTuple, Self
 
@@ -10,13 +10,13 @@ from jaxtyping import Array, Float, Int
 
 from jaxpretrain.core.data import Batch
 from jaxpretrain.core.types import DType, Key, PerRow, Row
-from jaxpretrain.numerics.floats import divide
+from jaxpretrain.numerics.floats import divide, square_root
 
 _KNOTS = 33
 # Scores are linear within this many deviations, and logarithmic outside.
 _LINEAR = 2.5
 # In widths of a column's bulk: beyond the first a cell is clipped, and beyond the second missing.
-_CLIPPED, _WILD = 1, 20
+_CLIPPED, _OUTLYING = 1, 20
 _HARMONICS, _WIDE, _HARMONICS_IF_WIDE = 6, 512, 2
 
 
@@ -73,15 +73,18 @@ class Margins(NamedTuple):
     def of(cls, data: Batch, groups: Int[Array, " d"], dtype: DType) -> Self:
         """Cells are centred in their own type, and only then narrowed to `dtype`."""
         ordered = Sorted.of(data)
-        credible = ordered.fences(_WILD, 0.005)
-        wild = (data.rows < credible[0]) | (data.rows > credible[1])
-        cells = jnp.where(wild | (data.weight[:, None] == 0), jnp.nan, data.rows)
-        low, high = (jnp.nan_to_num(end(cells, axis=0)) for end in (jnp.nanmin, jnp.nanmax))
+        credible = ordered.fences(_OUTLYING, 0.005)
+        outlying = (data.rows < credible[0]) | (data.rows > credible[1])
+        present = ~outlying & (data.weight[:, None] > 0) & ~jnp.isnan(data.rows)
+        ends = (jnp.max(jnp.where(present, sign * data.rows, -jnp.inf), axis=0) for sign in (-1, 1))
+        low, high = jnp.where(jnp.any(present, axis=0), jnp.stack(list(ends)), 0)
+        low = -low
+        cells, weight = jnp.where(present, data.rows, low), present * data.weight[:, None]
         clipped = divide(jnp.clip(cells, *ordered.fences(_CLIPPED, 0.005)) - low, high - low)
-        mean = _mean(clipped, data.weight)
+        mean = _mean(clipped, weight)
         # Standardising would blow up an indicator that is seldom set.
         binary = ~jnp.any((cells > low) & (cells < high), axis=0)
-        deviation = jnp.where(binary, 0.5, jnp.sqrt(_mean((clipped - mean) ** 2, data.weight)))
+        deviation = jnp.where(binary, 0.5, square_root(_mean((clipped - mean) ** 2, weight)))
         centre, unit = low + mean * (high - low), deviation * (high - low)
         inverse = divide(jnp.ones_like(unit), unit)
 
@@ -89,11 +92,13 @@ class Margins(NamedTuple):
             values = jnp.where(unit > 0, (values - centre) * inverse, 0)
             return jnp.clip(values, -1e30, 1e30).astype(dtype)
 
-        knots = _tame(in_units(jnp.clip(ordered.quantiles(np.linspace(0, 1, _KNOTS)), low, high)))
-        scores, weight = _tame(in_units(cells)), data.weight.astype(dtype)
-        score_mean = _mean(scores, weight)
-        scores, knots = jnp.nan_to_num(scores - score_mean), knots - score_mean
-        waves = jax.vmap(_waves, (None, 0))(knots, scores)
+        knots = _log_tails(
+            in_units(jnp.clip(ordered.quantiles(np.linspace(0, 1, _KNOTS)), low, high))
+        )
+        scores = _log_tails(in_units(cells))
+        score_mean, weight = _mean(scores, weight.astype(dtype)), data.weight.astype(dtype)
+        scores, knots = present * (scores - score_mean), knots - score_mean
+        waves = jax.vmap(_rank_cosines, (None, 0))(knots, scores)
         average = Batch(waves, weight).average
         wave_mean = average(waves)
         wave_variance = jnp.sum(average((waves - wave_mean) ** 2), axis=0)
@@ -101,10 +106,10 @@ class Margins(NamedTuple):
             centre,
             inverse,
             in_units(jnp.stack([low, high])),
-            in_units(credible),
+            lax.stop_gradient(in_units(credible)),
             knots,
             score_mean,
-            group_scale(_mean(scores**2, weight), unit > 0, groups),
+            group_scale(average(scores**2), unit > 0, groups),
             wave_mean,
             group_scale(wave_variance, unit > 0, groups),
         )
@@ -113,10 +118,10 @@ class Margins(NamedTuple):
         return ((x - self.centre) * self.inverse_unit).astype(self.knots.dtype)
 
     def scores(self, x: Row) -> Row:
-        """Centred z-scores with logarithmic tails; NaN for a cell that is missing or wild."""
+        """Centred z-scores with logarithmic tails; NaN for a cell that is missing or an outlier."""
         units = self._in_units(x)
-        wild = (units < self.credible[0]) | (units > self.credible[1])
-        return jnp.where(wild, jnp.nan, _tame(units) - self.score_mean)
+        outlying = (units < self.credible[0]) | (units > self.credible[1])
+        return jnp.where(outlying, jnp.nan, _log_tails(units) - self.score_mean)
 
     def excess(self, x: Row) -> Row:
         """How many deviations each cell lies outside the range of its column, up to 10."""
@@ -125,7 +130,7 @@ class Margins(NamedTuple):
 
     def views(self, scores: Row) -> tuple[Row, Float[Array, " harmonics*d"]]:
         """The scaled scores, and cosines of the ranks u: their squared distance is ~|u - u'|."""
-        waves = (_waves(self.knots, scores) - self.wave_mean) * self.wave_scale
+        waves = (_rank_cosines(self.knots, scores) - self.wave_mean) * self.wave_scale
         return scores * self.score_scale, waves.ravel()
 
 
@@ -141,7 +146,7 @@ def group_sizes(varies: Array, groups: Int[Array, " d"]) -> Row:
 def group_scale(variance: Row, varies: Array, groups: Int[Array, " d"]) -> Row:
     """Factors that give the groups a mean variance of 1, and a little more to the larger ones."""
     share = divide(varies.astype(variance.dtype), group_sizes(varies, groups))
-    return jnp.sqrt(divide(jnp.sqrt(share) * jnp.sum(share), jnp.sqrt(share) @ variance))
+    return square_root(divide(jnp.sqrt(share) * jnp.sum(share), jnp.sqrt(share) @ variance))
 
 
 def as_groups(groups: Int[Array, " d"] | None, columns: int) -> Int[Array, " d"]:
@@ -156,16 +161,16 @@ def as_groups(groups: Int[Array, " d"] | None, columns: int) -> Int[Array, " d"]
     return jnp.argmax(groups[:, None] == groups, axis=1)
 
 
-def _mean(cells: Float[Array, "n d"], weight: PerRow) -> Row:
-    return divide(weight @ jnp.nan_to_num(cells), weight @ ~jnp.isnan(cells))
+def _mean(cells: Float[Array, "n d"], weight: Float[Array, "n d"]) -> Row:
+    return divide(jnp.sum(weight * cells, axis=0), jnp.sum(weight, axis=0))
 
 
-def _tame(units: Array) -> Array:
+def _log_tails(units: Array) -> Array:
     inner = jnp.clip(units, -_LINEAR, _LINEAR)
     return inner + jnp.sign(units) * jnp.log1p(jnp.abs(units - inner))
 
 
-def _waves(knots: Float[Array, "knots d"], scores: Row) -> Float[Array, "harmonics d"]:
+def _rank_cosines(knots: Float[Array, "knots d"], scores: Row) -> Float[Array, "harmonics d"]:
     # Equal knots share their middle rank, so the rank is continuous in the score.
     heights = jnp.mean(1 + jnp.sign(knots[:, None] - knots), axis=1) / 2
     slopes = divide(jnp.diff(heights, axis=0), jnp.diff(knots, axis=0))

@@ -25,6 +25,8 @@ PLACES = {
     "Moments": "jaxpretrain.core.data:Moments",
     "EM": "jaxpretrain.solvers:EM",
     "Exact": "jaxpretrain.solvers:Exact",
+    "Langevin": "jaxpretrain.solvers:Langevin",
+    "KernelPrior": "jaxpretrain.heads.gp:KernelPrior",
     "Optax": "jaxpretrain.solvers:Optax",
     "Restarts": "jaxpretrain.solvers:Restarts",
     "Training": "jaxpretrain.solvers:Training",
@@ -60,6 +62,9 @@ PLACES = {
     "LeftOutColumn": "jaxpretrain.columns.kinds:LeftOut",
     "NumberColumn": "jaxpretrain.columns.kinds:Number",
     "TextColumn": "jaxpretrain.columns.text:Text",
+    "EmbeddedColumn": "jaxpretrain.columns.vectors:Embedded",
+    "CoordinateColumn": "jaxpretrain.columns.vectors:Coordinate",
+    "BERT": "jaxpretrain.encoders:BERT",
     "Filler": "jaxpretrain.columns.filling:Filler",
     "Reduction": "jaxpretrain.columns.wide:Reduction",
     "Blend": "jaxpretrain.heads.blend:Blend",
@@ -68,16 +73,16 @@ PLACES = {
     "ColumnViews": "jaxpretrain.models.column_views:ColumnViews",
     "ViewParams": "jaxpretrain.models.column_views:ViewParams",
     "Margins": "jaxpretrain.features.marginals:Margins",
-    "Dependence": "jaxpretrain.models.dependence:Dependence",
-    "GaussianProcess": "jaxpretrain.heads.process:GaussianProcess",
-    "ProcessParams": "jaxpretrain.heads.process.prediction:ProcessParams",
-    "Process": "jaxpretrain.heads.process.fitting:Process",
-    "ProcessKernel": "jaxpretrain.heads.process.kernel:Kernel",
-    "ProcessPosterior": "jaxpretrain.heads.process.posterior:Posterior",
-    "ProcessReader": "jaxpretrain.heads.process.features:Reader",
-    "ClassLikelihood": "jaxpretrain.heads.process.classes:Classes",
-    "ProbitLikelihood": "jaxpretrain.heads.process.probit:Probit",
-    "ValueLikelihood": "jaxpretrain.heads.process.values:Values",
+    "Dependence": "jaxpretrain.features.dependence:Dependence",
+    "GaussianProcess": "jaxpretrain.heads.gp:GaussianProcess",
+    "ProcessParams": "jaxpretrain.heads.gp.prediction:ProcessParams",
+    "Process": "jaxpretrain.heads.gp.conditioning:Process",
+    "ProcessKernel": "jaxpretrain.heads.gp.kernel:Kernel",
+    "ProcessPosterior": "jaxpretrain.heads.gp.posterior:Posterior",
+    "ProcessReader": "jaxpretrain.heads.gp.inputs:Reader",
+    "ClassLikelihood": "jaxpretrain.heads.gp.indicators:Indicators",
+    "ProbitLikelihood": "jaxpretrain.heads.gp.probit:Probit",
+    "ValueLikelihood": "jaxpretrain.heads.gp.warped:WarpedGaussian",
     "Eigenmap": "jaxpretrain.models.eigenmap:Eigenmap",
     "Ensemble": "jaxpretrain.models.ensemble:Ensemble",
     "EnsembleParams": "jaxpretrain.models.ensemble:EnsembleParams",
@@ -106,6 +111,14 @@ PLACES = {
     "TunedRidge": "jaxpretrain.heads.linear:TunedRidge",
     "TwoPhaseFit": "jaxpretrain.learners.two_phase:TwoPhaseFit",
 }
+# For a stored name, the fields that have been renamed since: the stored name, and today's.
+_RENAMED = {
+    "ProcessParams": "anchors:inducing_points",
+    "Process": "relevance:ard left_out:leave_one_out wild:outliers",
+    "ProcessKernel": "gaussian:rbf sharpness:inverse_squared_length relevance:ard",
+    "ValueLikelihood": "probe:quantiles reach:most_curvature bend:curvature daring:extrapolation "
+    "spread:deviation_factor stretch:quantile_factors",
+}
 _ACTIVATIONS = "celu elu gelu leaky_relu relu selu sigmoid silu softplus"
 _OPTIMIZERS = (
     "adabelief adadelta adafactor adagrad adam adamax adamaxw adamw adan amsgrad lamb lars lbfgs "
@@ -128,3 +141,9 @@ def name_of(value: object) -> str | None:
         if getattr(sys.modules.get(module), attribute, name_of) is value:
             return name
     return None
+
+
+def renamed_fields(kind: type) -> dict[str, str]:
+    """Today's name for each field of a class that older files hold under another."""
+    pairs = _RENAMED.get(name_of(kind) or "", "").split()
+    return dict(pair.split(":") for pair in pairs) | getattr(kind, "renamed_fields", {})

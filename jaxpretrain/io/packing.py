@@ -99,7 +99,7 @@ def unpacker(arrays: Arrays, classes: Iterable[Any] = ()) -> Callable[[Json], An
         if "attributes" in value:
             made, state = object.__new__(kind), fields(value["attributes"])
         else:
-            renamed = getattr(kind, "renamed_fields", {})
+            renamed = names.renamed_fields(kind)
             given = {renamed.get(name, name): item for name, item in dict(value["fields"]).items()}
             made, state = kind(**fields(given)), fields(value.get("fitted", {}))
             state = {name: item for name, item in state.items() if _is_fitted(name)}

@@ -8,22 +8,20 @@ from jax import lax
 from jaxtyping import Array, Float, Int
 
 from jaxpretrain.core.checks import as_matrix, as_row, check_count
-from jaxpretrain.core.data import Batch, Data
+from jaxpretrain.core.data import Batch, Data, rows_at_once
 from jaxpretrain.core.solution import Solution
 from jaxpretrain.core.struct import static
-from jaxpretrain.core.target import Solver
 from jaxpretrain.core.types import Blocks, Features, Key, Row, Rows, Value
+from jaxpretrain.features.dependence import Dependence
 from jaxpretrain.features.marginals import Margins, as_groups, group_scale, harmonics, shuffled
-from jaxpretrain.models.base import Model
-from jaxpretrain.models.dependence import Dependence
+from jaxpretrain.features.principal import FACTORS, denoiser, principal_axes
+from jaxpretrain.models.base import Featurizer
 from jaxpretrain.models.eigenmap import Eigenmap, fit_eigenmap
-from jaxpretrain.models.ensemble import CLUSTERS, FACTORS, denoiser, principal_axes
 from jaxpretrain.numerics.floats import divide, precise
-from jaxpretrain.solvers import Exact
 
 _MIXTURE_DIMENSIONS = 64
 _ISLANDS = 3
-_CHUNK_ROWS = 512
+CLUSTERS = 64
 
 
 class ViewParams(NamedTuple):
@@ -34,9 +32,14 @@ class ViewParams(NamedTuple):
     factors: Float[Array, "d factors"]
     to_mixtures: Float[Array, "d dimensions"]
     eigenmap: Eigenmap
+    cluster_strength: Value | None = None  # None in a model that was stored in version 2
+
+    @property
+    def cluster_width(self) -> int:
+        return 200 if self.cluster_strength is None else CLUSTERS
 
 
-class ColumnViews(Model):
+class ColumnViews(Featurizer):
     """Views of a row side by side, in float32, for `GaussianProcess` to weigh.
 
     - columns (d): z-scores with logarithmic tails. Missing and wild cells are filled from the rest.
@@ -74,24 +77,14 @@ class ColumnViews(Model):
     def accepts_nan(self) -> bool:
         return True
 
-    @property
-    def differentiable(self) -> bool:
-        return False
-
-    def default_solver(self) -> Solver:
-        return Exact()
-
     def prepare(self, data: Data) -> Batch:
         rows = as_matrix("The unlabeled data", data.rows)
         return Batch(rows, data.weight.astype(rows.dtype))
 
-    def loss(self, params: ViewParams, data: Batch) -> Value:
-        return jnp.zeros((), data.weight.dtype)
-
     def blocks(self, params: ViewParams) -> Blocks:
         d = params.ties.shape[-1]
         by_column = ("columns", d), ("ranks", harmonics(d) * d), ("residuals", d)
-        whole = ("factors", FACTORS), ("clusters", CLUSTERS)
+        whole = ("factors", FACTORS), ("clusters", params.cluster_width)
         return *by_column, *whole, ("excess", d), ("dependence", d)
 
     @precise
@@ -100,12 +93,14 @@ class ColumnViews(Model):
         x = as_row(x, len(params.ties))
         scores = params.dependence.fill(params.margins.scores(x))
         factors, clusters = scores @ params.factors, params.eigenmap(scores @ params.to_mixtures)
+        if params.cluster_strength is not None:
+            clusters *= jnp.sqrt(params.cluster_strength)
         return jnp.concatenate(
             [
                 *params.margins.views(scores),
                 params.dependence.residuals(scores) * params.residual_scale,
                 jnp.pad(factors, (0, FACTORS - len(factors))),
-                jnp.pad(clusters, (0, CLUSTERS - len(clusters))),
+                jnp.pad(clusters, (0, params.cluster_width - len(clusters))),
                 params.margins.excess(x),
                 params.ties,
             ]
@@ -114,7 +109,7 @@ class ColumnViews(Model):
     def transform(self, params: ViewParams, x: Rows) -> Features:
         x = as_matrix("x", x)
         # In equal chunks: each row meets thousands of centres, and a remainder would compile apart.
-        size = min(len(x), _CHUNK_ROWS)
+        size = min(len(x), rows_at_once(4096 + 10 * x.shape[1]))
         chunks = jnp.pad(x, ((0, -len(x) % size), (0, 0)), "edge").reshape(-1, size, x.shape[1])
         return jnp.concatenate(lax.map(jax.vmap(lambda row: self.encode(params, row)), chunks))[
             : len(x)
@@ -150,11 +145,11 @@ class ColumnViews(Model):
             axes = principal_axes(root, dependence.axes)[1]
             to_mixtures = damping[:, None] * axes[:, :_MIXTURE_DIMENSIONS]
         points = Batch(scores @ to_mixtures, share)
-        eigenmap = fit_eigenmap(
+        eigenmap, strength = fit_eigenmap(
             mixture_key, points, self.members, CLUSTERS, steady=True, islands=_ISLANDS
         )
         ties = dependence.ties(variance, groups, rows).astype(jnp.float32)
         params = ViewParams(
-            margins, dependence, ties, residual_scale, factors, to_mixtures, eigenmap
+            margins, dependence, ties, residual_scale, factors, to_mixtures, eigenmap, strength
         )
-        return Solution.judge(params, self.loss(params, data))
+        return Solution.judge(params)

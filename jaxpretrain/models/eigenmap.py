@@ -16,6 +16,7 @@ from jax import lax
 
 from jaxpretrain.core.data import Batch
 from jaxpretrain.core.struct import Array
+from jaxpretrain.features.principal import leading_eigenpairs
 from jaxpretrain.models.mixture.starts import lloyd
 from jaxpretrain.numerics import lapack
 from jaxpretrain.numerics.floats import divide
@@ -28,6 +29,7 @@ _PERSISTENCE = 0.98
 # How strongly the slowest functions are favoured; 1/2 would give the walk's own kernel.
 _SMOOTHNESS = 0.75
 _ISOLATED = 5e-4
+_SLOWEST, _GAP = 8, 0.01
 _FAR = 1e8
 _CHUNK_ROWS, _CENTRE_ROWS = 1024, 4096
 
@@ -74,7 +76,7 @@ def _cluster_counts(rows: Array | np.int64, members: int) -> Any:
 
 def fit_eigenmap(
     key: Array, data: Batch, members: int, size: int, steady: bool = False, islands: float = 0
-) -> Eigenmap:
+) -> tuple[Eigenmap, Array]:
     """Fit `members` mixtures in one vmapped call, and keep up to `size` eigenfunctions.
 
     Args:
@@ -120,10 +122,30 @@ def fit_eigenmap(
     # mass.
     degree = jnp.sum(overlap, axis=1)
     scale, mass = divide(jnp.ones_like(degree), jnp.sqrt(degree)), degree / members
-    values, vectors = lapack.eigh(scale[:, None] * (overlap - jnp.outer(mass, mass)) * scale)
-    values, vectors = jnp.minimum(values[-size:], 1), vectors[:, -size:]
+    walk = scale[:, None] * (overlap - jnp.outer(mass, mass)) * scale
+    start = jax.random.normal(key, (len(walk), min(size, len(walk))), walk.dtype)
+    values, vectors = leading_eigenpairs(lambda basis: walk @ basis, start, power=3)
+    values = jnp.minimum(values, 1)
     projection = (
         scale[:, None] * vectors * (values > 1e-5) * (1 - _PERSISTENCE * values) ** -_SMOOTHNESS
     )
     projection *= 1 + islands / (1 + (1 - values) / _ISOLATED)
-    return eigenmap._replace(offset=mass.astype(dtype), projection=projection.astype(dtype))
+    eigenmap = eigenmap._replace(offset=mass.astype(dtype), projection=projection.astype(dtype))
+    centres = eigenmap.centres.reshape(-1, data.rows.shape[1])[slots]
+    return eigenmap, _cluster_strength(walk, values, degree, centres)
+
+
+def _cluster_strength(walk: Array, values: Array, degree: Array, centres: Array) -> Array:
+    """How much more slowly the walk leaves its slowest functions than it leaves linear ones.
+
+    On one blob the slowest functions are linear, and this is about 1. It is large for clusters, and
+    for a curved manifold. Both sides average the few slowest functions, as Rayleigh quotients.
+    """
+    centres = jnp.where(degree[:, None] > 0, centres, 0).astype(walk.dtype)
+    linear = jnp.sqrt(degree)[:, None] * (centres - degree @ centres / jnp.sum(degree))
+    variances, axes = lapack.eigh(linear.T @ linear)
+    count = min(_SLOWEST, len(variances), len(values))
+    real = variances[::-1][:count] > 1e-4 * variances[-1]
+    basis = linear @ axes[:, ::-1][:, :count]
+    quotients = divide(jnp.sum(basis * (walk @ basis), axis=0), jnp.sum(basis**2, axis=0))
+    return divide(real @ (1 - quotients + _GAP), real @ (1 - values[:count] + _GAP))

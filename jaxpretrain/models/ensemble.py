@@ -1,4 +1,4 @@
-"""The default pretraining for real tables."""
+"""Factor, spectral and Nystrom features side by side: the phase 1 that goes with `Blend`."""
 
 from typing import NamedTuple
 
@@ -10,20 +10,18 @@ from jaxpretrain.core.checks import as_matrix, as_row, check_count
 from jaxpretrain.core.data import Batch, Data
 from jaxpretrain.core.solution import Solution
 from jaxpretrain.core.struct import Array, static
-from jaxpretrain.core.target import Solver
 from jaxpretrain.core.types import Blocks, Rows
-from jaxpretrain.models.base import Model
+from jaxpretrain.features.principal import FACTORS, denoiser, principal_axes
+from jaxpretrain.models.base import Featurizer
 from jaxpretrain.models.eigenmap import Eigenmap, fit_eigenmap, squared_distances
 from jaxpretrain.models.factor import Factor, FactorParams
 from jaxpretrain.numerics import lapack
 from jaxpretrain.numerics.floats import divide, precise
-from jaxpretrain.solvers import Exact
 
-FACTORS, CLUSTERS, KERNEL = 30, 200, 300
+CLUSTERS, KERNEL = 200, 300
 LEARNED_BLOCKS = ("factors", FACTORS), ("clusters", CLUSTERS), ("kernel", KERNEL)
 LEARNED_WIDTH = FACTORS + CLUSTERS + KERNEL
 _MIXTURE_DIMENSIONS = 50
-_POWER_STEPS = 6
 _IMPUTER_RANK, _IMPUTER_STEPS, _IMPUTER_ROWS = 10, 20, 4096
 
 
@@ -36,21 +34,21 @@ class EnsembleParams(NamedTuple):
     axes: Array
     eigenmap: Eigenmap
     landmarks: Array
-    sharpness: Array
+    sharpness: Array  # the RBF kernel's gamma; stored models fix this name
     kernel_map: Array
     block_scales: Array
 
 
-class Ensemble(Model):
+class Ensemble(Featurizer):
     """Four representations side by side, each scaled to total variance 1, for `Blend` to weigh.
 
     - factors (30 wide): the denoised signal of probabilistic PCA. Directions that do not stand out
       from the noise are left at zero.
-    - clusters (200): the smoothest functions on the graph that many small mixtures draw together.
-    - kernel (300): Gaussian-kernel features.
+    - clusters (200): Laplacian eigenmap coordinates, on a graph made by many k-means clusterings.
+    - kernel (300): Nystrom features of an RBF kernel (Williams and Seeger, 2001).
     - raw (d): the standardised columns.
 
-    It needs no scaling of the columns. It has no likelihood of its own, and no derivative.
+    It needs no scaling of the columns. As a `Featurizer` it has no likelihood and no derivative.
 
     Attributes:
         members: how many mixtures.
@@ -75,19 +73,9 @@ class Ensemble(Model):
     def accepts_nan(self) -> bool:
         return self.missing
 
-    @property
-    def differentiable(self) -> bool:
-        return False
-
-    def default_solver(self) -> Solver:
-        return Exact()
-
     def prepare(self, data: Data) -> Batch:
         rows = as_matrix("The unlabeled data", data.rows)
         return Batch(rows, data.weight.astype(rows.dtype))
-
-    def loss(self, params: EnsembleParams, data: Batch) -> Array:
-        return jnp.zeros((), data.weight.dtype)
 
     @precise
     def encode(self, params: EnsembleParams, x: Array) -> Array:
@@ -135,7 +123,7 @@ class Ensemble(Model):
             variances[0], axes[0], jnp.sum((share * x) ** 2), jnp.sum(inverse > 0), data.count
         )
         axes = axes[1, :, :_MIXTURE_DIMENSIONS]
-        eigenmap = fit_eigenmap(
+        eigenmap, _ = fit_eigenmap(
             mixture_key, Batch((x * damping) @ axes, data.weight), self.members, CLUSTERS
         )
 
@@ -156,7 +144,7 @@ class Ensemble(Model):
         totals = jnp.stack([jnp.sum(Batch(block, probe.weight).variance()) for block in blocks])
         # A block that is constant but for rounding must not be blown up into a feature.
         params = params._replace(block_scales=jnp.where(totals > 1e-10, lax.rsqrt(totals), 0))
-        return Solution.judge(params, self.loss(params, data))
+        return Solution.judge(params)
 
 
 def _blocks(params: EnsembleParams, x: Array) -> tuple[Array, ...]:
@@ -185,31 +173,6 @@ def _fit_imputer(key: Array, data: Batch) -> FactorParams:
     return lax.fori_loop(0, _IMPUTER_STEPS, lambda _, params: model.em_step(params, data)[0], start)
 
 
-def principal_axes(root: Array, start: Array) -> tuple[Array, Array]:
-    """Leading variances and axes, by a few power steps: features need no more accuracy."""
-    basis = lax.fori_loop(
-        0, _POWER_STEPS, lambda _, basis: lapack.qr(root.T @ (root @ basis))[0], start
-    )
-    scores = root @ basis
-    variances, turn = lapack.eigh(scores.T @ scores)
-    return jnp.maximum(variances[::-1], 0), basis @ turn[:, ::-1]
-
-
-def denoiser(variances: Array, axes: Array, total: Array, columns: Array, rows: Array) -> Array:
-    """Maps x to its shrunken scores on the axes that rise above Marchenko and Pastur's edge."""
-    variances, axes = variances[:FACTORS], axes[:, :FACTORS]
-    index = jnp.arange(len(variances))
-    # The noise level, were the axes before each one all signal.
-    noise = divide(
-        total - (jnp.cumsum(variances) - variances),
-        jnp.maximum(columns - index, 1).astype(total.dtype),
-    )
-    stands_out = variances > 1.02 * noise * (1 + jnp.sqrt(columns / rows)) ** 2
-    kept = jnp.cumprod((stands_out & (index < columns // 2)) | (index == 0)).astype(bool)
-    level = (total - jnp.sum(kept * variances)) / jnp.maximum(columns - jnp.sum(kept), 1)
-    return axes * kept * jnp.sqrt(jnp.clip(1 - divide(level, variances), 0, 1))
-
-
 def _fit_kernel(landmarks: Batch) -> tuple[Array, Array, Array]:
     """Nystrom's features: landmarks, 1 / their median squared distance, and the whitening map."""
     points, used = landmarks.rows, landmarks.weight > 0
@@ -217,10 +180,10 @@ def _fit_kernel(landmarks: Batch) -> tuple[Array, Array, Array]:
     typical = jnp.nanmedian(
         jnp.where(used & used[:, None] & (distances > 1e-6), distances, jnp.nan)
     )
-    sharpness = jnp.nan_to_num(1 / typical)
-    values, vectors = lapack.eigh(jnp.exp(-sharpness * distances) * used * used[:, None])
+    gamma = jnp.nan_to_num(1 / typical)
+    values, vectors = lapack.eigh(jnp.exp(-gamma * distances) * used * used[:, None])
     return (
         points,
-        sharpness,
+        gamma,
         used[:, None] * vectors * lax.rsqrt(jnp.maximum(values, 1e-6 * values[-1])),
     )

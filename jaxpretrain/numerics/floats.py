@@ -80,6 +80,11 @@ def divide(numerator: Array, denominator: Array) -> Array:
     return jnp.where(zero, 0, numerator / jnp.where(zero, 1, denominator))
 
 
+def square_root(values: Array) -> Array:
+    """The square root, with a zero gradient at zero in place of an infinite one."""
+    return jnp.where(values == 0, 0, jnp.sqrt(jnp.where(values == 0, 1, values)))
+
+
 def unit_rows(rows: Array) -> Array:
     """Each row over its length. A row of zeros stays zero, with a zero gradient."""
     # Scaled first, so that the squares neither overflow nor vanish.

@@ -81,16 +81,38 @@ def eigh(matrix: Array) -> tuple[Array, Array]:
     return values, vectors
 
 
+@jax.custom_jvp
 @_one_at_a_time
 def cholesky(matrix: Array) -> Array:
     return jnp.linalg.cholesky(matrix)
 
 
+@jax.custom_jvp
 @_one_at_a_time
 def whitener(matrix: Array) -> Array:
     """The inverse of the lower Cholesky factor."""
     identity = jnp.eye(len(matrix), dtype=matrix.dtype)
     return jax.scipy.linalg.solve_triangular(jnp.linalg.cholesky(matrix), identity, lower=True)
+
+
+def _relative_change(root: Array, change: Array) -> Array:
+    """L^-1 dL, from `root` = L^-1 and the change in L L' (Murray, 2016)."""
+    inner = root @ ((change + change.mT) / 2) @ root.mT
+    return (jnp.tril(inner) + jnp.tril(inner, -1)) / 2
+
+
+@cholesky.defjvp
+@precise
+def _cholesky_jvp(primals: tuple[Array], tangents: tuple[Array]) -> Pair:
+    lower = cholesky(primals[0])
+    return lower, lower @ _relative_change(whitener(primals[0]), tangents[0])
+
+
+@whitener.defjvp
+@precise
+def _whitener_jvp(primals: tuple[Array], tangents: tuple[Array]) -> Pair:
+    root = whitener(primals[0])
+    return root, -_relative_change(root, tangents[0]) @ root
 
 
 @_one_at_a_time

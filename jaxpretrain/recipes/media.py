@@ -1,6 +1,5 @@
 """Images, depth maps, videos and sounds, as arrays of one size."""
 
-import contextlib
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -8,9 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from jaxtyping import Float, Int, Num
-from PIL import Image, ImageOps
+from PIL import Image
 
 from jaxpretrain.recipes.maps import stored_values
+from jaxpretrain.storage.images import colours_of, naming
+from jaxpretrain.storage.images import read_image as read_image
 
 if TYPE_CHECKING:
     from av import AudioFrame
@@ -21,8 +22,6 @@ VIDEOS = (".mp4", ".mov", ".avi", ".mkv", ".webm", ".gif")
 SOUNDS = (".wav", ".flac", ".mp3", ".ogg", ".m4a", ".opus", ".mp4")
 
 FRAMES = 12
-# What published ImageNet weights expect.
-_MEAN, _DEVIATION = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], np.float32)
 _SAMPLE_RATE, _WINDOW = 16_000, 512
 _NO_LABEL = 255
 
@@ -33,39 +32,9 @@ def natural_order(path: Path) -> list[int | str]:
     return [int(part) if index % 2 else part for index, part in enumerate(parts)]
 
 
-@contextlib.contextmanager
-def _naming(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:  # decoders raise many kinds
-        raise ValueError(f"Cannot read {path}: {error}. Repair or remove it.") from error
-
-
-def read_image(path: Path, size: int) -> Float[np.ndarray, "size size 3"]:
-    """Standardised colours, upright, on white where it is transparent."""
-    with _naming(path), Image.open(path) as image:
-        return _colours(ImageOps.exif_transpose(image), size)
-
-
-def _colours(image: Image.Image, size: int) -> Float[np.ndarray, "size size 3"]:
-    if image.mode == "F":
-        raise ValueError("it holds floats, whose range is unknown; save it with 8 or 16 bits")
-    if image.mode.startswith("I"):
-        levels = np.asarray(image)
-        if levels.min() < 0 or levels.max() >= 2**16:
-            raise ValueError("it holds levels outside 0 to 65535; save it with 8 or 16 bits")
-        # Pillow would clip 16 bits to 8, not scale them.
-        image = Image.fromarray((levels // 257).astype(np.uint8))
-    if image.has_transparency_data:
-        white = Image.new("RGBA", image.size, "white")
-        image = Image.alpha_composite(white, image.convert("RGBA"))
-    pixels = image.convert("RGB").resize((size, size), Image.Resampling.BILINEAR)
-    return (np.asarray(pixels, np.float32) / 255 - _MEAN) / _DEVIATION
-
-
 def read_map(path: Path) -> Num[np.ndarray, "height width"]:
     """One number a pixel, as stored."""
-    with _naming(path):
+    with naming(path):
         values = stored_values(path)
         if values.ndim == 3:
             colours = values[..., :3]
@@ -115,11 +84,11 @@ def read_video(path: Path, size: int) -> Float[np.ndarray, "12 size size 3"]:
         frames = (f for f in path.glob("[!.]*") if f.suffix.lower() in IMAGES)
         files = sorted(frames, key=natural_order)
         return np.stack([read_image(files[index], size) for index in chosen(len(files))])
-    with _naming(path):
+    with naming(path):
         # Counted in a first pass, so that a long video is never held whole.
         wanted = chosen(sum(1 for _ in _decoded(path, "video")))
         kept = {
-            index: _colours(frame.to_image().rotate(frame.rotation, expand=True), size)
+            index: colours_of(frame.to_image().rotate(frame.rotation, expand=True), size)
             for index, frame in enumerate(_decoded(path, "video"))
             if index in wanted
         }
@@ -130,7 +99,7 @@ def read_sound(path: Path, size: int) -> Float[np.ndarray, "size size 1"]:
     """The standardised log spectrogram of the whole clip, in mono at 16 kHz."""
     import av
 
-    with _naming(path):
+    with naming(path):
         resampler = av.AudioResampler("flt", "mono", _SAMPLE_RATE)
         frames = (*map(_mixable, _decoded(path, "audio")), None)
         wave = np.hstack([p.to_ndarray()[0] for frame in frames for p in resampler.resample(frame)])

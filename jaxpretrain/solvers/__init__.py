@@ -3,8 +3,9 @@
 from jaxpretrain.solvers.basic import Exact
 from jaxpretrain.solvers.em import EM
 from jaxpretrain.solvers.gradient import Optax
+from jaxpretrain.solvers.langevin import Langevin
 from jaxpretrain.solvers.multistart import Restarts
 from jaxpretrain.solvers.solve import solve
 from jaxpretrain.solvers.training import Training
 
-__all__ = ["EM", "Exact", "Optax", "Restarts", "Training", "solve"]
+__all__ = ["EM", "Exact", "Langevin", "Optax", "Restarts", "Training", "solve"]

@@ -48,6 +48,7 @@ def solve(
     if not isinstance(solver, Solver | None):
         raise TypeError(f"solver must be a Solver, not {type(solver).__name__}. Wrap it in Optax.")
     solver = solver or target.default_solver()
+    start = None if start is None else target.unconditioned(start)
     if isinstance(data, Source):
         return Host(target, open_source(target, data, weight)).solve(key, solver, start, progress)
     return solve_in_memory(key, target, target.prepare(as_data(data, weight)), solver, start)

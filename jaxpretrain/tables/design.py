@@ -15,7 +15,8 @@ def read_groups(table: AnyTable, groups: str | Targets) -> tuple[AnyTable, Codes
     """The table without the column that held the groups, and a number for each row's group."""
     if groups is None:
         return table, None
-    return _without(table, groups), pd.factorize(_filled(table, groups, "groups"))[0]
+    codes = pd.factorize(_filled(table, groups, "groups"))[0]
+    return _without(table, groups), codes
 
 
 def read_times(table: AnyTable, time: str | Targets) -> Codes | None:

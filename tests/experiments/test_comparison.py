@@ -108,7 +108,7 @@ def test_one_draw_gives_the_estimators_own_predictions(given, rng, monkeypatch):
     assert fitted.encoding.encoder.kinds == ["number", "number", "date", "text"]
     test = table.iloc[folds[0].test]
     in_compare = scored[id(fitted), fitted.encoding(test).tobytes()]
-    estimator.fit(table.iloc[train], np.where(np.isin(train, labeled), y[train], -1))
+    estimator.fit(table.iloc[train], np.where(np.isin(train, labeled), y[train], np.nan))
     np.testing.assert_allclose(estimator.predict_proba(test), in_compare, atol=1e-6)
 
 

@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 
 import jaxpretrain as jp
-from jaxpretrain.heads.process.kernel import split
+from jaxpretrain.heads.gp.kernel import split
 from jaxpretrain.learners.default import default_learner
 
 MODEL = jp.ColumnViews()

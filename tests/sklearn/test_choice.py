@@ -98,7 +98,7 @@ def test_weights_give_weighted_least_squares(rng):
 
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array, pd.DataFrame])
 def test_many_rows_are_predicted_in_pieces(rng, form, monkeypatch):
-    monkeypatch.setattr("jaxpretrain.sklearn.semisupervised._CELLS_AT_ONCE", 2**14)
+    monkeypatch.setattr("jaxpretrain.tables.fit._CELLS_AT_ONCE", 2**14)
     x = rng.normal(size=(50_000, 40)) * (rng.random((50_000, 40)) < 0.5)
     fitted, table = PretrainedRegressor(learner=HostRidge()).fit(form(x[:99]), x[:99, 0]), form(x)
     tracemalloc.start()

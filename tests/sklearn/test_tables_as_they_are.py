@@ -152,3 +152,36 @@ def test_importances_are_shares_of_the_variance(rng):
     x.columns = x.columns.astype(str)
     fit = regressor(x, 3 * x["0"] + x["1"] + 0.05 * rng.normal(size=256), 30)
     np.testing.assert_allclose(fit.feature_importances_, [0.9, 0.1, 0], atol=0.04)
+
+
+@pytest.mark.parametrize("noise", [0.0, 1.0])
+def test_hard_input_48_two_labels_of_a_rare_category_vouch_for_each_other(rng, noise):
+    table, rare = (
+        pd.DataFrame(rng.normal(size=(400, 4)), columns=list("abcd")),
+        np.arange(400) % 60 == 0,
+    )
+    table["kind"] = np.where(rare, "rare", rng.choice(["one", "other"], 400))
+    y = 2 * table["a"] + 100 * rare + noise * rng.normal(size=400)
+    fitted = PretrainedRegressor(random_state=0).fit(table, y.where(table.index < 120))
+    assert not rare[fitted.outliers_].any()
+    assert np.median(fitted.predict(table[rare][2:])) == pytest.approx(100, abs=5)
+    assert fitted.score(table[~rare], y[~rare]) > 0.97 - 0.22 * noise
+
+
+def test_hard_input_49_one_label_gives_no_interval(rng):
+    x = rng.normal(size=(400, 4))
+    with pytest.warns(TableWarning, match="only one label"):
+        fitted = PretrainedRegressor().fit(x, np.where(np.arange(400), np.nan, 3.0))
+    assert fitted.predict(x[:2]).tolist() == [3, 3]
+    with pytest.raises(ValueError, match="Label more rows"):
+        fitted.predict_interval(x)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_hard_input_50_intervals_allow_for_a_trend_that_goes_on(seed):
+    day, table = np.arange(400), pd.DataFrame({"day": pd.date_range("2020", periods=400)})
+    y = 100 + 0.3 * day + 5 * np.random.default_rng(seed).normal(size=400)
+    labels = np.where((day < 200) & (day % 7 == 0), y, np.nan)
+    low, high = PretrainedRegressor(random_state=0).fit(table, labels).predict_interval(table).T
+    assert np.mean(((low < y) & (y < high))[200:]) >= 0.8
+    assert np.median((high - low)[:200]) < 30

@@ -10,7 +10,7 @@ from jaxtyping import Array, Float, Int
 from jaxpretrain.core.data import Batch
 from jaxpretrain.core.types import Key, Row, Value
 from jaxpretrain.features.marginals import group_sizes
-from jaxpretrain.models.ensemble import principal_axes
+from jaxpretrain.features.principal import principal_axes
 from jaxpretrain.numerics.floats import divide
 
 _RANK = 128

@@ -17,7 +17,7 @@ def layout(blocks: Blocks | None, width: int) -> Blocks:
 
 
 class Reader(NamedTuple):
-    """Plain features get the views that the labeled rows alone can give."""
+    """Standardises and ranks plain features, by the labeled rows. Named blocks pass unchanged."""
 
     margins: Margins | None
 

@@ -1,4 +1,7 @@
-"""The kernel: a sum of linear and Gaussian terms on blocks of features."""
+"""The kernel: a sum of linear and RBF terms on blocks of features, with ARD (Neal, 1996).
+
+Automatic relevance determination (ARD) gives each of the user's columns a weight.
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -11,20 +14,22 @@ from jaxpretrain.core.types import Blocks, Features, PerRow, Row, Value
 
 Gram = Float[Array, "n m"]
 
-# These blocks hold one or more features for each column, and the columns' relevance weighs them.
+# These blocks come first. They hold one or more features for each column, and so take ARD weights.
 BY_COLUMN = ("columns", "ranks", "residuals")
+_WITH_RBF = 3
 
 
 class Kernel(NamedTuple):
-    """k(z, z') = 1 + sum_b linear_b <z_b, z'_b> + gaussian_b exp(-sharpness_b |z_b - z'_b|^2 / 2).
+    """k(z, z') = 1 + sum_b linear_b <z_b, z'_b> + rbf_b exp(-|z_b - z'_b|^2 / (2 l_b^2)).
 
-    Products and distances are weighted by `relevance`, which sums to 1 over the groups of columns.
+    Products and distances are weighted by `ard`, which sums to 1 over the groups of columns. Only
+    the first few blocks have an RBF term.
     """
 
     linear: Float[Array, " blocks"]
-    gaussian: Float[Array, " blocks"]
-    sharpness: Float[Array, " blocks"]
-    relevance: Row
+    rbf: Float[Array, " rbf_blocks"]
+    inverse_squared_length: Float[Array, " rbf_blocks"]
+    ard: Row
     noise: Value
 
 
@@ -36,7 +41,7 @@ def split(blocks: Blocks, z: Features) -> dict[str, Features]:
 
 
 class Terms(NamedTuple):
-    """The kernels on features laid out as `blocks`."""
+    """The kernel's terms, for features laid out as `blocks`."""
 
     blocks: Blocks
 
@@ -45,11 +50,16 @@ class Terms(NamedTuple):
         return [name for name, _ in self.blocks if name not in ("excess", "dependence")]
 
     @property
+    def rbf_names(self) -> list[str]:
+        """Of the blocks that get an RBF term in a new fit."""
+        return [name for name in self.names[:_WITH_RBF] if name in BY_COLUMN]
+
+    @property
     def columns(self) -> int:
         return dict(self.blocks)["columns"]
 
     def between(self, z: Features, other: Features) -> Callable[[Kernel], Gram]:
-        """Any kernel's matrix between two sets of rows. What no setting changes is done once."""
+        """Any kernel's Gram matrix. Products that no hyperparameter changes are computed once."""
         left, right = split(self.blocks, z), split(self.blocks, other)
         fixed = {name: left[name] @ right[name].T for name in self.names if name not in BY_COLUMN}
 
@@ -61,10 +71,11 @@ class Terms(NamedTuple):
                     continue
                 weights = _weights(kernel, name, left[name])
                 products = left[name] @ (right[name] * weights).T
-                gaps = (left[name] ** 2 @ weights)[:, None] + right[name] ** 2 @ weights
-                nearness = kernel.sharpness[index] * jnp.minimum(products - gaps / 2, 0)
                 total += kernel.linear[index] * products
-                total += kernel.gaussian[index] * jnp.exp(nearness)
+                if index < len(kernel.rbf):
+                    norms = (left[name] ** 2 @ weights)[:, None] + right[name] ** 2 @ weights
+                    exponent = kernel.inverse_squared_length[index] * (products - norms / 2)
+                    total += kernel.rbf[index] * jnp.exp(jnp.where(exponent < 0, exponent, 0))
             return total
 
         return gram
@@ -73,11 +84,12 @@ class Terms(NamedTuple):
         parts, total = split(self.blocks, z), jnp.ones(len(z), z.dtype)
         for index, name in enumerate(self.names):
             total += kernel.linear[index] * (parts[name] ** 2 @ _weights(kernel, name, parts[name]))
-            total += kernel.gaussian[index] * (name in BY_COLUMN)
+            if name in BY_COLUMN and index < len(kernel.rbf):
+                total += kernel.rbf[index]
         return total
 
 
 def _weights(kernel: Kernel, name: str, block: Features) -> Float[Array, " width"]:
     if name not in BY_COLUMN:
         return jnp.ones(block.shape[1], block.dtype)
-    return jnp.tile(kernel.relevance, block.shape[1] // len(kernel.relevance))
+    return jnp.tile(kernel.ard, block.shape[1] // len(kernel.ard))

@@ -26,16 +26,35 @@ def test_it_finds_the_column_and_knows_its_error(key, rng, z):
     assert HEAD.relevance(params).sum() == pytest.approx(1, abs=1e-5)
     assert min(r2_score(y, HEAD.predict(params, z)), r2_score(y[:60], params.left_out)) > 0.9
     assert 0.08 < np.median(HEAD.predict_std(params, z)) < 0.14
-    for level in (0.5, 0.9):
-        low, high = HEAD.predict_interval(params, z, level).T
-        assert np.mean(((low < y) & (y < high))[60:]) == pytest.approx(level, abs=0.1)
     assert HEAD.predict_std(params, z + 50).min() > y.std()
     prior, posterior = (HEAD.covariance(p, z[:60], z[:60]) for p in (None, params))
     assert np.trace(posterior) < 0.1 * np.trace(prior)
 
 
+def test_intervals_cover_what_they_say_over_many_samples(key, rng):
+    covered = []
+    for seed in range(24):
+        z = rng.normal(size=(512, 4)).astype(np.float32)
+        y = np.abs(z[:, 2]) + z[:, 0] / 2 + (0.1, 0.5)[seed % 2] * rng.normal(size=512)
+        params = fitted(jax.random.fold_in(key, seed), HEAD, z, y)
+        ends = [HEAD.predict_interval(params, z, level).T for level in (0.5, 0.9)]
+        covered.append([np.mean(((low < y) & (y < high))[60:]) for low, high in ends])
+    np.testing.assert_allclose(np.mean(covered, axis=0), [0.5, 0.9], atol=0.03)
+
+
+def test_the_prior_is_the_users_to_set_and_a_new_one_compiles_nothing(key, z, compilations):
+    prior, y = jp.KernelPrior.default(None), z[:, 0]
+    for variance in (0.01, 0.5):
+        compilations.clear()
+        head = jp.GaussianProcess(prior=prior.replace(noise=(float(np.log(variance)), 0.0)))
+        params = fitted(key, head, z, y)
+        noise = np.asarray(params.processes.kernels.noise)
+        assert noise.mean() == pytest.approx(variance, rel=1e-4)
+    assert not compilations
+
+
 @pytest.mark.parametrize("error", [4, -1e9], ids=["within the range", "huge"])
-def test_a_wild_label_is_flagged_and_does_no_harm(key, rng, z, error):
+def test_an_outlying_label_is_flagged_and_does_no_harm(key, rng, z, error):
     y = z.sum(1) + 0.1 * rng.normal(size=512)
     row = y[:60].argmin()
     params = fitted(key, HEAD, z, y + error * (np.arange(512) == row))
@@ -86,7 +105,7 @@ def test_probabilities_are_calibrated_and_far_away_are_the_prior(key, rng, z, cl
 
 
 def test_many_labels_and_many_targets_under_vmap_with_an_optimizer(key, rng, z):
-    head = jp.GaussianProcess(chains=1, steps=30, anchors=64, optimizer=optax.adam(0.2))
+    head = jp.GaussianProcess(chains=1, steps=30, inducing_points=64, optimizer=optax.adam(0.2))
     y = np.sin(2 * z[:, :1]) * np.arange(1, 10) + 0.1 * rng.normal(size=(512, 9))
 
     def predictions(y):

@@ -1,0 +1,251 @@
+"""Real labels: a warped Gaussian likelihood (Snelson et al., 2004) that sets outliers aside."""
+
+from typing import NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.scipy.special import ndtri
+from jaxtyping import Array, Bool, Float
+
+from jaxpretrain.core.data import Batch
+from jaxpretrain.core.struct import Scalar
+from jaxpretrain.core.types import PerRow, Value
+from jaxpretrain.features.marginals import Sorted
+from jaxpretrain.heads.gp.posterior import Marginals, Outputs
+from jaxpretrain.heads.gp.prior import KernelPrior
+from jaxpretrain.heads.gp.sites import Sites
+from jaxpretrain.numerics.floats import divide, epsilon, square_root
+
+PerOutput = Float[Array, " outputs"]
+TwoRows = Float[Array, "2 outputs"]
+
+_NODES, _NODE_WEIGHTS = np.polynomial.hermite_e.hermegauss(7)
+_LEVELS = np.concatenate([np.linspace(0.1, 0.9, 9), [0.95, 0.975, 0.99]])
+# The warp goes on as a straight line from this far outside [0, 1], so no prediction explodes.
+_CURVED = 0.15
+# The logarithm's pole lies beyond the last label by at least this share of its gap to the median.
+_POLE = 0.3
+# Predictions pass the labels' range by more than the margin only if the leave-one-out squared
+# error is about this small a share of the variance.
+_MARGIN, _SMALL_ERROR = 0.03, 0.02
+# Only about this share of the labels can be outliers. Each one's site gets this extra variance.
+_OUTLIER_SHARE, _OUTLIER_VARIANCE = 0.03, 100
+# With this many labels, the leave-one-out errors count as much as the model's own variance.
+_CALIBRATION_LABELS = 100
+
+
+class WarpedGaussian(NamedTuple):
+    """log(1 + t (e^c - 1)) / c is normal about the latent function, for t = (y - low) / span.
+
+    A curvature c of 0 is the labels' own scale, log(greatest / least) is their logarithm, and a
+    negative one stretches the top of their range. The last four fields are None in a model that was
+    stored in version 2 of the format.
+    """
+
+    low: PerOutput
+    span: PerOutput
+    positive: Bool[Array, " outputs"]  # whether nothing below zero is to be predicted
+    quantiles: Float[Array, "quantiles outputs"]  # of t
+    most_curvature: Float[Array, " 2"]  # upwards and downwards
+    curvature: Value
+    extrapolation: PerOutput  # the share that is kept of a prediction's step outside `limits`
+    deviation_factor: PerOutput  # the leave-one-out errors' deviation, over the predicted one
+    quantile_factors: Float[Array, "levels outputs"]  # the same for their quantiles
+    moments: TwoRows | None = None  # the mean and the deviation of the warped labels
+    limits: TwoRows | None = None  # the least and the greatest t that is no outlier
+    bulk: TwoRows | None = None  # the range of t, less 2% of the labels at each end
+    threshold: Value | None = None  # the prior's `outlier_threshold`
+
+    @classmethod
+    def of(cls, y: Outputs, weight: PerRow, prior: KernelPrior) -> tuple[Self, Sites]:
+        dtype, ordered = weight.dtype, Sorted.of(Batch(y, weight))
+        quantiles = ordered.quantiles(np.concatenate([[0], (np.arange(32) + 0.5) / 32, [1]]))
+        clipped = jnp.clip(quantiles, *ordered.fences(3, 0.02))
+        low, span = clipped[0], clipped[-1] - clipped[0]
+
+        def scaled(labels: Array) -> Array:
+            return jnp.clip(divide(labels - low, span), -1e3, 1e3).astype(dtype)
+
+        t, inner = scaled(jnp.where(weight[:, None] > 0, y, low)), scaled(clipped[1:-1])
+        # The Jacobian rewards stretching labels that are tied at one end without limit.
+        ties = jnp.sum((weight[:, None] > 0) & (y == clipped[jnp.array([0, -1]), None]), (1, 2))
+        most = prior.warp * jnp.exp(-8 * (ties - 1).clip(0) / ordered.count[0]) * (y.shape[1] == 1)
+        median = jnp.mean(inner[15:17])
+        most *= jnp.log1p(1 / (_POLE * jnp.stack([median, 1 - median])).clip(1e-3))
+        skewed = jnp.mean((inner - jnp.mean(inner, axis=0)) ** 3, axis=0) > 0
+        positive = (quantiles[0] == 0) | (quantiles[0] > 0) & skewed
+        ones = jnp.ones((len(_LEVELS), y.shape[1]), dtype)
+        bulk = scaled(jnp.nan_to_num(ordered.fences(0, 0.02)))
+        self = cls(low, span, positive, inner, most.astype(dtype), ones[0, 0], *ones[:2], ones)
+        self = self._replace(bulk=bulk, threshold=jnp.asarray(prior.outlier_threshold, dtype))
+        return self, Sites(t, weight, t, jnp.zeros_like(weight))
+
+    @property
+    def independent_outputs(self) -> int:
+        return len(self.low)
+
+    @property
+    def tempering(self) -> float:
+        return self.independent_outputs**-0.5
+
+    @property
+    def sweeps(self) -> int:
+        return 3
+
+    def at(self, hyperparameter: Value, sites: Sites) -> Self:
+        up = jax.nn.sigmoid(4 * hyperparameter)
+        curvature = jnp.tanh(0.4 * hyperparameter) * (jnp.stack([up, 1 - up]) @ self.most_curvature)
+        # The warp is 0/0 at zero. This steps aside, and keeps the gradient.
+        least = 3 * epsilon(curvature.dtype) ** 0.5
+        aside = jnp.where(jnp.abs(curvature) < least, least - curvature, 0)
+        self = self._replace(curvature=curvature + lax.stop_gradient(aside))
+        inliers = Batch(self._warp(sites.labels)[0], _inlier_weight(sites))
+        mean = inliers.average(inliers.rows)
+        deviation = jnp.sqrt(inliers.average((inliers.rows - mean) ** 2) + 1e-3)
+        return self._replace(moments=jnp.stack([mean, deviation]))
+
+    def _curve(self, t: Array) -> Array:
+        return jnp.log1p(t * jnp.expm1(self.curvature)) / self.curvature
+
+    def _uncurve(self, curved: Array) -> tuple[Array, Array]:
+        """The inverse of `_curve`, and its derivative."""
+        growth, exponent = jnp.expm1(self.curvature), self.curvature * curved
+        return jnp.expm1(exponent) / growth, self.curvature * jnp.exp(exponent) / growth
+
+    def _warp(self, t: Array) -> tuple[Array, Array]:
+        """`_curve` with straight ends, and the log of its derivative."""
+        inner = jnp.clip(t, *self._uncurve(jnp.array([-_CURVED, 1 + _CURVED], t.dtype))[0])
+        curved = self._curve(inner)
+        derivative = self._uncurve(curved)[1]
+        return curved + (t - inner) / derivative, -jnp.log(derivative)
+
+    def _moments(self) -> TwoRows:
+        if self.moments is not None:
+            return self.moments
+        curved = self._curve(self.quantiles)
+        return jnp.stack([jnp.mean(curved, axis=0), jnp.sqrt(jnp.var(curved, axis=0) + 1e-3)])
+
+    def _to_latent(self, t: Array) -> Array:
+        mean, deviation = self._moments()
+        return (self._warp(t)[0] - mean) / deviation
+
+    def _from_latent(self, values: Array) -> Array:
+        mean, deviation = self._moments()
+        curved = mean + deviation * values
+        inner = jnp.clip(curved, -_CURVED, 1 + _CURVED)
+        t, derivative = self._uncurve(inner)
+        return t + derivative * (curved - inner)
+
+    def _as_labels(self, t: Array) -> Array:
+        return jnp.maximum(self.low + self.span * t, jnp.where(self.positive, 0, -jnp.inf))
+
+    def observations(self, sites: Sites) -> tuple[Outputs, Value]:
+        inlier = _inlier_weight(sites)
+        log_jacobian = self._warp(sites.labels)[1] - jnp.log(self._moments()[1])
+        return inlier[:, None] * self._to_latent(sites.labels), jnp.sum(inlier @ log_jacobian)
+
+    def _outlier_scores(self, sites: Sites, cavity: Marginals) -> tuple[PerRow, Outputs]:
+        """Scores, above 1 for an outlier; and the squared leave-one-out errors.
+
+        An outlier's standardised error passes the threshold, and is twice that of all but a few
+        labels. A label far outside the bulk inflates the variance, so that test cannot judge it. It
+        is an outlier unless the other labels predict at least half of its distance from the bulk.
+        """
+        used, values = sites.weight > 0, self._to_latent(sites.labels)
+        errors = used[:, None] * (values - cavity.mean) ** 2
+        standardised = jnp.mean(errors, axis=1) / cavity.variance
+        worst = lax.top_k(standardised, min(len(used), int(_OUTLIER_SHARE * len(used)) + 2))[0]
+        usual = worst[(_OUTLIER_SHARE * jnp.sum(used)).astype(int) + 1]
+        limit = jnp.minimum(self.threshold, 1e6) ** 2  # type: ignore[arg-type]
+        low, high = self._to_latent(self.bulk)  # type: ignore[arg-type]
+        distance = (values - (low + high) / 2) ** 2
+        # The bulk is about 3 deviations wide.
+        far = divide(distance, limit * ((high - low) / 3) ** 2)
+        unexplained = jnp.max(jnp.minimum(far, divide(4 * errors, distance)), axis=1)
+        near = jnp.clip(2 - jnp.max(far, axis=1), 0, 1)
+        return jnp.maximum(near * standardised / jnp.maximum(limit, 4 * usual), unexplained), errors
+
+    def update_sites(self, sites: Sites, cavity: Marginals, noise: Value) -> Sites:
+        variance = cavity.variance + noise / sites.weight.clip(1e-4)
+        scores, _ = self._outlier_scores(sites, Marginals(cavity.mean, variance))
+        return sites._replace(extra_variance=_OUTLIER_VARIANCE * jnp.clip(scores - 1, 0, 1) ** 2)
+
+    def log_site_normalisers(self, sites: Sites, cavity: Marginals, noise: Value) -> Value:
+        """An outlier costs what an error at the threshold would."""
+        outliers = jnp.sum((sites.weight > 0) - _inlier_weight(sites))
+        cost = jnp.minimum(self.threshold, 1e6) ** 2 - np.log(_OUTLIER_VARIANCE).item()  # type: ignore[arg-type]
+        return -outliers * self.independent_outputs * cost / 2
+
+    def calibrated(self, sites: Sites, cavity: Marginals) -> tuple[Self, Bool[Array, " n"]]:
+        pooled = _pooled(cavity)
+        scores, errors = self._outlier_scores(sites, pooled)
+        kept = (sites.weight > 0) & (scores <= 1)
+        inliers = Batch(errors / pooled.variance[:, None], kept.astype(errors.dtype))
+        trust = inliers.count / (inliers.count + _CALIBRATION_LABELS)
+        normal = ndtri(0.5 + _LEVELS / 2).astype(errors.dtype)[:, None]
+        factors = square_root(Sorted.of(inliers).quantiles(_LEVELS)) / normal
+        t = jnp.where(kept[:, None], sites.labels, self.quantiles[16])
+        return self._replace(
+            extrapolation=1 / (1 + (inliers.average(errors) / _SMALL_ERROR) ** 2),
+            deviation_factor=jnp.sqrt(1 + trust * (inliers.average(inliers.rows) - 1)),
+            quantile_factors=1 + trust * (factors - 1),
+            limits=jnp.stack([jnp.min(t, axis=0), jnp.max(t, axis=0)]),
+        ), scores > 1
+
+    def _normal(self, latent: Marginals, novelty: PerRow) -> tuple[Outputs, Outputs, Outputs]:
+        """A new label's latent mean, its deviation, and the wider one that intervals use."""
+        (mean, variance), (centre, unit) = _pooled(latent), self._moments()
+        low, high = (0, 1) if self.limits is None else self._warp(self.limits)[0]
+        inside = jnp.clip(mean, (low - _MARGIN - centre) / unit, (high + _MARGIN - centre) / unit)
+        withheld, variance = (1 - self.extrapolation) * (mean - inside), variance[:, None]
+        # The trend may yet go on, so what the mean withholds is added to the variance.
+        counted = novelty[:, None] if self.limits is None else 1
+        wider = variance + novelty[:, None] + counted * withheld**2
+        return mean - withheld, jnp.sqrt(variance), jnp.sqrt(wider)
+
+    def _mean_and_deviation(self, mean: Outputs, deviation: Outputs) -> tuple[Outputs, Outputs]:
+        """Of t, by Gauss-Hermite quadrature."""
+        nodes = _NODES.astype(mean.dtype)[:, None, None]
+        t = self._from_latent(mean + nodes * (deviation * self.deviation_factor))
+        weights = (_NODE_WEIGHTS / _NODE_WEIGHTS.sum()).astype(mean.dtype)[:, None, None]
+        centre = jnp.sum(weights * t, axis=0)
+        return centre, square_root(jnp.sum(weights * (t - centre) ** 2, axis=0))
+
+    def predict(self, latent: Marginals, novelty: PerRow) -> Outputs:
+        mean, deviation, _ = self._normal(latent, novelty)
+        return self._as_labels(self._mean_and_deviation(mean, deviation)[0])
+
+    def deviation(self, latent: Marginals, novelty: PerRow) -> Outputs:
+        mean, _, deviation = self._normal(latent, novelty)
+        return self.span * self._mean_and_deviation(mean, deviation)[1]
+
+    def interval(
+        self, latent: Marginals, novelty: PerRow, level: Scalar
+    ) -> Float[Array, "n outputs 2"]:
+        mean, _, deviation = self._normal(latent, novelty)
+        normal, wanted = ndtri(0.5 + _LEVELS / 2), ndtri(0.5 + level / 2)
+        inner, calibrated = (
+            jnp.clip(wanted, normal[0], normal[-1]),
+            self.quantile_factors.T * normal,
+        )
+        quantile = jax.vmap(jnp.interp, (None, None, 0))(inner, normal, calibrated) * wanted / inner
+        half = (deviation * quantile).astype(mean.dtype)
+        ends = self._as_labels(self._from_latent(jnp.stack([mean - half, mean + half])))
+        return jnp.moveaxis(ends, 0, -1)
+
+
+def _inlier_weight(sites: Sites) -> PerRow:
+    """1 for an ordinary label, falling to 0 for an outlier and for padding."""
+    return (sites.weight > 0) * (1 - square_root(sites.extra_variance / _OUTLIER_VARIANCE))
+
+
+def _pooled(draws: Marginals) -> Marginals:
+    """The mean and the variance of the mixture of the draws."""
+    between = jnp.mean(jnp.var(draws.mean, axis=0), axis=-1)
+    return Marginals(jnp.mean(draws.mean, axis=0), jnp.mean(draws.variance, axis=0) + between)
+
+
+# Released pickles use this name.
+Values = WarpedGaussian

@@ -1,0 +1,65 @@
+"""Embedding vectors, kept between runs in a database of bounded size."""
+
+import contextlib
+import os
+import sqlite3
+import time
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+import platformdirs
+
+MOST_BYTES = 2**30
+_KEYS_A_QUERY = 900
+
+
+def read_vectors(keys: Sequence[bytes]) -> dict[bytes, np.ndarray]:
+    """Those that are stored. They then count as recently used."""
+    found: dict[bytes, np.ndarray] = {}
+    with _database() as database:
+        for start in range(0, len(keys) if database else 0, _KEYS_A_QUERY):
+            part = keys[start : start + _KEYS_A_QUERY]
+            query = f"SELECT key, vector FROM vectors WHERE key IN ({','.join('?' * len(part))})"
+            found |= {key: np.frombuffer(v, "<f4") for key, v in database.execute(query, part)}  # type: ignore[union-attr]
+        if database:
+            stamps = ((time.time(), key) for key in found)
+            database.executemany("UPDATE vectors SET used = ? WHERE key = ?", stamps)
+    return found
+
+
+def write_vectors(vectors: Mapping[bytes, np.ndarray]) -> None:
+    """Store them. Past `MOST_BYTES`, the least recently used quarter of all vectors is dropped."""
+    with _database() as database:
+        if database is None:
+            return
+        rows = ((key, time.time(), v.astype("<f4").tobytes()) for key, v in vectors.items())
+        database.executemany("INSERT OR REPLACE INTO vectors VALUES (?, ?, ?)", rows)
+        size = """SELECT (page_count - freelist_count) * page_size
+            FROM pragma_page_count, pragma_freelist_count, pragma_page_size"""
+        oldest = (
+            "SELECT key FROM vectors ORDER BY used LIMIT 1 + (SELECT count(*) FROM vectors) / 4"
+        )
+        while database.execute(size).fetchone()[0] > MOST_BYTES:
+            if not database.execute(f"DELETE FROM vectors WHERE key IN ({oldest})").rowcount:
+                break
+
+
+@contextlib.contextmanager
+def _database() -> Iterator[sqlite3.Connection | None]:
+    """One transaction. A cache that fails costs only time, so that is a warning."""
+    folder = os.environ.get("JAXPRETRAIN_CACHE") or platformdirs.user_cache_dir("jaxpretrain")
+    # The format's version is in the name.
+    path, opened = Path(folder) / "vectors-1.sqlite", False
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with contextlib.closing(sqlite3.connect(path, timeout=30)) as database, database:
+            database.execute("CREATE TABLE IF NOT EXISTS vectors (key PRIMARY KEY, used, vector)")
+            opened = True
+            yield database
+    except (OSError, sqlite3.Error) as error:
+        message = f"Cannot keep vectors in {path}: {error}. Delete it, or set JAXPRETRAIN_CACHE."
+        warnings.warn(message, stacklevel=1)
+        if not opened:
+            yield None

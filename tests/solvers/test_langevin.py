@@ -1,0 +1,70 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy import stats
+
+import jaxpretrain as jp
+
+
+class Regression(jp.Target):
+    """y ~ N(x coef, 1) and coef ~ N(0, 100^2 I), whose posterior is normal."""
+
+    def init(self, key, data):
+        return {"coef": jax.random.normal(key, data.rows[0].shape[1:])}
+
+    def loss(self, params, data):
+        x, y = data.rows
+        prior = jnp.sum((params["coef"] / 100) ** 2) / data.count
+        return (data.average((y - x @ params["coef"]) ** 2) + prior) / 2
+
+
+class Density(jp.Target):
+    """One number with a given log density, whatever the data."""
+
+    log_density: object = jp.static()
+    spread: float = 1.0
+    least: float = -np.inf
+
+    def init(self, key, data):
+        return 1 + self.spread * jax.random.normal(key)
+
+    def projection(self, data):
+        return lambda value: jnp.maximum(value, self.least)
+
+    def loss(self, value, data):
+        return -self.log_density(value) / data.count
+
+
+@pytest.mark.parametrize("metropolis", [True, False])
+def test_it_recovers_a_badly_scaled_gaussian_posterior(key, rng, metropolis):
+    x = rng.normal(size=(50, 3)) @ [[1, 0.5, 0], [0, 1, 0], [0, 0, 1]] * [0.01, 1, 30]
+    y, weight = x @ [200, -3, 0.5] + rng.normal(size=50), rng.integers(1, 4, 50)
+    covariance = np.linalg.inv((x.T * weight) @ x + 1e-4 * np.eye(3))
+    mean, deviation = covariance @ (x.T * weight) @ y, np.sqrt(covariance.diagonal())
+    solver = jp.Langevin(steps=4000, metropolis=metropolis)
+    draws = jp.solve(key, Regression(), (x, y), solver, weight=weight).check().params["coef"]
+    assert draws.shape == (4 * 2400, 3)
+    np.testing.assert_allclose((draws.mean(axis=0) - mean) / deviation, 0, atol=0.1)
+    np.testing.assert_allclose(draws.std(axis=0) / deviation, 1, atol=0.06 if metropolis else 0.12)
+    expected = covariance[0, 1] / deviation[0] / deviation[1]
+    assert np.corrcoef(draws.T)[0, 1] == pytest.approx(expected, abs=0.06)
+
+
+def test_a_skewed_posterior_behind_a_wall_has_its_quantiles(key):
+    target = Density(lambda value: -(value**2) / 2, spread=0.1, least=0.5)
+    draws = jp.solve(key, target, jnp.ones(1), jp.Langevin(steps=5000, draws=1000)).check().params
+    levels = [0.1, 0.5, 0.9]
+    assert draws.min() >= 0.499
+    expected = stats.truncnorm(0.5, np.inf).ppf(levels)
+    np.testing.assert_allclose(np.quantile(draws, levels), expected, atol=0.06)
+
+
+def test_chains_in_different_modes_do_not_converge(key):
+    target = Density(lambda value: -50 * (jnp.abs(value) - 5) ** 2, spread=20.0)
+    solution = jp.solve(key, target, jnp.ones(1), jp.Langevin(chains=8, steps=300))
+    assert set(np.round(solution.params).tolist()) == {-5, 5}
+    assert solution.status == jp.Status.NOT_CONVERGED
+    assert solution.residual > 10
+    with pytest.raises(ValueError, match="no room for 50 draw"):
+        jp.Langevin(steps=60, draws=50)
