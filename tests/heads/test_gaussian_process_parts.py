@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from jax.test_util import check_grads
+from scipy import stats
 
 import jaxpretrain as jp
 from jaxpretrain.heads.gp.kernel import Terms
