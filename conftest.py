@@ -51,6 +51,11 @@ def share_the_cores_between_workers():
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def keep_vectors_apart(tmp_path_factory):
+    os.environ["JAXPRETRAIN_CACHE"] = str(tmp_path_factory.mktemp("vectors"))
+
+
 @pytest.fixture
 def key():
     return jax.random.key(0)

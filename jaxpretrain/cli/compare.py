@@ -92,6 +92,7 @@ def compare(
             baselines=None if baselines is None else parse_list("--baselines", baselines, str),
             column_kinds=data.kinds,
             suggested=source.suggested,
+            embed=data.embed,
         )
     if data.classes is not None:
         import numpy as np

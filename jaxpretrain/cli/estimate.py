@@ -83,6 +83,7 @@ def estimate(
             groups=group or None,
             weight=weight or None,
             suggested=source.suggested,
+            embed=data.embed,
         )
     summary = found.summary() | {"classes": data.classes}
     suggested = 0 if source.suggested is None else len(source.suggested)

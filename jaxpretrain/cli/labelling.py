@@ -53,7 +53,14 @@ def suggest(
     if not random:
         print("Pretraining and choosing rows...", file=sys.stderr)
     places = suggest(
-        data.frame, data.y, count, seed, task=data.task, column_kinds=data.kinds, random=random
+        data.frame,
+        data.y,
+        count,
+        seed,
+        task=data.task,
+        column_kinds=data.kinds,
+        random=random,
+        embed=data.embed,
     )
     if reading["drop"] and table.suffix.lower() != ".npz":
         # Whoever labels the rows may need the columns that the model must not see.

@@ -73,7 +73,7 @@ def _score_by_group(data: "Dataset", group: str, seed: int) -> str:
     start = f"Column {group!r} groups the rows, and is no feature."
     if groups < FOLDS or labels < LEAST_LABELS:
         return f"{start} A score needs {LEAST_LABELS} labels in {FOLDS} groups. Label more groups."
-    pipeline = Pipeline(column_kinds=data.kinds, classes=known.classes)
+    pipeline = Pipeline(column_kinds=data.kinds, embed=data.embed, classes=known.classes)
     score, constant = grouped_scores(pipeline, known, group, seed)
     return (
         f"{start}\nCross-validated {'accuracy' if data.classes else 'R^2'} on {labels:,} labels, "
@@ -99,11 +99,13 @@ def predict(
     start_jax()
     import pandas as pd
 
+    from jaxpretrain.io.embedding import with_encoders
     from jaxpretrain.storage.files import write_csv_batches
 
     loaded = io.load_model(model)
     fitted: Any = loaded if isinstance(loaded, io.TableModel) else io.TableModel.around(loaded)
     check_output(out, table, model)
+    fitted = with_encoders(fitted, reading["embed"] or ())
     batches = io.read_batches(table, keeping(read_options(**reading), identifier), _BATCH_ROWS)
     notes = list[str]()
 

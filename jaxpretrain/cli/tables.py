@@ -71,6 +71,14 @@ def read_options(
     sheet: Annotated[
         str | None, typer.Option(help="A sheet's name or number. Default: the largest visible.")
     ] = None,
+    embed: Annotated[
+        Many,
+        typer.Option(
+            metavar="[COLUMN=]MODEL",
+            help="Encode the free text, or a column of texts or image paths, with a model: a name "
+            "on Hugging Face, or a folder. Repeatable.",
+        ),
+    ] = None,
 ) -> "ReadOptions":
     lines: set[int] = set()
     for text in skip_lines or ():
@@ -88,6 +96,7 @@ def read_options(
         keep=keep or (),
         dates=dates and dates.value,
         sheet=sheet,
+        embed=embed or (),
     )
 
 

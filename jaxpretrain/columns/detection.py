@@ -1,6 +1,6 @@
 """Deciding what kind each column is, from its cells alone. No label is looked at."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 import numpy as np
 import pandas as pd
@@ -12,8 +12,9 @@ from jaxpretrain.columns.kinds import MOST_CATEGORIES, Boolean, Category, Kind, 
 from jaxpretrain.columns.outliers import find_fence
 from jaxpretrain.columns.text import UNSPACED, Text
 from jaxpretrain.columns.times import Date, Duration
+from jaxpretrain.columns.vectors import Coordinate, Embed, Source
 
-ASKABLE = ("number", "category", "text")
+ASKABLE = ("number", "category", "text", "vector")
 IDENTIFIER = "a row identifier"
 _UNSHARED = "text that is different in most rows, such as an identifier"
 
@@ -27,6 +28,8 @@ def detect(name: Name, cells: Cells, asked: str | None, plain: bool) -> Kind:
     """
     if asked == "text":
         return Text.fit(name, cells) or LeftOut(name, _UNSHARED)
+    if asked == "vector":
+        return Coordinate(name)
     if asked == "category":
         return _category(name, cells)
     if asked or isinstance(cells, np.ndarray):
@@ -98,15 +101,33 @@ def _written(name: Name, cells: pd.Series) -> Kind:
         return Date.fit(name, cells)
     if dates.resemble_durations(present):
         return Duration.fit(name, cells)
-    distinct, few = present.nunique(), present.iloc[sample(len(present), 1000)]
-    length = (few.str.split().str.len() + few.str.count(UNSPACED) / 2).mean()
-    unique = distinct > max(10, len(present) / 2)
-    prose = (unique and length > 1.5) or (distinct > 20 and length >= 4)
-    if (prose or (distinct > 2 * MOST_CATEGORIES and length >= 2)) and (
-        text := Text.fit(name, cells)
-    ):
+    if _is_prose(present) and (text := Text.fit(name, cells)):
         return text
-    return LeftOut(name, _UNSHARED) if unique else _category(name, cells)
+    return LeftOut(name, _UNSHARED) if _mostly_unique(present) else _category(name, cells)
+
+
+def is_free_text(cells: Cells) -> bool:
+    """Whether the cells are phrases, too varied to be categories."""
+    if isinstance(cells, np.ndarray) or pd.api.types.infer_dtype(cells, skipna=True) != "string":
+        return False
+    present = read_words(cells).dropna()
+    if present.empty or dates.resemble_dates(present) or dates.resemble_durations(present):
+        return False
+    return _is_prose(present)
+
+
+def _mostly_unique(present: pd.Series) -> bool:
+    return present.nunique() > max(10, len(present) / 2)
+
+
+def _is_prose(present: pd.Series) -> bool:
+    distinct, few = present.nunique(), present.iloc[sample(len(present), 1000)]
+    words = (few.str.split().str.len() + few.str.count(UNSPACED) / 2).mean()
+    return bool(
+        (_mostly_unique(present) and words > 1.5)
+        or (distinct > 20 and words >= 4)
+        or (distinct > 2 * MOST_CATEGORIES and words >= 2)
+    )
 
 
 def _category(name: Name, cells: Cells) -> Category:
@@ -117,3 +138,24 @@ def _category(name: Name, cells: Cells) -> Category:
     counts = words.value_counts().sort_index().sort_values(ascending=False, kind="stable")
     kept = counts.iloc[:MOST_CATEGORIES]
     return Category(name, sorted(kept.index), complete=bool(kept.sum() == len(words)))
+
+
+def columns_to_embed(
+    embed: Embed, given: Mapping[Name, Cells], asked: Mapping[Name, str]
+) -> dict[Name, Source]:
+    """The encoder of each column that has one. One that names no column serves the free text."""
+    sources = dict(embed) if isinstance(embed, Mapping) else {None: embed}
+    default = sources.pop(None, None)
+    for name in sources.keys() - given.keys():
+        raise ValueError(f"embed names {name!r}, which is no column of X.")
+    texts = [
+        name
+        for name, cells in (given.items() if default is not None else ())
+        if (asked[name] == "text" if name in asked else is_free_text(cells))
+    ]
+    if default is not None and not texts:
+        raise ValueError(
+            "No column looks like free text, so nothing would be embedded. Name the column: "
+            "--embed COLUMN=MODEL, or embed={COLUMN: MODEL} in Python."
+        )
+    return dict.fromkeys(texts, default) | sources  # type: ignore[return-value]

@@ -10,11 +10,12 @@ from jaxtyping import Float, Int
 from scipy import sparse
 
 from jaxpretrain.columns.cells import AnyTable, Matrix, Name, as_table, named_columns, sample, take
-from jaxpretrain.columns.detection import ASKABLE, IDENTIFIER, detect
+from jaxpretrain.columns.detection import ASKABLE, IDENTIFIER, columns_to_embed, detect
 from jaxpretrain.columns.filling import Filler
 from jaxpretrain.columns.kinds import Category, Kind, LeftOut
 from jaxpretrain.columns.missing import with_missing_indicators
 from jaxpretrain.columns.notes import describe, describe_outliers
+from jaxpretrain.columns.vectors import Coordinate, Embed, Embedded, with_coordinates
 from jaxpretrain.columns.wide import MOST_DENSE, Reduction
 from jaxpretrain.core.types import TableLike
 
@@ -56,14 +57,16 @@ class ColumnEncoder:
         *,
         plain: bool = False,
         positions: Sequence[int] | np.ndarray | None = None,
+        embed: Embed = None,
     ) -> Self:
         """Learn from the rows of a data frame, an array or a sparse matrix.
 
         Args:
-            kinds: "number", "category" or "text" for the columns that should not be detected.
+            kinds: "number", "category", "text" or "vector" for columns that should not be detected.
             plain: let numbers through untouched: never left out, clipped, imputed or given a
                 missing indicator.
             positions: of these rows in the user's table, for the notes on an array.
+            embed: a pretrained encoder for the free text, or one for each named column.
         """
         table, reduction = as_table(X), None
         if sparse.issparse(table) and table.shape[1] > MOST_DENSE:
@@ -71,7 +74,13 @@ class ColumnEncoder:
             table = reduction(table)
         given, asked = list(named_columns(table)), dict(kinds or {})
         _check_asked(asked, [] if reduction else [name for name, _ in given])
-        columns = [detect(name, cells, asked.get(name), plain) for name, cells in given]
+        sources = columns_to_embed(embed, dict(given), asked)
+        columns = [
+            Embedded.fit(name, cells, sources[name])
+            if name in sources
+            else detect(name, cells, asked.get(name), plain)
+            for name, cells in given
+        ]
         if not any(column.parts for column in columns):
             # With nothing else to learn from, a count is a measurement after all.
             columns = [
@@ -81,6 +90,7 @@ class ColumnEncoder:
         if plain:
             columns = [with_zeros_for_unknown(column) for column in columns]
             return cls(columns, None, reduction, describe(columns, reduction))
+        columns = with_coordinates(columns, [cells for _, cells in given])
         values = [column.read(cells) for column, (_, cells) in zip(columns, given, strict=True)]
         absences = [pd.isna(read) for read in values]
         columns, filler = with_missing_indicators(columns, absences), None
@@ -95,6 +105,11 @@ class ColumnEncoder:
         outliers = describe_outliers(columns, values, rows, reduction)
         notes = describe(columns, reduction)
         guesses = [note for note in notes if note.endswith(f"{IDENTIFIER}.")]
+        outliers += [
+            warning
+            for column, (_, cells), read in zip(columns, given, values, strict=True)
+            if isinstance(column, Embedded) and (warning := column.warning(cells, read))
+        ]
         return cls(columns, filler, reduction, notes + outliers, guesses + outliers)
 
     def transform(self, X: TableLike, warnings: dict[Name, str] | None = None) -> Matrix:
@@ -125,7 +140,7 @@ class ColumnEncoder:
 
     @property
     def kinds(self) -> list[str]:
-        """For each: "number", "boolean", "category", "date", "duration", "text" or "left out"."""
+        """For each: number, boolean, category, date, duration, text, vector or left out."""
         return ["number"] * len(self.names) if self.reduction else [c.kind for c in self.columns]
 
     @property
@@ -145,6 +160,19 @@ class ColumnEncoder:
         parts = [p for c in self.columns for p in c.parts + [-1] * c.missing_indicator]
         starts = np.diff(self.owners, prepend=-1) | np.diff(np.array(parts, int), prepend=0)
         return np.cumsum(starts != 0) - 1
+
+    @property
+    def vectors(self) -> tuple[tuple[int, int], ...]:
+        """The (start, stop) of each embedding among the features. Adjacent coordinates are one."""
+        runs, start, previous = list[tuple[int, int]](), 0, None
+        for column in self.columns:
+            stop = start + len(column.parts)
+            if isinstance(column, Coordinate) and isinstance(previous, Coordinate):
+                runs[-1] = runs[-1][0], stop
+            elif column.is_vector:
+                runs.append((start, stop))
+            start, previous = stop + column.missing_indicator, column if column.parts else previous
+        return tuple(runs)
 
     def by_column(self, shares: Float[np.ndarray, " width"]) -> Float[np.ndarray, " columns"]:
         """A figure for each feature, summed over each of the user's columns."""

@@ -48,6 +48,11 @@ class Kind:
         """For each feature a number, from 0, shared by those that mean something only together."""
         return [0]
 
+    @property
+    def is_vector(self) -> bool:
+        """Whether the features are coordinates of an embedding, which mean nothing singly."""
+        return self.kind == "vector"
+
     def warning(self, cells: Cells, values: np.ndarray) -> str | None:
         """What the user should know about cells that are unlike those of the fit."""
         return None

@@ -6,6 +6,7 @@ import numpy as np
 from jaxtyping import Bool
 
 from jaxpretrain.columns.kinds import Category, Kind
+from jaxpretrain.columns.vectors import Coordinate
 
 _LEAST_CELLS, _LEAST_SHARE = 5, 0.02
 
@@ -24,6 +25,7 @@ def with_missing_indicators(
         # category, such as a tick mark, already is one.
         if (
             rarer >= max(_LEAST_CELLS, _LEAST_SHARE * len(absent))
+            and not isinstance(column, Coordinate)
             and not (isinstance(column, Category) and len(column.categories) == 1)
             and (pattern := np.packbits(absent).tobytes()) not in seen
         ):

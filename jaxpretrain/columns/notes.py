@@ -11,6 +11,7 @@ from jaxpretrain.columns.cells import Name, some
 from jaxpretrain.columns.kinds import MOST_CATEGORIES, Category, Kind, LeftOut, Number
 from jaxpretrain.columns.text import Text
 from jaxpretrain.columns.times import Duration
+from jaxpretrain.columns.vectors import GOOD_MODEL, Coordinate, Embedded
 from jaxpretrain.columns.wide import Reduction
 
 _MOST_OUTLIER_NOTES = 5
@@ -53,8 +54,15 @@ def _reading(column: Kind) -> str | None:
             return f"categories, one indicator for each of the {len(kept)} commonest"
         case Category(categories=kept):
             return f"{len(kept)} categories, one indicator each"
-        case Text(words=words):
-            return f"free text: {len(column.parts)} features from {len(words):,} words"
+        case Text():
+            return (
+                "free text, by its spelling alone. A pretrained encoder usually does far better: "
+                f"--embed {GOOD_MODEL} (embed= in Python)"
+            )
+        case Embedded(source=source, width=width):
+            return f"vectors of {width:,} numbers, from {getattr(source, '__name__', source)}"
+        case Coordinate():
+            return "coordinates of an embedding"
         case Duration(cycles=cycles):
             return f"a {column.kind}" + (
                 f", with its cycles: {', '.join(cycles)}" if cycles else ""

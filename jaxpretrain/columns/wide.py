@@ -14,11 +14,15 @@ MOST_DENSE = 512
 _FULL_SHARE, _MOST_FULL, _MOST_MIXED, _AXES = 0.25, 256, 2**15, 64
 
 
-def leading_axes(rows: sparse.csr_array, count: int) -> Float[np.ndarray, "d k"]:
+def leading_axes(
+    rows: sparse.csr_array, count: int, iterations: int | str = "auto"
+) -> Float[np.ndarray, "d k"]:
     """At most `count` right singular vectors, leaving out those that hold only rounding."""
     if not rows.nnz:
         return np.zeros((rows.shape[1], 0), np.float32)
-    _, sizes, axes = randomized_svd(rows, min(count, *rows.shape), random_state=0)
+    _, sizes, axes = randomized_svd(
+        rows, min(count, *rows.shape), n_iter=iterations, random_state=0
+    )
     return np.ascontiguousarray(axes[sizes > 1e-6 * sizes[0]].T, np.float32)
 
 

@@ -43,6 +43,18 @@ def find(source: PathLike, name: str) -> Path | None:
         ) from error
 
 
+def is_at_hand(source: PathLike) -> bool:
+    """Whether the model can be loaded with no download."""
+    if Path(source).exists():
+        return True
+    try:
+        import huggingface_hub
+
+        return isinstance(huggingface_hub.try_to_load_from_cache(str(source), WEIGHTS), str)
+    except (ImportError, ValueError):
+        return False
+
+
 def require(source: PathLike, name: str) -> Path:
     if (path := find(source, name)) is None:
         raise ValueError(f"{source} has no {name}. Give a model that is published with one.")

@@ -109,12 +109,14 @@ def _tokenizer(source: PathLike, positions: int) -> Tokenizer:
     settings = read_json(source, "sentence_bert_config.json")
     unpadded = read_json(source, "tokenizer.json") | {"padding": None, "truncation": None}
     tokenizer = tokenizers.Tokenizer.from_str(json.dumps(unpadded))
+    # From version 1.0 of the library, only a compiled tokenizer encodes.
+    tokenizer = tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
 
     def encode(texts: list[str]) -> list[list[int]]:
         texts = [text.lower() for text in texts] if settings.get("do_lower_case") else texts
         # Half of an emoji, a lone surrogate, cannot be passed on.
         valid = [text.encode(errors="replace").decode() for text in texts]
-        return [encoding.ids for encoding in tokenizer.encode_batch(valid)]
+        return [list(map(int, encoding.ids)) for encoding in tokenizer.encode_batch(valid)]
 
     return Tokenizer(encode, min(settings.get("max_seq_length") or positions, positions))
 

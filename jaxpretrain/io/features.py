@@ -12,6 +12,8 @@ from jaxtyping import Float
 from jaxpretrain.columns.cells import Matrix, Name
 from jaxpretrain.columns.encoder import ColumnEncoder, encode, with_zeros_for_unknown
 from jaxpretrain.columns.kinds import Category, Kind, Number
+from jaxpretrain.columns.vectors import Embed
+from jaxpretrain.io.embedding import embedded_cells, embedded_columns
 from jaxpretrain.io.frames import frame_for, typed_frame
 from jaxpretrain.io.grids import MOST_COLUMNS
 from jaxpretrain.io.tables import Table
@@ -42,6 +44,7 @@ class Dataset:
         y: values, or class numbers that index `classes`. Unlabeled rows are NaN.
         columns: those that give features.
         kinds: the `column_kinds` that the flags ask for.
+        embed: the pretrained encoder of each column that has one.
     """
 
     frame: pd.DataFrame
@@ -52,6 +55,7 @@ class Dataset:
     classes: list[str] | None
     notes: list[str]
     kinds: dict[Name, str] = dataclasses.field(default_factory=dict)
+    embed: Embed = None
 
     @functools.cached_property
     def X(self) -> Matrix:
@@ -89,7 +93,10 @@ def to_dataset(
         for name in table.listed(table.options.keep, "--keep")
         if name in frame and frame[name].dtype.kind not in "mM"
     }
-    encoder = ColumnEncoder.fit(frame, kinds) if frame.size else ColumnEncoder([])
+    embed = embedded_columns(table, frame)
+    for name in embed:
+        frame[name] = embedded_cells(table, str(name))
+    encoder = ColumnEncoder.fit(frame, kinds, embed=embed) if frame.size else ColumnEncoder([])
     columns = [with_zeros_for_unknown(column) for column in encoder.columns if column.parts]
     table.notes.extend(encoder.notes)
     if not columns:
@@ -105,7 +112,7 @@ def to_dataset(
         frame, y = frame[~blank], y[~blank]
     _note_gaps(table, empty[~blank].sum())
     task = "regression" if classes is None else "classification"
-    return Dataset(frame, y, columns, target, task, classes, table.notes, kinds)
+    return Dataset(frame, y, columns, target, task, classes, table.notes, kinds, embed or None)
 
 
 def to_features(table: Table, columns: Sequence[Kind | Column]) -> Matrix:

@@ -9,6 +9,8 @@ import pandas as pd
 from jaxpretrain.columns import dates
 from jaxpretrain.columns.cells import Name, sample, some
 from jaxpretrain.columns.kinds import MOST_CATEGORIES, Category, Kind
+from jaxpretrain.columns.vectors import Embedded
+from jaxpretrain.io.embedding import embedded_cells
 from jaxpretrain.io.tables import Table
 
 # A column of this many cells with no known category was coded another way.
@@ -61,7 +63,9 @@ def _read_as(table: Table, column: Kind) -> pd.Series | np.ndarray | None:
     name = table.require(str(column.name), "The model")
     if isinstance(column, Category):
         return _matched_to_categories(table, name, column.categories)
-    if column.kind == "number":
+    if isinstance(column, Embedded):
+        return embedded_cells(table, name)
+    if column.kind in ("number", "vector"):
         return table.numbers(name, required=True)
     if column.kind == "date":
         return _dates(table, name)

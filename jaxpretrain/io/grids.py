@@ -1,7 +1,7 @@
 """What the readers of all file formats share: the options, the size limits and rows of cells."""
 
 import dataclasses
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import TypeAlias
 
@@ -32,6 +32,7 @@ class ReadOptions:
         keep: columns to use though they look like identifiers.
         dates: "day-first", "month-first" or "year-first", for dates such as 01/02/03.
         sheet: a workbook's sheet, by name or by number from 1; by default the largest visible one.
+        embed: pretrained encoders, each as MODEL for the free text, or as COLUMN=MODEL.
 
     >>> _ = open("t.csv", "w").write("id,size\\na,lost\\nb,2\\n")
     >>> jp.io.read_table("t.csv", jp.io.ReadOptions(na=["lost"])).numbers("size")
@@ -49,6 +50,7 @@ class ReadOptions:
     keep: Collection[str] = ()
     dates: str | None = None
     sheet: str | None = None
+    embed: Sequence[str] = ()
 
     def skips(self, line: int) -> bool:
         return line <= self.skip_rows or line in self.skip_lines

@@ -72,6 +72,7 @@ PLACES = {
     "Column": "jaxpretrain.io.features:Column",
     "ColumnViews": "jaxpretrain.models.column_views:ColumnViews",
     "ViewParams": "jaxpretrain.models.column_views:ViewParams",
+    "VectorViews": "jaxpretrain.features.embeddings:VectorViews",
     "Margins": "jaxpretrain.features.marginals:Margins",
     "Dependence": "jaxpretrain.features.dependence:Dependence",
     "GaussianProcess": "jaxpretrain.heads.gp:GaussianProcess",

@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+import os
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -32,6 +33,8 @@ def pack(value: Any, arrays: Arrays) -> Json:
 
     if isinstance(value, np.generic) and value.dtype.kind in "biufU":
         value = value.item()
+    if isinstance(value, os.PathLike):
+        value = os.fspath(value)
     if isinstance(value, str | int | float | None):
         return value
     if hasattr(value, "__array__") and hasattr(value, "dtype") and not inspect.isclass(value):

@@ -56,7 +56,7 @@ def read_batches(
 
 def _tables(path: Path, options: ReadOptions, rows: int | None) -> Iterator[Table]:
     _check_request(path, options)
-    notes, conventions = list[str](), Conventions()
+    notes, conventions = list[str](), Conventions(folder=path.parent)
     with _reporting_damage(path):
         frames = (cells for cells in _frames(path, options, rows, notes, conventions) if cells.size)
         if (first := next(frames, None)) is None:

@@ -45,7 +45,7 @@ class TableModel:
     def fit(cls, dataset: Dataset, seed: int = 0) -> Self:
         """Return the default learner, fitted to what `to_dataset` gave."""
         kind = PretrainedRegressor if dataset.classes is None else PretrainedClassifier
-        estimator = kind(column_kinds=dataset.kinds or None, random_state=seed)
+        estimator = kind(column_kinds=dataset.kinds or None, embed=dataset.embed, random_state=seed)
         with _said_in_notes():
             estimator.fit(dataset.frame, dataset.y)
         return cls(estimator, _needed(estimator), dataset.target, dataset.classes)

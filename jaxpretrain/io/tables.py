@@ -5,6 +5,7 @@ import difflib
 import re
 import unicodedata
 from collections.abc import Iterable
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -38,6 +39,7 @@ class Conventions:
         recognised: the columns in which a model has found one of its categories.
         warned: the columns that have had a warning about their cells.
         tallies: for each note that counts something, its count so far, place and wording.
+        folder: where the file lies, for the paths in its cells.
     """
 
     marks: frozenset[str] = frozenset()
@@ -48,6 +50,7 @@ class Conventions:
     recognised: set[str] = dataclasses.field(default_factory=set)
     warned: set[str] = dataclasses.field(default_factory=set)
     tallies: dict[str, tuple[int, int, str]] = dataclasses.field(default_factory=dict)
+    folder: Path = Path()
 
 
 @dataclasses.dataclass

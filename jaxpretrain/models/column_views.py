@@ -4,15 +4,17 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int
 
 from jaxpretrain.core.checks import as_matrix, as_row, check_count
 from jaxpretrain.core.data import Batch, Data, rows_at_once
 from jaxpretrain.core.solution import Solution
-from jaxpretrain.core.struct import static
+from jaxpretrain.core.struct import later, static
 from jaxpretrain.core.types import Blocks, Features, Key, Row, Rows, Value
 from jaxpretrain.features.dependence import Dependence
+from jaxpretrain.features.embeddings import VIEWS, VectorViews
 from jaxpretrain.features.marginals import Margins, as_groups, group_scale, harmonics, shuffled
 from jaxpretrain.features.principal import FACTORS, denoiser, principal_axes
 from jaxpretrain.models.base import Featurizer
@@ -33,6 +35,7 @@ class ViewParams(NamedTuple):
     to_mixtures: Float[Array, "d dimensions"]
     eigenmap: Eigenmap
     cluster_strength: Value | None = None  # None in a model that was stored in version 2
+    vectors: tuple[VectorViews, ...] = ()
 
     @property
     def cluster_width(self) -> int:
@@ -42,19 +45,23 @@ class ViewParams(NamedTuple):
 class ColumnViews(Featurizer):
     """Views of a row side by side, in float32, for `GaussianProcess` to weigh.
 
-    - columns (d): z-scores with logarithmic tails. Missing and wild cells are filled from the rest.
+    - columns (d): z-scores with logarithmic tails. Missing cells and outliers are imputed.
     - ranks (6 d; 2 d past 512 columns): cosines of each cell's rank in its column.
     - residuals (d): each score less what the other columns predict of it.
-    - factors (30) and clusters (200): as `Ensemble`'s.
+    - factors (30): the scores of probabilistic PCA.
+    - clusters (64): a Laplacian eigenmap of the graph that an ensemble of mixtures draws.
     - excess (d): how far each cell lies outside its column's range.
     - dependence (d): how strongly each column is tied to the others; the same for every row.
+    - vectors, principal and neighbours, for each embedding: see `features.embeddings`.
 
-    It needs no scaling, and NaN marks a missing cell. It has no likelihood, and no derivative.
+    It is a featuriser, with no likelihood or derivative. It needs no scaling, and takes NaN.
 
     Attributes:
         groups: (d,). Columns with one number, such as a category's indicators, count as one.
         members: how many mixtures draw the clusters.
         most_rows: pretraining looks at a sample of at most this many rows.
+        vectors: the (start, stop) of each run of columns that holds an embedding. Those columns do
+            not count among the d.
 
     >>> x = jax.random.normal(key, (60, 1)) + jnp.zeros(3)
     >>> params = jp.solve(key, jp.ColumnViews(), x).params
@@ -66,6 +73,7 @@ class ColumnViews(Featurizer):
     groups: Int[Array, " d"] | None = None
     members: int = static(default=8)
     most_rows: int = static(default=16_384)
+    vectors: tuple[tuple[int, int], ...] = later(default=(), static=True)
 
     compiles_lightly = True
 
@@ -79,18 +87,36 @@ class ColumnViews(Featurizer):
 
     def prepare(self, data: Data) -> Batch:
         rows = as_matrix("The unlabeled data", data.rows)
+        edges, columns = np.ravel(self.vectors), rows.shape[1]
+        gaps = np.diff(edges, prepend=0, append=columns)
+        if gaps.min() < 0 or not gaps[1::2].all() or not gaps[::2].any():
+            raise ValueError(
+                f"vectors={self.vectors} must be rising (start, stop) pairs within the {columns} "
+                "columns, and leave at least one column, which may be constant."
+            )
         return Batch(rows, data.weight.astype(rows.dtype))
 
     def blocks(self, params: ViewParams) -> Blocks:
         d = params.ties.shape[-1]
         by_column = ("columns", d), ("ranks", harmonics(d) * d), ("residuals", d)
         whole = ("factors", FACTORS), ("clusters", params.cluster_width)
-        return *by_column, *whole, ("excess", d), ("dependence", d)
+        embedded = (
+            (f"{view} {number}", width)
+            for number, views in enumerate(params.vectors)
+            for view, width in zip(VIEWS, views.widths, strict=True)
+        )
+        return *by_column, *whole, *embedded, ("excess", d), ("dependence", d)
+
+    def _split(self, x: Array) -> tuple[Array, list[Array]]:
+        """The ordinary columns, and each embedding."""
+        parts = jnp.split(x, np.ravel(self.vectors).astype(int), axis=-1)
+        return jnp.concatenate(parts[::2], axis=-1), parts[1::2]
 
     @precise
     def encode(self, params: ViewParams, x: Row) -> Float[Array, " k"]:
         """The blocks of one row."""
-        x = as_row(x, len(params.ties))
+        width = len(params.ties) + sum(stop - start for start, stop in self.vectors)
+        x, vectors = self._split(as_row(x, width))
         scores = params.dependence.fill(params.margins.scores(x))
         factors, clusters = scores @ params.factors, params.eigenmap(scores @ params.to_mixtures)
         if params.cluster_strength is not None:
@@ -101,6 +127,7 @@ class ColumnViews(Featurizer):
                 params.dependence.residuals(scores) * params.residual_scale,
                 jnp.pad(factors, (0, FACTORS - len(factors))),
                 jnp.pad(clusters, (0, params.cluster_width - len(clusters))),
+                *(view for own, v in zip(params.vectors, vectors, strict=True) for view in own(v)),
                 params.margins.excess(x),
                 params.ties,
             ]
@@ -118,6 +145,9 @@ class ColumnViews(Featurizer):
     def exact(self, key: Key, data: Batch) -> Solution:
         order_key, axes_key, mixture_key = jax.random.split(key, 3)
         data = data.take(shuffled(order_key, data.weight)[: self.most_rows])
+        columns, vectors = self._split(data.rows)
+        embedded = tuple(VectorViews.of(axes_key, Batch(own, data.weight)) for own in vectors)
+        data = Batch(columns, data.weight)
         groups, used = as_groups(self.groups, data.rows.shape[1]), data.weight[:, None] > 0
         margins = Margins.of(data, groups, jnp.float32)
         share = (data.weight / data.count).astype(jnp.float32)
@@ -149,7 +179,5 @@ class ColumnViews(Featurizer):
             mixture_key, points, self.members, CLUSTERS, steady=True, islands=_ISLANDS
         )
         ties = dependence.ties(variance, groups, rows).astype(jnp.float32)
-        params = ViewParams(
-            margins, dependence, ties, residual_scale, factors, to_mixtures, eigenmap, strength
-        )
-        return Solution.judge(params)
+        by_column = margins, dependence, ties, residual_scale, factors
+        return Solution.judge(ViewParams(*by_column, to_mixtures, eigenmap, strength, embedded))

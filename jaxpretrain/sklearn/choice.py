@@ -39,6 +39,7 @@ def choose_learner(
     *,
     missing: bool = False,
     groups: Int[np.ndarray, " d"] | None = None,
+    vectors: tuple[tuple[int, int], ...] = (),
 ) -> Learner:
     """From an estimator's `settings`, for `classes` classes, or for regression if that is None."""
     model, head, learner = settings["model"], settings["head"], settings["learner"]
@@ -47,7 +48,7 @@ def choose_learner(
             raise ValueError("Give learner=, or model= and head=, but not both.")
         check_learner(learner)
     elif model is None and head is None:
-        learner = default_learner(classes, missing=missing, groups=groups)
+        learner = default_learner(classes, missing=missing, groups=groups, vectors=vectors)
     else:
         if classes and head is not None and not hasattr(head, "classes"):
             raise ValueError(f"head={head!r} does not predict classes. Try Logistic().")

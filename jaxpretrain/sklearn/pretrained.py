@@ -11,6 +11,7 @@ from sklearn.utils.metaestimators import available_if
 
 from jaxpretrain.columns.cells import Name
 from jaxpretrain.columns.labels import encode_classes, read_classes, read_values
+from jaxpretrain.columns.vectors import Embed
 from jaxpretrain.core.target import Solver
 from jaxpretrain.core.types import Seed, TableLike, Targets, Weights
 from jaxpretrain.heads import GaussianProcess, Head
@@ -31,7 +32,9 @@ class PretrainedRegressor(MultiOutputMixin, RegressorMixin, SemiSupervised):
             alone, the model is `Ensemble`, and the head `Blend` on that, else a tuned ridge.
         solver, head_solver: for the two phases, in place of their own.
         learner: anything with `fit(key, x_unlabeled, x, y)`, in place of a model and a head.
-        column_kinds: "number", "category" or "text" for columns that are detected wrongly.
+        column_kinds: "number", "category", "text" or "vector" for columns that are misread.
+        embed: a pretrained encoder for the free text: a name on Hugging Face, a folder, or a
+            function from a list of cells to vectors. A dict gives one for each named column.
 
     Attributes:
         fit_: what the learner returned, such as a `TwoPhaseFit`.
@@ -123,6 +126,7 @@ class PretrainedClassifier(ClassifierMixin, SemiSupervised):
         learner: Learner | None = None,
         class_weight: Literal["balanced"] | Mapping[Hashable, float] | None = None,
         column_kinds: Mapping[Name, str] | None = None,
+        embed: Embed = None,
         random_state: Seed = None,
     ) -> None:
         super().__init__(
@@ -132,6 +136,7 @@ class PretrainedClassifier(ClassifierMixin, SemiSupervised):
             head_solver=head_solver,
             learner=learner,
             column_kinds=column_kinds,
+            embed=embed,
             random_state=random_state,
         )
         self.class_weight = class_weight

@@ -13,6 +13,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from jaxpretrain.columns.cells import AnyTable, Name, as_table
 from jaxpretrain.columns.notes import RowNames, TableWarning, place
+from jaxpretrain.columns.vectors import Embed
 from jaxpretrain.core.struct import Struct
 from jaxpretrain.core.target import Solver
 from jaxpretrain.core.types import Seed, TableLike
@@ -35,7 +36,7 @@ class SemiSupervised(NestedSettings):
     """An estimator around any `Learner`."""
 
     # For pickles that are older than these arguments.
-    solver = head_solver = learner = column_kinds = None
+    solver = head_solver = learner = column_kinds = embed = None
 
     def __init__(
         self,
@@ -46,6 +47,7 @@ class SemiSupervised(NestedSettings):
         head_solver: Solver | None = None,
         learner: Learner | None = None,
         column_kinds: Mapping[Name, str] | None = None,
+        embed: Embed = None,
         random_state: Seed = None,
     ) -> None:
         self.model = model
@@ -54,6 +56,7 @@ class SemiSupervised(NestedSettings):
         self.head_solver = head_solver
         self.learner = learner
         self.column_kinds = column_kinds
+        self.embed = embed
         self.random_state = random_state
 
     def __sklearn_tags__(self) -> Tags:
@@ -77,7 +80,8 @@ class SemiSupervised(NestedSettings):
     def _pipeline(self, classes: int | None) -> Pipeline:
         """The pipeline that the arguments stand for. `compare` scores this very one."""
         factory = functools.partial(choose_learner, self.get_params(deep=False))
-        return Pipeline(factory, self.column_kinds, classes=classes, plain=self._own is not None)
+        plain = self._own is not None
+        return Pipeline(factory, self.column_kinds, self.embed, classes=classes, plain=plain)
 
     def _label_weights(
         self, y: Num[np.ndarray, "n ..."], weight: Float[np.ndarray, " n"], names: np.ndarray | None

@@ -49,7 +49,9 @@ def write_vectors(vectors: Mapping[bytes, np.ndarray]) -> None:
 @contextlib.contextmanager
 def _database() -> Iterator[sqlite3.Connection | None]:
     """One transaction. A cache that fails costs only time, so that is a warning."""
-    folder = os.environ.get("JAXPRETRAIN_CACHE") or platformdirs.user_cache_dir("jaxpretrain")
+    folder = os.environ.get("JAXPRETRAIN_CACHE") or platformdirs.user_cache_dir(
+        "jaxpretrain-vectors"
+    )
     # The format's version is in the name.
     path, opened = Path(folder) / "vectors-1.sqlite", False
     try:

@@ -9,6 +9,7 @@ from jaxtyping import Float, Int
 
 from jaxpretrain.columns.cells import AnyTable, Matrix, Name, sample, take
 from jaxpretrain.columns.encoder import ColumnEncoder
+from jaxpretrain.columns.vectors import Embed
 
 ENCODER_ROWS = 2**15
 _LEAST_WIDTH, _WIDTH_STEP = 16, 8
@@ -31,13 +32,18 @@ class Encoding:
         rows: Int[np.ndarray, " m"],
         column_kinds: Mapping[Name, str] | None,
         plain: bool,
+        embed: Embed = None,
     ) -> Self:
         """Learn from these rows. With `plain`, numbers stay as they are, and nothing is padded."""
         rows = rows[sample(len(rows), ENCODER_ROWS)]
-        encoder = ColumnEncoder.fit(take(table, rows), column_kinds, plain=plain, positions=rows)
+        encoder = ColumnEncoder.fit(
+            take(table, rows), column_kinds, plain=plain, positions=rows, embed=embed
+        )
         if not (used := len(encoder.groups)):
             raise ValueError(" ".join(["No column is left to learn from.", *encoder.notes]))
-        return cls(encoder, used if plain else max(_LEAST_WIDTH, used + -used % _WIDTH_STEP))
+        embedded = sum(stop - start for start, stop in encoder.vectors)
+        ordinary = max(_LEAST_WIDTH, -((embedded - used) // _WIDTH_STEP) * _WIDTH_STEP)
+        return cls(encoder, used if plain else embedded + ordinary)
 
     def __call__(self, table: AnyTable, warnings: dict[Name, str] | None = None) -> Matrix:
         """The features (n, width). `warnings` is as for `ColumnEncoder.transform`."""
@@ -46,10 +52,16 @@ class Encoding:
         return np.pad(features, ((0, 0), (0, extra))) if extra else features
 
     @property
-    def groups(self) -> Int[np.ndarray, " width"]:
-        """The encoder's groups, and one more for each column of padding."""
+    def ordinary(self) -> Int[np.ndarray, " d"]:
+        """The features that are no coordinate of an embedding, padding included."""
+        embedded = [at for run in self.encoder.vectors for at in range(*run)]
+        return np.delete(np.arange(self.width), embedded)
+
+    @property
+    def groups(self) -> Int[np.ndarray, " d"]:
+        """The encoder's groups of the `ordinary` features, and one for each column of padding."""
         used = self.encoder.groups
-        return np.append(used, np.arange(len(used), self.width))
+        return np.append(used, np.arange(len(used), self.width))[self.ordinary]
 
     def refuse_nan(self, features: Matrix) -> None:
         """For a learner that takes no missing cells."""

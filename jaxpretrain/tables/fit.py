@@ -110,8 +110,12 @@ class TableFit:
         """The ARD weight of each of the encoder's features, if the fit has them."""
         with widest_floats():
             weights = np.asarray(getattr(self.fit, "relevance", ()), float)
-        used = len(self.encoding.encoder.owners)
-        return weights[:used] if len(weights) == self.encoding.width else None
+        width, ordinary = self.encoding.width, self.encoding.ordinary
+        if len(weights) == len(ordinary) < width:
+            # An embedding has no ARD weights, so its coordinates all count alike.
+            weights, own = np.full(width, 1 / (width - len(ordinary))), weights
+            weights[ordinary] = own
+        return weights[: len(self.encoding.encoder.owners)] if len(weights) == width else None
 
     def importances(self, x: Matrix) -> Float[np.ndarray, " columns"]:
         """The permutation importance of each of the user's columns, on features in random order.

@@ -12,6 +12,7 @@ from scipy import sparse
 from sklearn.utils import check_random_state
 
 from jaxpretrain.columns.cells import Name, as_table, take
+from jaxpretrain.columns.vectors import Embed
 from jaxpretrain.core.settings import settings_of, with_settings
 from jaxpretrain.core.struct import PyTree, Struct
 from jaxpretrain.core.types import Key, Seed, TableLike
@@ -32,7 +33,7 @@ from jaxpretrain.tables.duplicates import WeightedRows
 from jaxpretrain.tables.encoding import ENCODER_ROWS, EncodedTable, Encoding
 from jaxpretrain.tables.fit import TableFit
 
-# Called as `default_learner` is: factory(classes, missing=..., groups=...).
+# Called as `default_learner` is: factory(classes, missing=..., groups=..., vectors=...).
 LearnerFactory = Callable[..., Learner]
 
 
@@ -50,7 +51,8 @@ class Pipeline:
 
     Attributes:
         learner: a `Learner`, or a function that builds one for the encoded columns.
-        column_kinds: "number", "category" or "text" for columns that should not be detected.
+        column_kinds: "number", "category", "text" or "vector", where detection would be wrong.
+        embed: a pretrained encoder for the free text, or a dict with one for each named column.
         classes: how many there are, or None for regression. It sets the shape of the head.
         plain: whether the learner must see numbers and rows as they are, with no outlier masked,
             no missing indicator added and no duplicate merged. By default a `Learner` does, and a
@@ -65,6 +67,7 @@ class Pipeline:
 
     learner: Learner | LearnerFactory = default_learner
     column_kinds: Mapping[Name, str] | None = None
+    embed: Embed = None
     _: dataclasses.KW_ONLY
     classes: int | None = None
     plain: bool | None = None
@@ -93,7 +96,7 @@ class Pipeline:
             # Sampled here as well as in the model, so that a huge table is never copied whole.
             rng = np.random.default_rng(np.asarray(jax.random.key_data(key)))
             rows = np.sort(rng.choice(rows, most, replace=False))
-        encoding = Encoding.fit(table, rows, self.column_kinds, self.is_plain)
+        encoding = Encoding.fit(table, rows, self.column_kinds, self.is_plain, self.embed)
         encoded = EncodedTable(table, encoding, rows, encoding(take(table, rows)), weight[rows])
         return Pretrained(self, self.build(encoding), encoded, key)
 
@@ -107,8 +110,11 @@ class Pipeline:
             check_learner(self.learner)
             return _with_classes(self.learner, self.classes)
         if encoding is None:
-            return self.learner(self.classes, missing=False, groups=None)
-        return self.learner(self.classes, missing=encoding.encoder.missing, groups=encoding.groups)
+            return self.learner(self.classes, missing=False, groups=None, vectors=())
+        encoder = encoding.encoder
+        return self.learner(
+            self.classes, missing=encoder.missing, groups=encoding.groups, vectors=encoder.vectors
+        )
 
 
 class _SharedPretrainings:

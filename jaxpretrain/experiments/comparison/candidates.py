@@ -11,7 +11,14 @@ from sklearn.base import BaseEstimator
 from jaxpretrain.core.checks import check_choice
 from jaxpretrain.core.types import Key
 from jaxpretrain.experiments.comparison.peers import Peer, from_estimator, outside_baselines
-from jaxpretrain.experiments.comparison.ranking import BEST, LABELS_ONLY, PRETRAINED
+from jaxpretrain.experiments.comparison.ranking import (
+    BEST,
+    LABELS_ONLY,
+    ON_TFIDF,
+    ON_VECTORS,
+    PRETRAINED,
+)
+from jaxpretrain.experiments.comparison.text_peers import on_tfidf, on_vectors
 from jaxpretrain.heads import Blend
 from jaxpretrain.learners.base import Learner
 from jaxpretrain.learners.two_phase import TwoPhase
@@ -94,6 +101,14 @@ def candidates(
     }
     peers = outside_baselines(classes, len(default.encoded.rows), seed)
     built_in = {name: on_default_columns(peer) for name, peer in peers.items()}
+    if peer := on_vectors(default.encoded, classes):
+        built_in[ON_VECTORS] = on_default_columns(peer)
+    if peer := on_tfidf(default.encoded, classes):
+        positions = np.arange(len(weight), dtype=float)[:, None]
+        shown = np.bincount(default.encoded.rows, minlength=len(weight)).astype(float)
+        built_in[ON_TFIDF] = Candidate(
+            Pipeline(peer).prepare(first, positions, shown), second, True, False
+        )
     built_in |= {name: ridge(blocks, True) for name, blocks in _RIDGES.items()}
     spelling = {name.lower(): name for name in built_in}
     for asked in built_in if baselines is None else baselines:
@@ -115,7 +130,11 @@ def _our_estimator(
     if hasattr(estimator, "class_weight") != bool(data.classes):
         raise ValueError(f"The task is {data.task}, which {estimator!r} does not do.")
     own = estimator._pipeline(data.classes)
-    own = dataclasses.replace(own, column_kinds=own.column_kinds or pipeline.column_kinds)
+    own = dataclasses.replace(
+        own,
+        column_kinds=own.column_kinds or pipeline.column_kinds,
+        embed=own.embed or pipeline.embed,
+    )
     first, second = phase_keys(seed if estimator.random_state is None else estimator.random_state)
 
     def weigh(y: np.ndarray) -> Float[np.ndarray, " n"]:

@@ -74,22 +74,25 @@ class Peer:
         train: from the scaled unlabeled rows, the scaled labeled rows and their labels, to a fitted
             estimator.
         width: the most principal components to keep, or None to keep the columns.
+        scaler: makes a transformer, in place of filling and standardising every column.
     """
 
     train: Callable[[Table, Table, Labels], BaseEstimator]
     classes: int | None
     width: int | None = None
     semi_supervised: bool = False
+    scaler: Callable[[], BaseEstimator] | None = None
 
     @property
-    def first_phase(self) -> tuple[type, int | None]:
-        return Peer, self.width
+    def first_phase(self) -> tuple[object, ...]:
+        return Peer, self.width, self.scaler
 
     def pretrain(self, key: object, x_unlabeled: Table) -> Prepared:
-        steps = [SimpleImputer(strategy="median", keep_empty_features=True), StandardScaler()]
+        steps = standardising_steps()
         if self.width and min(x_unlabeled.shape) > self.width:
             steps.append(PCA(self.width, random_state=0))
-        scaler = make_pipeline(*steps).set_output(transform="default").fit(x_unlabeled)
+        usual = make_pipeline(*steps).set_output(transform="default")
+        scaler = (self.scaler() if self.scaler else usual).fit(x_unlabeled)
         return Prepared(scaler, scaler.transform(x_unlabeled[:_GRAPH_ROWS]))
 
     def fit_head(self, key: object, pretraining: Prepared, x: Table, y: Labels) -> PeerFit:
@@ -98,6 +101,10 @@ class Peer:
 
     def fit(self, key: object, x_unlabeled: Table, x: Table, y: Labels) -> PeerFit:
         return self.fit_head(key, self.pretrain(key, x_unlabeled), x, y)
+
+
+def standardising_steps() -> list[BaseEstimator]:
+    return [SimpleImputer(strategy="median", keep_empty_features=True), StandardScaler()]
 
 
 def from_estimator(estimator: BaseEstimator, classes: int | None, width: int | None = None) -> Peer:

@@ -9,6 +9,7 @@ from jaxpretrain.experiments.comparison.metrics import Metric
 from jaxpretrain.experiments.comparison.statistics import interval
 
 PRETRAINED, LABELS_ONLY, BEST = "pretrained", "labels only", "best baseline"
+ON_TFIDF, ON_VECTORS = "linear on TF-IDF", "linear on vectors"
 # A difference below half a point of accuracy, or of R^2, is not worth a verdict.
 _NEGLIGIBLE = 0.005
 

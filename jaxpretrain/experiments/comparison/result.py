@@ -10,6 +10,8 @@ from jaxpretrain.experiments.comparison.metrics import METRICS, metrics_for
 from jaxpretrain.experiments.comparison.ranking import (
     BEST,
     LABELS_ONLY,
+    ON_TFIDF,
+    ON_VECTORS,
     PRETRAINED,
     Range,
     Ranking,
@@ -104,6 +106,11 @@ class Comparison:
         return self.lead(PRETRAINED, LABELS_ONLY)
 
     @property
+    def from_encoder(self) -> Range:
+        """What an outside encoder adds: a linear model on its vectors, over one on TF-IDF."""
+        return self.lead(ON_VECTORS, ON_TFIDF)
+
+    @property
     def from_head(self) -> Range:
         """What the learner without unlabeled rows adds to the best supervised baseline."""
         others = tuple(n for n in self.baselines if n not in (LABELS_ONLY, *self.semi_supervised))
@@ -162,7 +169,8 @@ class Comparison:
     @property
     def parts(self) -> dict[str, str]:
         """The sources of the gain in words, where they were measured."""
-        gaps = {"From the unlabeled rows": self.from_pretraining, "From the head": self.from_head}
+        gaps = {"From the outside encoder": self.from_encoder}
+        gaps |= {"From the unlabeled rows": self.from_pretraining, "From the head": self.from_head}
         rival = f"Against {self._semi_supervised_peer}, which also uses unlabeled rows"
         gaps[rival] = self.over_semi_supervised
         known = {source: gap for source, gap in gaps.items() if np.isfinite(gap["mean"])}
@@ -179,7 +187,7 @@ class Comparison:
     def summary(self) -> dict[str, Any]:
         """Return every figure, as JSON values."""
         names = """verdict sentence recommendation warnings task metric gain from_pretraining
-        from_head over_semi_supervised budgets curves labels_saved design class_counts
+        from_head from_encoder over_semi_supervised budgets curves labels_saved design class_counts
         leading_columns"""
         metrics = {}
         for name in self.by_metric:

@@ -8,6 +8,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 
 from jaxpretrain.columns.cells import sample
+from jaxpretrain.columns.vectors import Embed
 from jaxpretrain.core.checks import check_choice, check_count
 from jaxpretrain.core.types import TableLike, Targets
 from jaxpretrain.experiments.comparison import columns, diagnostics
@@ -52,6 +53,7 @@ def compare(
     baselines: Collection[str] | None = None,
     column_kinds: Mapping[str | int, str] | None = None,
     suggested: Targets = None,
+    embed: Embed = None,
 ) -> Comparison:
     """Return a `Comparison`: what pretraining gains on a table, against the best baseline.
 
@@ -71,9 +73,10 @@ def compare(
             as a baseline. The one named "pretrained" takes the default learner's place. A
             `PretrainedClassifier` or `PretrainedRegressor` gets the table as it is given here.
         baselines: which of the built-in ones to run, such as ["linear", "ExtraTrees"].
-        column_kinds: "number", "category" or "text" for columns that should not be detected.
+        column_kinds: "number", "category", "text" or "vector" for columns that are misread.
         suggested: the positions of labeled rows that were not drawn at random, such as those from
             `suggest`. They are trained on, and never tested on.
+        embed: a pretrained encoder, as for `PretrainedRegressor`.
 
     >>> x = np.random.default_rng(0).normal(size=(90, 2))
     >>> own = {"pretrained": jp.TwoPhase(jp.Raw(), jp.Linear())}
@@ -119,7 +122,7 @@ def compare(
         for pool in pools
     ]
     added = dict(learners or {})
-    pipeline = Pipeline(column_kinds=column_kinds, classes=data.classes)
+    pipeline = Pipeline(column_kinds=column_kinds, embed=embed, classes=data.classes)
     tested = data.y[np.concatenate([fold.test for fold in folds])]
 
     measured = list[Measured]()

@@ -6,6 +6,7 @@ from typing import cast
 import numpy as np
 from jaxtyping import Array, Float, Int, Num
 
+from jaxpretrain.columns.vectors import Embed
 from jaxpretrain.core.checks import check_count
 from jaxpretrain.core.struct import PyTree
 from jaxpretrain.core.types import Key, TableLike, Targets, Value
@@ -32,6 +33,7 @@ def suggest(
     task: str | None = None,
     column_kinds: Mapping[str | int, str] | None = None,
     random: bool = False,
+    embed: Embed = None,
 ) -> Int[np.ndarray, " count"]:
     """Return the positions of `count` unlabeled rows to label next, the most useful first.
 
@@ -41,7 +43,7 @@ def suggest(
     name them in `suggested=` for `estimate_mean` and `compare`.
 
     Args:
-        X, task, column_kinds: as for `compare`.
+        X, task, column_kinds, embed: as for `compare`.
         y: as for `compare`; None, or every row unlabeled, before the first label.
         random: draw a simple random sample of the unlabeled rows instead, and fit nothing.
 
@@ -63,7 +65,7 @@ def suggest(
         return rng.choice(others, count, replace=False)
     first, second = phase_keys(seed % 2**32)
     candidates = rng.permutation(others)[: max(CANDIDATES, 2 * count)]
-    pipeline = Pipeline(column_kinds=column_kinds, classes=data.classes)
+    pipeline = Pipeline(column_kinds=column_kinds, embed=embed, classes=data.classes)
     with one_blas_thread():
         pretrained = pipeline.prepare(first, data.table)
         return choose(second, pretrained, known, data.y[known], candidates, count)

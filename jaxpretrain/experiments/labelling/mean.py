@@ -10,6 +10,7 @@ import pandas as pd
 from jaxtyping import Bool
 
 from jaxpretrain.columns.cells import read_words, some
+from jaxpretrain.columns.vectors import Embed
 from jaxpretrain.core.types import TableLike, Targets
 from jaxpretrain.experiments.labelling.cross_fitting import (
     CrossFit,
@@ -113,6 +114,7 @@ def estimate_mean(
     weight: str | Targets = None,
     suggested: Targets = None,
     learner: Learner | None = None,
+    embed: Embed = None,
 ) -> MeanEstimate:
     """Return the mean of y over all rows, or each class's share, by prediction-powered inference.
 
@@ -121,7 +123,7 @@ def estimate_mean(
     valid however poor the model is, and narrower the better it is.
 
     Args:
-        X, y, task, column_kinds: as for `compare`.
+        X, y, task, column_kinds, embed: as for `compare`.
         beyond_table: estimate for the population that the rows were drawn from, which widens the
             interval, and not for these rows.
         by: a column's name, or (rows,). Each of its values gets an estimate too.
@@ -142,7 +144,7 @@ def estimate_mean(
     subgroups = {} if by is None else _subgroups(column_of(data.table, by, "by"))
     design = Design.read(data, groups, weight, suggested)
     kinds = design.data.kinds_among(column_kinds, data)
-    pipeline = Pipeline(learner or default_learner, kinds, classes=data.classes)
+    pipeline = Pipeline(learner or default_learner, kinds, embed, classes=data.classes)
     return summarise(cross_fit(pipeline, design, seed, progress), level, beyond_table, subgroups)
 
 

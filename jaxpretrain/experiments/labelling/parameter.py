@@ -15,6 +15,7 @@ from jaxtyping import Array, Float
 from scipy import stats
 
 from jaxpretrain.columns.cells import AnyTable, Matrix, Name, take
+from jaxpretrain.columns.vectors import Embed
 from jaxpretrain.core.data import Batch
 from jaxpretrain.core.solution import Status
 from jaxpretrain.core.struct import PyTree
@@ -75,6 +76,7 @@ def estimate_parameter(
     suggested: Targets = None,
     column_kinds: Mapping[Name, str] | None = None,
     learner: Learner | None = None,
+    embed: Embed = None,
     progress: bool = True,
 ) -> ParameterEstimate:
     """Return theta = argmin `target.loss` over all rows, as if all were labeled, with intervals.
@@ -105,7 +107,7 @@ def estimate_parameter(
     design = Design.read(data, groups, weight, suggested)
     kinds = design.data.kinds_among(column_kinds, data)
     x = _covariates(data.table if columns else design.data.table, columns)
-    pipeline = Pipeline(learner or default_learner, kinds, classes=data.classes)
+    pipeline = Pipeline(learner or default_learner, kinds, embed, classes=data.classes)
     return solve_equations(
         target, x, cross_fit(pipeline, design, seed, progress), level, beyond_table
     )

@@ -9,6 +9,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxpretrain.core.struct import Scalar, Struct
 from jaxpretrain.core.types import Features
+from jaxpretrain.features.embeddings import VIEWS
 from jaxpretrain.features.marginals import group_sizes
 from jaxpretrain.heads.gp.kernel import Kernel, Terms, split
 from jaxpretrain.numerics.floats import divide
@@ -66,6 +67,7 @@ class KernelPrior(Struct):
                     "ranks": (-2.5, 1.5),
                     "residuals": (-2.0, 2.0),
                     "clusters": (-2.5, 2.0),
+                    **dict.fromkeys(VIEWS, (-2.0, 1.5)),
                     "other": (-2.5, 1.5),
                 },
                 rbf={"columns": (-1.5, 1.5), "ranks": (-2.0, 1.5), "residuals": (-2.0, 1.5)},
@@ -85,6 +87,7 @@ class KernelPrior(Struct):
                 "ranks": (-1.5, 1.5),
                 "residuals": (-3.0, 2.0),
                 "clusters": (-1.2, 2.2),
+                **dict.fromkeys(VIEWS, (-1.0, 1.5)),
                 "other": (-2.5, 1.5),
             },
             rbf={"columns": (-1.0, 1.5), "ranks": (-1.0, 1.5), "residuals": (-3.0, 1.5)},
@@ -99,7 +102,7 @@ class KernelPrior(Struct):
         )
 
     def _normals(self, terms: Terms) -> list[Normal]:
-        linear = [self.linear.get(name, self.linear["other"]) for name in terms.names]
+        linear = [self.linear.get(name.split()[0], self.linear["other"]) for name in terms.names]
         rbf = [self.rbf[name] for name in terms.rbf_names]
         lengths = [self.inverse_squared_length[name] for name in terms.rbf_names]
         return [self.dependence, self.scale, self.noise, self.ard_spread, *linear, *rbf, *lengths]
