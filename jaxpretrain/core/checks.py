@@ -55,7 +55,7 @@ def as_array(name: str, value: object) -> Array:
         raise ValueError(f"{name} must hold numbers, not values of type {values.dtype}.")
     if values.ndim and len(values) > 16 and jax.dtypes.canonicalize_dtype(float) != np.float64:
         _check_survives_float32(name, values[:: max(1, len(values) // 512)])
-    return jnp.asarray(values)
+    return jax.device_put(values)
 
 
 def _check_survives_float32(name: str, values: np.ndarray) -> None:

@@ -275,8 +275,10 @@ def as_data(
     weight = as_floats(names[1], weight).astype(dtype)
     if weight.shape != (sizes[0],):
         raise ValueError(f"{names[1]} must have shape ({sizes[0]},), not {weight.shape}.")
-    if concrete(weight) and (np.any(np.asarray(weight) < 0) or not np.any(np.asarray(weight))):
-        raise ValueError(f"{names[1]} must not be negative, nor zero for every row.")
+    if concrete(weight):
+        if np.any(np.asarray(weight) < 0) or not np.any(np.asarray(weight)):
+            raise ValueError(f"{names[1]} must not be negative, nor zero for every row.")
+        return Batch(rows, weight)
     # Traced weights cannot raise; NaN turns them into a failed status.
     return Batch(rows, jnp.where((weight >= 0) & jnp.any(weight > 0), weight, jnp.nan))
 

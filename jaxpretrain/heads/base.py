@@ -99,11 +99,11 @@ def as_classes(y: Array, classes: int) -> Array:
     """Class numbers (n,), as floats. A traced label out of range becomes NaN, so the fit fails."""
     if y.ndim != 1:
         raise ValueError(f"y must have shape (n,), not {y.shape}.")
-    y = y.astype(jnp.float32)
-    valid = (y >= 0) & (y < classes) & (y == jnp.round(y))
-    if concrete(valid) and np.any(stray := np.asarray(~valid & jnp.isfinite(y))):
+    # On the host where it can be, since each eager step of JAX compiles a program.
+    xp, y = (np, np.asarray(y, np.float32)) if concrete(y) else (jnp, y.astype(jnp.float32))
+    valid = (y >= 0) & (y < classes) & (y == xp.round(y))
+    if xp is np and np.any(stray := ~valid & np.isfinite(y)):
         raise ValueError(
-            f"y must hold class numbers from 0 to classes - 1 = {classes - 1}, "
-            f"not {np.asarray(y)[stray][0]:g}."
+            f"y must hold class numbers from 0 to classes - 1 = {classes - 1}, not {y[stray][0]:g}."
         )
-    return jnp.where(valid, y, jnp.nan)
+    return jax.device_put(xp.where(valid, y, np.float32("nan")))

@@ -3,23 +3,35 @@
 That is so for large programs whose time goes into library calls, and for all of a small job.
 """
 
+import collections
 import contextlib
 import contextvars
 import functools
 import os
 from collections.abc import Callable, Iterator
-from typing import Any, ParamSpec, TypeVar
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 import jax
 import jaxlib
+import numpy as np
 
 from jaxpretrain.core.struct import Struct
 from jaxpretrain.runtime.devices import on_cpu
+from jaxpretrain.runtime.threads import with_own_settings
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 
+class _DryRun(NamedTuple):
+    """The compilations that a dry run has started, in order. `pool` is None once it is over."""
+
+    pending: collections.deque[Future]
+    pool: ThreadPoolExecutor | None
+
+
+_DRY_RUN = contextvars.ContextVar[_DryRun | None]("dry_run", default=None)
 _SMALL_JOB = contextvars.ContextVar("small_job", default=False)
 
 
@@ -31,6 +43,30 @@ def small_job(small: bool = True) -> Iterator[None]:
         yield
     finally:
         _SMALL_JOB.reset(token)
+
+
+def with_compilation_ahead(work: Callable[[], T]) -> T:
+    """`work()`, after a dry run of it that compiles each program while the next one is traced.
+
+    In the dry run every `jit_by_effort` function returns zeros, so `work` must have no side effect.
+    """
+    pending = collections.deque[Future]()
+    with ThreadPoolExecutor(2) as pool:
+        for state in (_DryRun(pending, pool), _DryRun(pending, None)):
+            context = contextvars.copy_context()
+            context.run(_DRY_RUN.set, state)
+            result = context.run(work)
+    return result
+
+
+def _call_in_turn(jitted: Any, dry_run: _DryRun, arguments: tuple, named: dict) -> Any:
+    if dry_run.pool is None:
+        if dry_run.pending:
+            dry_run.pending.popleft().result()
+        return jitted(*arguments, **named)
+    lowered = jitted.lower(*arguments, **named)
+    dry_run.pending.append(dry_run.pool.submit(with_own_settings(lowered.compile)))
+    return jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), lowered.out_info)
 
 
 def jit_by_effort(
@@ -52,7 +88,10 @@ def jit_by_effort(
             small = _SMALL_JOB.get()
             wanted = small or any(struct.compiles_lightly for struct in structs)
             quick = wanted and on_cpu() and is_outermost(arguments)
-            return (light(0 if small else 1) if quick else usual)(*arguments, **named)
+            jitted = light(0 if small else 1) if quick else usual
+            if quick and (dry_run := _DRY_RUN.get()):
+                return _call_in_turn(jitted, dry_run, arguments, named)
+            return jitted(*arguments, **named)
 
         return chosen
 

@@ -50,6 +50,17 @@ def _cores() -> int:
     return joblib.cpu_count()
 
 
+def with_own_settings(function: Callable[..., R]) -> Callable[..., R]:
+    """`function` for another thread to run, under the JAX settings that belong to this one."""
+    x64, device = jax.enable_x64.value, jax.default_device.value
+
+    def work(*arguments: object) -> R:
+        with jax.enable_x64(x64), jax.default_device(device):
+            return function(*arguments)
+
+    return work
+
+
 def in_threads(
     function: Callable[[T], R], items: Iterable[T], threads: int | None = None
 ) -> Iterator[R]:
@@ -58,13 +69,7 @@ def in_threads(
     By default there is a thread for each core: XLA alone keeps few cores busy on a small batch.
     """
     threads = threads or min(_cores(), _MOST_THREADS)
-    x64, device = jax.enable_x64.value, jax.default_device.value
-
-    def work(item: T) -> R:
-        # These settings belong to the thread that made them.
-        with jax.enable_x64(x64), jax.default_device(device):
-            return function(item)
-
+    work = with_own_settings(function)
     pending: collections.deque[Future[R]] = collections.deque()
     with ThreadPoolExecutor(threads) as pool:
         for item in items:

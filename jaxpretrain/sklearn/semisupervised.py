@@ -100,7 +100,7 @@ class SemiSupervised(NestedSettings):
         rows, (first, second) = np.flatnonzero(labeled), phase_keys(self.random_state)
         label_weight = self._label_weights(y, weight[rows], names)
         pipeline = self._pipeline(None if names is None else len(names))
-        pretrained = pipeline.prepare(first, table, weight)
+        pretrained = pipeline.prepare(first, table, weight).replace(once=True)
         if not self.__sklearn_tags__().input_tags.allow_nan:
             pretrained.encoded.encoding.refuse_nan(pretrained.encoded.x)
         fitted = pretrained.fit_head(second, rows, y, label_weight)

@@ -17,12 +17,13 @@ from jaxpretrain.core.struct import Struct
 from jaxpretrain.core.types import TableLike
 from jaxpretrain.learners.base import Fit
 from jaxpretrain.learners.padding import apply_rows, ask, offers
+from jaxpretrain.runtime.compiling import small_job
 from jaxpretrain.runtime.devices import widest_floats
 from jaxpretrain.sources.pieces import padded_size
 from jaxpretrain.tables.duplicates import WeightedRows
 from jaxpretrain.tables.encoding import Encoding
 
-_CELLS_AT_ONCE, _HOST_ROWS = 2**21, 2048
+_CELLS_AT_ONCE, _HOST_ROWS, _SMALL_ROWS = 2**21, 2048, 4096
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,9 +62,10 @@ class TableFit:
         widest = max(self.encoding.width, len(self.encoding.encoder.columns))
         step = padded_size(_CELLS_AT_ONCE // widest)
         pieces = (take(table, slice(at, at + step)) for at in range(0, table.shape[0], step))
-        return np.concatenate(
-            [self.apply_encoded(method, self.encoding(rows, notes), *arguments) for rows in pieces]
-        )
+        encoded = (self.encoding(rows, notes) for rows in pieces)
+        light = isinstance(self.fit, Struct) and self.fit.compiles_lightly
+        with small_job(light and table.shape[0] <= _SMALL_ROWS):
+            return np.concatenate([self.apply_encoded(method, x, *arguments) for x in encoded])
 
     def apply_encoded(self, method: str, x: Matrix, *arguments: float) -> Num[np.ndarray, "n ..."]:
         """As `apply`, on features that `encoding` gave, so that many fits can share them."""

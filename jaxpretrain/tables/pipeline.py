@@ -28,20 +28,27 @@ from jaxpretrain.learners.padding import (
     trait,
 )
 from jaxpretrain.learners.two_phase import TwoPhase
-from jaxpretrain.runtime.devices import widest_floats
+from jaxpretrain.runtime.compiling import jit_by_effort, small_job, with_compilation_ahead
+from jaxpretrain.runtime.devices import on_cpu, widest_floats
 from jaxpretrain.tables.duplicates import WeightedRows
 from jaxpretrain.tables.encoding import ENCODER_ROWS, EncodedTable, Encoding
 from jaxpretrain.tables.fit import TableFit
 
 # Called as `default_learner` is: factory(classes, missing=..., groups=..., vectors=...).
 LearnerFactory = Callable[..., Learner]
+# Up to here, an optimised program does not win back the time that its compilation takes.
+_SMALL_LABELS, _SMALL_CELLS = 256, 2**19
 
 
 def phase_keys(random_state: Seed) -> tuple[Key, Key]:
     """The keys of the two phases. With one seed, the estimators and the commands agree."""
-    first, second = jax.random.split(
-        jax.random.key(check_random_state(random_state).randint(2**31))
-    )
+    with small_job():
+        return _split_seed(np.uint32(check_random_state(random_state).randint(2**31)))
+
+
+@jit_by_effort()
+def _split_seed(seed: np.uint32) -> tuple[Key, Key]:
+    first, second = jax.random.split(jax.random.key(seed))
     return first, second
 
 
@@ -143,6 +150,7 @@ class Pretrained:
         labeled_only: whether each fit runs phase 1 on its own labeled rows, as a baseline. The
             encoding is still that of all the rows.
         least_labels: labels are padded to at least so many.
+        once: whether only one head will be fitted, so that compiling costs more than computing.
     """
 
     pipeline: Pipeline
@@ -151,6 +159,7 @@ class Pretrained:
     key: Key
     labeled_only: bool = False
     least_labels: int = LEAST_LABELS
+    once: bool = False
     _shared: _SharedPretrainings = dataclasses.field(default_factory=_SharedPretrainings)
 
     def replace(self, **changes: object) -> Self:
@@ -192,8 +201,18 @@ class Pretrained:
         if not has_two_steps(learner):
             others = labeled if self.labeled_only else self._unlabeled()
             return fit_padded(key, learner, others.x, x, y, others.weight, weight)
-        solution = self._pretrain(learner, labeled) if self.labeled_only else self.solution()
-        return fit_head_padded(key, learner, solution, x, y, weight, self.least_labels)
+
+        def head_on(solution: PyTree) -> Fit:
+            return fit_head_padded(key, learner, solution, x, y, weight, self.least_labels)
+
+        light = isinstance(learner, TwoPhase) and learner.compiles_lightly
+        if not (self.once and light and learner.model.compiles_lightly and on_cpu()):  # type: ignore[attr-defined]
+            return head_on(
+                self._pretrain(learner, labeled) if self.labeled_only else self.solution()
+            )
+        rows = labeled if self.labeled_only else self._unlabeled()
+        with small_job(len(y) <= _SMALL_LABELS and rows.x.size <= _SMALL_CELLS):
+            return with_compilation_ahead(lambda: head_on(self._pretrain(learner, rows)))
 
     def _pretrain(self, learner: SupportsPretraining, rows: WeightedRows) -> PyTree:
         with widest_floats():

@@ -107,7 +107,7 @@ def candidates(
         positions = np.arange(len(weight), dtype=float)[:, None]
         shown = np.bincount(default.encoded.rows, minlength=len(weight)).astype(float)
         built_in[ON_TFIDF] = Candidate(
-            Pipeline(peer).prepare(first, positions, shown), second, True, False
+            Pipeline(peer, classes=classes).prepare(first, positions, shown), second, True, False
         )
     built_in |= {name: ridge(blocks, True) for name, blocks in _RIDGES.items()}
     spelling = {name.lower(): name for name in built_in}
