@@ -52,6 +52,7 @@ class ColumnViews(Featurizer):
     - clusters (64): a Laplacian eigenmap of the graph that an ensemble of mixtures draws.
     - excess (d): how far each cell lies outside its column's range.
     - dependence (d): how strongly each column is tied to the others; the same for every row.
+    - strength (1): how much more the rows cluster than one normal law would; likewise the same.
     - vectors, principal and neighbours, for each embedding: see `features.embeddings`.
 
     It is a featuriser, with no likelihood or derivative. It needs no scaling, and takes NaN.
@@ -71,7 +72,7 @@ class ColumnViews(Featurizer):
     """
 
     groups: Int[Array, " d"] | None = None
-    members: int = static(default=8)
+    members: int = static(default=4)
     most_rows: int = static(default=16_384)
     vectors: tuple[tuple[int, int], ...] = later(default=(), static=True)
 
@@ -105,7 +106,8 @@ class ColumnViews(Featurizer):
             for number, views in enumerate(params.vectors)
             for view, width in zip(VIEWS, views.widths, strict=True)
         )
-        return *by_column, *whole, *embedded, ("excess", d), ("dependence", d)
+        strength = () if params.cluster_strength is None else (("strength", 1),)
+        return *by_column, *whole, *embedded, ("excess", d), ("dependence", d), *strength
 
     def _split(self, x: Array) -> tuple[Array, list[Array]]:
         """The ordinary columns, and each embedding."""
@@ -119,8 +121,7 @@ class ColumnViews(Featurizer):
         x, vectors = self._split(as_row(x, width))
         scores = params.dependence.fill(params.margins.scores(x))
         factors, clusters = scores @ params.factors, params.eigenmap(scores @ params.to_mixtures)
-        if params.cluster_strength is not None:
-            clusters *= jnp.sqrt(params.cluster_strength)
+        strength = () if params.cluster_strength is None else (params.cluster_strength[None],)
         return jnp.concatenate(
             [
                 *params.margins.views(scores),
@@ -130,6 +131,7 @@ class ColumnViews(Featurizer):
                 *(view for own, v in zip(params.vectors, vectors, strict=True) for view in own(v)),
                 params.margins.excess(x),
                 params.ties,
+                *strength,
             ]
         )
 

@@ -23,8 +23,8 @@ Energy = Callable[[Vector, PyTree, Int[Array, ""]], tuple[Value, PyTree]]
 
 # The share of the momentum that survives a step. A rejection reverses it, so few are wanted.
 _PERSISTENCE, _ACCEPTANCE = 0.85, 0.9
-# The curvature is a running mean over about this many steps.
-_ADAPTATION_STEPS = 12
+# The curvature and the squared gradient are running means over about this many steps.
+_ADAPTATION_STEPS, _SQUARE_STEPS = 12, 20
 # With no Metropolis test to reject a bad step, the scaled gradient is clipped.
 _MOST_FORCE = 4
 
@@ -40,6 +40,7 @@ class _Chain(NamedTuple):
     point: _Point
     momentum: Vector
     log_curvature: Vector
+    mean_square: Vector  # of the gradient
     step_size: Value
     draws: Float[Array, "draws p"]
     energies: Float[Array, " draws"]
@@ -144,7 +145,11 @@ class Langevin(Solver):
             persistence = jnp.where(first | self.metropolis & (3 * index < warmup), 0, _PERSISTENCE)
             momentum = persistence * chain.momentum + (1 - persistence**2) ** 0.5 * noise
             # Step 0 stays put and only evaluates the start, so the target is compiled once.
-            length = jnp.where(first, 0, chain.step_size) * jnp.exp(-chain.log_curvature / 2)
+            curvature = jnp.exp(chain.log_curvature)
+            if not self.metropolis:
+                # At equilibrium both estimate the curvature. The larger keeps each step stable.
+                curvature = jnp.maximum(curvature, chain.mean_square)
+            length = jnp.where(first, 0, chain.step_size) * lax.rsqrt(curvature)
             halfway = momentum - self._force(length * old.gradient) / 2
             moved = old.position + length * halfway
             (value, state), gradient = jax.value_and_grad(energy, has_aux=True)(
@@ -175,6 +180,8 @@ class Langevin(Solver):
                 point,
                 jnp.where(accepted, ahead, -momentum),
                 log_curvature,
+                chain.mean_square
+                + (point.gradient**2 - chain.mean_square) / jnp.minimum(index + 1, _SQUARE_STEPS),
                 step_size,
                 chain.draws.at[slot].set(point.position),
                 chain.energies.at[slot].set(point.energy),
@@ -183,7 +190,7 @@ class Langevin(Solver):
         zeros, size = jnp.zeros_like(position), jnp.asarray(self.step_size, dtype)
         point = _Point(position, jnp.zeros((), dtype), zeros, state)
         start = _Chain(
-            point, zeros, zeros, size, jnp.tile(zeros, (kept, 1)), jnp.zeros(kept, dtype)
+            point, zeros, zeros, zeros, size, jnp.tile(zeros, (kept, 1)), jnp.zeros(kept, dtype)
         )
         return lax.scan(step, start, jnp.arange(self.steps + 1))[0]
 

@@ -37,7 +37,7 @@ Theta = Float[Array, "*draws processes hyperparameters"]
 _MOST_LABELS, _MOST_LABEL_CELLS = 2**17, 2**22
 # More targets than this share one kernel.
 _MOST_PROCESSES = 8
-_DRAWS_A_CHAIN = 6
+_DRAWS_A_CHAIN = 4
 # A sampler trusts every real label for this many steps, so the kernel may learn to explain it.
 _TRUSTING_STEPS = 20
 

@@ -17,6 +17,8 @@ Gram = Float[Array, "n m"]
 # These blocks come first. They hold one or more features for each column, and so take ARD weights.
 BY_COLUMN = ("columns", "ranks", "residuals")
 _WITH_RBF = 3
+# These blocks inform the prior and the intervals, and not the kernel.
+_WITHOUT_TERM = ("excess", "dependence", "strength")
 
 
 class Kernel(NamedTuple):
@@ -47,7 +49,7 @@ class Terms(NamedTuple):
 
     @property
     def names(self) -> list[str]:
-        return [name for name, _ in self.blocks if name not in ("excess", "dependence")]
+        return [name for name, _ in self.blocks if name not in _WITHOUT_TERM]
 
     @property
     def rbf_names(self) -> list[str]:

@@ -38,6 +38,8 @@ class KernelPrior(Struct):
         ard_spread: the deviation of the columns' ARD logits. A large one lets few columns dominate.
         dependence: not a logarithm: the slope of a column's ARD logit on how strongly it correlates
             with the others in the unlabeled rows.
+        cluster_exponent: not a logarithm: the amplitude of "clusters" grows with this power of how
+            strongly the unlabeled rows cluster. Classes often follow clusters; real values do not.
         warp: for real labels, from 0 to 1: how far the labels' scale may be warped.
         outlier_threshold: for real labels: the leave-one-out error, in predicted deviations, from
             which a label counts as an outlier. Infinity trusts every label.
@@ -54,8 +56,9 @@ class KernelPrior(Struct):
     noise: Normal
     ard_spread: Normal
     dependence: Normal = (0.3, 0.4)
+    cluster_exponent: Scalar = 0.0
     warp: Scalar = 1.0
-    outlier_threshold: Scalar = 4.5
+    outlier_threshold: Scalar = 7.0
 
     @classmethod
     def default(cls, classes: int | None) -> Self:
@@ -86,7 +89,7 @@ class KernelPrior(Struct):
                 "columns": (-1.5, 1.5),
                 "ranks": (-1.5, 1.5),
                 "residuals": (-3.0, 2.0),
-                "clusters": (-1.2, 2.2),
+                "clusters": (-1.2, 1.5),
                 "vectors": (-2.5, 1.5),
                 "principal": (-0.5, 1.2),
                 "neighbours": (-1.0, 1.5),
@@ -101,6 +104,7 @@ class KernelPrior(Struct):
             scale=(2.5, 1.0) if probit else (2.3, 0.3),
             noise=(-3.0, 1.0) if probit else (-0.7, 0.8),
             ard_spread=(0.25, 0.4),
+            cluster_exponent=1.0 if probit else 2.0,
         )
 
     def _normals(self, terms: Terms) -> list[Normal]:
@@ -121,6 +125,9 @@ class KernelPrior(Struct):
         sizes = group_sizes(varies, groups)
         dependence = parts["dependence"][0] if "dependence" in parts else 0
         means, deviations = jnp.array(self._normals(terms), z.dtype).T
+        if "strength" in parts:
+            shift = self.cluster_exponent * jnp.log(parts["strength"][0, 0].clip(1e-3))
+            means = means.at[4 + terms.names.index("clusters")].add(shift.astype(z.dtype))
 
         def kernel(theta: Hyperparameters) -> Kernel:
             drawn = means + deviations * theta[1 : 1 + len(means)]

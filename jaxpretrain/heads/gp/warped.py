@@ -79,7 +79,9 @@ class WarpedGaussian(NamedTuple):
         ones = jnp.ones((len(_LEVELS), y.shape[1]), dtype)
         bulk = scaled(jnp.nan_to_num(ordered.fences(0, 0.02)))
         self = cls(low, span, positive, inner, most.astype(dtype), ones[0, 0], *ones[:2], ones)
-        self = self._replace(bulk=bulk, threshold=jnp.asarray(prior.outlier_threshold, dtype))
+        self = self._replace(
+            bulk=bulk, threshold=jnp.minimum(prior.outlier_threshold, 1e6).astype(dtype)
+        )
         return self, Sites(t, weight, t, jnp.zeros_like(weight))
 
     @property
@@ -158,7 +160,7 @@ class WarpedGaussian(NamedTuple):
         standardised = jnp.mean(errors, axis=1) / cavity.variance
         worst = lax.top_k(standardised, min(len(used), int(_OUTLIER_SHARE * len(used)) + 2))[0]
         usual = worst[(_OUTLIER_SHARE * jnp.sum(used)).astype(int) + 1]
-        limit = jnp.minimum(self.threshold, 1e6) ** 2  # type: ignore[arg-type]
+        limit = self.threshold**2  # type: ignore[operator]
         low, high = self._to_latent(self.bulk)  # type: ignore[arg-type]
         distance = (values - (low + high) / 2) ** 2
         # The bulk is about 3 deviations wide.
@@ -175,7 +177,7 @@ class WarpedGaussian(NamedTuple):
     def log_site_normalisers(self, sites: Sites, cavity: Marginals, noise: Value) -> Value:
         """An outlier costs what an error at the threshold would."""
         outliers = jnp.sum((sites.weight > 0) - _inlier_weight(sites))
-        cost = jnp.minimum(self.threshold, 1e6) ** 2 - np.log(_OUTLIER_VARIANCE).item()  # type: ignore[arg-type]
+        cost = self.threshold**2 - np.log(_OUTLIER_VARIANCE).item()  # type: ignore[operator]
         return -outliers * self.independent_outputs * cost / 2
 
     def calibrated(self, sites: Sites, cavity: Marginals) -> tuple[Self, Bool[Array, " n"]]:
