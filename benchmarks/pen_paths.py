@@ -9,7 +9,7 @@ import numpy as np
 
 import jaxpretrain as jp
 from benchmarks.tools import Row, load_table, mean_and_error
-from jaxpretrain.learners.finetuning import Joint
+from jaxpretrain.learners.finetuning import EndToEnd
 
 LABELED_DRAWERS = 3
 train = functools.partial(jp.train_stream, progress=False)
@@ -40,7 +40,7 @@ def one_seed(seed: int, arrays: dict[str, np.ndarray], steps: int) -> dict[str, 
     encoder, head = jp.encoders.ConvNet((32, 64, 128), layers=2), jp.Logistic(len(classes), 1e-4)
 
     def accuracy(pretrained: object, frozen: bool, rate: float, count: int) -> float:
-        joint = Joint(jp.Student(encoder), head, pretrained, frozen)
+        joint = EndToEnd(jp.Student(encoder), head, pretrained, frozen)
         solution = train(keys[2], joint, (x[labeled], y[labeled]), jp.Training(count, 64, rate))
         return 100 * float(np.mean(joint.as_fit(solution).predict(x[~labeled]) == y[~labeled]))
 

@@ -43,12 +43,15 @@ from .heads import TunedRidge as TunedRidge
 from .learners.adjusted import Reweighted as Reweighted
 from .learners.adjusted import Scaled as Scaled
 from .learners.base import Learner as Learner
+from .learners.finetuning import FineTuned as FineTuned
 from .learners.finetuning import fine_tune as fine_tune
+from .learners.joint import Joint as Joint
 from .learners.likelihood_ratio import likelihood_ratio_test as likelihood_ratio_test
 from .learners.selection import select as select
 from .learners.tuning import tune as tune
 from .learners.two_phase import TwoPhase as TwoPhase
 from .learners.two_phase import TwoPhaseFit as TwoPhaseFit
+from .models import VAE as VAE
 from .models import ColumnViews as ColumnViews
 from .models import Contrastive as Contrastive
 from .models import Ensemble as Ensemble
@@ -67,6 +70,7 @@ from .models import Model as Model
 from .models import Paired as Paired
 from .models import Pairs as Pairs
 from .models import Raw as Raw
+from .models import StochasticModel as StochasticModel
 from .models import Student as Student
 from .models import TeacherPairs as TeacherPairs
 from .models.factor.polychoric import polychoric as polychoric

@@ -44,7 +44,12 @@ def _run(
     m: Annotated[str, typer.Option(help="Unlabeled rows.", metavar="LIST")],
     seeds: Annotated[int, typer.Option(help="Trials for each learner and setting.")],
     n: Annotated[str, typer.Option(help="Labeled rows.", metavar="LIST")] = "20,50,100",
-    learners: Annotated[str, typer.Option(help="Which to run.", metavar="LIST")] = _ALL,
+    learners: Annotated[
+        str,
+        typer.Option(
+            help="Among pretrained, supervised, oracle, joint and finetuned.", metavar="LIST"
+        ),
+    ] = _ALL,
     metrics: Annotated[
         str | None,
         typer.Option(
@@ -171,6 +176,13 @@ _register(
     "Regression on an encoder learned from pairs marked alike or unlike.",
     m="20000",
     seeds=100,
+)
+_register(
+    "nonlinear",
+    "NonlinearProblem",
+    "Regression on the factors of a nonlinear model, which a VAE learns.",
+    m="2000",
+    seeds=32,
 )
 _register(
     "distill",

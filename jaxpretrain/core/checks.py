@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxpretrain.core.struct import Array
+from jaxpretrain.core.struct import Array, PyTree
 from jaxpretrain.core.types import Key
 
 
@@ -56,6 +56,19 @@ def as_array(name: str, value: object) -> Array:
     if values.ndim and len(values) > 16 and jax.dtypes.canonicalize_dtype(float) != np.float64:
         _check_survives_float32(name, values[:: max(1, len(values) // 512)])
     return jax.device_put(values)
+
+
+def as_rows(name: str, value: object) -> PyTree:
+    """As `as_array`, but a dict or a tuple of arrays, such as tokens and a mask, keeps its form."""
+    parts = jax.tree.leaves(value, is_leaf=lambda node: isinstance(node, list))
+    if type(value) is tuple and all(np.ndim(part) < 2 for part in parts):
+        return as_array(name, value)
+    rows = jax.tree.map(
+        lambda part: as_array(name, part), value, is_leaf=lambda node: isinstance(node, list)
+    )
+    if len(sizes := {part.shape[:1] for part in jax.tree.leaves(rows)}) != 1:
+        raise ValueError(f"The arrays of {name} must have equally many rows, not {sorted(sizes)}.")
+    return rows
 
 
 def _check_survives_float32(name: str, values: np.ndarray) -> None:

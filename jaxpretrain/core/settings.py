@@ -4,6 +4,9 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
+import jax
+import numpy as np
+
 from jaxpretrain.core.struct import Struct
 
 S = TypeVar("S", bound=Struct)
@@ -40,3 +43,9 @@ def with_settings(struct: S, settings: Mapping[str, Any]) -> S:
             raise ValueError(f"{name} is {part!r}, which has no {min(changes)}. Set {name} first.")
         own[name] = with_settings(part, changes)
     return struct.replace(**own)
+
+
+def same_settings(first: object, second: object) -> bool:
+    """Whether two pytrees have the same form and equal leaves."""
+    (ours, form), (theirs, other_form) = jax.tree.flatten(first), jax.tree.flatten(second)
+    return form == other_form and all(map(np.array_equal, ours, theirs))  # type: ignore[operator]

@@ -37,7 +37,10 @@ class Learner(Protocol):
 
 @runtime_checkable
 class SupportsPretraining(Learner, Protocol):
-    """A learner whose first phase needs no label, so that many sets of labels can share it."""
+    """A learner whose first phase needs no label, so that many sets of labels can share it.
+
+    `fit(key, ...)` must split its key in two, and equal `pretrain` and then `fit_head` with those.
+    """
 
     @property
     def first_phase(self) -> object:

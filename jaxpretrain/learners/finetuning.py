@@ -1,22 +1,22 @@
 """Phase 2 with the model's parameters free: fine-tuning, or training from scratch."""
 
 import inspect
+from collections.abc import Callable
 
 import jax
-import jax.numpy as jnp
 
 from jaxpretrain.core.data import Batch, Data
 from jaxpretrain.core.solution import Solution
-from jaxpretrain.core.struct import PyTree, static
+from jaxpretrain.core.struct import PyTree, Struct, static
 from jaxpretrain.core.target import Solver, Target
-from jaxpretrain.core.types import Features, Key, Labels, Rows, Value
+from jaxpretrain.core.types import Features, Key, Labels, Rows, Unlabeled, Value, Weights
 from jaxpretrain.heads import Head
-from jaxpretrain.learners.two_phase import TwoPhaseFit, as_labeled
-from jaxpretrain.models import Model
+from jaxpretrain.learners.two_phase import TwoPhase, TwoPhaseFit, as_labeled
+from jaxpretrain.models import Frozen, Model
 from jaxpretrain.solvers import Training, solve
 
 
-class Joint(Target):
+class EndToEnd(Target):
     """The head's loss on rows (x, y), as a function of (the model's parameters, the head's).
 
     Attributes:
@@ -52,6 +52,25 @@ class Joint(Target):
         )
         return model, self.head.trainable(params[1])
 
+    def projection(self, data: Batch) -> Callable[[PyTree], PyTree]:
+        x = Batch(data.rows[0], data.weight)
+
+        def project(params: tuple[PyTree, PyTree]) -> tuple[PyTree, PyTree]:
+            model = params[0] if self.frozen else self.model.projection(x)(params[0])
+            features = self._features(self.model.transform(model, x.rows), data)
+            return model, self.head.projection(features)(params[1])
+
+        return project
+
+    def unconditioned(self, params: tuple[PyTree, PyTree]) -> tuple[PyTree, PyTree]:
+        return params[0], self.head.unconditioned(params[1])
+
+    def conditioned(self, params: tuple[PyTree, PyTree], data: Batch, draws: bool) -> PyTree:
+        if type(self.head).conditioned is Target.conditioned:
+            return params
+        features = self._features(self.model.transform(params[0], data.rows[0]), data)
+        return params[0], self.head.conditioned(params[1], features, draws)
+
     def loss(self, params: tuple[PyTree, PyTree], data: Batch) -> Value:
         z = self.model.transform(params[0], data.rows[0])
         z = jax.lax.stop_gradient(z) if self.frozen else z
@@ -70,10 +89,23 @@ class Joint(Target):
         return TwoPhaseFit(self.model, self.head, first, second)
 
 
+# Its name in earlier releases.
+Joint = EndToEnd
+
+
 def fine_tune(
-    key: Key, fit: TwoPhaseFit, x: Rows, y: Labels, solver: Solver | None = None
+    key: Key,
+    fit: TwoPhaseFit,
+    x: Rows,
+    y: Labels,
+    solver: Solver | None = None,
+    *,
+    weight: Weights | None = None,
 ) -> TwoPhaseFit:
     """Return the fit (phi, psi) = argmin sum_j loss(g_{phi,psi}(x_j), y_j), starting from `fit`.
+
+    Both phases keep their constraints, and a `Frozen` model is set free. The result's `pretraining`
+    holds the moved parameters, beside the loss and the status of phase 1 as it ended.
 
     Args:
         x, y: the labeled rows (n, ...) and their labels.
@@ -85,9 +117,66 @@ def fine_tune(
     >>> bool(tuned.downstream.loss < fit.downstream.loss / 2)
     True
     """
-    joint = Joint(fit.model, fit.head)
-    start = fit.pretraining.params, fit.downstream.params
-    solution = solve(key, joint, as_labeled(x, y), solver, start=start)
-    return joint.as_fit(
-        solution.replace(status=jnp.maximum(solution.status, fit.pretraining.status))
+    model, params = fit.model, fit.pretraining.params
+    while isinstance(model, Frozen):
+        model, params = model.model, model.params
+    target, start = EndToEnd(model, fit.head), (params, fit.downstream.params)
+    solution = solve(key, target, as_labeled(x, y), solver, weight=weight, start=start)
+    # The moved parameters are no optimum of phase 1, so its own flag no longer holds.
+    first = fit.pretraining.replace(
+        params=solution.params[0], differentiable=solution.differentiable
     )
+    return TwoPhaseFit(model, fit.head, first, solution.replace(params=solution.params[1]))
+
+
+class FineTuned(Struct):
+    """A learner: both phases of `learner`, and then `fine_tune` with `solver` on the same labels.
+
+    >>> x = jax.random.normal(key, (40, 3)) * jnp.array([3.0, 1.0, 1.0])
+    >>> learner = jp.FineTuned(jp.TwoPhase(jp.Factor(1), jp.Linear()), jp.Training(100, 40, 0.1))
+    >>> bool(learner.fit(key, x, x, x[:, 2]).downstream.loss < 0.3)
+    True
+    """
+
+    learner: TwoPhase
+    solver: Solver | None = None
+
+    def check_settings(self) -> None:
+        if not isinstance(self.learner, TwoPhase):
+            raise TypeError(f"learner must be a TwoPhase, not {self.learner!r}.")
+
+    @property
+    def model(self) -> Model:
+        return self.learner.model
+
+    @property
+    def first_phase(self) -> object:
+        return self.learner.first_phase
+
+    def fit(
+        self,
+        key: Key,
+        x_unlabeled: Unlabeled,
+        x: Rows,
+        y: Labels,
+        *,
+        unlabeled_weight: Weights | None = None,
+        weight: Weights | None = None,
+    ) -> TwoPhaseFit:
+        """Return the fit. The arguments are those of `TwoPhase.fit`."""
+        first, second = jax.random.split(key)
+        pretraining = self.pretrain(first, x_unlabeled, weight=unlabeled_weight)
+        return self.fit_head(second, pretraining, x, y, weight=weight)
+
+    def pretrain(
+        self, key: Key, x_unlabeled: Unlabeled, *, weight: Weights | None = None
+    ) -> Solution:
+        """Run phase 1 alone."""
+        return self.learner.pretrain(key, x_unlabeled, weight=weight)
+
+    def fit_head(
+        self, key: Key, pretraining: Solution, x: Rows, y: Labels, *, weight: Weights | None = None
+    ) -> TwoPhaseFit:
+        """Fit the head, and then both parts together."""
+        fit = self.learner.fit_head(key, pretraining, x, y, weight=weight)
+        return fine_tune(jax.random.fold_in(key, 1), fit, x, y, self.solver, weight=weight)

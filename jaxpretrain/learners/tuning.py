@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 
 from jaxpretrain.core.checks import concrete
 from jaxpretrain.core.data import Batch, as_data
@@ -79,8 +80,9 @@ def tune(
 ) -> Tuned:
     """Return `learner` with `settings` moved to lower its loss on the validation rows.
 
-    Each step refits both phases, and takes the derivative of their optima. A setting that starts
-    positive moves on a log scale, and so stays positive. Works under jit and vmap.
+    Each step refits both phases, and takes the derivative of their optima, or of the steps of a
+    `Training(differentiable=True)`. A setting that starts positive moves on a log scale. One with
+    no gradient raises `FitError`, or under jit and vmap leaves `search` not converged.
 
     Args:
         settings: paths of traced settings, such as "head__ridge"; or a dict from paths to starts.
@@ -111,6 +113,14 @@ def tune(
             "The validation loss or its derivative is not finite. Look for NaN in the data, and "
             "see that the learner's own fit is converged and `differentiable`."
         )
+    still = {path: optax.tree.norm(move) == 0 for path, move in search.params.items()}
+    for path in (path for path, stayed in still.items() if concrete(stayed) and stayed):
+        raise FitError(
+            f"The validation loss has no gradient in {path!r} at its start, so it cannot be tuned "
+            f"from there. Give it a start at which it matters: {{{path!r}: value}}."
+        )
+    stuck = jnp.any(jnp.stack(list(still.values())))
+    search = search.replace(status=jnp.maximum(search.status, stuck * Status.NOT_CONVERGED))
     found = target.settings(search.params)
     return Tuned(with_settings(learner, found), found, target.fitted(search.params), search)
 

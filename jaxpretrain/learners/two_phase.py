@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Bool, Float
 
-from jaxpretrain.core.checks import as_array
+from jaxpretrain.core.checks import as_array, as_rows
 from jaxpretrain.core.data import as_data
 from jaxpretrain.core.solution import Solution, Status
 from jaxpretrain.core.struct import Array, PyTree, Scalar, Struct
@@ -169,10 +169,9 @@ class TwoPhase(Struct):
             names = "x_unlabeled", "unlabeled_weight"
             unlabeled = self.model.prepare(as_data(x_unlabeled, unlabeled_weight, names))
         x = _as_rows(x)
-        if x.shape[1:] != unlabeled.row_shape:
+        if (shape := jax.tree.leaves(x)[0].shape[1:]) != unlabeled.row_shape:
             raise ValueError(
-                f"Rows of x have shape {x.shape[1:]}, and rows of x_unlabeled "
-                f"{unlabeled.row_shape}."
+                f"Rows of x have shape {shape}, and rows of x_unlabeled {unlabeled.row_shape}."
             )
         first, second = jax.random.split(key)
         return self.fit_head(second, self.pretrain(first, unlabeled), x, y, weight=weight)
@@ -201,19 +200,19 @@ class TwoPhase(Struct):
         return TwoPhaseFit(self.model, head, pretraining, downstream)
 
 
-def as_labeled(x: Rows, y: Labels) -> tuple[Array, Array]:
+def as_labeled(x: Rows, y: Labels) -> tuple[PyTree, Array]:
     x, y = _as_rows(x), as_array("y", y)
-    if y.shape[:1] != x.shape[:1] or not y.size:
+    if y.shape[:1] != (rows := len(jax.tree.leaves(x)[0]),) or not y.size:
         raise ValueError(
-            f"y must hold a label for each row of x, and at least one: x has {len(x)} rows, "
+            f"y must hold a label for each row of x, and at least one: x has {rows} rows, "
             f"and y has shape {y.shape}."
         )
     return x, y
 
 
-def _as_rows(x: Rows) -> Array:
-    x = as_array("x", x)
-    if x.ndim < 2:
+def _as_rows(x: Rows) -> PyTree:
+    x = as_rows("x", x)
+    if hasattr(x, "ndim") and x.ndim < 2:
         raise ValueError(f"x must have shape (rows, columns), not {x.shape}.")
     return x
 

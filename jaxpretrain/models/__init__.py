@@ -9,8 +9,11 @@ from jaxpretrain.models.factor import Factor, FactorParams
 from jaxpretrain.models.factor_mixture import FactorMixture, FactorMixtureParams
 from jaxpretrain.models.mixed import MixedMixture, MixedParams
 from jaxpretrain.models.mixture import Mixture, MixtureParams
+from jaxpretrain.models.stochastic import StochasticModel
+from jaxpretrain.models.vae import VAE
 
 __all__ = [
+    "VAE",
     "ColumnViews",
     "Contrastive",
     "Ensemble",
@@ -29,6 +32,7 @@ __all__ = [
     "Paired",
     "Pairs",
     "Raw",
+    "StochasticModel",
     "Student",
     "TeacherPairs",
 ]

@@ -1,12 +1,13 @@
 """The base classes of phase 1, and two representations that need no fitting."""
 
+import inspect
 from typing import NoReturn
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxpretrain.core.checks import as_array
+from jaxpretrain.core.checks import as_rows
 from jaxpretrain.core.data import Batch
 from jaxpretrain.core.em import SupportsEM
 from jaxpretrain.core.solution import Solution
@@ -59,6 +60,11 @@ class Model(Target, Sampling, Identification, Choice, Representation):
     @precise
     def log_probs(self, params: PyTree, rows: PyTree) -> PerRow:
         """Return `log_prob` of each row."""
+        if "key" in inspect.signature(self.log_prob).parameters:
+            raise TypeError(
+                f"{type(self).__name__}.log_prob takes a key. For a likelihood that is estimated, "
+                "inherit from jp.StochasticModel, and call the method estimate_log_prob."
+            )
         values = jax.vmap(self.log_prob, (None, 0))(params, rows)
         if values.ndim != 1:
             raise ValueError(f"log_prob must return a scalar, not shape {values.shape[1:]}.")
@@ -67,7 +73,7 @@ class Model(Target, Sampling, Identification, Choice, Representation):
     @precise
     def transform(self, params: PyTree, x: Rows) -> Features:
         """Return `encode` of each row."""
-        return jax.vmap(self.encode, (None, 0))(params, as_array("x", x))
+        return jax.vmap(self.encode, (None, 0))(params, as_rows("x", x))
 
     def loss(self, params: PyTree, data: Batch) -> Value:
         """Return -sum_i w_i log p(row_i) / sum_i w_i."""

@@ -19,11 +19,20 @@ _MOST_PANELS = 24
 _THEORY = ((":", "x"), ((0, (1, 4)), "1"), ("-.", "+"))
 
 
-def risk(result: "SweepResult", along: str | None = None, metric: str = "excess_risk") -> Figure:
+def risk(
+    result: "SweepResult",
+    along: str | None = None,
+    metric: str = "excess_risk",
+    *,
+    over: str | None = None,
+) -> Figure:
     """Return a plot of the mean excess risk, or of another metric, with 95% Monte Carlo bands.
 
     It is drawn against `along`, by default the setting with the most values, with one panel for
-    each combination of the others.
+    each combination of the others. `Figure.savefig` writes PNG, PDF or SVG.
+
+    Args:
+        over: a learner whose value on the same seed is subtracted. Paired bands are far narrower.
 
     >>> problem = jp.problems.FactorProblem(dim=12, rank=2)
     >>> result = jp.sweep(problem, m=30, n=10, seeds=4, learners=["pretrained"], progress=False)
@@ -35,12 +44,16 @@ def risk(result: "SweepResult", along: str | None = None, metric: str = "excess_
     if metric != "excess_risk":
         summary = summary.assign(mean=summary[metric], standard_error=summary[f"{metric}_se"])
         summary = summary.drop(columns="predicted", errors="ignore")
+    if over is not None:
+        summary = _paired(result, summary, metric, over)
     along = along or max(["n", *grid], key=lambda name: len(grid[name]))
     check_choice("along", along, grid)
     others = [name for name in grid if name != along]
     panels = list(summary.groupby(others, sort=False, dropna=False))
     means = summary["mean"].dropna()
     log = (means > 0).any() if metric == "excess_risk" else 0 < 10 * means.min() < means.max()
+    log = log and over is None
+    label = f"mean {metric.replace('_', ' ')}" + (f" less {over}'s" if over else "")
     shown = panels[:_MOST_PANELS]
     # A row of panels for each run through the last setting that varies.
     last = [len(grid[name]) for name in others if len(grid[name]) > 1][-1:] or [1]
@@ -54,11 +67,27 @@ def risk(result: "SweepResult", along: str | None = None, metric: str = "excess_
         title = ", ".join(f"{name} = {value}" for name, value in zip(others, values, strict=True))
         failures = table["failures"].sum()
         axes.set_title(literal(title) + (f" ({failures} failed)" if failures else ""), fontsize=10)
-        axes.set_ylabel("" if index % columns else literal(f"mean {metric.replace('_', ' ')}"))
+        axes.set_ylabel("" if index % columns else literal(label))
+        if over is not None:
+            axes.axhline(0, color="k", lw=0.8)
     max(canvas.axes, key=lambda axes: len(axes.lines)).legend(frameon=False)
     cut = f" (first {len(shown)} of {len(panels)} panels)" if len(shown) < len(panels) else ""
     canvas.suptitle(literal(result.settings["problem"]) + cut)
     return canvas
+
+
+def _paired(
+    result: "SweepResult", summary: "pd.DataFrame", metric: str, over: str
+) -> "pd.DataFrame":
+    """The summary's rows for the other learners, with their paired differences from `over`."""
+    check_choice("over", over, names := result.settings["learners"])
+    if len(names) < 2:
+        raise ValueError("over needs a second learner to compare with.")
+    others = summary[summary["learner"] != over].drop(columns="predicted", errors="ignore")
+    for name in others["learner"].unique():
+        gaps = result.paired(name, over, metric)[["mean", "se"]].to_numpy()
+        others.loc[others["learner"] == name, ["mean", "standard_error"]] = gaps
+    return others
 
 
 def _panel(axes: Axes, table: "pd.DataFrame", along: str, log: bool) -> None:

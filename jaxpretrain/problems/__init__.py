@@ -8,6 +8,7 @@ from jaxpretrain.problems.factor import FactorProblem
 from jaxpretrain.problems.factor_mixture import FactorMixtureProblem
 from jaxpretrain.problems.latent import LatentRegression
 from jaxpretrain.problems.mixture import MixtureProblem
+from jaxpretrain.problems.nonlinear import NonlinearProblem
 
 __all__ = [
     "BestOf",
@@ -18,6 +19,7 @@ __all__ = [
     "LabeledOnly",
     "LatentRegression",
     "MixtureProblem",
+    "NonlinearProblem",
     "Problem",
     "Truth",
 ]

@@ -14,6 +14,8 @@ from jaxpretrain.core.target import Solver, unwritten
 from jaxpretrain.core.types import Key, PerRow, Unlabeled, Value
 from jaxpretrain.heads import Linear, Truncated, TunedRidge
 from jaxpretrain.learners.base import Fit, Learner
+from jaxpretrain.learners.finetuning import FineTuned
+from jaxpretrain.learners.joint import Joint
 from jaxpretrain.learners.two_phase import TwoPhase
 from jaxpretrain.models import Frozen, Model, Raw
 from jaxpretrain.native.normals import normal
@@ -44,7 +46,7 @@ class Truth(NamedTuple):
 
 
 class Problem(Struct):
-    """A family of ground truths, for `sweep`. Of the three learners, only `oracle` sees the truth.
+    """A family of ground truths, for `sweep`. Of its learners, only `oracle` sees the truth.
 
     Write `truth`, `unlabeled`, `labeled` and `excess_risk` as pure functions of their key, and any
     learner can be swept. `pretrained` adds the named learners, and `predicted_risk` a theory curve.
@@ -106,6 +108,15 @@ class Problem(Struct):
     def supervised(self, n: int) -> Learner:
         """Return a tuned learner that sees the labeled rows alone."""
         return TwoPhase(Raw(), TunedRidge())
+
+    def joint(self, n: int) -> Learner:
+        """Return one fit of the pretrained learner's model and head to all the rows together."""
+        learner = self.pretrained(n)
+        return Joint(learner.model, learner.head, solver=learner.solver)
+
+    def finetuned(self, n: int) -> Learner:
+        """Return the pretrained learner, with both phases then trained on the labels."""
+        return FineTuned(self.pretrained(n))
 
     def oracle(self, n: int, truth: Truth) -> Learner:
         """Return the true representation under the pretrained learner's head."""

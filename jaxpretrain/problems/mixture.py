@@ -6,9 +6,10 @@ import jax.numpy as jnp
 from jaxpretrain.core.checks import check_choice, check_count, check_positive, concrete
 from jaxpretrain.core.struct import Array, Scalar, later, static
 from jaxpretrain.core.types import Key, Value
-from jaxpretrain.heads import ClusterLabels, KernelClassifier
+from jaxpretrain.heads import ClusterLabels, KernelClassifier, Logistic
 from jaxpretrain.learners.base import Fit
 from jaxpretrain.learners.baselines import BestOf, LabeledOnly
+from jaxpretrain.learners.finetuning import FineTuned
 from jaxpretrain.learners.two_phase import TwoPhase
 from jaxpretrain.models import Mixture, MixtureParams, Model, Raw
 from jaxpretrain.native.normals import normal
@@ -111,6 +112,18 @@ class MixtureProblem(Problem):
         if self.fit_components is not None:
             model = model.replace(components=self.fit_components)
         return TwoPhase(model, ClusterLabels(self.classes), SOLVERS[self.solver])
+
+    def finetuned(self, n: int) -> Learner:
+        """Under a logistic head, since a cluster's label has no gradient."""
+        return FineTuned(self.pretrained(n).replace(head=Logistic(self.classes)))
+
+    def joint(self, n: int) -> Learner:
+        """By EM, whatever `solver` is."""
+        return (
+            super().joint(n)
+            if self.solver == "default"
+            else self.replace(solver="default").joint(n)
+        )
 
     def true_model(self, n: int) -> Model:
         return super().true_model(n) if self.fit_components is None else self.model

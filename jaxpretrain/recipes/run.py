@@ -11,7 +11,7 @@ import numpy as np
 from jaxpretrain.core.struct import PyTree
 from jaxpretrain.core.target import Target
 from jaxpretrain.core.types import Key
-from jaxpretrain.learners.finetuning import Joint
+from jaxpretrain.learners.finetuning import EndToEnd
 from jaxpretrain.models import Paired, Student
 from jaxpretrain.models.views import Crop
 from jaxpretrain.recipes import teachers, work
@@ -91,7 +91,7 @@ def run_recipe(
     def with_head(name: str, pretrained: PyTree) -> Trained:
         start = pretrained and {**pretrained, "projection": None}
         frozen = recipe.frozen and start is not None
-        joint = Joint(*recipe.downstream(len(folder.classes)), start, frozen)
+        joint = EndToEnd(*recipe.downstream(len(folder.classes)), start, frozen)
         phase = "scratch" if start is None else "fine-tuning"
         params = trainer.fit(name, head_key, joint, tuple(folder.train), phase)
         return Trained(recipe, folder.classes, params)

@@ -11,7 +11,7 @@ from jaxpretrain.core.data import as_data
 from jaxpretrain.core.struct import PyTree
 from jaxpretrain.core.target import Target
 from jaxpretrain.heads.logistic import cross_validated_path
-from jaxpretrain.learners.finetuning import Joint
+from jaxpretrain.learners.finetuning import EndToEnd
 from jaxpretrain.recipes.files import Files
 from jaxpretrain.recipes.folders import Folder, Labeled
 from jaxpretrain.recipes.settings import VIDEO, Modality, Recipe
@@ -74,7 +74,7 @@ def teacher_scores(
                 teacher.model.replace(dense=True),
                 recipe.downstream(len(folder.classes))[1],
             )
-            params = train_head(Joint(model, head, teacher.params, frozen=True), train)
+            params = train_head(EndToEnd(model, head, teacher.params, frozen=True), train)
             predicted = predicted_numbers(model, head, params, test.x, title)
         else:
             # Embeddings fit in memory, so this head is solved, at a cross-validated penalty.

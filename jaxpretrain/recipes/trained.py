@@ -15,7 +15,7 @@ from jaxpretrain.core.data import as_data
 from jaxpretrain.core.struct import PyTree
 from jaxpretrain.core.types import Predictions, Rows
 from jaxpretrain.heads import Head
-from jaxpretrain.learners.finetuning import Joint
+from jaxpretrain.learners.finetuning import EndToEnd
 from jaxpretrain.models import Model
 from jaxpretrain.recipes.files import Files
 from jaxpretrain.recipes.folders import refuse
@@ -106,7 +106,7 @@ def load_trained(path: PathLike) -> Trained:
             recipe, classes = Recipe(**content["recipe"]), content["classes"]
             x = np.zeros((1, recipe.size, recipe.size, 3 if recipe.kind.target is IMAGE else 1))
             y = np.zeros(x.shape[:3] if recipe.kind.dense else 1)
-            joint = Joint(*recipe.downstream(len(classes)))
+            joint = EndToEnd(*recipe.downstream(len(classes)))
             like = jax.eval_shape(joint.init, jax.random.key(0), as_data((x, y)))
             leaves = [file.get_tensor(name) for name in named_arrays(like, np.shape)]
     except NotImplementedError:

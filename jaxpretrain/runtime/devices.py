@@ -55,6 +55,11 @@ def lanes_for(count: int) -> int:
     return count + -count % len(local_devices())
 
 
+def lane_sharding(devices: Sequence[Device]) -> jax.NamedSharding:
+    """How `over_devices` lays out its lanes."""
+    return jax.NamedSharding(Mesh(np.array(devices), "lanes"), PartitionSpec("lanes"))
+
+
 def over_devices(
     function: Callable[[PyTree, PyTree], PyTree], devices: Sequence[Device] | None = None
 ) -> Callable[[PyTree, PyTree], PyTree]:

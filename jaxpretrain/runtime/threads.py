@@ -44,10 +44,10 @@ def _thread_pools() -> Any:
 
 
 @functools.cache
-def _cores() -> int:
+def thread_count() -> int:
     import joblib
 
-    return joblib.cpu_count()
+    return min(joblib.cpu_count(), _MOST_THREADS)
 
 
 def with_own_settings(function: Callable[..., R]) -> Callable[..., R]:
@@ -68,7 +68,7 @@ def in_threads(
 
     By default there is a thread for each core: XLA alone keeps few cores busy on a small batch.
     """
-    threads = threads or min(_cores(), _MOST_THREADS)
+    threads = threads or thread_count()
     work = with_own_settings(function)
     pending: collections.deque[Future[R]] = collections.deque()
     with ThreadPoolExecutor(threads) as pool:

@@ -13,7 +13,7 @@ from sklearn.utils import check_random_state
 
 from jaxpretrain.columns.cells import Name, as_table, take
 from jaxpretrain.columns.vectors import Embed
-from jaxpretrain.core.settings import settings_of, with_settings
+from jaxpretrain.core.settings import same_settings, settings_of, with_settings
 from jaxpretrain.core.struct import PyTree, Struct
 from jaxpretrain.core.types import Key, Seed, TableLike
 from jaxpretrain.learners.base import Fit, Learner, SupportsPretraining, check_learner, takes
@@ -133,7 +133,9 @@ class _SharedPretrainings:
 
     def get(self, settings: object, compute: Callable[[], PyTree]) -> PyTree:
         with self._lock:
-            if not (found := [entry for entry in self._entries if _equal(entry[0], settings)]):
+            if not (
+                found := [entry for entry in self._entries if same_settings(entry[0], settings)]
+            ):
                 self._entries += (found := [(settings, threading.Lock(), [])])
         _, lock, result = found[0]
         with lock:
@@ -248,8 +250,3 @@ def _with_classes(learner: Learner, classes: int | None) -> Learner:
         kind, head = ("classes", "Logistic()") if classes else ("values", "TunedRidge()")
         raise ValueError(f"y holds {kind}, which {learner.head!r} does not predict. Try {head}.")
     return with_settings(learner, dict.fromkeys(paths, classes)) if paths else learner
-
-
-def _equal(first: object, second: object) -> bool:
-    (ours, form), (theirs, other_form) = jax.tree.flatten(first), jax.tree.flatten(second)
-    return form == other_form and all(map(np.array_equal, ours, theirs))  # type: ignore[operator]

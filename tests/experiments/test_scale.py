@@ -5,6 +5,7 @@ import socket
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ import pandas as pd
 import pytest
 
 import jaxpretrain as jp
-from jaxpretrain.experiments.sweeps import chunks
+from jaxpretrain.experiments.sweeps import chunks, programs, sharing
 from jaxpretrain.problems import FactorProblem
 from jaxpretrain.runtime import devices
 
@@ -123,9 +124,15 @@ def test_chunks_shrink_to_the_memory_and_a_huge_trial_is_refused(monkeypatch, tm
         sweep(1, PROBLEM.replace(draw="rows"), m=[30, 10**12], out=tmp_path)
     assert not list(tmp_path.iterdir())
     cell = chunks.Cell(PROBLEM, (jp.TwoPhase(jp.Raw(), jp.Linear()),), 30, 20)
-    memory = devices.program_bytes(cell.lower(64, 64)().compiled)
-    monkeypatch.setattr(chunks, "device_memory", lambda: memory)
-    assert devices.program_bytes(cell.lower(64, 64)().compiled) < memory / 2
+
+    def program_bytes():
+        with ThreadPoolExecutor() as pool:
+            found = programs.start_compiling(sharing.Group({0: ()}), {0: cell}, 64, 64, pool)()
+        return devices.program_bytes(found.compiled[0])
+
+    memory = program_bytes()
+    monkeypatch.setattr(programs, "device_memory", lambda: memory)
+    assert program_bytes() < memory / 2
 
 
 def test_an_accelerators_chunk_follows_its_memory_and_the_seeds(monkeypatch):

@@ -2,7 +2,9 @@
 
 import functools
 import math
-from collections.abc import Callable, Iterator, Sequence
+import sys
+from collections.abc import Sequence
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 import jax
@@ -10,11 +12,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int
 
+from jaxpretrain.core.solution import Solution
 from jaxpretrain.core.struct import Array
 from jaxpretrain.experiments.sweeps.estimators import Hosted
 from jaxpretrain.experiments.sweeps.fingerprint import code_of
 from jaxpretrain.experiments.sweeps.metrics import Metric, measure
-from jaxpretrain.experiments.sweeps.trials import Recipe, drawing, learn
+from jaxpretrain.experiments.sweeps.trials import LEARNERS, Recipe, drawing, learn
 from jaxpretrain.problems import Problem
 from jaxpretrain.runtime.compiling import light_options
 from jaxpretrain.runtime.devices import (
@@ -23,15 +26,12 @@ from jaxpretrain.runtime.devices import (
     map_lanes,
     on_cpu,
     over_devices,
-    program_bytes,
 )
 
 # A CPU is fastest when a chunk's data stays in its cache.
 _CPU_CHUNK_BYTES, _FEWEST_TOGETHER = 2**22, 8
 # An accelerator's chunk gets this share of its memory for data; the fits take a multiple of that.
 _DATA_SHARE = 1 / 64
-# The most that a chunk may take. The next one is queued while it runs.
-_MEMORY_SHARE = 0.45
 _LEAST_TRIAL_BYTES = 2**14
 # With less data than this in all its trials, optimising a cell takes longer than it saves.
 _BRIEF_BYTES = 2**27
@@ -39,6 +39,8 @@ _BRIEF_BYTES = 2**27
 _HOSTED_CHUNK = 16
 
 Metrics = tuple[tuple[str, Metric], ...]
+# For each traced learner, its phase 1 if that was run beforehand.
+Pretrainings = tuple[Solution | None, ...]
 
 
 class Chunk(NamedTuple):
@@ -80,7 +82,7 @@ class Cell(NamedTuple):
         """Roughly what one trial's data takes. Raises if that is more than a device has."""
         shapes = jax.tree.leaves(self.draw().eval_shape(self.problem, self.m, self.n, np.uint32(0)))
         size = sum(shape.size * shape.dtype.itemsize for shape in shapes)
-        self._check_fits(size, "Its data alone")
+        self.check_fits(size, "Its data alone")
         # Baselines may form a matrix of n by n.
         return size + 4 * self.n * min(self.n, 1024) + _LEAST_TRIAL_BYTES
 
@@ -94,7 +96,7 @@ class Cell(NamedTuple):
         # A large trial gains nothing from a few others beside it, and must wait for the slowest.
         return 1 if size * _FEWEST_TOGETHER > _CPU_CHUNK_BYTES else _CPU_CHUNK_BYTES // size
 
-    def _check_fits(self, size: int, subject: str) -> None:
+    def check_fits(self, size: int, subject: str) -> None:
         if size > device_memory():
             raise ValueError(
                 f"A trial with m={self.m:,} and n={self.n:,} does not fit. {subject} needs about "
@@ -103,61 +105,33 @@ class Cell(NamedTuple):
                 "devices (JAX_NUM_CPU_DEVICES=1)."
             )
 
-    def _is_brief(self, count: int) -> bool:
-        """Whether `count` trials take seconds at most. Of a user's learner that is not known."""
-        named = all(isinstance(own, Recipe) and isinstance(own.source, str) for own in self.traced)
-        return named and self.problem.compiles_lightly and count * self.trial_bytes() < _BRIEF_BYTES
+    def compiler_options(self, count: int) -> dict[str, Any] | None:
+        """No optimisation, if `count` trials are known to take seconds at most."""
+        named = all(isinstance(own, Recipe) and own.source in LEARNERS for own in self.traced)
+        brief = (
+            named and self.problem.compiles_lightly and count * self.trial_bytes() < _BRIEF_BYTES
+        )
+        return light_options(0) if brief and on_cpu() else None
 
-    def lower(self, chunk: int | None, count: int) -> Callable[[], "Program"]:
-        """Trace for `chunk` seeds a device, and return a function that compiles, on any thread.
+    def chunk_size(self, count: int) -> int:
+        """Seeds a device, where there are `count` to run."""
+        hosted = len(self.traced) < len(self.learners)
+        return min(self.default_chunk(count), _HOSTED_CHUNK if hosted else sys.maxsize)
 
-        It takes fewer seeds if the memory asks for it. `count` is how many there are to run.
-        """
-        if len(self.traced) < len(self.learners):
-            chunk = chunk or min(self.default_chunk(count), _HOSTED_CHUNK)
-        size = chunk or self.default_chunk(count)
-        if not self.traced:
-            return lambda: Program(self, None, size, False)
-        seeds = np.zeros(size * len(local_devices()), np.uint32)
-        lowered = self.function(local_devices()).lower(self.problem, self.traced, seeds)
-        brief = on_cpu() and self._is_brief(count)
+    def lower(self, size: int, pretrainings: Pretrainings = ()) -> jax.stages.Lowered | None:
+        """The program for `size` seeds in all, or None if every learner runs on the host."""
+        arguments = self.problem, self.traced, np.zeros(size, np.uint32), pretrainings
+        return self.function(local_devices()).lower(*arguments) if self.traced else None
 
-        def finish() -> Program:
-            compiled = lowered.compile(light_options(0) if brief else None)
-            excess = program_bytes(compiled) / (_MEMORY_SHARE * device_memory())
-            if excess > 1 and size > 1:
-                return self.lower(max(1, int(size / excess)), count)()
-            self._check_fits(program_bytes(compiled), "It")
-            return Program(self, compiled, len(seeds), excess <= 1)
-
-        return finish
-
-
-class Program(NamedTuple):
-    cell: Cell
-    compiled: Any
-    size: int  # seeds in one call
-    room_for_two: bool
-
-    def run(self, seeds: np.ndarray) -> Iterator[Chunk]:
-        parts = (seeds[start : start + self.size] for start in range(0, len(seeds), self.size))
-        queue, arguments = [], (self.cell.problem, self.cell.traced)
-        for part in parts:
-            results = self.compiled and self.compiled(*arguments, np.resize(part, self.size))
-            queue.append((part, results))
-            # The next chunk is queued before this one is read, so devices never wait for Python.
-            if len(queue) > self.room_for_two:
-                yield self._collect(*queue.pop(0))
-        yield from (self._collect(*waiting) for waiting in queue)
-
-    def _collect(self, seeds: np.ndarray, results: tuple[Array, ...] | None) -> Chunk:
-        cell, parts = self.cell, [[np.asarray(column)[: len(seeds)] for column in results or ()]]
-        on_host = np.array([isinstance(learner, Hosted) for learner in cell.learners])
+    def collect(self, seeds: np.ndarray, results: tuple[Array, ...] | None) -> Chunk:
+        """The program's results for these seeds, with the trials on the host among them."""
+        parts = [[np.asarray(column)[: len(seeds)] for column in results or ()]]
+        on_host = np.array([isinstance(learner, Hosted) for learner in self.learners])
         if not on_host.any():
             return Chunk(seeds, *parts[0])
-        hosted = tuple(learner for learner in cell.learners if isinstance(learner, Hosted))
-        settings = cell.draw(), (cell.m, cell.n), cell.metrics, cell.alike
-        rows = [_one_seed(*settings, (cell.problem, hosted), seed) for seed in seeds]
+        hosted = tuple(learner for learner in self.learners if isinstance(learner, Hosted))
+        settings = self.draw(), (self.m, self.n), self.metrics, self.alike
+        rows = [_one_seed(*settings, (self.problem, hosted), (seed, ())) for seed in seeds]
         parts.append([np.stack(column) for column in zip(*rows, strict=True)])
         order = np.argsort(np.argsort(on_host, kind="stable"))
         columns = zip(*filter(None, parts), strict=True)
@@ -170,11 +144,14 @@ def _one_seed(
     metrics: Metrics,
     alone: bool,
     shared: tuple[Problem, tuple[Any, ...]],
-    seed: Array,
+    lane: tuple[Array, Pretrainings],
 ) -> tuple[Array, Array, Array]:
-    problem, learners = shared
+    (problem, learners), (seed, pretrainings) = shared, lane
     drawn = draw(problem, *sizes, seed)
-    trials = [learn(problem, learner, drawn, seed) for learner in learners]
+    trials = [
+        learn(problem, own, drawn, seed, first)
+        for own, first in zip_longest(learners, pretrainings)
+    ]
     measured = measure(metrics, problem, list(zip(learners, trials, strict=True)), seed, alone)
     risks, statuses = zip(*((t.excess_risk, t.status) for t in trials), strict=True)
     return jnp.stack(risks), jnp.stack(statuses), measured
@@ -189,9 +166,11 @@ def _chunk_function(
     devices: tuple[Any, ...],
     code: str,
 ) -> Any:
-    def one_device(shared: Any, seeds: Array) -> tuple[Array, Array, Array]:
+    def one_device(shared: Any, lanes: tuple[Array, Pretrainings]) -> tuple[Array, Array, Array]:
         one_seed = functools.partial(_one_seed, draw, sizes, metrics, alone, shared)
-        return map_lanes(one_seed, seeds, len(seeds))
+        return map_lanes(one_seed, lanes, len(lanes[0]))
 
     lanes = over_devices(one_device, devices)
-    return jax.jit(lambda problem, learners, seeds: lanes((problem, learners), seeds))
+    return jax.jit(
+        lambda problem, learners, seeds, firsts=(): lanes((problem, learners), (seeds, firsts))
+    )

@@ -49,8 +49,9 @@ def sweep(
     Args:
         m, n: the numbers of unlabeled and of labeled rows.
         seeds: how many, counted from 0; or the seeds themselves.
-        learners: names among "pretrained", "supervised" and "oracle"; or a dict from your labels to
-            such names, any `Learner`, scikit-learn estimators, or functions of the problem.
+        learners: names among "pretrained", "supervised", "oracle", "joint" and "finetuned"; or a
+            dict from your labels to such names,
+            any `Learner`, scikit-learn estimators, or functions of the problem.
         vary: values for fields of the problem, such as {"noise": [0.1, 1.0]}, or for learners'
             settings: "head__ridge" in all that have it, or "mine__head__ridge" in one.
         metrics: more columns: a dict from names to functions of a `Trial`; or names among "steps",
@@ -95,7 +96,9 @@ def sweep(
         cells.append(Cell(own, tuple(ready), rows, labels, tuple(metrics.items())))
         cells[-1].trial_bytes()
         predicted += [
-            float(own.predicted_risk(v, rows, labels)) if isinstance(v, str) else np.nan
+            float(own.predicted_risk(v, rows, labels))
+            if isinstance(v, str) and v in LEARNERS
+            else np.nan
             for v in varied.values()
         ]
 

@@ -22,14 +22,20 @@ class Ledger:
         self.statuses = np.full(self.risks.shape, _TO_DO, np.int8)
         self.metrics = np.zeros((*self.risks.shape, metrics))
 
-    def enter(self, chunk: Chunk) -> None:
-        """Seeds that were not asked for are passed over."""
-        rank = np.searchsorted(self.seeds, chunk.seeds, sorter=self._order)
-        places = self._order[np.minimum(rank, len(self.seeds) - 1)]
-        wanted = self.seeds[places] == chunk.seeds
-        self.risks[places[wanted]] = chunk.risks[wanted]
-        self.statuses[places[wanted]] = chunk.statuses[wanted]
-        self.metrics[places[wanted]] = chunk.metrics[wanted]
+    def _places(self, seeds: np.ndarray) -> np.ndarray:
+        rank = np.searchsorted(self.seeds, seeds, sorter=self._order)
+        return self._order[np.minimum(rank, len(self.seeds) - 1)]
+
+    def enter(self, chunk: Chunk) -> Chunk:
+        """Return the part that was entered: the seeds that were asked for, and not yet done."""
+        places = self._places(chunk.seeds)
+        wanted = (self.seeds[places] == chunk.seeds) & (self.statuses[places, 0] == _TO_DO)
+        new, places = Chunk(*(column[wanted] for column in chunk)), places[wanted]
+        self.risks[places], self.statuses[places], self.metrics[places] = new[1:]
+        return new
+
+    def of_seeds(self, seeds: np.ndarray) -> Chunk:
+        return Chunk(*(column[self._places(seeds)] for column in self.whole()))
 
     def whole(self) -> Chunk:
         return Chunk(self.seeds, self.risks, self.statuses, self.metrics)

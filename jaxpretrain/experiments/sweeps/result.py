@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import warnings
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +11,7 @@ import numpy as np
 from jaxpretrain.core.checks import check_choice
 from jaxpretrain.core.solution import Status
 from jaxpretrain.experiments.sweeps.chunks import Chunk
+from jaxpretrain.experiments.sweeps.markup import FORMATS
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -27,6 +29,8 @@ COLUMNS = [
     "failures",
     "predicted",
 ]
+_FAILED_TRIAL = "because a trial failed. Look at the column status"
+_NO_LOGARITHM = "which has no logarithm. Add seeds, or leave that size out"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -73,6 +77,22 @@ class SweepResult:
         summary = summary.reset_index()
         return summary if summary["predicted"].notna().any() else summary.drop(columns="predicted")
 
+    def table(self, form: str = "markdown", metric: str = "excess_risk") -> str:
+        """Return each cell's mean and standard error, with a column for each learner.
+
+        Args:
+            form: "markdown", or "latex" for a `tabular` that needs no package.
+        """
+        check_choice("form", form, FORMATS)
+        check_choice("metric", metric, ["excess_risk", *self.settings.get("metrics", ())])
+        names = ["mean", "standard_error"] if metric == "excess_risk" else [metric, f"{metric}_se"]
+        grid, learners = list(self.settings["grid"]), list(self.settings["learners"])
+        rows = [
+            [*cell, *part.set_index("learner").reindex(learners)[names].to_numpy(float)]
+            for cell, part in self.summary().groupby(grid, sort=False, dropna=False)
+        ]
+        return FORMATS[form]([*grid, *learners], rows)
+
     def paired(self, a: str, b: str, metric: str = "excess_risk") -> "pd.DataFrame":
         """Return one row a cell: the mean of a's value less b's on the same seed, and its `se`.
 
@@ -94,7 +114,7 @@ class SweepResult:
         """Return the least-squares `slope` of log mean on log `along`, and its Monte Carlo `se`.
 
         There is a row for each learner and each combination of the other settings. The error
-        allows for the seeds that sizes share. A mean that is not positive gives NaN.
+        allows for the seeds that sizes share. A mean that is not positive gives NaN, and a warning.
 
         Args:
             learner: by default all of them.
@@ -114,6 +134,14 @@ class SweepResult:
             values = part.pivot(index="seed", columns=along, values=metric)
             logs, means = np.log(values.columns.to_numpy(float)), values.to_numpy().mean(axis=0)
             weights = (logs - logs.mean()) / (np.sum((logs - logs.mean()) ** 2) or np.nan)
+            if not (means > 0).all():
+                at, where = np.argmin(means > 0), dict(zip(others, cell, strict=True))
+                cause = _FAILED_TRIAL if np.isnan(means[at]) else _NO_LOGARITHM
+                warnings.warn(
+                    f"No slope for {where}: at {along}={values.columns[at]} the mean is "
+                    f"{means[at]:.3g}, {cause}.",
+                    stacklevel=2,
+                )
             means = np.where(means > 0, means, np.nan)
             # Each seed's pull on the slope, to first order.
             pulls = pd.Series(values.to_numpy() @ (weights / means))

@@ -3,25 +3,26 @@
 import copy
 import enum
 import functools
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, cast
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float, Int, Num
+from jaxtyping import Array, ArrayLike, Int, Num
 
 from jaxpretrain.core.checks import check_choice
 from jaxpretrain.core.data import Moments
 from jaxpretrain.core.settings import with_settings
-from jaxpretrain.core.solution import Status
+from jaxpretrain.core.solution import Solution, Status
 from jaxpretrain.core.struct import PyTree, Struct, static
 from jaxpretrain.core.types import Key, Unlabeled, Value
 from jaxpretrain.experiments.sweeps.estimators import Hosted, is_estimator
 from jaxpretrain.experiments.sweeps.fingerprint import code_of
-from jaxpretrain.learners.base import Learner, check_learner
+from jaxpretrain.learners.base import Learner, SupportsPretraining, check_learner
 from jaxpretrain.numerics.floats import precise
 from jaxpretrain.problems import Problem, Truth
 
 LEARNERS = ("pretrained", "supervised", "oracle")
+NAMED_LEARNERS = (*LEARNERS, "joint", "finetuned")
 
 
 class Purpose(enum.IntEnum):
@@ -44,12 +45,12 @@ class Trial(NamedTuple):
     fit: Any
     truth: Truth
     x_unlabeled: Unlabeled
-    x: Float[Array, "n ..."]
+    x: PyTree
     y: Num[Array, " n"]
 
 
 class Recipe(Struct):
-    """A learner built inside the trial, from a name in `LEARNERS` or a function of the problem.
+    """A learner built inside the trial, from its name or from a function of the problem.
 
     Attributes:
         traced, fixed: changes to its settings, by path.
@@ -59,11 +60,11 @@ class Recipe(Struct):
     traced: dict[str, PyTree] | None = None
     fixed: tuple[tuple[str, Any], ...] = static(default=())
 
-    def build(self, problem: Problem, truth: Truth, n: int) -> Learner:
+    def build(self, problem: Problem, truth: Truth | None, n: int) -> Learner:
         if callable(self.source):
             learner = self.source(problem)
         elif self.source == "oracle":
-            learner = problem.oracle(n, truth)
+            learner = problem.oracle(n, cast(Truth, truth))
         else:
             learner = getattr(problem, self.source)(n)
         check_learner(learner)
@@ -76,7 +77,7 @@ class Recipe(Struct):
 def as_learner(learner: Any) -> Any:
     """A pytree that can cross into jit, or a `Hosted` estimator."""
     if isinstance(learner, str):
-        check_choice("A learner's name", learner, LEARNERS)
+        check_choice("A learner's name", learner, NAMED_LEARNERS)
     elif is_estimator(learner):
         return Hosted(learner)
     elif isinstance(learner, type) and hasattr(learner, "fit"):
@@ -119,12 +120,24 @@ def drawing(code: str) -> Any:
 
 
 @precise
-def learn(problem: Problem, learner: Learner, drawn: Drawn, seed: Seed) -> Trial:
+def pretrain(learner: SupportsPretraining, drawn: Drawn, seed: Seed) -> Solution:
+    """Phase 1 of `learn`, for many heads to share."""
+    return learner.pretrain(jax.random.split(key_for(seed, Purpose.FIT))[0], drawn[1])
+
+
+@precise
+def learn(
+    problem: Problem, learner: Any, drawn: Drawn, seed: Seed, pretraining: Solution | None = None
+) -> Trial:
     truth, unlabeled, x, y = drawn
     learner = built(learner, problem, truth, len(y))
 
     def fit_to(unlabeled: Unlabeled) -> tuple[Any, Value]:
-        fit = learner.fit(key_for(seed, Purpose.FIT), unlabeled, x, y)
+        key = key_for(seed, Purpose.FIT)
+        if pretraining is None:
+            fit = learner.fit(key, unlabeled, x, y)
+        else:
+            fit = learner.fit_head(jax.random.split(key)[1], pretraining, x, y)
         return fit, problem.excess_risk(key_for(seed, Purpose.TEST), truth, fit)
 
     try:

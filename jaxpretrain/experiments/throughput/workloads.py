@@ -18,7 +18,7 @@ from jaxpretrain.core.types import Key, Value
 from jaxpretrain.experiments.sweeps.chunks import Cell
 from jaxpretrain.experiments.sweeps.trials import as_learner
 from jaxpretrain.learners.default import default_learner
-from jaxpretrain.models import Contrastive, Factor, Mixture, Pairs, Student, TeacherPairs
+from jaxpretrain.models import VAE, Contrastive, Factor, Mixture, Pairs, Student, TeacherPairs
 from jaxpretrain.numerics.floats import precise
 from jaxpretrain.problems import FactorProblem
 from jaxpretrain.runtime.devices import over_seeds
@@ -125,6 +125,13 @@ def distillation(devices: Sequence[Any], d: int, seeds: int) -> Job:
     return job._replace(operations=(job.operations or 0) + job.work * 8 * 256**2 * _WIDTH)
 
 
+def vae(devices: Sequence[Any], d: int, seeds: int) -> Job:
+    model, solver, x = VAE(_WIDTH // 2, (_HIDDEN,)), Training(_STEPS, 256), _normal(2048, d)
+    fits = over_seeds(lambda key: solve(key, model, x, solver).params, devices=devices)
+    operations = seeds * _STEPS * 256 * 2 * _HIDDEN * (5 * d + 3 * (_WIDTH + model.latent))
+    return Job(fits, (jax.random.split(jax.random.key(0), seeds),), seeds * _STEPS, operations)
+
+
 REFERENCE = "matrix-product"
 WORKLOADS = {
     REFERENCE: Workload(matrix_product, "products", {"d": 2048}),
@@ -136,4 +143,5 @@ WORKLOADS = {
     "default-learner": Workload(default_fits, "fits", {"d": 16, "seeds": 4}),
     "contrastive": Workload(contrastive, "seed-steps", {"d": 32, "seeds": 32}),
     "distillation": Workload(distillation, "seed-steps", {"d": 32, "seeds": 16}),
+    "vae": Workload(vae, "seed-steps", {"d": 32, "seeds": 16}),
 }
