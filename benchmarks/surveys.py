@@ -1,4 +1,4 @@
-"""How often 1.96 standard errors about a loading cover the truth: 500 rows of 9 items."""
+"""Over simulated surveys: the intervals' coverage, and how often a true model is rejected."""
 
 import argparse
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ from scipy.optimize import linear_sum_assignment
 
 from benchmarks.tools import Row
 from jaxpretrain import Moments
-from jaxpretrain.sklearn import FactorAnalysis
+from jaxpretrain.sklearn import FactorAnalysis, LatentClass
 from jaxpretrain.sklearn.correlations import stand_ins
 
 PATTERN = np.kron(np.eye(3), [[0.8], [0.7], [0.6]]) + np.roll(
@@ -40,6 +40,41 @@ def coverage(rotation: str, missing: float, seeds: int) -> Row:
     return case | {"covered, %": shares.mean(), "least": shares.min(), "most": shares.max()}
 
 
+def rejections(missing: float, seeds: int) -> Row:
+    """Of a true model of two factors, by the 5% test, on 300 rows of 10 items."""
+    loadings, rejected = np.kron(np.eye(2), np.full(5, 0.7)), []
+    for rng in map(np.random.default_rng, range(seeds)):
+        x = rng.normal(size=(300, 2)) @ loadings + 0.7 * rng.normal(size=(300, 10))
+        fit = FactorAnalysis(2).fit(np.where(rng.random(x.shape) < missing, np.nan, x))
+        # A sample without a test counts as rejected.
+        rejected.append(not fit.summary().fit["p_value"] >= 0.05)
+    return {"missing": missing, "seeds": seeds, "rejected, %": 100 * np.mean(rejected)}
+
+
+def outcome_coverage(seeds: int) -> Row:
+    """Of each class's mean outcome and share, on 500 rows of 6 yes-or-no items."""
+    outcomes, shares = [], []
+    for rng in map(np.random.default_rng, range(seeds)):
+        second = rng.random(500) < 0.35
+        items = rng.random((500, 6)) < np.where(second, 0.75, 0.25)[:, None]
+        fit = LatentClass(2, n_init=1, random_state=0).fit(items.astype(int))
+        order = np.argsort(fit.profiles().xs("1", level="quantity").mean().to_numpy())
+        means = (
+            fit.outcome(items.astype(int), second + rng.normal(size=500)).loc["mean"].iloc[order]
+        )
+        outcomes.append((means["low"] <= [0, 1]) & (means["high"] >= [0, 1]))
+        share, error, _ = fit.summary().sizes.iloc[order[1]]
+        shares.append(abs(share - 0.35) <= 1.96 * error)
+    covered = {
+        "outcome by class, %": 100 * np.mean(outcomes),
+        "class size, %": 100 * np.mean(shares),
+    }
+    return {"seeds": seeds} | covered
+
+
 def run(options: argparse.Namespace) -> Iterator[Row]:
+    seeds = 2 if options.quick else 1000
+    yield from (rejections(missing, seeds) for missing in (0.1, 0.25))
+    yield outcome_coverage(seeds)
     for rotation, missing in (("oblimin", 0), ("geomin", 0), ("oblimin", 0.1)):
-        yield coverage(rotation, missing, 10 if options.quick else 1000)
+        yield coverage(rotation, missing, seeds)

@@ -95,6 +95,8 @@ PLACES = {
     "MixedParams": "jaxpretrain.models.mixed:MixedParams",
     "MixedStatistics": "jaxpretrain.models.mixed.statistics:Statistics",
     "FactorEvidence": "jaxpretrain.sklearn.correlations:Evidence",
+    "LikelihoodRatios": "jaxpretrain.models.factor.fit_indices:Ratios",
+    "ClassEvidence": "jaxpretrain.sklearn.class_summary:ClassEvidence",
     "LatentClass": "jaxpretrain.sklearn:LatentClass",
     "MixtureOfFactors": "jaxpretrain.sklearn:MixtureOfFactors",
     "FactorParams": "jaxpretrain.models.factor:FactorParams",

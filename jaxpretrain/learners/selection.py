@@ -63,6 +63,11 @@ def select(
             "Compare featurizers by their predictions, with jp.compare."
         )
     data = as_data(data, weight)
+    if isinstance(data, Batch) and all(model.accepts_nan for model in models):
+        # A row with no cell is no observation.
+        data = Batch(
+            data.rows, data.weight * ~np.isnan(data.rows).reshape(data.size, -1).all(axis=1)
+        )
     count, solutions, scores, eligible = float(data.count), [], [], []
     with progress_bar("Candidates", len(models), progress) as advance:
         for model in models:

@@ -32,6 +32,8 @@ def _one_at_a_time(
 
     @single.def_vmap
     def rule(size: int, batched: list[bool], matrices: Array) -> tuple[T, T]:
+        if not batched[0]:  # under jacfwd only the tangents are
+            return (result := single(matrices)), jax.tree.map(lambda _: False, result)
         in_turn = functools.partial(lax.map, single)
         if on_cpu():  # spares the tracing of a branch that cannot run
             result = in_turn(matrices)

@@ -9,8 +9,12 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from jaxpretrain.core.data import Moments
-from jaxpretrain.models import Factor
-from jaxpretrain.models.factor.polychoric import polychoric
+from jaxpretrain.models import Factor, FactorParams
+from jaxpretrain.models.factor.fit_indices import Ratios
+from jaxpretrain.models.factor.information import Information, observed_information
+from jaxpretrain.models.factor.polychoric import efficiency, polychoric
+from jaxpretrain.models.factor.reported import standardised
+from jaxpretrain.models.factor.saturated import fit_saturated
 from jaxpretrain.sources.moments import stream_moments
 from jaxpretrain.sources.stream import Stream
 from jaxpretrain.sources.survey import survey
@@ -20,6 +24,8 @@ CORRELATIONS = ("pairwise", "polychoric")
 WIDEST_UNASKED = 256
 _PATTERN_NUMBERS = 2**23
 _LEAST_EIGENVALUE = 1e-3
+# Limits on the work that a fit does for a summary that nobody may ask for.
+_SATURATED_OPERATIONS, _OBSERVED_OPERATIONS, _MOST_OBSERVED = 2**28, 1e11, 1000
 
 Square = Float[np.ndarray, "d d"]
 
@@ -31,6 +37,9 @@ class Evidence(NamedTuple):
         source: "rows" if they were complete, or one of `CORRELATIONS`.
         pair_count: the harmonic mean of how many rows answer both of a pair.
         patterns, counts: which cells are seen, and in about how many rows.
+        efficiency: of each item, for polychoric correlations.
+        ratios, information: of a fit by full-information likelihood. `moments` then hold the
+            saturated model's covariance.
     """
 
     source: str
@@ -38,6 +47,9 @@ class Evidence(NamedTuple):
     pair_count: float
     patterns: Bool[np.ndarray, "p d"]
     counts: Float[np.ndarray, " p"]
+    efficiency: Float[np.ndarray, " d"] | None = None
+    ratios: Ratios | None = None
+    information: Information | None = None
 
     @classmethod
     def of_complete(cls, moments: Moments) -> "Evidence":
@@ -70,17 +82,47 @@ def gather(stream: Stream, moments: Moments | None, asked: str | None) -> Eviden
             return None
         first, second = map(stream.name, np.argwhere(pairs == 0)[0])
         raise ValueError(f"No row answers both {first} and {second}. Drop one of them.")
+    efficiencies = None
     if asked == "polychoric":
-        pieces = [(rows.copy(), weight) for rows, weight in stream.pieces()]
-        rows, weight = map(np.concatenate, zip(*pieces, strict=True))
-        correlation = polychoric(rows, weight, stream.names).correlation
+        correlation, thresholds = polychoric(*_whole(stream), stream.names)
+        efficiencies = np.array(list(map(efficiency, thresholds)))
     root = _root(correlation, asked) * deviation
     return Evidence(
         asked or "pairwise",
         Moments(mean, root, float(spread.count)),  # type: ignore[arg-type]
         float(1 / np.mean(1 / pairs)),
         *_patterns(sample.rows, sample.weight * spread.count / sample.weight.sum()),
+        efficiencies,
     )
+
+
+def with_full_information(
+    evidence: Evidence, stream: Stream, params: FactorParams, log_likelihood: float
+) -> Evidence:
+    """Add what the test of fit and the errors need of incomplete rows, unless they are many."""
+    count, (width, rank) = survey(stream, Factor(1).start_rows).rows, params.loadings.shape
+    if count * width**2 > _SATURATED_OPERATIONS:
+        return evidence
+    (rows, weight), (loadings, noise, unit) = _whole(stream), standardised(params)
+    size = width * (rank + 2)
+    if rank and size <= _MOST_OBSERVED and count * width * size**2 <= _OBSERVED_OPERATIONS:
+        observed = observed_information(loadings, noise, (rows - params.mean) / unit, weight)
+        evidence = evidence._replace(information=observed)
+    if (saturated := fit_saturated(rows, weight)) is None:
+        return evidence
+    others = log_likelihood, saturated.independence
+    return evidence._replace(
+        moments=evidence.moments.replace(root=np.linalg.cholesky(saturated.covariance).T),
+        ratios=Ratios(
+            *(2 * (saturated.log_likelihood - own) / float(weight.sum()) for own in others)
+        ),
+    )
+
+
+def _whole(stream: Stream) -> tuple[Float[np.ndarray, "n d"], Float[np.ndarray, " n"]]:
+    pieces = [(rows[weight > 0], weight[weight > 0]) for rows, weight in stream.pieces()]
+    rows, weight = map(np.concatenate, zip(*pieces, strict=True))
+    return rows, weight
 
 
 def _pairwise(stream: Stream, mean: np.ndarray, deviation: np.ndarray) -> tuple[Square, Square]:

@@ -10,7 +10,6 @@ import jax
 import numpy as np
 from jaxtyping import Float, Int
 from numpy.typing import ArrayLike
-from scipy.special import entr
 from sklearn.base import DensityMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
@@ -27,7 +26,8 @@ from jaxpretrain.learners.selection import select
 from jaxpretrain.models import Model
 from jaxpretrain.runtime.compiling import small_job
 from jaxpretrain.runtime.threads import one_blas_thread
-from jaxpretrain.sklearn.inputs import keeps_float64, read_fitted
+from jaxpretrain.sklearn.class_summary import relative_entropy
+from jaxpretrain.sklearn.inputs import answered, keeps_float64, read_fitted
 from jaxpretrain.sklearn.nested import NestedSettings
 from jaxpretrain.solvers import solve
 from jaxpretrain.solvers.streams import Stream, StreamFit
@@ -144,9 +144,18 @@ class DensityEstimator(NestedSettings):
             message = f"{type(self).__name__} did not converge. Raise max_iter or tol."
             warnings.warn(message, ConvergenceWarning, stacklevel=6)
 
-    @keeps_float64
     def _apply(self, method: str, X: Table) -> np.ndarray:
-        rows = self._read(X)
+        return self._apply_to_rows(method, self._read(X))
+
+    def _of_respondents(
+        self, method: str, X: Table, weight: RowWeights
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The results and the weights of the rows that hold an answer."""
+        rows, weight = answered(self._read(X), weight)
+        return self._apply_to_rows(method, rows).astype(float), check_weights(weight, len(rows))
+
+    @keeps_float64
+    def _apply_to_rows(self, method: str, rows: np.ndarray) -> np.ndarray:
         missing = rows.dtype.kind == "f" and bool(np.isnan(rows.min()))
         model, params = self._model(self._size, missing), self._params()
         dtype = np.result_type(rows, self._dtype, np.float32)
@@ -163,9 +172,9 @@ class DensityEstimator(NestedSettings):
         return self._apply("log_probs", X)
 
     def score(self, X: Table, y: None = None, sample_weight: RowWeights = None) -> float:
-        """Return the mean log-density."""
-        scores = self.score_samples(X).astype(float)
-        return float(np.average(scores, weights=check_weights(sample_weight, len(scores))))
+        """Return the mean log-density. Here and in the criteria, a blank row does not count."""
+        scores, weight = self._of_respondents("log_probs", X, sample_weight)
+        return float(np.average(scores, weights=weight))
 
     def impute(self, X: Table) -> Float[np.ndarray, "n d"]:
         """Return X with each NaN replaced by its mean given the row's other cells."""
@@ -180,8 +189,7 @@ class DensityEstimator(NestedSettings):
         return self._information(X, sample_weight, lambda _: 2)
 
     def _information(self, X: Table, weight: RowWeights, price: Callable[[float], float]) -> float:
-        scores = self.score_samples(X).astype(float)
-        weight = check_weights(weight, len(scores))
+        scores, weight = self._of_respondents("log_probs", X, weight)
         return float(-2 * weight @ scores + self._n_parameters() * price(weight.sum()))
 
     def _n_parameters(self) -> int:
@@ -213,10 +221,12 @@ class Clustering(DensityMixin, DensityEstimator):
         return self.fit(X, y, sample_weight).predict(X)
 
     def entropy(self, X: Table, sample_weight: RowWeights = None) -> float:
-        """Return 1 - mean H(k | x) / log K: 1 if every row's component is sure, 0 if none is."""
-        doubt = entr(self.predict_proba(X).astype(float)).sum(axis=1)
-        doubt = np.average(doubt, weights=check_weights(sample_weight, len(doubt)))
-        return float(1 - doubt / math.log(self._size)) if self._size > 1 else 1.0
+        """Return the relative entropy 1 - mean H(k | x) / log K, which is 1 if every row is sure.
+
+        This is Mplus's "entropy", and StepMix's `relative_entropy`.
+        """
+        posterior, weight = self._of_respondents("transform", X, sample_weight)
+        return relative_entropy(posterior[:, : self._size], weight)
 
     # DensityMixin, which comes first, has an empty `score`.
     score = DensityEstimator.score

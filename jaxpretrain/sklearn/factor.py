@@ -23,6 +23,7 @@ from jaxpretrain.models.factor.criteria import Criterion
 from jaxpretrain.models.factor.model import NOISES, FisherScoring
 from jaxpretrain.models.factor.reported import turned
 from jaxpretrain.models.factor.rotation import check_rotation
+from jaxpretrain.numerics.floats import by_precision
 from jaxpretrain.runtime.compiling import small_job
 from jaxpretrain.sklearn.correlations import (
     CORRELATIONS,
@@ -30,6 +31,7 @@ from jaxpretrain.sklearn.correlations import (
     complete_moments,
     gather,
     stand_ins,
+    with_full_information,
 )
 from jaxpretrain.sklearn.density import DensityEstimator, RowWeights, Seed, Sizes, Table
 from jaxpretrain.sklearn.factor_summary import FactorSummary, eigenvalues, evidence_of, summarise
@@ -42,6 +44,8 @@ from jaxpretrain.sources.survey import survey
 # scikit-learn's tol bounds one EM step's gain, which leaves it well short of the optimum. Scoring
 # bounds all the remaining gain, and by this much less.
 _SCORING_MARGIN = 1e-4
+# With missing cells EM does run, and a chi-square needs its optimum to two decimals.
+_EM_MARGIN = 1e-2
 
 
 class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityEstimator):
@@ -55,6 +59,7 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityE
             to choose by `criterion`; or "parallel", for Horn's parallel analysis.
         rotation: None, "varimax", "quartimax", "promax", "oblimin", "geomin", or a function of the
             standardised loadings to minimise. `oblique` is as for `jp.rotate`.
+        kaiser: whether to rotate with Kaiser's normalisation, as R's `varimax` and SPSS do.
         correlation: None to fit the rows, or the matrix to fit: "pairwise" or "polychoric".
         noise: "diagonal", "isotropic" (probabilistic PCA) or "unit".
         criterion: "bic" or "heldout".
@@ -74,6 +79,7 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityE
     # For pickles and files that are older than these.
     oblique: bool | None = None
     correlation: str | None = None
+    kaiser = False
     _evidence: Evidence | None = None
 
     def __init__(
@@ -93,6 +99,7 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityE
         solver: Solver | None = None,
         oblique: bool | None = None,
         correlation: str | None = None,
+        kaiser: bool = False,
     ) -> None:
         self.n_components = n_components
         self.tol = tol
@@ -108,6 +115,7 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityE
         self.solver = solver
         self.oblique = oblique
         self.correlation = correlation
+        self.kaiser = kaiser
 
     def _model(self, size: int, missing: bool) -> Factor:
         return Factor(size, self.noise, mean=True, missing=missing)
@@ -144,14 +152,20 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityE
         stream = read_stream(self, X, sample_weight, reset=True, least_rows=2)
         key, moments = key_from(self.random_state), complete_moments(stream)
         width = self.n_features_in_
+        if moments is not None and moments.count == width > 2 and _is_symmetric(stream):
+            warnings.warn(
+                "X is square and symmetric, like a correlation matrix, and is fitted as rows. "
+                "For a matrix, call fit_covariance(matrix, rows).",
+                stacklevel=3,
+            )
         # Complete rows are summed up by their moments, which the fit keeps anyway.
         plain = moments is not None and self.solver is None and self.correlation is None
         self._evidence = None if plain else gather(stream, moments, self.correlation)
         if self.n_components is None:
             self.n_components_ = width
         elif isinstance(self.n_components, str) and self.n_components == "parallel":
-            # Chance is drawn for Pearson's correlations, so the choice reads those.
-            table = eigenvalues(key, gather(stream, moments, "pairwise"))
+            asked = self._evidence if self.correlation else gather(stream, moments, "pairwise")
+            table = eigenvalues(key, asked)
             self.n_components_ = int((table["eigenvalue"] > table["chance"] + 1e-9).cumprod().sum())
             self.selection_ = {name: own.to_numpy() for name, own in table.reset_index().items()}
         else:
@@ -169,9 +183,24 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityE
         stream = stream.in_type(float)
         model = self._model(self.n_components_, moments is None)
         count = float(survey(stream, model.start_rows).spread.count)
-        solver = self.solver or LikelihoodEM(self.tol / count, self.max_iter)
+        solver = self.solver or LikelihoodEM(_EM_MARGIN * self.tol / count, self.max_iter)
         solution, state, history = self._solve_stream(key, model, stream, solver)
+        if moments is None and self._evidence is not None:
+            total = -count * float(solution.loss)
+            self._evidence = with_full_information(self._evidence, stream, solution.params, total)
         return self._store(state, [value * count for value in history], int(solution.steps))
+
+    def fit_covariance(self, matrix: Table, rows: float) -> Self:
+        """Return the fit to a covariance or correlation matrix (d, d) from so many rows.
+
+        A data frame names the columns, and one triangle may be NaN. `mean_` is then zero.
+        """
+        check_positive("rows", rows)
+        if self.correlation is not None or self.criterion != "bic":
+            raise ValueError("A matrix has no rows for correlation= or criterion= to read.")
+        table = pd.DataFrame(matrix)
+        values, weight = stand_ins(Moments(np.zeros(table.shape[1]), _root_of(table), rows))  # type: ignore[arg-type]
+        return self.fit(pd.DataFrame(values, columns=table.columns), sample_weight=weight)
 
     @keeps_float64
     def partial_fit(self, X: Table, y: None = None, sample_weight: RowWeights = None) -> Self:
@@ -213,7 +242,10 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityE
             if start.shape != (self.n_features_in_,):
                 raise ValueError(f"noise_variance_init must hold {self.n_features_in_} values.")
         model, count = self._model(self.n_components_, False), float(moments.count)
-        tol = max(1e-7, math.sqrt(2 * _SCORING_MARGIN * self.tol / count))
+        tol = max(
+            by_precision(jax.dtypes.canonicalize_dtype(float), single=2e-3, double=1e-7),
+            math.sqrt(2 * _SCORING_MARGIN * self.tol / count),
+        )
         scoring = FisherScoring(start, tol, self.max_iter)  # type: ignore[arg-type]
         with small_job(self._is_small(count, False, self.n_components_, self.n_features_in_)):
             solution = self._solve(
@@ -233,7 +265,7 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityE
         self._state = state = jax.device_get(state)
         loadings, self.factor_correlation_ = state.params.loadings, np.eye(self.n_components_)
         if self.rotation is not None and self.n_components_:
-            found = turned(state.params, self.rotation, self.oblique)
+            found = turned(state.params, self.rotation, self.oblique, self.kaiser)
             loadings, self.factor_correlation_ = found[0], np.array(found[1])
         self.components_, self.mean_ = np.array(loadings).T, np.array(state.params.mean)
         log_noise = 0.0 if state.params.log_noise is None else state.params.log_noise
@@ -259,7 +291,9 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityE
         """Return the tables that a paper reports, from loadings and errors to fit indices."""
         check_is_fitted(self, "_state")
         names = getattr(self, "feature_names_in_", np.arange(self.n_features_in_))
-        return summarise(self._state, self._evidence, names, self.rotation, self.oblique)
+        return summarise(
+            self._state, self._evidence, names, self.rotation, self.oblique, self.kaiser
+        )
 
     def eigenvalues(self) -> pd.DataFrame:
         """Return each "eigenvalue" of the correlations, and the 95th percentile of "chance"."""
@@ -281,3 +315,30 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityE
         covariance = self.get_covariance()
         unit = np.sqrt(np.outer(np.diag(covariance), np.diag(covariance)))
         return np.linalg.pinv(covariance / unit, hermitian=True) / unit
+
+
+def _is_symmetric(stream: Stream) -> bool:
+    rows = next(stream.pieces())[0]
+    return rows.shape[0] == rows.shape[1] and np.allclose(rows, rows.T)
+
+
+def _root_of(table: pd.DataFrame) -> Float[np.ndarray, "d d"]:
+    """Of a matrix as it was published: rounded, and perhaps one triangle of it."""
+    matrix = table.to_numpy(float, na_value=np.nan)
+    if matrix.shape[0] != matrix.shape[1]:
+        raise ValueError(f"matrix must be square, not of shape {matrix.shape}.")
+    matrix = np.where(np.isnan(matrix), matrix.T, matrix)
+    unit = np.sqrt(np.abs(np.outer(np.diag(matrix), np.diag(matrix))))
+    if len(faults := np.argwhere(~(np.abs(matrix - matrix.T) <= 1e-6 * unit))):
+        first, second = table.columns[faults[0]]
+        raise ValueError(
+            f"matrix is not symmetric, or lacks a value, between {first!r} and {second!r}. Give "
+            "all of it, or one triangle and the diagonal, with NaN in the other triangle."
+        )
+    try:
+        return np.linalg.cholesky(matrix).T
+    except np.linalg.LinAlgError as error:
+        raise ValueError(
+            "matrix is not positive definite, so no rows could have given it. Look for a mistyped "
+            "entry, or drop a redundant column."
+        ) from error

@@ -8,11 +8,12 @@ import pandas as pd
 from jaxtyping import Float, Shaped
 
 from jaxpretrain.core.types import Key
+from jaxpretrain.models.factor.fit_indices import Ratios, fit_indices
+from jaxpretrain.models.factor.information import expected_information
 from jaxpretrain.models.factor.parallel import chance_eigenvalues
-from jaxpretrain.models.factor.reported import Method, fit_indices, standard_errors, turned
+from jaxpretrain.models.factor.reported import Method, standard_errors, standardised, turned
 from jaxpretrain.models.factor.rotation import explained
 from jaxpretrain.sklearn.correlations import WIDEST_UNASKED, Evidence
-from jaxpretrain.solvers import solve
 from jaxpretrain.solvers.streams import StreamFit
 
 _MOST_PARAMETERS = 3000
@@ -26,8 +27,9 @@ _NO_EVIDENCE = (
 class FactorSummary:
     """A factor analysis in standard units. Printing it gives all the tables.
 
-    Factor "F1" is row 0 of `components_`. The factors are sorted by the variance that they explain,
-    and the columns by their main factor and then by their loading on it.
+    Factor "F1" is row 0 of `components_`, signed so that its loadings sum above zero. The factors
+    are sorted by the variance that they explain, and the columns by their main factor and then by
+    their loading on it.
 
     Attributes:
         loadings, standard_errors: (d, r). The errors are NaN where `notes` say why.
@@ -77,7 +79,7 @@ def eigenvalues(key: Key, evidence: Evidence | None) -> pd.DataFrame:
     if evidence is None:
         raise ValueError(f"This fit kept no correlations. {_NO_EVIDENCE}")
     observed = np.linalg.eigvalsh(evidence.correlation)[::-1]
-    chance = chance_eigenvalues(key, len(observed), evidence.pair_count)
+    chance = chance_eigenvalues(key, len(observed), evidence.pair_count, evidence.efficiency)
     sizes = pd.RangeIndex(1, len(observed) + 1, name="n_components")
     return pd.DataFrame({"eigenvalue": observed, "chance": chance}, sizes)
 
@@ -88,16 +90,21 @@ def summarise(
     names: Shaped[np.ndarray, " d"],
     method: Method,
     oblique: bool | None,
+    kaiser: bool,
 ) -> FactorSummary:
     params, evidence, notes = state.params, evidence_of(state, kept), list[str]()
     loadings, correlation = params.loadings, np.eye(0)
     if loadings.size:
-        loadings, correlation = jax.device_get(turned(params, method, oblique))
+        loadings, correlation = jax.device_get(turned(params, method, oblique, kaiser))
     common = np.sum(params.loadings**2, axis=1)
     total = common + np.asarray(params.noise_variance)
     loadings = loadings / np.sqrt(total)[:, None]
+    signs = np.where(loadings.sum(axis=0) < 0, -1, 1)
+    loadings, correlation = loadings * signs, correlation * np.outer(signs, signs)
+    if turned_over := [f"F{index + 1}" for index in np.flatnonzero(signs < 0)]:
+        notes.append(f"In components_ and transform, {', '.join(turned_over)} has the other sign.")
     fit = {} if evidence is None else _fit(state, evidence, notes)
-    errors = _errors(state, evidence, method, oblique, notes)
+    errors = _errors(state, evidence, method, oblique, kaiser, notes)
 
     squares = np.asarray(explained(loadings, correlation))  # type: ignore[arg-type]
     across, down = np.argsort(-squares, kind="stable"), np.arange(len(loadings))
@@ -119,21 +126,27 @@ def summarise(
 
 def _fit(state: StreamFit, evidence: Evidence, notes: list[str]) -> dict[str, float]:
     model, params, rows = state.model, state.params, float(evidence.moments.count)
-    if model.accepts_nan:
+    if evidence.source != "rows" and not model.accepts_nan:
         notes.append(
-            "Cells are missing. The loadings use every seen cell; the fit indices come from a "
-            "second fit, to pairwise correlations, and count every row."
+            f"The chi-square treats {evidence.source} correlations as Pearson's on complete rows, "
+            "and runs high."
         )
-        params = solve(jax.random.key(0), model.replace(missing=False), evidence.moments).params
-    if evidence.source == "polychoric":
-        notes.append("The chi-square treats polychoric correlations as Pearson's, and runs high.")
     width, rank = params.loadings.shape
-    fitted, parameters = np.asarray(params.covariance()), model.parameter_count(params) - width  # type: ignore[attr-defined]
-    fit = fit_indices(evidence.covariance, fitted, rows, rank, parameters)
+    fitted = np.asarray(params.covariance(), float)
+    parameters, complete = model.parameter_count(params) - width, not model.accepts_nan  # type: ignore[attr-defined]
+    ratios = Ratios.of_covariances(evidence.covariance, fitted) if complete else evidence.ratios
+    fit = fit_indices(evidence.covariance, fitted, ratios, rows, rank, parameters, complete)
     if np.isnan(fit["chi_square"]):
         notes.append(
             "There is no test of fit. It needs df above 0, more rows than columns, and no column "
             "that is a sum of others. Weights count as rows."
+            + " With missing cells it needs a fit by this version, to rows x columns^2 below 2^28."
+            * (not complete)
+        )
+    elif not complete:
+        notes.append(
+            "Cells are missing, and every figure is by full-information maximum likelihood. The "
+            "p-value has Bartlett's correction, and the chi-square does not."
         )
     return fit
 
@@ -143,6 +156,7 @@ def _errors(
     evidence: Evidence | None,
     method: Method,
     oblique: bool | None,
+    kaiser: bool,
     notes: list[str],
 ) -> Float[np.ndarray, "d r"]:
     loadings = state.params.loadings
@@ -161,6 +175,14 @@ def _errors(
     elif np.any(state.boundary()) or np.linalg.matrix_rank(loadings) < rank:
         reason = "a noise variance or a factor vanished. Try fewer factors"
     else:
-        return standard_errors(state.params, method, oblique, evidence.patterns, evidence.counts)
+        information = evidence.information
+        if information is None:
+            parts = *standardised(state.params)[:2], evidence.patterns, evidence.counts
+            information = expected_information(*parts)
+            if state.model.accepts_nan:
+                notes.append(
+                    "The standard errors assume that cells are missing completely at random."
+                )
+        return standard_errors(state.params, method, oblique, kaiser, information)
     notes.append(f"There are no standard errors: {reason}.")
     return np.full_like(loadings, np.nan)

@@ -12,9 +12,10 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from jaxpretrain.core.struct import Array
-from jaxpretrain.core.types import Seed, TableLike
+from jaxpretrain.core.types import Seed, TableLike, Weights
+from jaxpretrain.features.ordinal import answer_orders, as_ranks
 from jaxpretrain.runtime.devices import widest_floats
-from jaxpretrain.sources.stream import Stream, is_batches
+from jaxpretrain.sources.stream import Stream, check_weights, is_batches
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -56,6 +57,7 @@ def read_rows(
 def _read_numbers(
     estimator: BaseEstimator, X: TableLike, *, reset: bool, least_rows: int = 1
 ) -> np.ndarray:
+    X = _with_ranks(estimator, X, reset)
     if isinstance(X, np.ndarray | jax.Array) and X.dtype.kind in "iuf":
         dtype: Any = "numeric"
     else:
@@ -75,6 +77,24 @@ def _read_numbers(
     return rows
 
 
+def _with_ranks(estimator: BaseEstimator, X: TableLike, reset: bool) -> TableLike:
+    """Ordered answers as numbers. The fit's own order serves every later table."""
+    if reset:
+        vars(estimator).pop("_answer_orders", None)
+        if orders := answer_orders(X):
+            estimator._answer_orders = orders
+    return as_ranks(X, getattr(estimator, "_answer_orders", {}))
+
+
+def answered(rows: np.ndarray, weight: Weights | None) -> tuple[np.ndarray, Weights | None]:
+    """Without the rows whose every cell is missing, which are no respondents."""
+    if rows.dtype.kind != "f" or not len(suspects := np.flatnonzero(np.isnan(rows[:, 0]))):
+        return rows, weight
+    if not len(blank := suspects[np.isnan(rows[suspects]).all(axis=1)]) or len(blank) == len(rows):
+        return rows, weight
+    return np.delete(rows, blank, 0), np.delete(check_weights(weight, len(rows)), blank)
+
+
 def _name_the_text(X: TableLike, error: Exception) -> None:
     if not any(words in str(error) for words in ("could not convert", "DType", "Cannot cast")):
         return
@@ -86,7 +106,8 @@ def _name_the_text(X: TableLike, error: Exception) -> None:
         if len(text):
             raise ValueError(
                 f"X holds {text.iloc[0]!r} in column {name!r}, which is not a number. "
-                "Encode or drop that column, and use NaN for a missing cell."
+                "Encode or drop that column, or make it an ordered pandas Categorical, and use NaN "
+                "for a missing cell."
             ) from error
 
 
@@ -94,14 +115,14 @@ def read_stream(estimator: Any, X: Any, weight: Any, *, reset: bool, least_rows:
     """A table, or batches of one, each checked against the first. Its passes refuse infinity."""
     if not is_batches(X):
         X = _read_numbers(estimator, X, reset=reset, least_rows=least_rows)
-        return Stream(X, weight, getattr(estimator, "feature_names_in_", None))
+        return Stream(*answered(X, weight), getattr(estimator, "feature_names_in_", None))
     resets = itertools.chain([reset], itertools.repeat(False))
 
     def checked() -> Iterator[tuple[np.ndarray, Any]]:
         for part in X() if callable(X) else X:
             rows, weights = part if isinstance(part, tuple) else (part, None)
             if len(rows):
-                yield _read_numbers(estimator, rows, reset=next(resets)), weights
+                yield answered(_read_numbers(estimator, rows, reset=next(resets)), weights)
 
     return Stream(checked() if isinstance(X, Iterator) else checked, weight)
 

@@ -1,5 +1,6 @@
 """LatentClass."""
 
+import math
 import warnings
 from typing import Self
 
@@ -17,11 +18,17 @@ from jaxpretrain.core.data import Batch
 from jaxpretrain.core.solution import BoundaryWarning
 from jaxpretrain.core.target import Solver
 from jaxpretrain.learners.likelihood_ratio import LikelihoodRatio, likelihood_ratio_test
+from jaxpretrain.learners.padding import apply_rows, call
 from jaxpretrain.models import MixedMixture, MixedParams
+from jaxpretrain.models.mixed import information
+from jaxpretrain.models.mixed.outcome import ClassOutcome, two_step_covariance, with_outcome
+from jaxpretrain.sklearn import class_summary
+from jaxpretrain.sklearn.class_summary import ClassEvidence, ClassSummary
 from jaxpretrain.sklearn.column_laws import Named, describe, encode
 from jaxpretrain.sklearn.density import Clustering, RowWeights, Seed, Sizes, Table
-from jaxpretrain.sklearn.inputs import keeps_float64, key_from
+from jaxpretrain.sklearn.inputs import answered, keeps_float64, key_from
 from jaxpretrain.solvers.em import EM, LikelihoodEM
+from jaxpretrain.sources.pieces import pad, padded_size
 from jaxpretrain.sources.stream import Stream, check_weights
 
 
@@ -50,6 +57,8 @@ class LatentClass(Clustering):
     >>> LatentClass(2, n_init=1, random_state=0).fit_predict(table).tolist()
     [0, 0, 0, 0, 1, 1]
     """
+
+    _evidence: ClassEvidence | None = None  # for files that are older than it
 
     def __init__(
         self,
@@ -119,11 +128,13 @@ class LatentClass(Clustering):
             raise ValueError("Every weight is zero. At least one must be positive.")
         table, used = table[weight > 0], weight > 0
         self.kinds_, self.levels_ = describe(table, self.kinds)
-        data = Batch(encode(table, self.kinds_, self.levels_), weight[used].astype(float))  # type: ignore[arg-type]
+        rows = encode(table, self.kinds_, self.levels_)
+        used[used] = respondents = ~np.isnan(rows).all(axis=1)
+        data = Batch(rows[respondents], weight[used].astype(float))  # type: ignore[arg-type]
         stream, missing = Stream(data.rows, data.weight), bool(np.isnan(data.rows).any())
         key = key_from(self.random_state)
-        self.n_components_ = self._choose_size(key, stream, missing, len(table) // 2)
-        self._check_size(len(table))
+        self.n_components_ = self._choose_size(key, stream, missing, data.size // 2)
+        self._check_size(data.size)
         model, params = self._model(self.n_components_, missing), None
         if start is not None:
             params = _from_memberships(model, data, self._memberships(start, len(used))[used])
@@ -136,6 +147,9 @@ class LatentClass(Clustering):
         self.weights_, self.collapsed_ = weights[order] / weights.sum(), solution.boundary[order]  # type: ignore[index]
         self.converged_, self.n_iter_ = bool(solution.converged), int(solution.steps)
         self.lower_bound_ = -float(solution.loss)
+        posterior = self._apply_to_rows("transform", np.asarray(data.rows))
+        self._evidence = ClassEvidence.of(model, self._params(), data.rows, data.weight, posterior)  # type: ignore[arg-type]
+        self._warn_if_unidentified(model)
         if self.collapsed_.any():
             warnings.warn(
                 f"Classes {np.flatnonzero(self.collapsed_).tolist()} hold one value of a Gaussian "
@@ -145,6 +159,22 @@ class LatentClass(Clustering):
                 stacklevel=3,
             )
         return self
+
+    def _warn_if_unidentified(self, model: MixedMixture) -> None:
+        sizes, count = model.layout.sizes.tolist(), self._n_parameters()
+        if len(sizes) < len(model.columns):
+            return
+        if count > (cells := math.prod(sizes) - 1):
+            cause = f"its {count} parameters exceed the table's {cells} free cells"
+        elif count > (known := information.identified_count(sizes, self._size) or count):
+            cause = f"these items determine only {known} of its {count} parameters"
+        else:
+            return
+        warnings.warn(
+            f"A model of {self._size} classes is not identified: {cause}. Many different profiles "
+            "fit equally well. Lower n_components, or add items.",
+            stacklevel=4,
+        )
 
     def _memberships(self, start: ArrayLike, rows: int) -> Float[np.ndarray, "m K"]:
         size, given = self.n_components_, np.asarray(start, float)
@@ -169,21 +199,77 @@ class LatentClass(Clustering):
         the others, whose probability is given.
         """
         check_is_fitted(self)
-        params, rows = self.params_, dict[tuple[object, str], np.ndarray]()
-        means, deviations = iter(params.means.T), iter(np.exp(params.log_variances.T / 2))
-        rates, odds = iter(np.exp(params.log_rates.T)), iter(np.exp(params.logits.T))
-        for name, kind, levels in zip(self._names, self.kinds_, self.levels_, strict=True):
-            if levels is not None:
-                own = np.array([next(odds) for _ in levels])
-                rows |= {
-                    (name, level): p for level, p in zip(levels, own / own.sum(0), strict=True)
-                }
-            elif kind == "count":
-                rows[name, "rate"] = next(rates)
-            else:
-                rows[name, "mean"], rows[name, "sd"] = next(means), next(deviations)
-        index = pd.MultiIndex.from_tuples(rows, names=["column", "quantity"])
-        return pd.DataFrame(list(rows.values()), index).rename_axis(columns="class")
+        values = information.natural_values(self._model(self._size, False).layout, self._params())
+        return class_summary.by_column(values, self._names, self.kinds_, self.levels_)
+
+    def _kept_evidence(self) -> ClassEvidence:
+        check_is_fitted(self)
+        if self._evidence is None:
+            raise ValueError("This stored fit did not keep its standard errors. Fit it again.")
+        return self._evidence
+
+    def summary(self) -> ClassSummary:
+        """Return the class sizes and the profiles, with standard errors, and the fit indices."""
+        evidence, columns = self._kept_evidence(), (self._names, self.kinds_, self.levels_)
+        model = self._model(self._size, False)
+        return class_summary.summarise(model, self._params(), evidence, self.lower_bound_, *columns)
+
+    @keeps_float64
+    def outcome(
+        self,
+        X: Table,
+        y: ArrayLike,
+        sample_weight: RowWeights = None,
+        *,
+        kind: str | None = None,
+        level: float = 0.95,
+    ) -> pd.DataFrame:
+        """Return the law of an outcome y (n,) in each class, by Bakk and Kuha's two-step estimator.
+
+        The classes stay as they were fitted, and the errors carry their uncertainty too. Rows whose
+        y is missing are left out. The table is indexed by a quantity, as in `profiles`, and by the
+        class. Its columns are "estimate", "standard_error", "low" and "high".
+
+        Args:
+            kind: y's, as in `kinds`. By default it is found, but never taken to be "count".
+        """
+        evidence, rows, cells = self._kept_evidence(), self._read(X), pd.DataFrame(y)
+        if cells.shape != (len(rows), 1):
+            raise ValueError(f"y must hold one value for each of the {len(rows)} rows of X.")
+        if isinstance(X, pd.DataFrame) and isinstance(y, pd.Series) and not y.index.equals(X.index):
+            raise ValueError("X and y have different indexes. Align them: y.loc[X.index].")
+        if not 0 < level < 1:
+            raise ValueError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
+        if evidence.lack:
+            raise ValueError(evidence.lack)
+        kinds, levels = describe(cells, kind)
+        kinds = ["gaussian"] if kind is None and kinds == ["count"] else kinds
+        values, weight = encode(cells, kinds, levels), check_weights(sample_weight, len(rows))
+        used = ~np.isnan(values[:, 0]) & (weight > 0)
+        rows, values, weight = rows[used], values[used], weight[used].astype(float)
+
+        law = MixedMixture(self._size, (kinds[0] if levels[0] is None else len(levels[0]),))
+        padded = pad(
+            (self._apply_to_rows("transform", rows), values), weight, padded_size(len(rows))
+        )
+        second = self._solve(
+            key_from(0), ClassOutcome(law), Batch(*padded), EM(max_steps=self.max_iter)
+        )  # type: ignore[arg-type]
+        steps, first = (self._params(), second.params), self._model(self._size, True)
+        whole, params = first.replace(columns=first.columns + law.columns), with_outcome(*steps)
+        both = np.hstack([rows, values])
+        posterior = apply_rows(
+            lambda part: call("transform", whole, params, part), both, float, self._row_cost(True)
+        )
+        observed = information.observed_information(whole.layout, params, both, weight, posterior)
+        covariance = two_step_covariance(whole, steps, observed, evidence.covariance, weight.sum())  # type: ignore[arg-type]
+        columns = range(len(whole.columns)), self.kinds_ + kinds, self.levels_ + levels
+        estimates = information.natural_values(whole.layout, params)
+        errors = information.standard_errors(whole.layout, params, covariance)
+        tables = (
+            class_summary.by_column(own, *columns).xs(rows.shape[1]) for own in (estimates, errors)
+        )
+        return class_summary.outcome_table(*tables, kinds[0], level)  # type: ignore[call-arg]
 
     def _decode(self, rows: Float[np.ndarray, "n d"]) -> pd.DataFrame:
         table = pd.DataFrame(rows, columns=self._names)
@@ -215,7 +301,7 @@ class LatentClass(Clustering):
         A small `p_value` says that K - 1 are too few. Each draw is searched from `n_init` starts.
         The rows are taken to be independent and unweighted.
         """
-        rows = self._read(X)
+        rows = answered(self._read(X), None)[0]
         check_count("n_components, to be tested against one class fewer,", self._size, least=2)
         missing = bool(np.isnan(rows).any())
         null, alternative = (self._model(self._size + change, missing) for change in (-1, 0))

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxpretrain.core.checks import check_positive
+from jaxpretrain.core.checks import check_positive, concrete
 from jaxpretrain.core.data import Data
 from jaxpretrain.core.em import SupportsEM
 from jaxpretrain.core.solution import Solution
@@ -15,6 +15,9 @@ from jaxpretrain.core.target import DrivenSolver, Driver, Target
 from jaxpretrain.core.types import Count, DType, Flag, Key, Value
 from jaxpretrain.numerics.floats import by_precision
 from jaxpretrain.solvers.traced import driver_for
+
+# The least change that a mean log-likelihood shows reliably.
+_FINEST_IN_FLOAT32 = 5e-5
 
 
 class Iterate(NamedTuple):
@@ -44,7 +47,6 @@ class EM(DrivenSolver):
 
     tol: Scalar | None = None
     max_steps: Scalar = 2000
-    _measures_steps = True
 
     def check_settings(self) -> None:
         check_positive("tol", self.tol, or_zero=True)
@@ -52,6 +54,9 @@ class EM(DrivenSolver):
 
     def tolerance(self, dtype: DType) -> Scalar:
         return by_precision(dtype, single=1e-3, double=1e-7) if self.tol is None else self.tol
+
+    def _measures_steps(self, dtype: DType) -> bool:
+        return True
 
     def _residual(self, state: Iterate) -> Value:
         return state.moved
@@ -77,7 +82,7 @@ class EM(DrivenSolver):
                 statistics = driver.expect(state.params)
                 loss = -statistics.log_likelihood / driver.count
                 params, kept, moved = driver.maximise(
-                    state.params, statistics, self._measures_steps
+                    state.params, statistics, self._measures_steps(dtype)
                 )
             moved, loss = moved.astype(dtype), loss.astype(dtype)
             if (losses := state.losses) is not None:
@@ -109,9 +114,16 @@ class LikelihoodEM(EM):
     """
 
     last_loss: Scalar = np.inf
-    _measures_steps = False
+
+    def _measures_steps(self, dtype: DType) -> bool:
+        """Whether rounding could hide a gain of `tol` in the loss."""
+        tol = self.tolerance(dtype)
+        return dtype == np.float32 and concrete(tol) and 0 < float(tol) < _FINEST_IN_FLOAT32
 
     def _residual(self, state: Iterate) -> Value:
+        if self._measures_steps(state.loss.dtype):
+            # A step of length s gains about s^2, and a length keeps its digits.
+            return state.moved**2
         return abs(state.loss - state.earlier_loss)
 
     def _unconverged(self, state: Iterate, tol: Scalar) -> Flag:

@@ -25,12 +25,12 @@ class Outline(NamedTuple):
 
 def open_source(target: Target, source: RowSource, weight: Weights | None) -> Source:
     """A `Stream` for a target that is surveyed, and for any other the rows in their own types."""
+    table = target.start_rows is not None or target.takes_moments
     if not isinstance(source, Source):
-        table = target.start_rows is not None or target.takes_moments
         return (Stream if table else Source)(source, weight)
     if weight is not None:
         raise ValueError("A Stream carries its own weights: leave weight out.")
-    return source
+    return source.or_parts() if isinstance(source, Stream) and not table else source
 
 
 def is_surveyed(target: Target, source: Source) -> bool:

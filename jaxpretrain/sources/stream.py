@@ -25,7 +25,8 @@ class Stream(Source):
     Args:
         source: an array (m, d), which may be memory-mapped; or batches, each an array or a tuple
             (array, weights), from a list, a function that returns an iterable, or an iterator. An
-            iterator is copied to a temporary file, since it can be read only once.
+            iterator is copied to a temporary file, since it can be read only once. In place of
+            an array, a dict of arrays serves, such as tokens and a mask.
         weight: (m,), for an array.
         names: the columns' names, for error messages.
 
@@ -46,6 +47,8 @@ class Stream(Source):
         return is_batches(source)
 
     def _read(self, rows: Unlabeled) -> Table:
+        if isinstance(rows, dict):
+            return super()._read(rows)
         rows = np.asarray(rows)
         if rows.ndim != 2 or rows.dtype.kind not in "biuf":
             raise ValueError(
@@ -53,6 +56,12 @@ class Stream(Source):
             )
         # Whole numbers in one batch may be followed by fractions in the next.
         return rows.astype(_float_type(rows), copy=False) if self._spooling else rows
+
+    def or_parts(self) -> Source:
+        """This table; or, if the rows are dicts of arrays, a source that keeps their own types."""
+        if not isinstance(next(self._checked(), [None])[0], dict):
+            return self
+        return Source(*self._whole) if self._whole else Source(self._source)
 
     def _part(self, rows: Table, start: int, stop: int) -> Table:
         return rows[start:stop].astype(self.first_row.dtype, copy=self._reuses_buffers)

@@ -13,7 +13,7 @@ from scipy import stats
 from sklearn import decomposition
 
 import jaxpretrain as jp
-from jaxpretrain.models.factor.reported import _information
+from jaxpretrain.models.factor.information import expected_information
 from jaxpretrain.sklearn import FactorAnalysis
 
 
@@ -104,7 +104,7 @@ def test_the_information_with_missing_cells_is_the_trace_formula(rng):
         whitened = np.linalg.solve(covariance, moves[:, seen][:, :, seen])
         expected += count * np.einsum("aij,bji->ab", whitened, whitened) / 2
     np.testing.assert_allclose(
-        _information(loadings, noise, patterns, counts), expected, atol=1e-10
+        expected_information(loadings, noise, patterns, counts), expected, atol=1e-10
     )
 
 
@@ -128,7 +128,6 @@ def test_missing_cells_widen_the_errors_and_pairwise_is_pandas(items, rng, tmp_p
     pairwise = FactorAnalysis(2, rotation="oblimin", correlation="pairwise").fit(holed)
     expected = np.linalg.eigvalsh(pd.DataFrame(holed).corr())[::-1]
     np.testing.assert_allclose(pairwise.eigenvalues()["eigenvalue"], expected)
-    np.testing.assert_allclose(fit.summary().fit, pairwise.summary().fit, atol=1e-3)
     jp.io.save_model(fit, tmp_path / "fit")
     assert str(jp.io.load_model(tmp_path / "fit").summary()) == str(fit.summary())
     assert "one call of fit" in fit.partial_fit(holed).summary().notes[0]

@@ -14,6 +14,8 @@ from sklearn.utils.estimator_checks import check_estimator
 from jaxpretrain.sklearn import (
     FactorAnalysis,
     GaussianMixture,
+    LatentClass,
+    MixtureOfFactors,
     PretrainedClassifier,
     PretrainedRegressor,
 )
@@ -39,7 +41,11 @@ def output(estimator, x):
     return estimator.transform(x) if hasattr(estimator, "transform") else estimator.predict(x)
 
 
-@every
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    "estimator", [*ESTIMATORS, LatentClass(), MixtureOfFactors()], ids=lambda e: type(e).__name__
+)
 def test_check_estimator(estimator):
     results = check_estimator(type(estimator)(), on_fail=None, on_skip=None)
     failed = {r["check_name"]: r["exception"] for r in results if r["status"] == "failed"}

@@ -11,10 +11,15 @@ _DRAWS, _LEAST_DRAWS, _OPERATIONS = 500, 20, 1e10
 _QUANTILE = 0.95
 
 
-def chance_eigenvalues(key: Key, width: int, rows: float) -> Float[np.ndarray, " width"]:
+def chance_eigenvalues(
+    key: Key, width: int, rows: float, efficiency: Float[np.ndarray, " width"] | None = None
+) -> Float[np.ndarray, " width"]:
     """The 95th percentile of each eigenvalue of the correlations of independent normal columns.
 
     Each draw is a Wishart matrix by Bartlett's rule, so its cost does not grow with the rows.
+
+    Args:
+        efficiency: of each ordinal item. Polychoric correlations are that much noisier.
     """
     if rows < 3:
         raise ValueError(
@@ -28,7 +33,10 @@ def chance_eigenvalues(key: Key, width: int, rows: float) -> Float[np.ndarray, "
         root = np.triu(rng.normal(size=(depth, width)))
         np.fill_diagonal(root, np.sqrt(rng.chisquare(freedom - np.arange(depth))))
         root /= np.linalg.norm(root, axis=0)
-        return np.linalg.eigvalsh(root @ root.T)[::-1]
+        if efficiency is None:
+            return np.linalg.eigvalsh(root @ root.T)[::-1]
+        noise = (root.T @ root - np.eye(width)) / np.sqrt(np.outer(efficiency, efficiency))
+        return 1 + np.linalg.eigvalsh(noise)[::-1][:depth]
 
     # The eigenvalues of a large matrix vary little, so fewer draws do.
     draws = int(np.clip(_OPERATIONS / (width * depth**2), _LEAST_DRAWS, _DRAWS))

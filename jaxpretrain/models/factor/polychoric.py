@@ -8,6 +8,7 @@ from jaxtyping import Float
 from numpy.typing import ArrayLike
 from scipy.special import ndtr, ndtri
 
+from jaxpretrain.features.ordinal import answer_orders, as_ranks
 from jaxpretrain.sources.pieces import check_weights
 
 MOST_LEVELS = 12
@@ -32,7 +33,8 @@ def polychoric(
     """Return the `Polychoric` correlations of ordinal columns (n, d), in NumPy. Not under jit.
 
     Thresholds come from each column's margin. Each correlation then maximises the likelihood of
-    its pair's table, over the rows where neither is NaN. Empty cells get no correction.
+    its pair's table, over the rows where neither is NaN. If a table's empty cells would put the
+    correlation at 1 or -1, each gets half a row, as in psych and lavaan.
 
     >>> counts = [3, 1, 1, 3]
     >>> found = jp.polychoric([[0, 0], [0, 1], [1, 0], [1, 1]], weight=counts)
@@ -40,7 +42,8 @@ def polychoric(
     0.7071
     """
     names = getattr(x, "columns", None) if names is None else names
-    rows = np.asarray(x, float)
+    x = as_ranks(x, answer_orders(x))
+    rows = x.to_numpy(float, na_value=np.nan) if hasattr(x, "iloc") else np.asarray(x, float)  # type: ignore[union-attr]
     if rows.ndim != 2 or not rows.size or np.isinf(rows).any():
         raise ValueError("x must have shape (rows, columns), and hold finite numbers or NaN.")
     labels = list(range(rows.shape[1]) if names is None else names)
@@ -54,8 +57,29 @@ def polychoric(
         if not (shared := tables[i, j].any(axis=(1, 2))).all():
             pair = labels[i[shared.argmin()]], labels[j[shared.argmin()]]
             raise ValueError(f"No row answers both of the columns {pair}. Drop one of them.")
-        correlation[i, j] = correlation[j, i] = _maximise(tables[i, j], cuts[i], cuts[j])
+        corrected = _continuity_corrected(tables[i, j], min(1, weights[weights > 0].min()))
+        correlation[i, j] = correlation[j, i] = _maximise(corrected, cuts[i], cuts[j])
     return Polychoric(correlation, [own[1:size] for own, size in zip(cuts, sizes, strict=True)])
+
+
+def efficiency(thresholds: Float[np.ndarray, " _"]) -> float:
+    """The share of a normal variable's variance that its cut version keeps.
+
+    Between independent items, a polychoric correlation has the variance 1 / (rows e_1 e_2).
+    """
+    cuts = np.r_[-_FAR, thresholds, _FAR]
+    return float(np.sum(np.diff(np.exp(-(cuts**2) / 2)) ** 2 / np.diff(ndtr(cuts))) / (2 * np.pi))
+
+
+def _continuity_corrected(tables: Tables, row_weight: float) -> Tables:
+    """Fill the tables in which no two rows are ordered alike, or none oppositely."""
+
+    def alike(tables: Tables) -> np.ndarray:
+        return np.sum(tables[:, 1:, 1:] * tables.cumsum(1).cumsum(2)[:, :-1, :-1], axis=(1, 2))
+
+    monotone = (alike(tables) == 0) | (alike(tables[:, ::-1]) == 0)
+    possible = tables.any(axis=2, keepdims=True) & tables.any(axis=1, keepdims=True)
+    return np.where(monotone[:, None, None] & possible & (tables == 0), row_weight / 2, tables)
 
 
 def _cross_tables(

@@ -13,7 +13,6 @@ from jaxpretrain.models.factor.criteria import Criterion, Loadings
 from jaxpretrain.models.factor.projection import Rotations, Turn
 from jaxpretrain.numerics import lapack
 from jaxpretrain.numerics.floats import divide, epsilon, precise
-from jaxpretrain.numerics.linalg import least_squares
 
 _NAMED = {
     "varimax": Rotations(criteria.varimax, False),
@@ -115,7 +114,8 @@ def _promax(loadings: Loadings, matrix: Turn, unit: Array) -> Rotation:
     simple = divide(loadings @ matrix, unit)
     # A factor without loadings has nothing to regress, and stays as it is.
     empty = jnp.linalg.norm(simple, axis=0) < epsilon(simple.dtype) ** 0.5
-    oblique = least_squares(simple, simple * jnp.abs(simple) ** 3, 10 * epsilon(simple.dtype))
+    gram = simple.T @ simple + identity * jnp.where(empty, 1, epsilon(simple.dtype))
+    oblique = lapack.inverse(gram) @ simple.T @ (simple * jnp.abs(simple) ** 3)
     oblique = jnp.where(empty, identity, oblique)
     oblique *= jnp.linalg.norm(lapack.inverse(oblique), axis=1)
     inverse = lapack.inverse(oblique)
