@@ -1,6 +1,9 @@
 import gc
 import os
+import sys
+import traceback
 from importlib.metadata import version
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -10,6 +13,9 @@ from hypothesis import HealthCheck, settings
 
 import jaxpretrain as jp
 from jaxpretrain.runtime.threads import one_blas_thread
+
+# The folders whose tests call only what users call.
+PUBLIC_TESTS = ("cli", "experiments", "learners", "recipes", "sklearn")
 
 
 def pytest_addoption(parser):
@@ -112,3 +118,25 @@ def names_for_examples(request, doctest_namespace):
         request.getfixturevalue("monkeypatch").chdir(request.getfixturevalue("tmp_path"))
         doctest_namespace.update(jax=jax, jnp=jax.numpy, np=np, optax=optax, jp=jp)
         doctest_namespace["key"] = jax.random.key(0)
+
+
+@pytest.fixture(autouse=True)
+def no_product_is_left_at_the_default_precision(request, monkeypatch):
+    """A GPU would round it to TF32. Every public name has a doctest, so this reaches them all."""
+    folder, found = Path(jp.__file__).parent, set()
+    ours, networks = str(folder), (str(folder / "encoders"), f"{os.sep}flax{os.sep}")
+    bind = jax.lax.dot_general_p.bind
+
+    def checked(*operands, **settings):
+        if settings["precision"] is None and operands[0].dtype == np.float32:
+            for frame, line in traceback.walk_stack(sys._getframe(1)):
+                if f"{os.sep}jax{os.sep}" not in (name := frame.f_code.co_filename):
+                    if name.startswith(ours) and not any(part in name for part in networks):
+                        found.add(f"{name}:{line}")
+                    break
+        return bind(*operands, **settings)
+
+    if isinstance(request.node, pytest.DoctestItem) or request.path.parent.name in PUBLIC_TESTS:
+        monkeypatch.setattr(jax.lax.dot_general_p, "bind", checked)
+    yield
+    assert not found, "wrap these in `precise`"

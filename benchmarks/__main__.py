@@ -9,12 +9,14 @@ from pathlib import Path
 import joblib
 
 SUITES = {
+    "commands": "commands",
     "w1": "factor_sweep",
     "w2": "mixture_em",
     "w3": "factor_analysis",
     "w4": "contrastive",
     "mixture": "mixture_sweep",
     "optax": "optax_sweep",
+    "vae": "vae_sweep",
     "wide": "wide_mixture",
     "first-call": "first_call",
     "accelerator": "accelerator",
@@ -50,10 +52,13 @@ SUITES = {
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("suites", nargs="*", default=list(SUITES)[:8], help=", ".join(SUITES))
+    parser.add_argument("suites", nargs="*", default=list(SUITES)[:10], help=", ".join(SUITES))
     parser.add_argument("--out", type=Path, default=Path("out/benchmarks"))
     parser.add_argument("--data", type=Path, help="a folder of .npz tables: see docs/benchmarks.md")
     parser.add_argument("--quick", action="store_true", help="tiny sizes, to check that it runs")
+    parser.add_argument(
+        "--part", help="of the suite accelerator: sweeps, fits, networks or mixtures"
+    )
     options = parser.parse_args()
     if unknown := set(options.suites) - set(SUITES):
         parser.error(f"no suite {', '.join(unknown)}; choose among {', '.join(SUITES)}")
@@ -74,20 +79,15 @@ def main() -> None:
     summary = []
     for suite in options.suites:
         module = importlib.import_module(f"benchmarks.{SUITES[suite]}")
-        rows = []
+        rows: list[dict] = []
+        result = {"format_version": 1, "quick": options.quick, **machine, **environment()}
         for row in module.run(options):
             (summary if "target" in row and "ratio" in row else rows).append(row)
             print(f"{suite}: {row}", file=sys.stderr)
+            # After every row, so that a run that is cut short leaves what it has measured.
+            write_json(options.out / f"{suite}.json", result | {"rows": rows})
         table = f"\n{suite}: {module.__doc__}\n\n{markdown(rows)}\n"
         print(table, flush=True)
-        result = {
-            "format_version": 1,
-            "quick": options.quick,
-            **machine,
-            **environment(),
-            "rows": rows,
-        }
-        write_json(options.out / f"{suite}.json", result)
         write_text(options.out / f"{suite}.md", table)
     if summary:
         print(markdown(summary))

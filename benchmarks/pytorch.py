@@ -222,3 +222,41 @@ def mixture_sweep(
     one = (scores(test, truth).softmax(2) @ classes[..., None])[..., 0]
     wrong = votes[lane, scores(test, centres).argmax(2)] != (one > 0.5)
     return ((1 - 2 * problem.noise) * ((2 * one - 1).abs() * wrong).mean(1)).cpu().numpy()
+
+
+def vae(
+    rows: np.ndarray, latent: int, hidden: int, batch: int, rate: float, steps: int, seeds: range
+) -> np.ndarray:
+    """Each seed's negative ELBO on its own rows (seeds, m, d), after Adam with a cosine rate."""
+    torch.manual_seed(seeds[0])
+    x = torch.from_numpy(rows[list(seeds)])
+    scale, (count, m, d) = x.std(1, correction=0, keepdim=True), x.shape
+    x = (x - x.mean(1, True)) / scale
+    shapes = (d, hidden), (hidden, 2 * latent), (latent, hidden), (hidden, d)
+    weights = [torch.randn(count, *shape) / shape[0] ** 0.5 for shape in shapes]
+    biases = [torch.zeros(count, 1, shape[1]) for shape in shapes]
+    log_noise = torch.zeros(count, 1, d)
+    params = [p.requires_grad_() for p in (*weights, *biases, log_noise)]
+    optimizer = torch.optim.Adam(params, rate, fused=True)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps)
+
+    def network(x: torch.Tensor, first: int) -> torch.Tensor:
+        inner = torch.baddbmm(biases[first], x, weights[first]).tanh()
+        return torch.baddbmm(biases[first + 1], inner, weights[first + 1])
+
+    def losses(x: torch.Tensor) -> torch.Tensor:
+        mean, log_variance = network(x, 0).chunk(2, 2)
+        deviation = (log_variance / 2).exp()
+        errors = x - network(mean + deviation * torch.randn_like(mean), 2)
+        misfit = (errors.square().mean(1, True) * (-log_noise).exp() + log_noise).sum((1, 2))
+        return (misfit + (mean.square() + deviation.square() - 1 - log_variance).sum(2).mean(1)) / 2
+
+    for step in range(steps):
+        if not (place := step * batch % m):
+            shuffled = x[torch.arange(count)[:, None], _permutations(count, m, "cpu")]
+        optimizer.zero_grad()
+        losses(shuffled[:, place : place + batch]).sum().backward()
+        optimizer.step()
+        schedule.step()
+    with torch.no_grad():
+        return (losses(x) + scale.log().sum((1, 2)) + d * math.log(2 * math.pi) / 2).numpy()

@@ -14,7 +14,7 @@ app = typer.Typer(help="Measure a CPU, GPU or TPU, and compare machines.", no_ar
 # Spelt out, so that --help need not import JAX.
 _WORKLOADS = (
     "em-diagonal,em-full,factor-fit,factor-sweep,optax-sweep,default-learner,contrastive,"
-    "distillation"
+    "distillation,vae"
 )
 
 

@@ -1,5 +1,6 @@
 """Encoders for rows of numbers."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -61,25 +62,28 @@ class MLP(nn.Module):
 
 def _dense(width: int, x: Array) -> Array:
     def dot(x: Array, kernel: Array, *_: object, **__: Any) -> Array:
-        return _product(x.reshape(-1, x.shape[-1]), kernel).reshape(*x.shape[:-1], width)
+        rows, precision = x.reshape(-1, x.shape[-1]), jax.default_matmul_precision.value
+        return _product(precision or "default", rows, kernel).reshape(*x.shape[:-1], width)
 
     return nn.Dense(width, param_dtype=jnp.result_type(x, 1.0), dot_general=dot)(x)
 
 
-@jax.custom_jvp
-def _product(x: Array, kernel: Array) -> Array:
-    return x @ kernel
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _product(precision: str, x: Array, kernel: Array) -> Array:
+    """The precision is an argument, since the derivative is traced later, under other settings."""
+    return jnp.matmul(x, kernel, precision=precision)
 
 
 @_product.defjvp
 def _product_jvp(
-    primals: tuple[Array, Array], tangents: tuple[Array, Array]
+    precision: str, primals: tuple[Array, Array], tangents: tuple[Array, Array]
 ) -> tuple[Array, Array]:
     # The kernel's gradient is x' g. A CPU forms that several times faster from a stored transpose
     # of the narrower factor, which the barriers keep XLA from folding away.
     (x, kernel), (x_change, change), stored = primals, tangents, lax.optimization_barrier
-    if kernel.shape[0] <= kernel.shape[1]:
-        moved = lax.dot_general(stored(x.T), change, (((0,), (0,)), ((), ())))
-    else:
-        moved = stored(lax.dot_general(stored(change.T), x, (((1,), (1,)), ((), ())))).T
-    return x @ kernel, x_change @ kernel + moved
+    with jax.default_matmul_precision(precision):
+        if kernel.shape[0] <= kernel.shape[1]:
+            moved = lax.dot_general(stored(x.T), change, (((0,), (0,)), ((), ())))
+        else:
+            moved = stored(lax.dot_general(stored(change.T), x, (((1,), (1,)), ((), ())))).T
+        return x @ kernel, x_change @ kernel + moved

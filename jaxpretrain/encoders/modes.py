@@ -10,6 +10,7 @@ from jaxtyping import Array
 
 from jaxpretrain.core.struct import PyTree
 from jaxpretrain.core.types import Key
+from jaxpretrain.numerics.floats import users_precision
 
 # Each argument's value in training.
 _FLAGS = {
@@ -52,8 +53,10 @@ def run(
         options["rngs"] = streams
     with nn.intercept_methods(_switch(training)):
         if not (training and changing):
-            return encoder.apply(variables, x, **options), variables
-        h, changed = encoder.apply(variables, x, mutable=changing, **options)
+            with users_precision():
+                return encoder.apply(variables, x, **options), variables
+        with users_precision():
+            h, changed = encoder.apply(variables, x, mutable=changing, **options)
     return h, type(variables)({**variables, **changed})
 
 

@@ -14,6 +14,7 @@ from jaxpretrain.core.types import Key, PerRow, Row, Rows, Value
 from jaxpretrain.models.floors import column_scales
 from jaxpretrain.models.stochastic import StochasticModel, Terms, key_of
 from jaxpretrain.native.normals import normal
+from jaxpretrain.numerics.floats import users_precision
 
 if TYPE_CHECKING:
     from flax.linen import Module
@@ -105,12 +106,14 @@ class VAE(StochasticModel):
     def _posterior(self, params: VAEParams, x: Float[Array, "n d"]) -> tuple[Latents, Latents]:
         """The mean and the log variance of q(z | x)."""
         encoder = self._networks(len(params.scale))[0]
-        moments = encoder.apply(params.encoder, (x - params.centre) / params.scale)
+        with users_precision():
+            moments = encoder.apply(params.encoder, (x - params.centre) / params.scale)
         return moments[:, : self.latent], moments[:, self.latent :]  # type: ignore[call-overload]
 
     def _decoded(self, params: VAEParams, z: Latents) -> tuple[Float[Array, "n d"], Row]:
         """The mean and the deviation of x given z."""
-        mean = self._networks(len(params.scale))[1].apply(params.decoder, z)
+        with users_precision():
+            mean = self._networks(len(params.scale))[1].apply(params.decoder, z)
         deviation = jnp.exp(params.log_noise / 2) + _LEAST_DEVIATION
         return params.centre + params.scale * mean, params.scale * deviation
 

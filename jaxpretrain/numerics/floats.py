@@ -1,5 +1,6 @@
 """Precision and control flow."""
 
+import contextlib
 import functools
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
@@ -14,16 +15,28 @@ from jaxpretrain.core.types import DType
 P = ParamSpec("P")
 T = TypeVar("T")
 
+# jit's cache knows of this, so a trace is not reused under another setting.
+_USERS_PRECISION = jax.make_user_context()
+
 
 def precise(function: Callable[P, T]) -> Callable[P, T]:
     """Run products at full precision: the default is TF32 on GPUs and bfloat16 on TPUs."""
 
     @functools.wraps(function)
     def wrapped(*args: P.args, **kwargs: P.kwargs) -> T:
-        with jax.default_matmul_precision("highest"):
+        with _USERS_PRECISION(_users_precision()), jax.default_matmul_precision("highest"):
             return function(*args, **kwargs)
 
     return wrapped
+
+
+def _users_precision() -> str:
+    return _USERS_PRECISION.value or jax.default_matmul_precision.value or "default"
+
+
+def users_precision() -> contextlib.AbstractContextManager[object]:
+    """For a network's layers: `jax_default_matmul_precision` as it was outside every `precise`."""
+    return jax.default_matmul_precision(_users_precision())
 
 
 def epsilon(dtype: DType) -> float:

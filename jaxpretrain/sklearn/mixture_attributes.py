@@ -37,7 +37,9 @@ def assemble(
 def roots_of(kind: str, params: MixtureParams) -> Spread:
     """The reverse of `assemble`: `precisions_cholesky_`, in float64."""
     if params.whiteners is not None:
-        upper = np.array([rq(np.asarray(w, float), mode="r") for w in params.whiteners])
+        upper = np.array(params.whiteners, float)
+        if np.tril(upper, -1).any():
+            upper = np.array([rq(whitener, mode="r") for whitener in upper])
         upper *= np.sign(np.diagonal(upper, axis1=1, axis2=2))[:, None]
         return upper[0] if kind == "tied" else upper
     if params.log_variances is None:

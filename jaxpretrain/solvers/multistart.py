@@ -14,7 +14,7 @@ from jaxpretrain.core.data import Batch, Data, Moments
 from jaxpretrain.core.solution import Solution, Status
 from jaxpretrain.core.struct import PyTree, Scalar, static
 from jaxpretrain.core.target import DrivenSolver, Driver, Solver, Target
-from jaxpretrain.core.types import Count, Flag, Key, Value
+from jaxpretrain.core.types import Count, DType, Flag, Key, Value
 from jaxpretrain.numerics.floats import by_precision, take_best
 from jaxpretrain.solvers.em import EM, Iterate
 from jaxpretrain.solvers.traced import Traced, driver_for
@@ -103,7 +103,8 @@ class Restarts(DrivenSolver):
 class _ShortEM(EM):
     """EM that stops early only if the loss stands still, and so need not measure its steps."""
 
-    _measures_steps = False
+    def _measures_steps(self, dtype: DType) -> bool:
+        return False
 
     def _unconverged(self, state: Iterate, tol: Scalar) -> Flag:
         return (state.loss != state.earlier_loss) | (state.loss == np.inf)  # or is yet unknown

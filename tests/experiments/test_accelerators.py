@@ -58,15 +58,24 @@ HOT_PATHS = {
     "likelihood": lambda: (jax.jit(jp.Factor(2).log_probs), (jp.FactorParams(X[:2].T), X)),
     "moments": lambda: (jax.jit(jp.Batch.moments), (jp.Batch(X, X[:, 0]),)),
 }
+NETWORKS = ("contrastive", "distillation", "vae", "contrastive-sweep")
 
 
 @pytest.mark.parametrize("name", HOT_PATHS)
-def test_a_hot_path_lowers_for_cuda_and_tpu_at_the_highest_precision(name):
-    text = lowered(*HOT_PATHS[name](), ("cuda", "tpu"))
-    products = re.findall(r"stablehlo\.dot_general.*", text)
-    assert products
-    assert not [line for line in products if "[HIGHEST, HIGHEST]" not in line]
-    assert "lapack_" not in text
+def test_a_hot_path_lowers_for_cuda_and_tpu_and_only_networks_follow_the_users_precision(name):
+    def inexact_products():
+        text = lowered(*HOT_PATHS[name](), ("cuda", "tpu"))
+        products = re.findall(r"stablehlo\.dot_general.*", text)
+        assert "lapack_" not in text
+        assert any("[HIGHEST, HIGHEST]" in line for line in products)
+        return [line for line in products if "[HIGHEST, HIGHEST]" not in line]
+
+    if name not in NETWORKS:
+        assert not inexact_products()
+        return
+    assert inexact_products()
+    with jax.default_matmul_precision("highest"):
+        assert not inexact_products()
 
 
 def test_a_convolutional_training_step_lowers_too(key):
@@ -153,6 +162,7 @@ def test_a_plot_of_throughput_labels_each_tick_with_its_value(rate):
         (problems.MixtureProblem(), 50),
         (problems.FactorMixtureProblem(), 50),
         (problems.ContrastiveProblem(), 50),
+        (problems.NonlinearProblem(), 50),
         (problems.DistillationProblem(), 50),
     ],
     ids=lambda value: value if isinstance(value, int) else type(value).__name__,

@@ -241,3 +241,14 @@ def test_a_factor_model_set_by_hand_scores_rows(survey):
     estimator.noise_variance_ = np.ones(9)
     expected = stats.multivariate_normal(estimator.mean_, 1 + np.eye(9)).logpdf(survey)
     np.testing.assert_allclose(estimator.score_samples(survey), expected)
+
+
+def test_with_more_columns_than_rows_each_covariance_is_its_rows_plus_the_floor(rng):
+    cluster = np.arange(40) % 2
+    x = 3 * rng.normal(size=(2, 256))[cluster] + rng.normal(size=(40, 256))
+    with pytest.warns(jp.BoundaryWarning, match=r"Components \[0, 1\] collapsed"):
+        fit = GaussianMixture(2, random_state=0).fit(x)
+    first = fit.predict(x)[0]
+    np.testing.assert_allclose(fit.covariances_[first], np.cov(x[::2].T, ddof=0), atol=1e-7)
+    scaled = fit.covariances_[first] / np.outer(x.std(axis=0), x.std(axis=0))
+    np.testing.assert_allclose(np.linalg.eigvalsh(scaled)[: 256 - 19], 1e-10, rtol=1e-2)

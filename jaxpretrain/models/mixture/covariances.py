@@ -16,9 +16,10 @@ from jaxtyping import Array, Float
 from jaxpretrain.core.struct import Scalar, Struct
 from jaxpretrain.models.floors import on_floor
 from jaxpretrain.numerics import lapack
-from jaxpretrain.numerics.floats import divide, epsilon, precise
+from jaxpretrain.numerics.floats import divide, epsilon, precise, unit_rows
 from jaxpretrain.numerics.linalg import project_spectral
 
+_WIDE, _NEGLIGIBLE_FLOOR = 256, 1e8
 LOG_2PI = math.log(2 * math.pi)
 
 
@@ -269,9 +270,12 @@ class Dense:
         covariances = divide(scatter, self.pool(counts)[:, None, None])
         covariances += ridge * jnp.eye(len(floors), dtype=floors.dtype)
         unit = jnp.sqrt(floors)
-        values, vectors = lapack.eigh(covariances / unit / unit[:, None])
-        values = jnp.maximum(values, _lowest(values))
-        return params.replace(whiteners=vectors / unit[:, None] / jnp.sqrt(values)[:, None, :])
+        scaled = covariances / unit / unit[:, None]
+        if not _is_wide(scaled):
+            return params.replace(whiteners=_raised_to_floor(scaled) / unit[:, None])
+        negligible = jnp.min(jnp.trace(scaled, axis1=1, axis2=2)) > _NEGLIGIBLE_FLOOR * len(unit)
+        whiteners = lax.cond(negligible, _low_rank_plus_floor, _raised_to_floor, scaled)
+        return params.replace(whiteners=whiteners / unit[:, None])
 
     def change(self, old: MixtureParams, new: MixtureParams) -> Array:
         ratio = lapack.inverse(_whiteners(new)) @ _whiteners(old)
@@ -284,9 +288,9 @@ class Dense:
         return params.replace(whiteners=_whiteners(params) - excess / unit)
 
     def collapsed(self, params: MixtureParams, floors: Array, ridge: Scalar) -> Array | None:
-        values = (
-            lapack.singular_values(jnp.sqrt(floors + ridge)[:, None] * _whiteners(params)) ** -2
-        )
+        scaled = jnp.sqrt(floors + ridge)[:, None] * _whiteners(params)
+        sizes = _largest_singular_value if _is_wide(scaled) else lapack.singular_values
+        values = sizes(scaled) ** -2
         flat = jnp.any(values <= 1.1 * _lowest(values), axis=1)
         return jnp.broadcast_to(flat, (len(params.means),))
 
@@ -302,6 +306,34 @@ def _apply(matrices: Array, vectors: Array) -> Array:
     if len(matrices) == 1:
         return vectors @ matrices[0].T
     return jnp.einsum("kij,kj->ki", matrices, vectors)
+
+
+def _is_wide(matrices: Array) -> bool:
+    """Whether a spectrum would cost most of a step, and the type leaves room to do without it."""
+    return matrices.shape[-1] >= _WIDE and matrices.dtype == jnp.float64
+
+
+def _raised_to_floor(covariances: Array) -> Array:
+    """The whiteners after each eigenvalue is raised to the floor, which is 1 in these units."""
+    values, vectors = lapack.eigh(covariances)
+    return vectors / jnp.sqrt(jnp.maximum(values, _lowest(values)))[:, None, :]
+
+
+def _low_rank_plus_floor(covariances: Array) -> Array:
+    """The same by Cholesky, where adding the floor changes only the eigenvalues that are zero."""
+    floor = _lowest(jnp.trace(covariances, axis1=1, axis2=2)[:, None])
+    return lapack.whitener(covariances + floor[..., None] * jnp.eye(covariances.shape[1])).mT
+
+
+def _largest_singular_value(matrices: Array) -> Array:
+    """(K, 1), by power iteration. A direction on the floor stands far above all the others."""
+
+    def step(_: int, vectors: Array) -> Array:
+        return unit_rows(_apply(matrices.mT, _apply(matrices, vectors)))
+
+    start = jnp.cos(jnp.arange(matrices[:, 0].size, dtype=matrices.dtype) ** 2)
+    vectors = lax.fori_loop(0, 8, step, start.reshape(len(matrices), -1))
+    return jnp.linalg.norm(_apply(matrices, vectors), axis=1, keepdims=True)
 
 
 def _lowest(values: Array) -> Array:
