@@ -18,6 +18,7 @@ from jaxpretrain.experiments.sweeps.estimators import Hosted
 from jaxpretrain.experiments.sweeps.fingerprint import code_of
 from jaxpretrain.experiments.sweeps.metrics import Metric, measure
 from jaxpretrain.experiments.sweeps.trials import LEARNERS, Recipe, drawing, learn
+from jaxpretrain.learners.padding import trait
 from jaxpretrain.problems import Problem
 from jaxpretrain.runtime.compiling import light_options
 from jaxpretrain.runtime.devices import (
@@ -70,6 +71,13 @@ class Cell(NamedTuple):
         """Whether all the learners are traced, or else all are hosted."""
         return len(self.traced) in (0, len(self.learners))
 
+    def known(self, learner: Any) -> Any:
+        """The learner as each trial will build it, or None for the two that ignore phase 1."""
+        if not isinstance(learner, Recipe):
+            return learner
+        baseline = learner.source in ("oracle", "supervised")
+        return None if baseline else learner.build(self.problem, None, self.n)
+
     def draw(self) -> Any:
         return drawing(code_of(self.problem))
 
@@ -115,6 +123,9 @@ class Cell(NamedTuple):
 
     def chunk_size(self, count: int) -> int:
         """Seeds a device, where there are `count` to run."""
+        # One network's activations already fill a processor's cache.
+        if on_cpu() and any(trait(self.known(own), "stochastic", False) for own in self.traced):
+            return 1
         hosted = len(self.traced) < len(self.learners)
         return min(self.default_chunk(count), _HOSTED_CHUNK if hosted else sys.maxsize)
 

@@ -74,10 +74,7 @@ def _share(cells: Sequence[Cell], indices: list[int]) -> list[Group]:
 
 def _pretrainer(learner: Any, cell: Cell) -> SupportsPretraining | None:
     """The learner as it will be built, if it has a first phase that is worth sharing."""
-    if isinstance(learner, Recipe):
-        if learner.source in ("oracle", "supervised"):
-            return None
-        learner = learner.build(cell.problem, None, cell.n)
+    learner = cell.known(learner)
     traceable = all(
         isinstance(leaf, int | float) or hasattr(leaf, "dtype") for leaf in jax.tree.leaves(learner)
     )
