@@ -140,3 +140,12 @@ def no_product_is_left_at_the_default_precision(request, monkeypatch):
         monkeypatch.setattr(jax.lax.dot_general_p, "bind", checked)
     yield
     assert not found, "wrap these in `precise`"
+
+
+@pytest.fixture(autouse=True, scope="module")
+def keep_within_the_limit_on_memory_maps():
+    """Each compiled program holds many, and XLA crashes at Linux's limit of 65,530."""
+    maps = Path("/proc/self/maps")
+    if maps.exists() and maps.read_bytes().count(b"\n") > 40_000:
+        jax.clear_caches()
+        gc.collect()

@@ -144,7 +144,7 @@ def columns_to_embed(
     embed: Embed, given: Mapping[Name, Cells], asked: Mapping[Name, str]
 ) -> dict[Name, Source]:
     """The encoder of each column that has one. One that names no column serves the free text."""
-    sources = dict(embed) if isinstance(embed, Mapping) else {None: embed}
+    sources: dict = dict(embed) if isinstance(embed, Mapping) else {None: embed}
     default = sources.pop(None, None)
     for name in sources.keys() - given.keys():
         raise ValueError(f"embed names {name!r}, which is no column of X.")
@@ -158,4 +158,4 @@ def columns_to_embed(
             "No column looks like free text, so nothing would be embedded. Name the column: "
             "--embed COLUMN=MODEL, or embed={COLUMN: MODEL} in Python."
         )
-    return dict.fromkeys(texts, default) | sources  # type: ignore[return-value]
+    return dict.fromkeys(texts, default) | sources

@@ -4,7 +4,6 @@ import abc
 import contextlib
 import functools
 import hashlib
-import itertools
 import os
 import threading
 from collections.abc import Iterator, Sequence
@@ -139,7 +138,7 @@ class ImageEmbedder(Embedder):
         return in_threads(embed, _pieces(range(len(cells)), rows))
 
     def note(self, cells: list[str], vectors: Vectors) -> str | None:
-        if not (unread := list(itertools.compress(cells, ~vectors.any(axis=1)))):
+        if not (unread := [cell for cell, v in zip(cells, vectors, strict=True) if not v.any()]):
             return None
         return (
             f"{len(unread):,} image(s) could not be read, and count as missing: {some(unread, 3)}"

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 # A name on Hugging Face, a local folder, or a function from a list of cells to (cells, width).
 Source: TypeAlias = str | os.PathLike | Callable[[list[str]], ArrayLike]
 # One for every free-text column, or one for each named column.
-Embed: TypeAlias = Source | Mapping[Name | None, Source] | None
+Embed: TypeAlias = Source | Mapping[Name, Source] | Mapping[Name | None, Source] | None
 
 GOOD_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 _LEAST_COORDINATES = 32

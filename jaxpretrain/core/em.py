@@ -77,7 +77,7 @@ class EMDefaults:
         Write this in place of `SupportsEM` for a step that needs all the rows at once.
         """
         check_em(self)
-        new, _, length = maximisation(self, params, expectation(self, params, data), data)
+        new, _, length = maximisation(self, params, expectation(self, params, data), data)  # type: ignore[arg-type]
         return new, length
 
 

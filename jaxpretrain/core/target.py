@@ -163,7 +163,7 @@ class Target(Struct, Inputs, Streaming, Constraints, Descent, Smoothness, EMDefa
         """Return the solver's parameters within a fit's, so that a fit can be a `start`."""
         return params
 
-    def objective(self, data: PyTree) -> tuple[Objective, PyTree]:
+    def sampler_loss(self, data: PyTree) -> tuple[Objective, PyTree]:
         """Return `loss` as a sampler evaluates it, step after step, and the first state for it.
 
         The function takes (params, state, step) and returns (loss, state). Override this to do once

@@ -1,5 +1,7 @@
 """BERT (Devlin et al., 2019), pooled to one vector a text (Reimers and Gurevych, 2019)."""
 
+import functools
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -23,17 +25,15 @@ class Layer(nn.Module):
     @nn.compact
     def __call__(self, x: States, mask: Bool[Array, "rows length"]) -> tuple[States, None]:
         rows, length, width = x.shape
-        norm = {"epsilon": self.epsilon, "use_fast_variance": False}
+        norm = functools.partial(nn.LayerNorm, self.epsilon, use_fast_variance=False)
         packed = nn.Dense(3 * width, name="attention")(x).reshape(rows, length, 3, self.heads, -1)
         query, key, value = packed.transpose(2, 0, 3, 1, 4)
         scores = jnp.where(mask[:, None, None], query @ key.mT / query.shape[-1] ** 0.5, -1e9)
         attended = (jax.nn.softmax(scores) @ value).transpose(0, 2, 1, 3).reshape(x.shape)
-        x = nn.LayerNorm(name="mixed_norm", **norm)(x + nn.Dense(width, name="mixed")(attended))  # type: ignore[arg-type]
+        x = norm(name="mixed_norm")(x + nn.Dense(width, name="mixed")(attended))
         inner = nn.Dense(self.hidden, name="inner")(x)
         inner *= (1 + jax.lax.erf(inner / 2**0.5)) / 2
-        return nn.LayerNorm(name="outer_norm", **norm)(
-            x + nn.Dense(width, name="outer")(inner)
-        ), None  # type: ignore[arg-type]
+        return norm(name="outer_norm")(x + nn.Dense(width, name="outer")(inner)), None
 
 
 class BERT(nn.Module):

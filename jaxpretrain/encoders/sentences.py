@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Int
@@ -108,9 +108,9 @@ def _tokenizer(source: PathLike, positions: int) -> Tokenizer:
     hub.require(source, "tokenizer.json")
     settings = read_json(source, "sentence_bert_config.json")
     unpadded = read_json(source, "tokenizer.json") | {"padding": None, "truncation": None}
-    tokenizer = tokenizers.Tokenizer.from_str(json.dumps(unpadded))
+    loaded = tokenizers.Tokenizer.from_str(json.dumps(unpadded))
     # From version 1.0 of the library, only a compiled tokenizer encodes.
-    tokenizer = tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
+    tokenizer: Any = getattr(loaded, "compile", lambda: loaded)()
 
     def encode(texts: list[str]) -> list[list[int]]:
         texts = [text.lower() for text in texts] if settings.get("do_lower_case") else texts

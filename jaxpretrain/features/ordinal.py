@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 import numpy as np
+import pandas as pd
 
 from jaxpretrain.core.types import TableLike
 
@@ -12,9 +13,10 @@ def answer_orders(X: TableLike) -> dict[int, list[str]]:
 
     Two labels are always in order. Categories that are numbers keep their values.
     """
+    kinds = X.dtypes if isinstance(X, pd.DataFrame) else ()
     return {
         place: list(map(str, kind.categories))
-        for place, kind in enumerate(X.dtypes if hasattr(X, "iloc") and X.ndim == 2 else ())
+        for place, kind in enumerate(kinds)
         if hasattr(kind, "categories")
         and kind.categories.dtype.kind not in "biuf"
         and (kind.ordered or len(kind.categories) == 2)
@@ -23,16 +25,16 @@ def answer_orders(X: TableLike) -> dict[int, list[str]]:
 
 def as_ranks(X: TableLike, orders: Mapping[int, list[str]]) -> TableLike:
     """The data frame with each of these columns as its labels' ranks, from 1."""
-    if not orders or not hasattr(X, "iloc") or X.shape[1] <= max(orders):
+    if not orders or not isinstance(X, pd.DataFrame) or X.shape[1] <= max(orders):
         return X
-    X = X.copy(deep=False)
+    frame = X.copy(deep=False)
     for place, labels in orders.items():
-        cells = X.iloc[:, place].astype(object)
+        cells = frame.iloc[:, place].astype(object)
         ranks = cells.map(str).map({label: rank for rank, label in enumerate(labels, 1)})
         if len(unknown := cells[ranks.isna() & cells.notna()]):
             raise ValueError(
                 f"Column {cells.name!r} holds {unknown.iloc[0]!r}, which is none of the answers in "
                 f"the fit: {labels}. Recode it, or make it NaN."
             )
-        X.isetitem(place, np.where(cells.isna(), np.nan, ranks.to_numpy(float)))
-    return X
+        frame.isetitem(place, np.where(cells.isna(), np.nan, ranks.to_numpy(float)))
+    return frame

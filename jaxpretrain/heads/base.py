@@ -100,10 +100,12 @@ def as_classes(y: Array, classes: int) -> Array:
     if y.ndim != 1:
         raise ValueError(f"y must have shape (n,), not {y.shape}.")
     # On the host where it can be, since each eager step of JAX compiles a program.
-    xp, y = (np, np.asarray(y, np.float32)) if concrete(y) else (jnp, y.astype(jnp.float32))
-    valid = (y >= 0) & (y < classes) & (y == xp.round(y))
-    if xp is np and np.any(stray := ~valid & np.isfinite(y)):
+    xp = np if concrete(y) else jnp
+    values = xp.asarray(y).astype(np.float32)
+    valid = (values >= 0) & (values < classes) & (values == xp.round(values))
+    if xp is np and np.any(stray := ~valid & np.isfinite(values)):
         raise ValueError(
-            f"y must hold class numbers from 0 to classes - 1 = {classes - 1}, not {y[stray][0]:g}."
+            f"y must hold class numbers from 0 to classes - 1 = {classes - 1}, "
+            f"not {values[stray][0]:g}."
         )
-    return jax.device_put(xp.where(valid, y, np.float32("nan")))
+    return jax.device_put(xp.where(valid, values, np.float32("nan")))

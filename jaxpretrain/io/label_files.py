@@ -130,8 +130,8 @@ def _read(
         file.note("The random labels are a fair sample only if no row was skipped for its content.")
     for note in file.notes:
         table.note(f"{path}: {note}")
-    found = {"line": table.cells.index[rows], "label": labels.array, "random": random}
-    return pd.DataFrame(found).assign(source=str(path))[rows != _UNPLACED]
+    columns = {"line": table.cells.index[rows], "label": labels.array, "random": random}
+    return pd.DataFrame(columns).assign(source=str(path))[rows != _UNPLACED]
 
 
 def _portable(table: Table, name: str, unlabeled: str | None) -> pd.Series:
@@ -245,7 +245,7 @@ def _match_by_id(
 
 
 def _difference(
-    table: Table, copies: pd.DataFrame, differences: pd.DataFrame, copy: int, row: int
+    table: Table, copies: pd.DataFrame, differences: pd.DataFrame, copy: int | np.integer, row: int
 ) -> str:
     if row == _UNPLACED or not differences.loc[copy].any():
         return ""

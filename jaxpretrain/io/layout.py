@@ -49,7 +49,7 @@ class _Block:
     def __len__(self) -> int:
         return len(self.lines)
 
-    def row(self, index: int) -> list[str]:
+    def row(self, index: int | np.integer) -> list[str]:
         return self.cells.slice(self.starts[index], self.lengths[index]).to_pylist()
 
     def column(self, index: int) -> pa.Array:

@@ -112,7 +112,9 @@ class RowMatcher:
             dtype=bool,
         )
 
-    def search(self, copy: int, among: np.ndarray | None = None) -> Int[np.ndarray, " found"]:
+    def search(
+        self, copy: int | np.integer, among: np.ndarray | None = None
+    ) -> Int[np.ndarray, " found"]:
         """The rows that agree with a copy; if several do, those that are spelt as it is."""
         rows = np.arange(len(self.table)) if among is None else among
         exact = np.ones(len(rows), bool)

@@ -86,7 +86,7 @@ class Numerals:
     def values(self, mark: str | None) -> Float[np.ndarray, " n"]:
         """Each cell's only reading. `mark` decides the ambiguous ones, or leaves them NaN."""
         only = np.where(np.isnan(self.point), self.comma, self.point)
-        chosen = {".": self.point, ",": self.comma, None: np.nan}[mark]
+        chosen = {".": self.point, ",": self.comma, None: np.nan * only}[mark]
         return np.where(self.ambiguous, chosen, only)
 
     def decimal_mark(self, elsewhere: Collection[str], point_by_default: bool) -> str | None:

@@ -109,7 +109,7 @@ class TableModel:
                     for index, column in enumerate(values.reshape(len(X), -1).T)
                 }
             if not hasattr(fitted, "predict_proba"):
-                return {"prediction": fitted.predict(X)}
+                return {"prediction": np.asarray(fitted.predict(X))}
             chances = fitted.predict_proba(X)
         columns = {
             f"probability {name}": p for name, p in zip(self.classes, chances.T, strict=True)

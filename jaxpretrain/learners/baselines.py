@@ -68,7 +68,8 @@ class BestOf(Struct):
         check_choice("loss", self.loss, ("squared", "zero-one"))
         check_count("folds", self.folds, least=2)
 
-    def fit(self, key: Array, x_unlabeled: Unlabeled, x: Array, y: Array) -> Chosen:
+    def fit(self, key: Array, x_unlabeled: Unlabeled, x: Rows, y: Labels) -> Chosen:
+        y = jnp.asarray(y)
         # The last lane holds nothing out, and so is the final fit.
         held = jnp.arange(len(y)) % self.folds == jnp.arange(self.folds + 1)[:, None]
 

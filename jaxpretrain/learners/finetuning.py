@@ -119,7 +119,7 @@ def fine_tune(
     """
     model, params = fit.model, fit.pretraining.params
     while isinstance(model, Frozen):
-        model, params = model.model, model.params
+        params, model = model.params, model.model
     target, start = EndToEnd(model, fit.head), (params, fit.downstream.params)
     solution = solve(key, target, as_labeled(x, y), solver, weight=weight, start=start)
     # The moved parameters are no optimum of phase 1, so its own flag no longer holds.

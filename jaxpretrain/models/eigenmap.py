@@ -123,7 +123,11 @@ def fit_eigenmap(
     degree = jnp.sum(overlap, axis=1)
     scale, mass = divide(jnp.ones_like(degree), jnp.sqrt(degree)), degree / members
     walk = scale[:, None] * (overlap - jnp.outer(mass, mass)) * scale
-    start = jax.random.normal(key, (len(walk), min(size, len(walk))), walk.dtype)
+    # Random Fourier features of the centres: a start that padding does not change.
+    centres = eigenmap.centres.reshape(-1, data.rows.shape[1])[slots]
+    waves = jax.random.normal(key, (centres.shape[1] + 1, min(size, len(walk))), walk.dtype)
+    phases = centres @ waves[1:] * lax.rsqrt(jnp.mean(eigenmap.temperatures)) + waves[0]
+    start = jnp.where(degree[:, None] > 0, jnp.cos(phases), 0).astype(walk.dtype)
     values, vectors = leading_eigenpairs(lambda basis: walk @ basis, start, power=3)
     values = jnp.minimum(values, 1)
     projection = (
@@ -131,7 +135,6 @@ def fit_eigenmap(
     )
     projection *= 1 + islands / (1 + (1 - values) / _ISOLATED)
     eigenmap = eigenmap._replace(offset=mass.astype(dtype), projection=projection.astype(dtype))
-    centres = eigenmap.centres.reshape(-1, data.rows.shape[1])[slots]
     return eigenmap, _cluster_strength(walk, values, degree, centres)
 
 

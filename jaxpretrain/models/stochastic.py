@@ -66,7 +66,7 @@ class StochasticModel(Model):
         values, terms = self.estimate_log_probs(params, batch.rows, key)
         return -batch.average(values), params, jax.tree.map(batch.average, terms)
 
-    def objective(self, data: Batch) -> tuple[Objective, PyTree]:
+    def sampler_loss(self, data: Batch) -> tuple[Objective, PyTree]:
         def loss(params: PyTree, state: PyTree, step: Array) -> tuple[Value, PyTree]:
             key = jax.random.fold_in(jax.random.key(0), step)
             return self.training_loss(params, data, key)[0], state

@@ -10,14 +10,14 @@ from jaxtyping import Array, Float
 from jaxpretrain.core.checks import as_matrix, as_row, check_count, check_encoder, check_positive
 from jaxpretrain.core.data import Batch, Data
 from jaxpretrain.core.struct import PyTree, Scalar, static
-from jaxpretrain.core.types import Key, PerRow, Row, Rows, Value
+from jaxpretrain.core.types import Key, PerRow, Row, Value
 from jaxpretrain.models.floors import column_scales
 from jaxpretrain.models.stochastic import StochasticModel, Terms, key_of
 from jaxpretrain.native.normals import normal
 from jaxpretrain.numerics.floats import users_precision
 
 if TYPE_CHECKING:
-    from flax.linen import Module
+    from jaxpretrain.encoders.modes import Encoder
 
 Latents = Float[Array, "n latent"]
 
@@ -59,8 +59,8 @@ class VAE(StochasticModel):
 
     latent: int = static()
     hidden: tuple[int, ...] = static(default=(64,))
-    encoder: "Module | None" = static(default=None)
-    decoder: "Module | None" = static(default=None)
+    encoder: "Encoder | None" = static(default=None)
+    decoder: "Encoder | None" = static(default=None)
     beta: Scalar = 1.0
     samples: int = static(default=64)
 
@@ -74,7 +74,7 @@ class VAE(StochasticModel):
         for network in filter(None, (self.encoder, self.decoder)):
             check_encoder(network)
 
-    def _networks(self, columns: int) -> tuple["Module", "Module"]:
+    def _networks(self, columns: int) -> tuple["Encoder", "Encoder"]:
         from jaxpretrain.encoders import MLP  # flax is slow to import
 
         encoder = self.encoder or MLP((*self.hidden, 2 * self.latent))
@@ -87,8 +87,11 @@ class VAE(StochasticModel):
     def init(self, key: Key, data: Batch) -> VAEParams:
         x, (first, second) = data.rows[:1], jax.random.split(key)
         encoder, decoder = self._networks(x.shape[1])
-        moments, encoding = encoder.init_with_output(first, x)
-        means, decoding = decoder.init_with_output(second, jnp.zeros((1, self.latent), x.dtype))
+        z = jnp.zeros((1, self.latent), x.dtype)
+        encoding, decoding = encoder.init(first, x), decoder.init(second, z)
+        moments, means = jax.eval_shape(
+            lambda: (encoder.apply(encoding, x), decoder.apply(decoding, z))
+        )
         if (moments.shape, means.shape) != ((1, 2 * self.latent), x.shape):
             raise ValueError(
                 f"The encoder must give 2 latent = {2 * self.latent} numbers a row and the decoder "
@@ -108,7 +111,7 @@ class VAE(StochasticModel):
         encoder = self._networks(len(params.scale))[0]
         with users_precision():
             moments = encoder.apply(params.encoder, (x - params.centre) / params.scale)
-        return moments[:, : self.latent], moments[:, self.latent :]  # type: ignore[call-overload]
+        return moments[:, : self.latent], moments[:, self.latent :]
 
     def _decoded(self, params: VAEParams, z: Latents) -> tuple[Float[Array, "n d"], Row]:
         """The mean and the deviation of x given z."""
@@ -122,7 +125,9 @@ class VAE(StochasticModel):
         squares = (x - mean) ** 2 @ (1 / deviation**2)
         return -squares / 2 - jnp.sum(jnp.log(deviation) + _HALF_LOG_2PI)
 
-    def estimate_log_probs(self, params: VAEParams, rows: Rows, key: Key) -> tuple[PerRow, Terms]:
+    def estimate_log_probs(
+        self, params: VAEParams, rows: Float[Array, "n d"], key: Key
+    ) -> tuple[PerRow, Terms]:
         mean, log_variance = self._posterior(params, rows)
         deviation = jnp.exp(log_variance / 2)
         z = mean + deviation * normal(key, mean.shape, mean.dtype)

@@ -7,6 +7,7 @@ from jaxtyping import Float
 from jaxpretrain.core.checks import check_positive
 from jaxpretrain.core.struct import Array, Scalar, Struct
 from jaxpretrain.core.types import Key
+from jaxpretrain.numerics.floats import precise
 
 
 class Jitter(Struct):
@@ -56,6 +57,7 @@ class Crop(Struct):
             sources = jnp.clip(sources, offsets[0], offsets[-1])
             return jnp.maximum(1 - jnp.abs(sources[:, None] - offsets), 0)
 
+        @precise
         def one(image: Array, draws: Array) -> Array:
             down = resampler(x.shape[-3], draws[0], draws[1])
             across = resampler(x.shape[-2], draws[2], draws[3])

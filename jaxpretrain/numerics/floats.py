@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxpretrain.core.struct import Array, PyTree
-from jaxpretrain.core.types import DType
+from jaxpretrain.core.types import DType, Flag
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -47,7 +47,7 @@ def by_precision(dtype: DType, *, single: float, double: float) -> float:
     return double if dtype == jnp.float64 else single
 
 
-def unless(good: Array, value: T, recompute: Callable[[Array], T], operand: Array) -> T:
+def unless(good: Flag, value: T, recompute: Callable[[Array], T], operand: Array) -> T:
     """Return `value` where `good`, else `recompute(operand)`. Not differentiable.
 
     Under vmap `lax.cond` always runs both branches. This loop runs only if some lane needs it.
@@ -57,7 +57,7 @@ def unless(good: Array, value: T, recompute: Callable[[Array], T], operand: Arra
         # Work that did not depend on the state would be hoisted out of the loop, and always run.
         return jnp.array(True), recompute(jnp.where(state[0], 0, operand))
 
-    return lax.while_loop(lambda state: ~state[0], body, (good, value))[1]
+    return lax.while_loop(lambda state: ~state[0], body, (jnp.asarray(good), value))[1]
 
 
 def all_finite(tree: PyTree, *, allow_nan: bool = False) -> Array:
@@ -70,7 +70,7 @@ def all_floats(tree: PyTree) -> bool:
     return all(jnp.issubdtype(leaf.dtype, jnp.floating) for leaf in jax.tree.leaves(tree))
 
 
-def select(condition: Array, chosen: T, otherwise: T) -> T:
+def select(condition: Flag, chosen: T, otherwise: T) -> T:
     """`jnp.where` for each leaf of two pytrees, under one scalar condition."""
     return jax.tree.map(functools.partial(jnp.where, condition), chosen, otherwise)
 

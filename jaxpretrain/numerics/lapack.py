@@ -13,6 +13,8 @@ from typing import TypeVar
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
 
 from jaxpretrain.core.struct import Array
 from jaxpretrain.native.small import Operation, decompose
@@ -89,10 +91,13 @@ def cholesky(matrix: Array) -> Array:
     return jnp.linalg.cholesky(matrix)
 
 
-@jax.custom_jvp
-@_one_at_a_time
 def whitener(matrix: Array) -> Array:
     """The inverse of the lower Cholesky factor."""
+    return _whitener_p.bind(jnp.asarray(matrix))
+
+
+@_one_at_a_time
+def _whitener(matrix: Array) -> Array:
     identity = jnp.eye(len(matrix), dtype=matrix.dtype)
     return jax.scipy.linalg.solve_triangular(jnp.linalg.cholesky(matrix), identity, lower=True)
 
@@ -110,11 +115,22 @@ def _cholesky_jvp(primals: tuple[Array], tangents: tuple[Array]) -> Pair:
     return lower, lower @ _relative_change(whitener(primals[0]), tangents[0])
 
 
-@whitener.defjvp
 @precise
 def _whitener_jvp(primals: tuple[Array], tangents: tuple[Array]) -> Pair:
     root = whitener(primals[0])
     return root, -_relative_change(root, tangents[0]) @ root
+
+
+# A primitive, because within a scan `custom_jvp` loses its rule for second derivatives.
+_whitener_p = Primitive("whitener")
+_whitener_p.def_impl(_whitener)
+_whitener_p.def_abstract_eval(lambda matrix: matrix)
+ad.primitive_jvps[_whitener_p] = _whitener_jvp
+batching.primitive_batchers[_whitener_p] = lambda matrices, axes: (
+    whitener(jnp.moveaxis(matrices[0], axes[0], 0)),
+    0,
+)
+mlir.register_lowering(_whitener_p, mlir.lower_fun(_whitener, multiple_results=False))
 
 
 @_one_at_a_time

@@ -88,7 +88,8 @@ def _jacobi_svd(square: Array) -> tuple[Array, Array, Array]:
 
     def sweep(state: tuple[Array, Array, int]) -> tuple[Array, Array, int]:
         # After these rounds every pair has met, and each row is back in its place.
-        return *lax.fori_loop(1, len(rows), turn, (state[0], jnp.array(False))), state[2] + 1
+        turned, moved = lax.fori_loop(1, len(rows), turn, (state[0], jnp.array(False)))
+        return turned, moved, state[2] + 1
 
     rows, _, _ = lax.while_loop(
         lambda state: state[1] & (state[2] < _MOST_SWEEPS), sweep, (rows, jnp.array(True), 0)

@@ -9,21 +9,19 @@ from typing import Any, TypeAlias
 import jax
 import numpy as np
 from jaxtyping import Float, Int
-from numpy.typing import ArrayLike
 from sklearn.base import DensityMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from jaxpretrain.core.checks import check_count
-from jaxpretrain.core.data import Moments
+from jaxpretrain.core.data import Data
 from jaxpretrain.core.solution import Solution, Status
 from jaxpretrain.core.struct import PyTree
-from jaxpretrain.core.target import Solver
-from jaxpretrain.core.types import DType, Key
+from jaxpretrain.core.target import Solver, Target
+from jaxpretrain.core.types import DType, Key, TableLike, Weights
 from jaxpretrain.learners.padding import apply_rows, call
 from jaxpretrain.learners.selection import select
-from jaxpretrain.models import Model
 from jaxpretrain.runtime.compiling import small_job
 from jaxpretrain.runtime.threads import one_blas_thread
 from jaxpretrain.sklearn.class_summary import relative_entropy
@@ -34,10 +32,10 @@ from jaxpretrain.solvers.streams import Stream, StreamFit
 from jaxpretrain.sources.stream import check_weights, padded_size
 from jaxpretrain.sources.survey import survey
 
-Table: TypeAlias = ArrayLike  # (n, d): an array, or a data frame
+Table: TypeAlias = TableLike
 Sizes: TypeAlias = int | Sequence[int] | str
 Seed: TypeAlias = int | np.random.RandomState | None
-RowWeights: TypeAlias = ArrayLike | None
+RowWeights: TypeAlias = Weights | None
 
 _AUTO_SIZES = 10
 _SELECTION_NUMBERS = 2**27
@@ -117,7 +115,7 @@ class DensityEstimator(NestedSettings):
         return int(sizes[models.index(chosen.model)])
 
     def _solve(
-        self, key: Key, model: Model, data: Stream | Moments, solver: Solver, start: PyTree = None
+        self, key: Key, model: Target, data: Stream | Data, solver: Solver, start: PyTree = None
     ) -> Solution:
         shown = bool(getattr(self, "verbose", 0))
         with one_blas_thread():

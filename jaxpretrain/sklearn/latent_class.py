@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from jaxpretrain.columns.cells import as_table
 from jaxpretrain.core.checks import check_count, check_positive
-from jaxpretrain.core.data import Batch
+from jaxpretrain.core.data import Batch, as_data
 from jaxpretrain.core.solution import BoundaryWarning
 from jaxpretrain.core.target import Solver
 from jaxpretrain.learners.likelihood_ratio import LikelihoodRatio, likelihood_ratio_test
@@ -253,7 +253,7 @@ class LatentClass(Clustering):
             (self._apply_to_rows("transform", rows), values), weight, padded_size(len(rows))
         )
         second = self._solve(
-            key_from(0), ClassOutcome(law), Batch(*padded), EM(max_steps=self.max_iter)
+            key_from(0), ClassOutcome(law), as_data(*padded), EM(max_steps=self.max_iter)
         )  # type: ignore[arg-type]
         steps, first = (self._params(), second.params), self._model(self._size, True)
         whole, params = first.replace(columns=first.columns + law.columns), with_outcome(*steps)

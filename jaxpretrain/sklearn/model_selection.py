@@ -115,7 +115,7 @@ class LabeledKFold(BaseCrossValidator):
     def _read(self, y: Targets) -> tuple[Bool[np.ndarray, " rows"], Int[np.ndarray, " labels"]]:
         if y is None:
             raise ValueError("LabeledKFold needs y, to know which rows are labeled.")
-        several = np.ndim(y) > 1 and np.shape(y)[1] > 1
+        several = np.prod(np.asarray(y).shape[1:]) > 1
         task = self.task or ("regression" if several else infer_task(y))
         check_choice("task", task, TASKS)
         if task == "classification":

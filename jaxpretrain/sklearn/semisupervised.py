@@ -36,7 +36,8 @@ class SemiSupervised(NestedSettings):
     """An estimator around any `Learner`."""
 
     # For pickles that are older than these arguments.
-    solver = head_solver = learner = column_kinds = embed = None
+    solver = head_solver = learner = column_kinds = None
+    embed: Embed = None
 
     def __init__(
         self,

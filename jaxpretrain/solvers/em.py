@@ -91,8 +91,14 @@ class EM(DrivenSolver):
 
         endless = np.asarray(np.inf, dtype)
         before = loss.astype(dtype) if isinstance(loss, jax.Array) else np.asarray(loss, dtype)
-        first = Iterate(params, np.int32(0), endless, before, -endless, None, driver.new_log())
+        first = Iterate(params, np.int32(0), endless, before, -endless, None, driver.new_log())  # type: ignore[arg-type]
         return driver.loop(unfinished, advance, first)
+
+    def climb(
+        self, target: Target, driver: Driver, params: PyTree, loss: Scalar = np.inf
+    ) -> Iterate:
+        """The released name of `iterate`."""
+        return self.iterate(driver, params, loss)
 
     def _conclude(self, driver: Driver, last: Iterate) -> Solution:
         tol, loss = self.tolerance(_dtype(last.params)), driver.loss(last.params)

@@ -116,7 +116,7 @@ class Optax(Solver):
             """From parameters to the loss and its named terms."""
             if not target.stochastic:
                 return lambda params: (target.loss(whole(params), rows), {})
-            return lambda at: optimizers.training_loss(target, whole(at), rows, key, step)[::2]
+            return lambda at: optimizers.training_loss(target, whole(at), rows, key, step)[::2]  # type: ignore[arg-type]
 
         def overshoot(params: PyTree, gradient: PyTree) -> PyTree:
             ahead = optax.tree.sub(params, gradient)
@@ -171,7 +171,7 @@ class Optax(Solver):
 
         def one_pass(state: _State) -> _State:
             order = jax.random.fold_in(order_key, state.steps)
-            batches = shuffle(order, data.weight, self.batch_size)
+            batches = shuffle(order, data.weight, self.batch_size or data.size)
             left = jnp.ceil(monitoring.budget(self.max_steps) - state.steps)
 
             def body(index: Array, state: _State) -> _State:

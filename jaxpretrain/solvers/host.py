@@ -152,7 +152,7 @@ class Host:
         self, params: PyTree, statistics: PyTree, measured: bool = True
     ) -> tuple[PyTree, PyTree, Value]:
         step = maximisation if measured else _unmeasured
-        return self.call(step, self.target, params, statistics, self.outline.spread)
+        return self.call(step, self.target, params, statistics, self.outline.spread)  # type: ignore[return-value]
 
     def em_step(self, params: PyTree) -> tuple[PyTree, Value]:
         if not self.outline.complete:

@@ -62,8 +62,11 @@ class Langevin(Solver):
         draws: how many to keep of each chain, evenly spaced. By default every step after warm-up.
         warmup: how many steps adapt, and are discarded. By default 40% of them.
         metropolis: whether to correct each step by the Metropolis test. Without it the draws are
-            slightly too wide, and the target's `objective` may be a noisy estimate.
+            slightly too wide, and the target's `sampler_loss` may be a noisy estimate.
         step_size: in posterior deviations. With `metropolis` it is only where adaptation starts.
+        least_curvature: of -log posterior, if known: 1 under a standard normal prior. The steps are
+            then scaled by the gradient's running root mean square (Li et al., 2016), which suits
+            short chains and noisy gradients. It needs `metropolis=False`.
 
     >>> class Mean(jp.Target):
     ...     def init(self, key, data):
@@ -83,6 +86,7 @@ class Langevin(Solver):
     metropolis: bool = static(default=True)
     step_size: Scalar = 0.6
     tol: Scalar = 0.1
+    least_curvature: Scalar | None = None
 
     def check_settings(self) -> None:
         check_count("chains", self.chains)
@@ -91,6 +95,9 @@ class Langevin(Solver):
         check_count("draws", 1 if self.draws is None else self.draws)
         check_positive("step_size", self.step_size)
         check_positive("tol", self.tol)
+        check_positive("least_curvature", self.least_curvature)
+        if self.metropolis and self.least_curvature is not None:
+            raise ValueError("least_curvature adapts at every step, so it needs metropolis=False.")
         if self._warmup + (self.draws or 1) > self.steps:
             raise ValueError(
                 f"{self.steps} steps leave no room for {self.draws or 1} draw(s) after a warm-up "
@@ -110,7 +117,7 @@ class Langevin(Solver):
         return False
 
     def run(self, target: Target, data: Data, key: Key, start: PyTree | None) -> Solution:
-        project, (objective, state) = target.projection(data), target.objective(data)
+        project, (objective, state) = target.projection(data), target.sampler_loss(data)
 
         def chain(key: Key) -> tuple[PyTree, Array, Array]:
             first = project(target.init(key, data) if start is None else start)
@@ -146,9 +153,9 @@ class Langevin(Solver):
             momentum = persistence * chain.momentum + (1 - persistence**2) ** 0.5 * noise
             # Step 0 stays put and only evaluates the start, so the target is compiled once.
             curvature = jnp.exp(chain.log_curvature)
-            if not self.metropolis:
-                # At equilibrium both estimate the curvature. The larger keeps each step stable.
-                curvature = jnp.maximum(curvature, chain.mean_square)
+            if self.least_curvature is not None:
+                # At equilibrium the mean squared gradient is the mean curvature.
+                curvature = jnp.maximum(chain.mean_square, self.least_curvature)
             length = jnp.where(first, 0, chain.step_size) * lax.rsqrt(curvature)
             halfway = momentum - self._force(length * old.gradient) / 2
             moved = old.position + length * halfway

@@ -190,6 +190,8 @@ class FromSource(Interruptible):
     A Python loop over a compiled step is also several times faster for convolutions on a CPU.
     """
 
+    _stored: int
+
     def __init__(
         self,
         job: Job,
@@ -262,10 +264,11 @@ class FromSource(Interruptible):
         ends = first, first._replace(state=first.state._replace(params=last.state.params))
 
         def total(batches: Iterable[Batch]) -> Float[np.ndarray, " 2"]:
-            return sum(
+            parts = (
                 np.array([self._step(end, batch).state.loss for end in ends]) * batch.weight.sum()
                 for batch in batches
             )
+            return sum(parts, np.zeros(2))
 
         # One batch is enough, unless it says that the loss rose.
         if self.call(monitoring.rose, *(losses := total([self.data]))):

@@ -116,7 +116,7 @@ def best_after_short_em(driver: Driver, starts: PyTree) -> PyTree:
         return jax.tree.map(operator.itemgetter(0), starts)
 
     def improve(start: PyTree, steps: Count) -> tuple[Value, PyTree]:
-        last = _ShortEM(0.0, steps).iterate(driver, start)
+        last = _ShortEM(0.0, steps).iterate(driver, start)  # type: ignore[arg-type]
         return last.loss, last.params
 
     return best_of(driver, improve, starts, (_SHORT_RUN,))
@@ -134,7 +134,7 @@ def successive_halving(
     spread = Moments(data.mean(), jnp.sqrt(data.variance())[None], data.count)
 
     def improve(start: PyTree, steps: Count) -> tuple[Value, PyTree]:
-        last = EM(tol, steps).iterate(driver, start)
+        last = EM(tol, steps).iterate(driver, start)  # type: ignore[arg-type]
         collapsed = target.boundary(last.params, spread)
         penalty = 0 if collapsed is None else _COLLAPSE_PENALTY * collapsed.any()
         return last.loss + penalty, last.params

@@ -6,6 +6,7 @@ from jax import lax
 
 from jaxpretrain.core.data import Batch
 from jaxpretrain.core.struct import Array
+from jaxpretrain.core.types import Count
 
 # Each round moves a row, and parts it from its neighbour, with even odds.
 _ROUNDS = 16
@@ -23,7 +24,7 @@ def shuffle(key: Array, weight: Array, batch_size: int) -> Batch:
     )
 
 
-def minibatch(key: Array, weight: Array, batch_size: int, index: Array) -> Batch:
+def minibatch(key: Array, weight: Array, batch_size: int, index: Count) -> Batch:
     """Batch number `index` of `shuffle`, at a cost that does not grow with the rows."""
     size = len(weight)
     batch_size = min(batch_size, size)

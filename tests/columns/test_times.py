@@ -14,11 +14,12 @@ def features(cells, later=None):
 
 
 def test_a_date_gives_time_and_its_cycles():
-    time, sine, cosine, weekend, _, season = features(DAYS).T
-    np.testing.assert_array_equal(time, 19358 + np.arange(400))
-    np.testing.assert_array_equal(weekend, DAYS.dt.day_of_week >= 5)
+    days = pd.Series(pd.date_range("2023-01-01", periods=600))
+    time, sine, cosine, weekend, _, season = features(days).T
+    np.testing.assert_array_equal(time, 19358 + np.arange(600))
+    np.testing.assert_array_equal(weekend, days.dt.day_of_week >= 5)
     np.testing.assert_allclose(sine + 1j * cosine, 1j * np.exp(-2j * np.pi * time / 7), atol=1e-9)
-    np.testing.assert_allclose(season, np.cos(2 * np.pi * np.arange(400) / 365), atol=0.02)
+    np.testing.assert_allclose(season, np.cos(2 * np.pi * np.arange(600) / 365), atol=0.02)
 
 
 @pytest.mark.parametrize(

@@ -35,7 +35,9 @@ def sweep(problem):
 def fit(model):
     def fit_and_score(x):
         params = jp.solve(jax.random.key(0), model, x).params
-        return model.transform(params, x), model.loss(params, jp.Batch(x, x[:, 0]))
+        return model.transform(params, x), model.has_loss and model.loss(
+            params, jp.Batch(x, x[:, 0])
+        )
 
     return jax.jit(fit_and_score), (X,)
 

@@ -89,7 +89,7 @@ def test_a_built_optimizer_is_left_out_with_a_warning(blobs, tmp_path):
 
 def test_every_exported_model_head_and_solver_has_a_stored_name():
     kinds = [getattr(jp, name) for name in jp.__all__]
-    bases = jp.Struct, jp.Target, jp.Model, jp.Head, jp.Solver
+    bases = jp.Struct, jp.Target, jp.Model, jp.Featurizer, jp.StochasticModel, jp.Head, jp.Solver
     structs = [k for k in kinds if isinstance(k, type) and issubclass(k, jp.Struct)]
     assert not [kind for kind in structs if kind not in bases and not names.name_of(kind)]
     assert all(names.name_of(names.resolve(name)) for name in names.PLACES)

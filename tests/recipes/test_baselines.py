@@ -138,16 +138,19 @@ def test_a_folder_with_no_run_cannot_be_reused(tmp_path):
     assert not (tmp_path / "out").exists()
 
 
-def test_a_streamed_step_and_an_embedding_multiply_at_the_highest_precision(key):
+def test_a_streamed_step_and_an_embedding_follow_the_users_precision(key):
     from jaxpretrain.solvers import minibatches
 
     model, solver, x = jp.InfoNCE(jp.encoders.Linear(2)), jp.Training(), np.ones((4, 3), "f4")
     batch = jp.Batch(x, np.ones(4, "f4"))
     state = jax.eval_shape(solver.begin, model, batch, key, None)
-    for lowered in (
-        minibatches._compiled.lower(jp.Training.update, solver, model, state, batch, key),
-        jax.jit(model.transform).lower(state.params, x),
-    ):
-        products = re.findall(r"stablehlo\.dot_general.*", lowered.as_text())
-        assert products
-        assert all("[HIGHEST, HIGHEST]" in line for line in products)
+    for precision in ("default", "highest"):
+        with jax.default_matmul_precision(precision):
+            step = minibatches._compiled.lower(jp.Training.update, solver, model, state, batch, key)
+            texts = step.as_text(), jax.jit(model.transform).lower(state.params, x).as_text()
+        for text in texts:
+            products = re.findall(r"stablehlo\.dot_general.*", text)
+            assert products
+            assert (precision == "highest") == all(
+                "[HIGHEST, HIGHEST]" in line for line in products
+            )

@@ -16,8 +16,10 @@ class Light(jp.Struct):
 
 def test_options_go_only_to_an_outermost_jit_that_asks_for_them(monkeypatch):
     asked = []
-    options = compiling._options
-    monkeypatch.setattr(compiling, "_options", lambda level: asked.append(level) or options(level))
+    options = compiling.light_options
+    monkeypatch.setattr(
+        compiling, "light_options", lambda level: asked.append(level) or options(level)
+    )
     monkeypatch.setattr(compiling, "on_cpu", lambda: True)
     double = compiling.jit_by_effort()(lambda model, x: model.scale * x)
     assert jax.jit(lambda: double(Light(), 1.0))() == 2

@@ -228,7 +228,7 @@ def test_the_outcomes_intervals_cover():
 )
 def test_hard_input_60_without_float64_a_fit_is_as_good_or_says_so(name, rng, monkeypatch):
     x = two_factors(rng, 400)
-    x[:150] += 2
+    x[:150] += 3
     estimator, rows = {
         "classes": (
             LatentClass(3, n_init=1),

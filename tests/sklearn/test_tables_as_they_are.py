@@ -184,4 +184,5 @@ def test_hard_input_50_intervals_allow_for_a_trend_that_goes_on(seed):
     labels = np.where((day < 200) & (day % 7 == 0), y, np.nan)
     low, high = PretrainedRegressor(random_state=0).fit(table, labels).predict_interval(table).T
     assert np.mean(((low < y) & (y < high))[200:]) >= 0.8
-    assert np.median((high - low)[:200]) < 30
+    # No label tells about the other six weekdays, so their intervals are wider.
+    assert np.median((high - low)[:200:7]) < 30

@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 from collections.abc import Callable, Collection, Mapping
+from typing import cast
 
 import numpy as np
 from jaxtyping import Float, Int, Num
@@ -107,7 +108,10 @@ def candidates(
         positions = np.arange(len(weight), dtype=float)[:, None]
         shown = np.bincount(default.encoded.rows, minlength=len(weight)).astype(float)
         built_in[ON_TFIDF] = Candidate(
-            Pipeline(peer, classes=classes).prepare(first, positions, shown), second, True, False
+            Pipeline(cast(Learner, peer), classes=classes).prepare(first, positions, shown),
+            second,
+            True,
+            False,
         )
     built_in |= {name: ridge(blocks, True) for name, blocks in _RIDGES.items()}
     spelling = {name.lower(): name for name in built_in}

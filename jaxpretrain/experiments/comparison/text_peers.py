@@ -1,6 +1,7 @@
 """The usual recipes for text and images: a linear model on TF-IDF, or on the encoder's vectors."""
 
 import dataclasses
+from typing import cast
 
 import numpy as np
 import pandas as pd
@@ -36,7 +37,7 @@ def on_vectors(encoded: EncodedTable, classes: int | None) -> Peer | None:
 
 def on_tfidf(encoded: EncodedTable, classes: int | None) -> Peer | None:
     """A learner whose only feature is the row's position, by which it looks the texts up."""
-    table, ordinary = encoded.table, encoded.encoding.ordinary
+    table, ordinary = cast(pd.DataFrame, encoded.table), encoded.encoding.ordinary
     texts = {
         f"text {at}": read_words(table.iloc[:, at]).fillna("").to_numpy()
         for at, column in enumerate(encoded.encoding.encoder.columns)

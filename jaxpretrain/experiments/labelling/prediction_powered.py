@@ -134,7 +134,8 @@ def interval(
     n, estimate, influence = len(sample.y), sample.estimate(lambda_), sample.influence(lambda_)
     unseen, clusters = 1 - n / sample.rows, sample.degrees_of_freedom + 1
     if not unseen:
-        return Interval(*[sample.y.mean(axis=0)] * 3, np.full(len(estimate), n), influence)
+        exact = sample.y.mean(axis=0)
+        return Interval(exact, exact, exact, np.full(len(estimate), n), influence)
     if clusters < 1 + 1e-9:
         ends = (0.0, 1.0) if shares else (-np.inf, np.inf)
         low, high = (np.full(len(estimate), end) for end in ends)

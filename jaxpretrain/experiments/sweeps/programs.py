@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from jaxpretrain.core.data import Moments
+from jaxpretrain.core.struct import PyTree
 from jaxpretrain.experiments.sweeps.chunks import Cell, Chunk
 from jaxpretrain.experiments.sweeps.sharing import Group
 from jaxpretrain.runtime.devices import device_memory, lane_sharding, local_devices, program_bytes
@@ -103,5 +104,5 @@ def _lower_pretraining(group: Group, cell: Cell, size: int) -> jax.stages.Lowere
         raise
 
 
-def _picked(pretrainings: tuple | None, uses: tuple[int | None, ...]) -> tuple:
+def _picked(pretrainings: PyTree, uses: tuple[int | None, ...]) -> tuple:
     return tuple(None if at is None else pretrainings[at] for at in uses) if pretrainings else ()

@@ -108,7 +108,9 @@ class GaussianProcess(Head):
             return Training(self.steps, _MOST_LABELS, optimizer=self.optimizer)
         # Chains this short do not agree on every hyperparameter, and predictions do not need it.
         draws = min(_DRAWS_A_CHAIN, -(-self.steps // 2))
-        return Langevin(self.chains, self.steps, draws, metropolis=False, tol=math.inf)
+        return Langevin(
+            self.chains, self.steps, draws, metropolis=False, tol=math.inf, least_curvature=1.0
+        )
 
     def reading(self, blocks: Blocks | None) -> Self:
         return self.replace(blocks=blocks if "columns" in dict(blocks or ()) else None)
@@ -186,7 +188,7 @@ class GaussianProcess(Head):
         values = _each(settled, theta, problem.likelihoods, problem.sites)
         return (jnp.sum(values) + jnp.sum(theta**2) / 2) / data.count
 
-    def objective(self, data: Batch) -> tuple[Objective, Sites]:
+    def sampler_loss(self, data: Batch) -> tuple[Objective, Sites]:
         problem = self._problem(data)
 
         def loss(theta: Theta, sites: Sites, step: Array) -> tuple[Value, Sites]:
@@ -214,14 +216,14 @@ class GaussianProcess(Head):
         processes = _each(condition, by_process, problem.likelihoods, problem.sites)
         relevance = divide(jnp.mean(processes.ard, axis=0), problem.group_sizes)
         back = jnp.zeros_like(problem.order).at[problem.order].set(jnp.arange(data.size))
-        left_out = side_by_side(processes.leave_one_out)[back]
+        left_out = side_by_side(processes.leave_one_out)[back]  # type: ignore[arg-type]
         return ProcessParams(
             problem.reader,
             model.z[:size],
             processes._replace(leave_one_out=None, outliers=None),
             jnp.where(jnp.any(relevance), relevance, 1 / len(relevance)),
             left_out if self.classes else left_out.reshape(y.shape),
-            jnp.any(processes.outliers, axis=0)[back],
+            jnp.any(processes.outliers, axis=0)[back],  # type: ignore[arg-type]
             params,
         )
 

@@ -16,6 +16,7 @@ from jaxpretrain.heads.gp.indicators import Indicators
 from jaxpretrain.heads.gp.inputs import Reader, layout
 from jaxpretrain.heads.gp.kernel import Gram, Kernel, Terms, split
 from jaxpretrain.heads.gp.posterior import Posterior
+from jaxpretrain.heads.gp.prior import ROUNDING
 from jaxpretrain.numerics.floats import divide, precise
 
 
@@ -77,7 +78,8 @@ def _beyond_labels(columns: Features, params: ProcessParams) -> Features:
     labeled = params.inducing_points[:, : columns.shape[1]]
     low, high = jnp.min(labeled, axis=0), jnp.max(labeled, axis=0)
     # A uniform distribution's range is the square root of 12 deviations.
-    return divide(12**0.5 * (columns - jnp.clip(columns, low, high)), high - low).clip(-30, 30)
+    span = jnp.where(high - low > ROUNDING, high - low, 0)
+    return divide(12**0.5 * (columns - jnp.clip(columns, low, high)), span).clip(-30, 30)
 
 
 @jax.jit(static_argnums=0)

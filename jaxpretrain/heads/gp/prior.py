@@ -21,6 +21,8 @@ Normal = tuple[Scalar, Scalar]
 
 # A probit site's precision is shared among the classes. With more than these it is spread too thin.
 MOST_PROBIT_CLASSES = 4
+# Standardised cells that differ by less than this are equal.
+ROUNDING = 1e-5
 
 
 class KernelPrior(Struct):
@@ -58,7 +60,7 @@ class KernelPrior(Struct):
     dependence: Normal = (0.3, 0.4)
     cluster_exponent: Scalar = 0.0
     warp: Scalar = 1.0
-    outlier_threshold: Scalar = 7.0
+    outlier_threshold: Scalar = 4.5
 
     @classmethod
     def default(cls, classes: int | None) -> Self:
@@ -121,7 +123,7 @@ class KernelPrior(Struct):
     ) -> tuple[Callable[[Hyperparameters], Kernel], Bool[Array, " d"]]:
         """The map from hyperparameters to a kernel, and which columns vary among the rows `z`."""
         parts = split(terms.blocks, z)
-        varies = jnp.ptp(parts["columns"], axis=0) > 0
+        varies = jnp.ptp(parts["columns"], axis=0) > ROUNDING
         sizes = group_sizes(varies, groups)
         dependence = parts["dependence"][0] if "dependence" in parts else 0
         means, deviations = jnp.array(self._normals(terms), z.dtype).T

@@ -78,7 +78,9 @@ class WarpedGaussian(NamedTuple):
         positive = (quantiles[0] == 0) | (quantiles[0] > 0) & skewed
         ones = jnp.ones((len(_LEVELS), y.shape[1]), dtype)
         bulk = scaled(jnp.nan_to_num(ordered.fences(0, 0.02)))
-        self = cls(low, span, positive, inner, most.astype(dtype), ones[0, 0], *ones[:2], ones)
+        self = cls(
+            low, span, positive, inner, most.astype(dtype), ones[0, 0], ones[0], ones[0], ones
+        )
         self = self._replace(
             bulk=bulk, threshold=jnp.minimum(prior.outlier_threshold, 1e6).astype(dtype)
         )
@@ -163,10 +165,10 @@ class WarpedGaussian(NamedTuple):
         limit = self.threshold**2  # type: ignore[operator]
         low, high = self._to_latent(self.bulk)  # type: ignore[arg-type]
         distance = (values - (low + high) / 2) ** 2
-        # The bulk is about 3 deviations wide.
-        far = divide(distance, limit * ((high - low) / 3) ** 2)
-        unexplained = jnp.max(jnp.minimum(far, divide(4 * errors, distance)), axis=1)
-        near = jnp.clip(2 - jnp.max(far, axis=1), 0, 1)
+        # In half-widths of the bulk, which are about 2 deviations.
+        far = divide(distance, limit * ((high - low) / 2) ** 2)
+        unexplained = _largest(jnp.minimum(far, 4 * errors / (distance + 1e-6)))
+        near = jnp.clip(2 - _largest(far), 0, 1)
         return jnp.maximum(near * standardised / jnp.maximum(limit, 4 * usual), unexplained), errors
 
     def update_sites(self, sites: Sites, cavity: Marginals, noise: Value) -> Sites:
@@ -236,6 +238,11 @@ class WarpedGaussian(NamedTuple):
         half = (deviation * quantile).astype(mean.dtype)
         ends = self._as_labels(self._from_latent(jnp.stack([mean - half, mean + half])))
         return jnp.moveaxis(ends, 0, -1)
+
+
+def _largest(values: Outputs) -> PerRow:
+    """Of each row. The derivative of `jnp.max` is NaN where XLA rounds a recomputed value anew."""
+    return jnp.take_along_axis(values, jnp.argmax(values, axis=1, keepdims=True), axis=1)[:, 0]
 
 
 def _inlier_weight(sites: Sites) -> PerRow:

@@ -124,7 +124,7 @@ class JointByGradients(JointTarget):
         labels = self.precision * self._supervised.loss(params, self.labeled)
         return self.share * unlabeled + (1 - self.share) * (labeled + labels)
 
-    def loss(self, params: PyTree, data: Data) -> Value:
+    def loss(self, params: PyTree, data: Batch) -> Value:
         x = (
             self.model.loss(params[0], self.labeled_x)
             if self.like_unlabeled(data)

@@ -63,7 +63,7 @@ class MixtureWithClasses(JointTarget):
     def loss(self, params: Params, data: Batch) -> Value:
         prior = _PSEUDO_LABELS * jnp.sum(jax.nn.log_softmax(params.logits)) / self.labeled.count
         labels = self.labeled.average(jnp.log(self._posteriors(params)[1])) + prior
-        return self.model.loss(params.model, self.pooled(data)) - (1 - self.share) * labels
+        return self.model.loss(params.model, self.pooled(data)) - (1 - self.share) * labels  # type: ignore[arg-type]
 
     @precise
     def em_step(self, params: Params, data: Data) -> tuple[Params, Value]:

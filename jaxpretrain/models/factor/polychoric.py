@@ -8,7 +8,6 @@ from jaxtyping import Float
 from numpy.typing import ArrayLike
 from scipy.special import ndtr, ndtri
 
-from jaxpretrain.features.ordinal import answer_orders, as_ranks
 from jaxpretrain.sources.pieces import check_weights
 
 MOST_LEVELS = 12
@@ -42,8 +41,11 @@ def polychoric(
     0.7071
     """
     names = getattr(x, "columns", None) if names is None else names
-    x = as_ranks(x, answer_orders(x))
-    rows = x.to_numpy(float, na_value=np.nan) if hasattr(x, "iloc") else np.asarray(x, float)  # type: ignore[union-attr]
+    if hasattr(x, "iloc"):
+        from jaxpretrain.features.ordinal import answer_orders, as_ranks  # it imports pandas
+
+        x = as_ranks(x, answer_orders(x)).to_numpy(float, na_value=np.nan)  # type: ignore[arg-type,union-attr]
+    rows = np.asarray(x, float)
     if rows.ndim != 2 or not rows.size or np.isinf(rows).any():
         raise ValueError("x must have shape (rows, columns), and hold finite numbers or NaN.")
     labels = list(range(rows.shape[1]) if names is None else names)
