@@ -1,4 +1,4 @@
-"""The default head for real tables."""
+"""A blend of tuned ridge fits to named blocks of features: the head that goes with `Ensemble`."""
 
 from typing import NamedTuple, Self
 
