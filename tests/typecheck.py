@@ -62,7 +62,7 @@ def checker(stub):
     def check(*arguments, **named):
         try:
             checked()(*arguments, **named)
-        except BeartypeCallHintViolation as violation:
+        except (BeartypeCallHintViolation, jaxtyping.AnnotationError) as violation:
             message = describe(violation, written, arguments, named)
             mismatches.setdefault(f"{stub.__module__}.{stub.__qualname__}", message)
 

@@ -25,7 +25,7 @@ Predictions: TypeAlias = Num[Array, "n ..."]
 # What callers may pass: anything that NumPy reads as such an array.
 Rows: TypeAlias = Num[ArrayLike, "n ..."]
 Labels: TypeAlias = Num[ArrayLike, "n ..."]
-Weights: TypeAlias = Num[ArrayLike, " n"] | Sequence[float]
+Weights: TypeAlias = Num[ArrayLike, " n"] | Bool[ArrayLike, " n"] | Sequence[float]
 # Rows, a tuple of arrays with one entry a row (such as `Pairs`), a `Batch`, or `Moments`.
 Unlabeled: TypeAlias = PyTree
 

@@ -128,7 +128,7 @@ class Margins(NamedTuple):
         units = self._in_units(x)
         return jnp.nan_to_num(jnp.clip(jnp.abs(units - jnp.clip(units, *self.seen)), 0, 10))
 
-    def views(self, scores: Row) -> tuple[Row, Float[Array, " harmonics*d"]]:
+    def views(self, scores: Row) -> tuple[Row, Float[Array, " cosines"]]:
         """The scaled scores, and cosines of the ranks u: their squared distance is ~|u - u'|."""
         waves = (_rank_cosines(self.knots, scores) - self.wave_mean) * self.wave_scale
         return scores * self.score_scale, waves.ravel()

@@ -12,7 +12,7 @@ from jaxtyping import Float
 from jaxpretrain.core.struct import PyTree
 
 Weight = Float[np.ndarray, " n"]
-Piece = tuple[PyTree, Weight]
+Piece = tuple[PyTree, Float[np.ndarray, " size"]]
 
 
 def padded_size(rows: int, least: int = 64) -> int:

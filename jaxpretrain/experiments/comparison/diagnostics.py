@@ -97,7 +97,7 @@ def _seen_mean(x: Table) -> Float[np.ndarray, " d"]:
     return np.nansum(x, axis=0) / np.maximum(np.sum(~np.isnan(x), axis=0), 1)
 
 
-def _agreement(first: Labels, second: Labels, classify: bool, y: Labels) -> float:
+def _agreement(first: Labels, second: Labels, classify: bool, y: Num[np.ndarray, " all"]) -> float:
     """1 if the two always agree, and 0 if they do as often as two labels drawn at random."""
     if classify:
         return 1 - np.mean(first != second) / (1 - np.sum((np.bincount(y) / len(y)) ** 2))

@@ -12,6 +12,8 @@ from jaxtyping import Float, Num
 from scipy import stats
 
 Truth = Num[np.ndarray, " n"]
+# The labels of all test rows, over the folds.
+Tested = Num[np.ndarray, " tested"]
 # Predicted values (n,), or each class's probability (n, classes).
 Prediction = Float[np.ndarray, "n ..."]
 Values = Float[np.ndarray, " n"]
@@ -22,17 +24,17 @@ LEAST_PROBABILITY = 1e-3
 LEAST_R2 = -1.0
 
 
-def _accuracy(y: Truth, probabilities: Prediction, tested: Truth) -> Values:
+def _accuracy(y: Truth, probabilities: Prediction, tested: Tested) -> Values:
     return (probabilities.argmax(axis=1) == y).astype(float)
 
 
-def _balanced_accuracy(y: Truth, probabilities: Prediction, tested: Truth) -> Values:
+def _balanced_accuracy(y: Truth, probabilities: Prediction, tested: Tested) -> Values:
     right, (_, place, sizes) = probabilities.argmax(axis=1) == y, np.unique(y, False, True, True)
     recall = np.bincount(place, right) / sizes
     return recall.mean() + (right - recall[place]) * len(y) / (len(sizes) * sizes[place])
 
 
-def _auc(y: Truth, probabilities: Prediction, tested: Truth) -> Values:
+def _auc(y: Truth, probabilities: Prediction, tested: Tested) -> Values:
     """Each class against the rest, averaged over the classes that these rows hold."""
     if len(present := np.unique(y)) < 2:
         return np.full(len(y), np.nan)
@@ -48,11 +50,11 @@ def _auc(y: Truth, probabilities: Prediction, tested: Truth) -> Values:
     return total / len(present)
 
 
-def _log_loss(y: Truth, probabilities: Prediction, tested: Truth) -> Values:
+def _log_loss(y: Truth, probabilities: Prediction, tested: Tested) -> Values:
     return -np.log(np.maximum(probabilities[np.arange(len(y)), y], LEAST_PROBABILITY))
 
 
-def _r2(y: Truth, values: Prediction, tested: Truth) -> Values:
+def _r2(y: Truth, values: Prediction, tested: Tested) -> Values:
     """The variance is that of `tested`, the test rows of all folds: one fold may hold three."""
     errors, spread = ((y - other) ** 2 / tested.var() for other in (values, tested.mean()))
     if 1 - errors.mean() < LEAST_R2:
@@ -60,14 +62,14 @@ def _r2(y: Truth, values: Prediction, tested: Truth) -> Values:
     return 1 - errors + errors.mean() * (spread - spread.mean())
 
 
-def _absolute_error(y: Truth, values: Prediction, tested: Truth) -> Values:
+def _absolute_error(y: Truth, values: Prediction, tested: Tested) -> Values:
     return np.abs(y - values)
 
 
 class Metric(NamedTuple):
     title: str
     task: str
-    values: Callable[[Truth, Prediction, Truth], Values]
+    values: Callable[[Truth, Prediction, Tested], Values]
     sign: int = 1  # -1 where less is better
     percent: bool = False
     limits: tuple[float, float] = (0, 1)
@@ -93,7 +95,7 @@ def metrics_for(task: str) -> list[str]:
     return [name for name, metric in METRICS.items() if metric.task == task]
 
 
-def constant_guess(name: str, y: Truth, classes: int | None) -> Prediction:
+def constant_guess(name: str, y: Truth, classes: int | None) -> Float[np.ndarray, "1 ..."]:
     """The best constant prediction for the labels y, as one row."""
     if classes:
         return np.bincount(y, minlength=classes)[None] / len(y)

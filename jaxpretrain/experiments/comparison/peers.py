@@ -25,6 +25,7 @@ from jaxpretrain.core.solution import Status
 from jaxpretrain.experiments.comparison.metrics import LEAST_PROBABILITY
 
 Table = Float[np.ndarray, "n d"]
+Unlabeled = Float[np.ndarray, "m d"]
 Labels = Num[np.ndarray, " n"]
 
 _STRENGTHS, _FOLDS = (0.03, 0.3, 3.0, 30.0), 3
@@ -35,7 +36,7 @@ class Prepared(NamedTuple):
     """The scaling that all the training rows give, and a sample of them."""
 
     scaler: Pipeline
-    unlabeled: Table
+    unlabeled: Unlabeled
 
 
 class PeerFit(NamedTuple):
@@ -77,7 +78,7 @@ class Peer:
         scaler: makes a transformer, in place of filling and standardising every column.
     """
 
-    train: Callable[[Table, Table, Labels], BaseEstimator]
+    train: Callable[[Unlabeled, Table, Labels], BaseEstimator]
     classes: int | None
     width: int | None = None
     semi_supervised: bool = False
@@ -87,7 +88,7 @@ class Peer:
     def first_phase(self) -> tuple[object, ...]:
         return Peer, self.width, self.scaler
 
-    def pretrain(self, key: object, x_unlabeled: Table) -> Prepared:
+    def pretrain(self, key: object, x_unlabeled: Unlabeled) -> Prepared:
         steps = standardising_steps()
         if self.width and min(x_unlabeled.shape) > self.width:
             steps.append(PCA(self.width, random_state=0))
@@ -99,7 +100,7 @@ class Peer:
         scaler, unlabeled = pretraining
         return PeerFit(scaler, self.train(unlabeled, scaler.transform(x), y), self.classes)
 
-    def fit(self, key: object, x_unlabeled: Table, x: Table, y: Labels) -> PeerFit:
+    def fit(self, key: object, x_unlabeled: Unlabeled, x: Table, y: Labels) -> PeerFit:
         return self.fit_head(key, self.pretrain(key, x_unlabeled), x, y)
 
 
@@ -112,7 +113,7 @@ def from_estimator(estimator: BaseEstimator, classes: int | None, width: int | N
     last = estimator[-1] if isinstance(estimator, Pipeline) else estimator
     semi = type(last).__module__.startswith(("sklearn.semi_supervised", "jaxpretrain"))
 
-    def train(unlabeled: Table, x: Table, y: Labels) -> BaseEstimator:
+    def train(unlabeled: Unlabeled, x: Table, y: Labels) -> BaseEstimator:
         if semi:
             x, y = np.r_[x, unlabeled], np.r_[y, np.full(len(unlabeled), -1 if classes else np.nan)]
         return clone(estimator).fit(x, y)
@@ -123,7 +124,7 @@ def from_estimator(estimator: BaseEstimator, classes: int | None, width: int | N
 def outside_baselines(classes: int | None, rows: int, seed: int) -> dict[str, Peer]:
     """For training on at least `rows` rows, labeled or not."""
 
-    def boosting(unlabeled: Table, x: Table, y: Labels) -> BaseEstimator:
+    def boosting(unlabeled: Unlabeled, x: Table, y: Labels) -> BaseEstimator:
         # The default leaves of 20 rows could not split so few labels. Each class takes a tree.
         rounds = int(np.clip(300 / (classes or 1), 15, 100))
         kind = HistGradientBoostingClassifier if classes else HistGradientBoostingRegressor
@@ -149,7 +150,7 @@ def outside_baselines(classes: int | None, rows: int, seed: int) -> dict[str, Pe
     return peers
 
 
-def _tuned_logistic(unlabeled: Table, x: Table, y: Labels) -> LogisticRegression:
+def _tuned_logistic(unlabeled: Unlabeled, x: Table, y: Labels) -> LogisticRegression:
     """The penalty of least held-out log loss. A class's only label is never held out."""
     fold = np.empty(len(y), int)
     fold[np.argsort(y, kind="stable")] = np.arange(len(y)) % _FOLDS

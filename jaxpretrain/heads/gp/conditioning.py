@@ -27,7 +27,9 @@ class Process(NamedTuple):
     leave_one_out: Outputs | None
     outliers: Bool[Array, " n"] | None
 
-    def marginals(self, terms: Terms, z: Features, inducing_points: Features) -> Marginals:
+    def marginals(
+        self, terms: Terms, z: Features, inducing_points: Float[Array, "m k"]
+    ) -> Marginals:
         """For each draw, the distribution of the latent function plus noise at the rows z."""
         gram = terms.between(z, inducing_points)
 

@@ -60,7 +60,7 @@ class Terms(NamedTuple):
     def columns(self) -> int:
         return dict(self.blocks)["columns"]
 
-    def between(self, z: Features, other: Features) -> Callable[[Kernel], Gram]:
+    def between(self, z: Features, other: Float[Array, "m k"]) -> Callable[[Kernel], Gram]:
         """Any kernel's Gram matrix. Products that no hyperparameter changes are computed once."""
         left, right = split(self.blocks, z), split(self.blocks, other)
         fixed = {name: left[name] @ right[name].T for name in self.names if name not in BY_COLUMN}

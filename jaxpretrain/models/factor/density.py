@@ -24,18 +24,18 @@ class FactorParams(Struct):
     [[2.0, 1.0], [1.0, 2.0]]
     """
 
-    loadings: Float[Array, "d r"]
-    mean: Float[Array, " d"] | None = None
-    log_noise: Float[Array, " #d"] | None = None
+    loadings: Float[Array, "*stack d r"]
+    mean: Float[Array, "*stack d"] | None = None
+    log_noise: Float[Array, "*stack #d"] | None = None
 
     @property
-    def noise_variance(self) -> Row:
+    def noise_variance(self) -> Float[Array, "*stack d"]:
         """Of each column."""
         ones = jnp.ones(self.loadings.shape[:-1], jnp.result_type(self.loadings))
         return ones if self.log_noise is None else ones * jnp.exp(self.log_noise)
 
     @property
-    def centre(self) -> Row:
+    def centre(self) -> Float[Array, "*stack d"]:
         """The mean (d,), as zeros where the model has none."""
         return jnp.zeros_like(self.noise_variance) if self.mean is None else self.mean
 

@@ -3,7 +3,8 @@
 import numpy as np
 from jaxtyping import Bool, Float
 
-Information = Float[np.ndarray, "d*(r+1) d*(r+1)"]
+# Of the d (r + 1) loadings and noise variances.
+Information = Float[np.ndarray, "parameters parameters"]
 Loadings = Float[np.ndarray, "d r"]
 Noise = Float[np.ndarray, " d"]
 
