@@ -3,7 +3,7 @@
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import ArrayLike, Float, Int, Num
+from jaxtyping import ArrayLike, Float, Int, Num, Shaped
 
 from jaxpretrain.core.checks import as_floats, as_matrix, check_positive
 from jaxpretrain.core.struct import Array
@@ -66,7 +66,7 @@ def cmd(
     student: Num[ArrayLike, "m l"],
     temperature: ArrayLike = 0.5,
     *,
-    mask: Num[ArrayLike, " m"] | None = None,
+    mask: Shaped[ArrayLike, " m"] | None = None,
 ) -> Value:
     """Return the cross-modality distillation loss, mean_j -sum_i p_a(i | j) log p_b(i | j).
 
@@ -94,7 +94,7 @@ def cmc(
     student: Num[ArrayLike, "m k"],
     temperature: ArrayLike = 0.5,
     *,
-    mask: Num[ArrayLike, " m"] | None = None,
+    mask: Shaped[ArrayLike, " m"] | None = None,
     groups: Int[ArrayLike, " m"] | None = None,
     symmetric: bool = False,
 ) -> Value:
@@ -125,7 +125,7 @@ def info_nce(
     other: Num[ArrayLike, "m k"],
     temperature: ArrayLike = 0.5,
     *,
-    mask: Num[ArrayLike, " m"] | None = None,
+    mask: Shaped[ArrayLike, " m"] | None = None,
     groups: Int[ArrayLike, " m"] | None = None,
 ) -> Value:
     """Return InfoNCE on two views of the same rows: each of the 2m picks its twin from the rest.

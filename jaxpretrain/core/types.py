@@ -24,8 +24,10 @@ Predictions: TypeAlias = Num[Array, "n ..."]
 
 # What callers may pass: anything that NumPy reads as such an array.
 Rows: TypeAlias = Num[ArrayLike, "n ..."]
-Labels: TypeAlias = Num[ArrayLike, "n ..."]
+OtherRows: TypeAlias = Num[ArrayLike, "m ..."]
+Labels: TypeAlias = Shaped[ArrayLike, "n ..."]
 Weights: TypeAlias = Num[ArrayLike, " n"] | Bool[ArrayLike, " n"] | Sequence[float]
+OtherWeights: TypeAlias = Num[ArrayLike, " m"] | Bool[ArrayLike, " m"] | Sequence[float]
 # Rows, a tuple of arrays with one entry a row (such as `Pairs`), a `Batch`, or `Moments`.
 Unlabeled: TypeAlias = PyTree
 
@@ -43,6 +45,8 @@ class HasShape(Protocol):
 # What users hold. A table's columns, and its targets, may be of any type.
 TableLike: TypeAlias = Shaped[HasShape, "n d"] | Sequence[Sequence[object]]
 Targets: TypeAlias = Shaped[HasShape, "n ..."] | Sequence[object] | None
+# Some rows of a table, as their positions or as a mask.
+RowSelection: TypeAlias = Shaped[HasShape, " _"] | Sequence[int] | None
 # Rows, or batches of them, as `solve_stream` describes.
 RowSource: TypeAlias = Unlabeled | Iterable[Unlabeled] | Callable[[], Iterable[Unlabeled]]
 Seed: TypeAlias = int | np.random.RandomState | None

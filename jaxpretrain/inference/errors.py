@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, ArrayLike, Bool, Float, Num
 
 from jaxpretrain.core.struct import PyTree, Scalar
 from jaxpretrain.core.types import Key, Labels, Rows, Unlabeled
@@ -75,7 +75,7 @@ def estimate(
 def predict_interval(
     key: Key,
     learner: TwoPhase,
-    x_new: Rows,
+    x_new: Num[ArrayLike, "new ..."],
     x_unlabeled: Unlabeled,
     x: Rows,
     y: Labels,

@@ -8,7 +8,16 @@ from jaxtyping import Array, ArrayLike, Float, Int
 
 from jaxpretrain.core.checks import as_array, as_floats, as_matrix, check_positive, concrete
 from jaxpretrain.core.struct import Struct
-from jaxpretrain.core.types import Key, Labels, Predictions, Rows, Unlabeled, Weights
+from jaxpretrain.core.types import (
+    Key,
+    Labels,
+    OtherRows,
+    OtherWeights,
+    Predictions,
+    Rows,
+    Unlabeled,
+    Weights,
+)
 from jaxpretrain.learners.base import check_learner, takes
 
 
@@ -98,11 +107,11 @@ class Scaled(Struct):
     def fit(
         self,
         key: Key,
-        x_unlabeled: Rows,
+        x_unlabeled: OtherRows,
         x: Rows,
         y: Labels,
         *,
-        unlabeled_weight: Weights | None = None,
+        unlabeled_weight: OtherWeights | None = None,
         weight: Weights | None = None,
     ) -> ScaledFit:
         """Return the fit of `learner`, as `.fit` of one that scales new rows too."""

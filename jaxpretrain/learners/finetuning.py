@@ -9,7 +9,16 @@ from jaxpretrain.core.data import Batch, Data
 from jaxpretrain.core.solution import Solution
 from jaxpretrain.core.struct import PyTree, Struct, static
 from jaxpretrain.core.target import Solver, Target
-from jaxpretrain.core.types import Features, Key, Labels, Rows, Unlabeled, Value, Weights
+from jaxpretrain.core.types import (
+    Features,
+    Key,
+    Labels,
+    OtherWeights,
+    Rows,
+    Unlabeled,
+    Value,
+    Weights,
+)
 from jaxpretrain.heads import Head
 from jaxpretrain.learners.two_phase import TwoPhase, TwoPhaseFit, as_labeled
 from jaxpretrain.models import Frozen, Model
@@ -160,7 +169,7 @@ class FineTuned(Struct):
         x: Rows,
         y: Labels,
         *,
-        unlabeled_weight: Weights | None = None,
+        unlabeled_weight: OtherWeights | None = None,
         weight: Weights | None = None,
     ) -> TwoPhaseFit:
         """Return the fit. The arguments are those of `TwoPhase.fit`."""

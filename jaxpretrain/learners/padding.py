@@ -6,7 +6,7 @@ from typing import Any, TypeGuard
 
 import jax
 import numpy as np
-from jaxtyping import Array, Float, Num
+from jaxtyping import Array, Float, Num, Shaped
 
 from jaxpretrain.core.data import Batch
 from jaxpretrain.core.solution import Solution
@@ -19,7 +19,7 @@ from jaxpretrain.runtime.threads import in_threads
 from jaxpretrain.solvers import solve
 from jaxpretrain.sources.pieces import pad, padded_size
 
-Table = Float[np.ndarray, "_ d"]
+Table = Shaped[np.ndarray, "_ d"]
 Weight = Float[np.ndarray, " n"]
 
 _APPLY_NUMBERS = 2**22

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from jaxtyping import ArrayLike, Shaped
 
 from jaxpretrain.core.checks import concrete
 from jaxpretrain.core.data import Batch, as_data
@@ -14,7 +15,7 @@ from jaxpretrain.core.settings import settings_of, with_settings
 from jaxpretrain.core.solution import FitError, Solution, Status
 from jaxpretrain.core.struct import PyTree, Struct, static
 from jaxpretrain.core.target import Solver, Target
-from jaxpretrain.core.types import Key, Labels, PerRow, Rows, Unlabeled, Value
+from jaxpretrain.core.types import Key, Labels, OtherRows, PerRow, Rows, Unlabeled, Value
 from jaxpretrain.learners.base import Fit, Learner, check_learner
 from jaxpretrain.learners.two_phase import as_labeled
 from jaxpretrain.solvers import Training, solve
@@ -74,7 +75,7 @@ def tune(
     x: Rows,
     y: Labels,
     *,
-    validation: tuple[Rows, Labels],
+    validation: tuple[OtherRows, Shaped[ArrayLike, "m ..."]],
     loss: Loss | None = None,
     solver: Solver | None = None,
 ) -> Tuned:

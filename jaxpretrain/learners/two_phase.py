@@ -12,7 +12,16 @@ from jaxpretrain.core.data import as_data
 from jaxpretrain.core.solution import Solution, Status
 from jaxpretrain.core.struct import Array, PyTree, Scalar, Struct
 from jaxpretrain.core.target import Solver
-from jaxpretrain.core.types import Features, Key, Labels, Predictions, Rows, Unlabeled, Weights
+from jaxpretrain.core.types import (
+    Features,
+    Key,
+    Labels,
+    OtherWeights,
+    Predictions,
+    Rows,
+    Unlabeled,
+    Weights,
+)
 from jaxpretrain.heads import Head
 from jaxpretrain.models import Model
 from jaxpretrain.runtime.compiling import jit_by_effort
@@ -152,7 +161,7 @@ class TwoPhase(Struct):
         x: Rows,
         y: Labels,
         *,
-        unlabeled_weight: Weights | None = None,
+        unlabeled_weight: OtherWeights | None = None,
         weight: Weights | None = None,
     ) -> TwoPhaseFit:
         """Run both phases, and return the fit. Works under jit, vmap and grad.

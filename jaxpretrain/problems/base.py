@@ -31,7 +31,7 @@ SOLVERS: dict[str, Solver | None] = {
 # Under optax, a truncated head descends from the best of a few exact fits, several times over.
 _ROUGH_STARTS, _RESTARTS = 8, 4
 
-Labeled: TypeAlias = tuple[Float[Array, "n ..."], Num[Array, " n"]]
+Labeled: TypeAlias = tuple[Num[Array, "n ..."], Num[Array, " n"]]
 
 
 class Truth(NamedTuple):

@@ -6,10 +6,10 @@ Pillow stretches few bits to 8 and cuts 16-bit colour down to 8, so each format 
 from pathlib import Path
 
 import numpy as np
-from jaxtyping import Num
+from jaxtyping import Shaped
 from PIL import ExifTags, Image
 
-Stored = Num[np.ndarray, "height width *channels"]
+Stored = Shaped[np.ndarray, "height width *channels"]
 
 # For each EXIF orientation: whether to swap the axes, and then the step down and across.
 _UPRIGHT = {2: (0, 1, -1), 3: (0, -1, -1), 4: (0, -1, 1), 5: (1, 1, 1), 6: (1, 1, -1)}

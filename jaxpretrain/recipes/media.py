@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from jaxtyping import Float, Int, Num
+from jaxtyping import Float, Int, Shaped
 from PIL import Image
 
 from jaxpretrain.recipes.maps import stored_values
@@ -32,7 +32,7 @@ def natural_order(path: Path) -> list[int | str]:
     return [int(part) if index % 2 else part for index, part in enumerate(parts)]
 
 
-def read_map(path: Path) -> Num[np.ndarray, "height width"]:
+def read_map(path: Path) -> Shaped[np.ndarray, "height width"]:
     """One number a pixel, as stored."""
     with naming(path):
         values = stored_values(path)

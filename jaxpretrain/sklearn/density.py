@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 import jax
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Float, Int, Shaped
 from sklearn.base import DensityMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
@@ -61,7 +61,7 @@ class DensityEstimator(NestedSettings):
     def _row_cost(self, missing: bool) -> int:
         raise NotImplementedError
 
-    def _read(self, X: Table) -> Float[np.ndarray, "n d"]:
+    def _read(self, X: Table) -> Shaped[np.ndarray, "n d"]:
         return read_fitted(self, X)
 
     @property

@@ -115,6 +115,6 @@ class MixtureOfFactors(TransformerMixin, Clustering):
             )
         return self
 
-    def transform(self, X: Table) -> Float[np.ndarray, "n K*(r+1)"]:
+    def transform(self, X: Table) -> Float[np.ndarray, "n width"]:
         """Return P(k | x), and then each P(k | x) E[z | x, k]."""
         return self._apply("transform", X)

@@ -7,12 +7,12 @@ from typing import Any, BinaryIO
 
 import jax
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Shaped
 
 from jaxpretrain.core.struct import PyTree
 
-Weight = Float[np.ndarray, " n"]
-Piece = tuple[PyTree, Float[np.ndarray, " size"]]
+Weight = Shaped[np.ndarray, " n"]
+Piece = tuple[PyTree, Shaped[np.ndarray, " size"]]
 
 
 def padded_size(rows: int, least: int = 64) -> int:

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import jax
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Shaped
 
 from jaxpretrain.core.data import Batch
 from jaxpretrain.core.types import DType, RowSource, Unlabeled, Weights
@@ -16,7 +16,7 @@ from jaxpretrain.sources.source import Source, is_batches
 
 __all__ = ["Piece", "Stream", "check_weights", "is_batches", "pad", "padded_size"]
 
-Table = Float[np.ndarray, "n d"]
+Table = Shaped[np.ndarray, "_ d"]
 
 
 class Stream(Source):

@@ -35,8 +35,8 @@ def read_times(table: AnyTable, time: str | Targets) -> Codes | None:
 
 
 def read_weights(
-    table: AnyTable, weight: str | Targets, rows: Int[np.ndarray, " n"]
-) -> tuple[AnyTable, Float[np.ndarray, " n"]]:
+    table: AnyTable, weight: str | Targets, rows: Int[np.ndarray, " some"]
+) -> tuple[AnyTable, Float[np.ndarray, " some"]]:
     """The table without the column that held the sampling weights, and those of some rows."""
     if weight is None:
         return table, np.ones(len(rows))

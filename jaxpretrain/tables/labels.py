@@ -10,7 +10,7 @@ from jaxtyping import Bool, Num
 from jaxpretrain.columns.cells import AnyTable, Name, as_table
 from jaxpretrain.columns.labels import TASKS, encode_classes, infer_task, read_classes, read_values
 from jaxpretrain.core.checks import check_choice
-from jaxpretrain.core.types import TableLike, Targets
+from jaxpretrain.core.types import RowSelection, TableLike, Targets
 
 
 class PartlyLabeled(NamedTuple):
@@ -70,7 +70,7 @@ class PartlyLabeled(NamedTuple):
         )
         return {name: kind for name, kind in (kinds or {}).items() if name not in dropped}
 
-    def drawn_at_random(self, suggested: Targets) -> Bool[np.ndarray, " rows"]:
+    def drawn_at_random(self, suggested: RowSelection) -> Bool[np.ndarray, " rows"]:
         """The labeled rows, less those that `suggested` gives as positions or as a mask."""
         chosen, random = np.asarray([] if suggested is None else suggested), self.labeled.copy()
         if not chosen.size:

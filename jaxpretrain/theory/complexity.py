@@ -2,7 +2,7 @@
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Float
+from jaxtyping import Float, Num
 
 from jaxpretrain.core.struct import Array, Scalar
 from jaxpretrain.core.types import Key, Value
@@ -64,7 +64,7 @@ def linear_rademacher(
 
 
 @precise
-def finite_rademacher(key: Key, values: Float[Array, "functions n"], draws: int = 2000) -> Measured:
+def finite_rademacher(key: Key, values: Num[Array, "functions n"], draws: int = 2000) -> Measured:
     """Return E max_g (2/n) sum_i s_i g(x_i) over random signs, from `values` (functions, n).
 
     >>> round(float(finite_rademacher(key, jnp.array([[1.0], [-1.0]])).value), 3)

@@ -10,6 +10,7 @@ from sklearn.neighbors import NearestNeighbors
 
 Table = Float[np.ndarray, "n d"]
 Labels = Num[np.ndarray, " n"]
+Paired = Num[np.ndarray, "*pairs"]
 Codes = Int[np.ndarray, " n"]
 
 GROUP = "pass --group COLUMN (groups= in Python)"
@@ -97,7 +98,7 @@ def _seen_mean(x: Table) -> Float[np.ndarray, " d"]:
     return np.nansum(x, axis=0) / np.maximum(np.sum(~np.isnan(x), axis=0), 1)
 
 
-def _agreement(first: Labels, second: Labels, classify: bool, y: Num[np.ndarray, " all"]) -> float:
+def _agreement(first: Paired, second: Paired, classify: bool, y: Num[np.ndarray, " all"]) -> float:
     """1 if the two always agree, and 0 if they do as often as two labels drawn at random."""
     if classify:
         return 1 - np.mean(first != second) / (1 - np.sum((np.bincount(y) / len(y)) ** 2))

@@ -10,7 +10,7 @@ from sklearn.base import BaseEstimator
 from jaxpretrain.columns.cells import sample
 from jaxpretrain.columns.vectors import Embed
 from jaxpretrain.core.checks import check_choice, check_count
-from jaxpretrain.core.types import TableLike, Targets
+from jaxpretrain.core.types import RowSelection, TableLike, Targets
 from jaxpretrain.experiments.comparison import columns, diagnostics
 from jaxpretrain.experiments.comparison.candidates import candidates
 from jaxpretrain.experiments.comparison.measuring import Measured, measure
@@ -52,7 +52,7 @@ def compare(
     learners: Mapping[str, Learner | BaseEstimator] | None = None,
     baselines: Collection[str] | None = None,
     column_kinds: Mapping[str | int, str] | None = None,
-    suggested: Targets = None,
+    suggested: RowSelection = None,
     embed: Embed = None,
 ) -> Comparison:
     """Return a `Comparison`: what pretraining gains on a table, against the best baseline.

@@ -12,7 +12,7 @@ from sklearn.metrics import r2_score
 
 from jaxpretrain.columns.cells import sample
 from jaxpretrain.core.checks import check_count
-from jaxpretrain.core.types import Key, Targets
+from jaxpretrain.core.types import Key, RowSelection, Targets
 from jaxpretrain.experiments.labelling.prediction_powered import Sample
 from jaxpretrain.experiments.labelling.randomness import told_apart
 from jaxpretrain.runtime.progress import progress_bar
@@ -41,7 +41,11 @@ class Design(NamedTuple):
 
     @classmethod
     def read(
-        cls, data: PartlyLabeled, groups: str | Targets, weight: str | Targets, suggested: Targets
+        cls,
+        data: PartlyLabeled,
+        groups: str | Targets,
+        weight: str | Targets,
+        suggested: RowSelection,
     ) -> Self:
         random = np.flatnonzero(data.drawn_at_random(suggested))
         if len(random) < LEAST_LABELS and not data.labeled.all():

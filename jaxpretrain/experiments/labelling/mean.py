@@ -11,7 +11,7 @@ from jaxtyping import Bool
 
 from jaxpretrain.columns.cells import read_words, some
 from jaxpretrain.columns.vectors import Embed
-from jaxpretrain.core.types import TableLike, Targets
+from jaxpretrain.core.types import RowSelection, TableLike, Targets
 from jaxpretrain.experiments.labelling.cross_fitting import (
     CrossFit,
     Design,
@@ -112,7 +112,7 @@ def estimate_mean(
     by: str | Targets = None,
     groups: str | Targets = None,
     weight: str | Targets = None,
-    suggested: Targets = None,
+    suggested: RowSelection = None,
     learner: Learner | None = None,
     embed: Embed = None,
 ) -> MeanEstimate:

@@ -20,7 +20,7 @@ from jaxpretrain.core.data import Batch
 from jaxpretrain.core.solution import Status
 from jaxpretrain.core.struct import PyTree
 from jaxpretrain.core.target import Target
-from jaxpretrain.core.types import TableLike, Targets
+from jaxpretrain.core.types import RowSelection, TableLike, Targets
 from jaxpretrain.experiments.labelling.cross_fitting import (
     CrossFit,
     Design,
@@ -73,7 +73,7 @@ def estimate_parameter(
     beyond_table: bool = False,
     groups: str | Targets = None,
     weight: str | Targets = None,
-    suggested: Targets = None,
+    suggested: RowSelection = None,
     column_kinds: Mapping[Name, str] | None = None,
     learner: Learner | None = None,
     embed: Embed = None,

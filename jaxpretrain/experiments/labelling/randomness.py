@@ -12,7 +12,7 @@ _FALSE_ALARMS = 0.002
 _MOST_ROWS = 2000
 
 
-def told_apart(labeled: Table, unlabeled: Table) -> bool:
+def told_apart(labeled: Table, unlabeled: Float[np.ndarray, "m d"]) -> bool:
     """By any one feature's ranks or their spread, or by a forest on all features together."""
     rng = np.random.default_rng(0)
     first, second = (rng.permutation(rows)[:_MOST_ROWS] for rows in (labeled, unlabeled))

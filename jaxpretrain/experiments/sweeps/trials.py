@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeAlias, cast
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Int, Num
+from jaxtyping import Array, ArrayLike, Int, Integer, Num
 
 from jaxpretrain.core.checks import check_choice
 from jaxpretrain.core.data import Moments
@@ -33,7 +33,7 @@ class Purpose(enum.IntEnum):
     TEST = 5
 
 
-Seed: TypeAlias = Int[ArrayLike, ""]
+Seed: TypeAlias = Integer[ArrayLike, ""]
 Drawn: TypeAlias = tuple[Truth, Unlabeled, Array, Array]
 
 

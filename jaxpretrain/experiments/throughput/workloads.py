@@ -14,7 +14,7 @@ from jaxpretrain import encoders
 from jaxpretrain.core.data import as_data, shard_rows
 from jaxpretrain.core.em import expectation
 from jaxpretrain.core.target import Target
-from jaxpretrain.core.types import Key, Value
+from jaxpretrain.core.types import Key
 from jaxpretrain.experiments.sweeps.chunks import Cell
 from jaxpretrain.experiments.sweeps.trials import as_learner
 from jaxpretrain.learners.default import default_learner
@@ -94,11 +94,11 @@ def default_fits(devices: Sequence[Any], d: int, seeds: int) -> Job:
     """The default learner on 2,048 rows, of which 64 have a number as their label."""
     x = _normal(2048, d) + _normal(2048, 2) @ _normal(2, d)
 
-    def fit(key: Key, x: jax.Array) -> Value:
+    def fit(key: Key, x: jax.Array) -> jax.Array:
         fitted = default_learner(None).fit(key, x, x[:64], jnp.sin(x[:64, 0]) + x[:64, 1])
         return fitted.predict(x[-64:])
 
-    def fits(keys: Key, x: jax.Array) -> Value:
+    def fits(keys: jax.Array, x: jax.Array) -> jax.Array:
         return over_seeds(lambda key: fit(key, x), devices=devices)(keys)
 
     return Job(fits, (jax.random.split(jax.random.key(0), seeds), x), seeds, None)

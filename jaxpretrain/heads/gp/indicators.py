@@ -38,10 +38,10 @@ class Indicators(Struct):
         smoothing: the share of the uniform distribution in every prediction.
     """
 
-    class_prior: Float[Array, " classes"]
-    class_weight: Float[Array, " classes"]
-    inverse_temperature: Value
-    smoothing: Value
+    class_prior: Float[Array, "*stack classes"]
+    class_weight: Float[Array, "*stack classes"]
+    inverse_temperature: Float[Array, "*stack"]
+    smoothing: Float[Array, "*stack"]
 
     # The names under which released models and pickles hold these fields.
     renamed_fields: ClassVar[dict[str, str]] = {

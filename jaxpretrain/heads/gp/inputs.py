@@ -4,7 +4,7 @@ from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Int
+from jaxtyping import Array, Float, Int
 
 from jaxpretrain.core.data import Batch
 from jaxpretrain.core.types import Blocks, Features, Row
@@ -25,7 +25,7 @@ class Reader(NamedTuple):
     def of(cls, blocks: Blocks | None, data: Batch, groups: Int[Array, " d"]) -> Self:
         return cls(None if blocks else Margins.of(data, groups, data.rows.dtype))
 
-    def __call__(self, z: Features) -> Features:
+    def __call__(self, z: Features) -> Float[Array, "n width"]:
         if (margins := self.margins) is None:
             return z
         if z.shape[1] != len(margins.centre):
@@ -33,7 +33,7 @@ class Reader(NamedTuple):
                 f"The features must have {len(margins.centre)} columns, not {z.shape[1]}."
             )
 
-        def read(row: Row) -> Row:
+        def read(row: Row) -> Float[Array, " width"]:
             views = margins.views(jnp.nan_to_num(margins.scores(row)))
             return jnp.concatenate([*views, margins.excess(row)])
 

@@ -19,6 +19,7 @@ from jaxpretrain.heads.gp.sites import Sites
 from jaxpretrain.numerics.floats import divide, epsilon, square_root
 
 PerOutput = Float[Array, " outputs"]
+Spread = Float[Array, "n #outputs"]
 TwoRows = Float[Array, "2 outputs"]
 
 _NODES, _NODE_WEIGHTS = np.polynomial.hermite_e.hermegauss(7)
@@ -198,7 +199,7 @@ class WarpedGaussian(NamedTuple):
             limits=jnp.stack([jnp.min(t, axis=0), jnp.max(t, axis=0)]),
         ), scores > 1
 
-    def _normal(self, latent: Marginals, novelty: PerRow) -> tuple[Outputs, Outputs, Outputs]:
+    def _normal(self, latent: Marginals, novelty: PerRow) -> tuple[Outputs, Spread, Spread]:
         """A new label's latent mean, its deviation, and the wider one that intervals use."""
         (mean, variance), (centre, unit) = _pooled(latent), self._moments()
         low, high = (0, 1) if self.limits is None else self._warp(self.limits)[0]
@@ -209,7 +210,7 @@ class WarpedGaussian(NamedTuple):
         wider = variance + novelty[:, None] + counted * withheld**2
         return mean - withheld, jnp.sqrt(variance), jnp.sqrt(wider)
 
-    def _mean_and_deviation(self, mean: Outputs, deviation: Outputs) -> tuple[Outputs, Outputs]:
+    def _mean_and_deviation(self, mean: Outputs, deviation: Spread) -> tuple[Outputs, Outputs]:
         """Of t, by Gauss-Hermite quadrature."""
         nodes = _NODES.astype(mean.dtype)[:, None, None]
         t = self._from_latent(mean + nodes * (deviation * self.deviation_factor))

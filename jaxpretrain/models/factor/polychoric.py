@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Num
 from numpy.typing import ArrayLike
 from scipy.special import ndtr, ndtri
 
@@ -85,7 +85,7 @@ def _continuity_corrected(tables: Tables, row_weight: float) -> Tables:
 
 
 def _cross_tables(
-    rows: Float[np.ndarray, "n d"], weights: Float[np.ndarray, " n"], labels: Sequence[object]
+    rows: Float[np.ndarray, "n d"], weights: Num[np.ndarray, " n"], labels: Sequence[object]
 ) -> tuple[Float[np.ndarray, "d d L L"], list[int]]:
     found = [np.unique(column[~np.isnan(column)]) for column in rows.T]
     for label, own in zip(labels, found, strict=True):

@@ -101,7 +101,7 @@ class FactorMixture(Model):
         joint, _ = condition(params, as_row(row, params.means.shape[1]), self.missing)
         return jax.nn.logsumexp(joint)
 
-    def encode(self, params: FactorMixtureParams, x: Row) -> Float[Array, " K*(r+1)"]:
+    def encode(self, params: FactorMixtureParams, x: Row) -> Float[Array, " width"]:
         """Return P(k | x), and then each P(k | x) E[z | x, k]."""
         joint, z = condition(params, as_row(x, params.means.shape[1]), self.missing)
         return _features(jax.nn.softmax(joint), z)
@@ -124,7 +124,7 @@ class FactorMixture(Model):
     @precise
     def sample(
         self, key: Key, params: FactorMixtureParams, count: int
-    ) -> tuple[Float[Array, "n d"], Float[Array, "n K*(r+1)"]]:
+    ) -> tuple[Float[Array, "n d"], Float[Array, "n width"]]:
         """Return rows, and what `encode` estimates: k as one-hot, then z in the place of its k."""
         cluster_key, noise_key = jax.random.split(key)
         (size, width), dtype = params.means.shape, params.means.dtype
@@ -233,10 +233,10 @@ class FactorMixture(Model):
 
 def _features(
     responsibilities: Float[Array, " K"], z: Float[Array, "#K r"]
-) -> Float[Array, " K*(r+1)"]:
+) -> Float[Array, " width"]:
     return jnp.concatenate([responsibilities, (responsibilities[:, None] * z).ravel()])
 
 
-def _decoder(params: FactorMixtureParams) -> Float[Array, "K*(r+1) d"]:
+def _decoder(params: FactorMixtureParams) -> Float[Array, "width d"]:
     """The linear map from the representation to E[u_k + B_k z | x]."""
     return jnp.vstack([params.means, *params.loadings.mT])

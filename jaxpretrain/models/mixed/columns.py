@@ -56,8 +56,8 @@ class Layout(NamedTuple):
     ceilings: Float[np.ndarray, " d"]  # what a whole number in each column must stay below
 
     def over_levels(
-        self, values: Float[Array, "K L"], reduce: Callable[..., Array] = jax.ops.segment_sum
-    ) -> Float[Array, "K items"]:
+        self, values: Num[Array, "K L"], reduce: Callable[..., Array] = jax.ops.segment_sum
+    ) -> Num[Array, "K items"]:
         """The sum, or another reduction, over each item's levels."""
         return reduce(values.T, self.item_of, len(self.items), True).T
 

@@ -53,7 +53,7 @@ def two_step_covariance(
     whole: MixedMixture,
     params: tuple[MixedParams, MixedParams],
     observed: information.Square,
-    first_covariance: information.Square,
+    first_covariance: Float[np.ndarray, "first first"],
     rows: float,
 ) -> information.Square:
     """V2 + V2 I21 V1 I12 V2, over the whole model's parameters, and zero for those of step one."""
