@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 
+@pytest.mark.slow
 def test_the_speed_benchmarks_run_and_their_answers_agree(tmp_path):
     command = [sys.executable, "-m", "benchmarks", "w1", "w2", "w3", "--quick", "--out", tmp_path]
     subprocess.run(command, cwd=Path(__file__).parents[1], check=True)

@@ -114,6 +114,7 @@ def densities(case, solution, x):
     return jax.jit(case.model.log_probs)(solution.check().params, x)
 
 
+@pytest.mark.slow
 def test_solve_does_at_least_as_well_as_the_truth_and_no_better_than_chance_allows(key, case):
     x, _ = draw(case)
     true_loss = -case.model.log_probs(jax.tree.map(jnp.asarray, case.truth), x).mean()
@@ -123,6 +124,7 @@ def test_solve_does_at_least_as_well_as_the_truth_and_no_better_than_chance_allo
     assert 0 < true_loss - solution.loss < most
 
 
+@pytest.mark.slow
 def test_a_stream_of_weighted_batches_gives_the_fit_in_memory(key, case, rng, monkeypatch):
     monkeypatch.setattr(source, "_PIECE_NUMBERS", 512)
     x, weight = draw(case)[0], rng.integers(3, size=300)
@@ -135,6 +137,7 @@ def test_a_stream_of_weighted_batches_gives_the_fit_in_memory(key, case, rng, mo
     np.testing.assert_allclose(densities(case, streamed, x), densities(case, whole, x), atol=3e-3)
 
 
+@pytest.mark.slow
 def test_sharded_rows_give_the_fit_on_one_device(key, case):
     x, devices = draw(case)[0], jax.devices("cpu")
     assert len(devices) > 1
@@ -143,6 +146,7 @@ def test_sharded_rows_give_the_fit_on_one_device(key, case):
     np.testing.assert_allclose(densities(case, sharded, x), densities(case, whole, x), atol=3e-3)
 
 
+@pytest.mark.slow
 def test_the_estimator_predicts_nearly_as_well_as_the_truth(case):
     x, y = draw(case)
     fit = PretrainedRegressor(case.model, HEAD, random_state=0)
@@ -151,6 +155,7 @@ def test_the_estimator_predicts_nearly_as_well_as_the_truth(case):
     assert np.mean((fit.predict(x) - best) ** 2) < 0.03 * y.var()
 
 
+@pytest.mark.slow
 def test_compare_scores_it_near_the_truth(case):
     x, y = draw(case)
     learners = {"pretrained": jp.TwoPhase(case.model, HEAD)}
@@ -161,6 +166,7 @@ def test_compare_scores_it_near_the_truth(case):
     assert result.curves["pretrained"]["score"][0] == pytest.approx(float(ceiling), abs=0.03)
 
 
+@pytest.mark.slow
 def test_a_sweep_finds_it_level_with_the_oracle(case):
     problem = jp.problems.LatentRegression(
         case.model, case.truth, case.beta, 0.5, HEAD, test_rows=200
@@ -179,6 +185,7 @@ def test_a_saved_fit_predicts_the_same(key, case, tmp_path):
     np.testing.assert_array_equal(loaded.check().predict(x), fit.predict(x))
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("float64")
 def test_the_derivative_through_both_phases_is_the_finite_difference(key, case, rng):
     (x, y), direction = draw(case, 60), rng.normal(size=60)
@@ -204,6 +211,7 @@ def outputs(head, params, z):
     return (head.predict_proba if head.classes else head.predict)(params, z)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("float64")
 @pytest.mark.parametrize(
     "head",
@@ -234,6 +242,7 @@ def test_the_gaussian_process_has_the_derivatives_of_finite_differences(key, hea
     assert jnp.sum(gradient * step) == pytest.approx(float(difference), rel=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "solver",
     [None, jp.Exact(), jp.Optax(tol=1e-3), jp.Langevin(2, 600, 50, tol=0.5)],
@@ -282,6 +291,7 @@ def test_a_users_em_is_the_same_step_for_step_in_memory_streamed_and_in_numpy(ke
     np.testing.assert_allclose(jp.solve(key, model, x, jp.EM(0.0, 2)).params[1], by_hand, atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["poisson", "mixture", "mixed", "factor mixture"])
 def test_online_em_closes_the_gap_to_the_full_fit(key, name):
     case = CASES[name]
@@ -292,6 +302,7 @@ def test_online_em_closes_the_gap_to_the_full_fit(key, name):
     assert -1e-5 < last < first / 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "solver",
     [jp.Optax(optax.adam, 0.05, 100, tol=0.02), jp.Training(200, 100, 0.1)],

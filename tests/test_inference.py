@@ -29,6 +29,7 @@ def test_without_pretraining_the_errors_are_hc3s(key, factor_data):
     assert not result.pretraining_error.any()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n", [1000, 12])
 def test_intervals_cover_and_with_many_labels_those_that_ignore_pretraining_do_not(key, n):
     problem = jp.problems.FactorProblem(6, 2, jnp.array([3.0, 2.0]), draw="rows")
@@ -60,6 +61,7 @@ def test_intervals_cover_and_with_many_labels_those_that_ignore_pretraining_do_n
     assert n < 1000 or head_only.mean(0).max() < 0.85
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("float64")
 def test_influence_predicts_leave_one_out_refits(key, factor_data):
     unlabeled, x, y = factor_data
@@ -82,6 +84,7 @@ def test_influence_predicts_leave_one_out_refits(key, factor_data):
     )
 
 
+@pytest.mark.slow
 def test_centres_have_the_errors_of_cluster_means_by_both_methods(key, rng):
     cluster = np.arange(300) % 3
     x = 20 * np.eye(3)[cluster] + rng.normal(size=(300, 3))
@@ -114,6 +117,7 @@ def test_a_fit_without_a_derivative_gets_no_interval(key, factor_data):
     assert np.isnan(result.low)
 
 
+@pytest.mark.slow
 def test_as_many_labels_as_parameters_give_no_interval(key, factor_data):
     unlabeled, x, y = factor_data
     result = estimate(key, LEARNER, lambda fit: fit.predict(x[:1]), unlabeled, x[:2], y[:2])
@@ -139,6 +143,7 @@ def truncated_study():
     return jax.jit(lambda level: jax.lax.map(lambda key: covers(level, key), keys, batch_size=50))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("level", [1.0, 2.0])
 def test_a_truncated_heads_valid_intervals_cover(truncated_study, level):
     valid, covered = truncated_study(level)
@@ -150,6 +155,7 @@ def test_a_level_that_cuts_into_the_bulk_gives_no_interval(truncated_study):
     assert truncated_study(0.2)[0].mean() < 0.01
 
 
+@pytest.mark.slow
 def test_a_level_that_is_never_reached_gives_the_errors_of_least_squares(key, factor_data):
     plain, truncated = (
         estimate(key, LEARNER.replace(head=head), lambda f: f.predict(np.eye(8)), *factor_data)

@@ -7,6 +7,7 @@ from nbclient import NotebookClient
 NOTEBOOKS = sorted(Path(__file__).parents[1].glob("notebooks/*.ipynb"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 def test_the_notebook_runs_and_draws(path):
     notebook = NotebookClient(nbformat.read(path, 4), timeout=300).execute()

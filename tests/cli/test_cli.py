@@ -36,6 +36,7 @@ def test_help_does_not_import_jax(command):
     assert " jax\n" not in output
 
 
+@pytest.mark.slow
 def test_a_sweep_on_two_devices_gives_the_librarys_trials(command, tmp_path):
     output = command(
         "sweep factor --m 30 --n 10,20 --seeds 5 --dim 12 --rank 2 --noise 0.5,1 --learners "
@@ -53,6 +54,7 @@ def test_a_sweep_on_two_devices_gives_the_librarys_trials(command, tmp_path):
     assert "Trials: 20 of 20" in output
 
 
+@pytest.mark.slow
 def test_compare_fit_and_predict_on_a_table(command, tmp_path):
     x, y = datasets.make_moons(200, noise=0.06, random_state=0)
     truth = np.array(["=1+1", "007"])[y]
@@ -78,6 +80,7 @@ def test_compare_fit_and_predict_on_a_table(command, tmp_path):
     assert "would overwrite" in command("predict model new.csv --out new.csv", status=2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

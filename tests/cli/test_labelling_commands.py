@@ -22,6 +22,7 @@ def run(tmp_path, monkeypatch):
     return lambda line: CliRunner().invoke(app, line.split(), catch_exceptions=False).output
 
 
+@pytest.mark.slow
 def test_from_no_labels_to_an_estimate(run, rng):
     kind = rng.integers(2, size=200)
     table = pd.DataFrame(8 * kind[:, None] + rng.normal(size=(200, 2)), columns=["a", "b"])
@@ -51,6 +52,7 @@ def patients(rng, rows=300):
     return pd.DataFrame(columns | {"a": x[:, 0], "b": x[:, 1]})
 
 
+@pytest.mark.slow
 def test_three_rounds_of_labels_with_commands_alone(run, rng):
     table = patients(rng)
     truth = pd.Series(np.where(table["a"] > 0.5, "high", "low"))
@@ -97,6 +99,7 @@ def test_three_rounds_of_labels_with_commands_alone(run, rng):
         run(f"fit {flags} --out 2.csv")
 
 
+@pytest.mark.slow
 def test_groups_and_weights_reach_the_score_and_the_estimate(run, rng):
     subject = np.arange(300) // 10
     x = rng.normal(size=(30, 2))[subject] + 0.01 * rng.normal(size=(300, 2))
@@ -119,6 +122,7 @@ def test_groups_and_weights_reach_the_score_and_the_estimate(run, rng):
     assert "no random label" in said
 
 
+@pytest.mark.slow
 def test_predict_streams(run, rng, monkeypatch):
     monkeypatch.setattr("jaxpretrain.cli.models._BATCH_ROWS", 500)
     monkeypatch.setattr("jaxpretrain.io.layout._BLOCK_CELLS", 2000)

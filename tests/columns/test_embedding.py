@@ -156,6 +156,7 @@ def test_the_cache_drops_the_least_recently_used_vectors(bert, monkeypatch):
     assert kept[b"\x63"][0] == 99
 
 
+@pytest.mark.slow
 def test_the_commands_embed_nothing_twice_and_refuse_other_weights(bert, table, embedded, tmp_path):
     def run(*words, out):
         return CliRunner().invoke(app, [*map(str, words), "--out", tmp_path / out])
@@ -177,6 +178,7 @@ def test_the_commands_embed_nothing_twice_and_refuse_other_weights(bert, table, 
     assert "not those that this model was fitted with" in str(run(*predicting, out="q").exception)
 
 
+@pytest.mark.slow
 def test_compare_names_three_sources_of_gain(bert, table):
     X, baselines = table[0].drop(columns="y"), ["linear on TF-IDF", "linear on vectors"]
     settings = {"budgets": [10], "draws": 2, "baselines": baselines, "progress": False}
@@ -189,6 +191,7 @@ def test_compare_names_three_sources_of_gain(bert, table):
     assert result.summary()["from_encoder"]["mean"] == pytest.approx(vectors - tfidf)
 
 
+@pytest.mark.slow
 def test_own_vectors_are_one_block_whose_clusters_save_labels(rng):
     classes = np.arange(250) % 5
     x = 0.45 * rng.normal(size=(5, 64))[classes] + rng.normal(size=(250, 64))

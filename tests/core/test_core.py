@@ -111,6 +111,7 @@ def test_decompositions_have_the_right_derivatives(rng):
     check_grads(project_spectral, (tied, 2.0), order=1, atol=1e-4, rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_no_batch_of_matrices_reaches_lapack_on_a_cpu(key):
     # Such batches deadlock jaxlib's thread pool; see numerics/lapack.py.
     def objective(x):

@@ -63,6 +63,7 @@ HOT_PATHS = {
 NETWORKS = ("contrastive", "distillation", "vae", "contrastive-sweep")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", HOT_PATHS)
 def test_a_hot_path_lowers_for_cuda_and_tpu_and_only_networks_follow_the_users_precision(name):
     def inexact_products():
@@ -89,6 +90,7 @@ def test_a_convolutional_training_step_lowers_too(key):
     assert "convolution" in jax.export.export(step, platforms=("cuda", "tpu"))().mlir_module()
 
 
+@pytest.mark.slow
 def test_the_commands_run_small_and_leave_the_callers_programs_compiled(
     tmp_path, monkeypatch, compilations
 ):
@@ -156,6 +158,7 @@ def test_a_plot_of_throughput_labels_each_tick_with_its_value(rate):
     assert shown == pytest.approx(axes.get_yticks())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("problem", "n"),
     [

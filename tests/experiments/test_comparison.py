@@ -36,6 +36,7 @@ def result():
     return jp.compare(*moons(), **QUICK)
 
 
+@pytest.mark.slow
 def test_the_unlabeled_rows_help_on_two_moons_and_label_spreading_knows_it_too(result):
     assert (result.task, result.design["test_rows"]) == ("classification", 180)
     assert result.curves["linear"]["score"][1] == pytest.approx(0.85, abs=0.04)
@@ -68,6 +69,7 @@ def test_every_released_key_of_the_summary_stays(result):
     assert paths(released) <= paths(result.summary())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("given", [False, True])
 def test_one_draw_gives_the_estimators_own_predictions(given, rng, monkeypatch):
     y, words = np.arange(150) % 2, np.array(["red wine", "white rice", "dry land", "wet sand"])
@@ -195,6 +197,7 @@ def test_a_rare_class_is_seen_by_the_auc_and_accuracy_is_warned_of(rng):
     assert "dummy" in result.baselines
 
 
+@pytest.mark.slow
 def test_with_no_structure_in_the_unlabeled_rows_the_gain_is_the_heads(rng):
     x = rng.normal(size=(240, 14))
     y = 1e6 + np.sin(1.5 * x[:, 0]) + x[:, 1] ** 2 / 2 + 0.1 * rng.normal(size=240)

@@ -52,6 +52,7 @@ def start(hosts, tmp_path_factory):
         process.kill()
 
 
+@pytest.mark.slow
 def test_a_host_killed_midway_stops_the_other_and_loses_nothing(start, tmp_path):
     folders = [tmp_path / "0", tmp_path / "1"]  # the hosts share no disk
 
@@ -75,6 +76,7 @@ def test_a_host_killed_midway_stops_the_other_and_loses_nothing(start, tmp_path)
     np.testing.assert_array_equal(sorted(after[0] + after[1]), range(seeds))
 
 
+@pytest.mark.slow
 def test_cluster_finds_the_hosts_from_slurms_variables(start, tmp_path):
     job = {"SLURM_JOB_ID": "7", "SLURM_STEP_NODELIST": ",".join(ADDRESSES), "SLURM_NTASKS": "2"}
     both = [

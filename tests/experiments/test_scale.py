@@ -57,6 +57,7 @@ def command(flags):
     return ["-m", "jaxpretrain", *f"{SWEEP} {flags}".split()]
 
 
+@pytest.mark.slow
 def test_a_sweep_killed_at_random_moments_loses_nothing(start, tmp_path, rng):
     done = []
     for count in (2, 1):
@@ -75,6 +76,7 @@ def test_a_sweep_killed_at_random_moments_loses_nothing(start, tmp_path, rng):
     assert stored_seeds(tmp_path) == list(range(seeds))
 
 
+@pytest.mark.slow
 def test_two_processes_of_two_devices_give_one_devices_trials(start, tmp_path, capfd):
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = f"127.0.0.1:{free.getsockname()[1]}"
@@ -169,6 +171,7 @@ close(lanes, x[:7, 0] + x[:7].sum(axis=1))
 """
 
 
+@pytest.mark.slow
 def test_a_fit_on_sharded_rows_is_the_fit_on_one_device(start):
     assert start(["-c", SHARDED], 2).wait(200) == 0
 

@@ -22,6 +22,7 @@ def predicted_risk(dim, signals, noise, m, n):
     return bias + (variance + bias) * rank / (n - rank - 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("dim", "signals", "noise", "m", "n", "stated"),
     [
@@ -44,6 +45,7 @@ def test_raw_least_squares_has_its_closed_form_risk():
     assert summary["mean"][0] == pytest.approx((0.25 + 0.2) * 12 / 27, rel=0.04)
 
 
+@pytest.mark.slow
 def test_moments_and_rows_give_the_same_law_of_risk_at_weak_signal_too():
     vary = {"signal": [0.4, 2.0], "draw": ["moments", "rows"]}
     trials = run(FactorProblem(dim=40, rank=2), m=150, n=200, seeds=2000, vary=vary).trials
@@ -67,6 +69,7 @@ def test_drawn_moments_are_wishart(key):
     np.testing.assert_allclose(np.cov((entries / np.sqrt(variances)).T), np.eye(20), atol=0.05)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "problem", [MixtureProblem(), ContrastiveProblem()], ids=["mixture", "contrastive"]
 )
@@ -79,6 +82,7 @@ def test_the_default_problems_order_the_learners(problem):
     assert result.summary()["failures"].sum() == 0
 
 
+@pytest.mark.slow
 def test_far_apart_the_mixture_risk_is_that_of_a_vote():
     problem = MixtureProblem(dim=4, components=4, separation=200, noise=0.2, test_rows=200)
     size = np.arange(13)

@@ -19,6 +19,7 @@ def fitted(key, head, z, y, weight=None):
     return jp.solve(key, head, (z[:60], y[:60]), weight=weight).check().params
 
 
+@pytest.mark.slow
 def test_it_finds_the_column_and_knows_its_error(key, rng, z):
     y = np.abs(z[:, 2]) + 0.1 * rng.normal(size=512)
     params = fitted(key, HEAD, z, y)
@@ -31,6 +32,7 @@ def test_it_finds_the_column_and_knows_its_error(key, rng, z):
     assert np.trace(posterior) < 0.1 * np.trace(prior)
 
 
+@pytest.mark.slow
 def test_intervals_cover_what_they_say_over_many_samples(key, rng):
     covered = []
     for seed in range(24):
@@ -42,6 +44,7 @@ def test_intervals_cover_what_they_say_over_many_samples(key, rng):
     np.testing.assert_allclose(np.mean(covered, axis=0), [0.5, 0.9], atol=0.03)
 
 
+@pytest.mark.slow
 def test_the_prior_is_the_users_to_set_and_a_new_one_compiles_nothing(key, z, compilations):
     prior, y = jp.KernelPrior.default(None), z[:, 0]
     for variance in (0.01, 0.5):
@@ -85,6 +88,7 @@ def test_constant_labels_are_predicted(key, z):
     np.testing.assert_array_equal(HEAD.predict_interval(params, z), 7)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("classes", [2, 6])
 def test_probabilities_are_calibrated_and_far_away_are_the_prior(key, rng, z, classes):
     edges = stats.norm.ppf(np.arange(1, classes) / (classes + 1))
@@ -104,6 +108,7 @@ def test_probabilities_are_calibrated_and_far_away_are_the_prior(key, rng, z, cl
     assert np.abs(weighed - expected).mean() < 0.3 * np.abs(chances - expected).mean()
 
 
+@pytest.mark.slow
 def test_many_labels_and_many_targets_under_vmap_with_an_optimizer(key, rng, z):
     head = jp.GaussianProcess(chains=1, steps=30, inducing_points=64, optimizer=optax.adam(0.2))
     y = np.sin(2 * z[:, :1]) * np.arange(1, 10) + 0.1 * rng.normal(size=(512, 9))

@@ -59,6 +59,7 @@ def test_the_posterior_and_its_leave_one_out_marginals_equal_refits(rng, inducin
         np.testing.assert_allclose(variance, gram[row, row] - pull @ gram[rest, row], atol=2e-3)
 
 
+@pytest.mark.slow
 def test_the_loss_is_the_negative_log_posterior(key, rng):
     z, y, weight = rng.normal(size=(12, 5)), rng.lognormal(size=12), rng.uniform(0.5, 2, 12)
     head = jp.GaussianProcess(groups=GROUPS, blocks=TERMS.blocks)

@@ -122,6 +122,7 @@ def test_logistic_is_scikit_learns(rng):
     np.testing.assert_allclose(head.predict_proba(params, z), peer.predict_proba(z), atol=1e-3)
 
 
+@pytest.mark.slow
 def test_the_logistic_path_is_scikit_learns_at_each_penalty(rng):
     z = rng.normal(size=(80, 4)) @ (np.eye(4) + 0.5) + 3
     z /= z.std(0)

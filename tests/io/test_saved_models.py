@@ -28,6 +28,7 @@ def saved(blobs, tmp_path):
     return fit, x, tmp_path / "model"
 
 
+@pytest.mark.slow
 def test_a_saved_model_predicts_the_same(saved):
     fit, x, path = saved
     loaded = jp.io.load_model(path)

@@ -26,6 +26,7 @@ def test_with_every_row_labeled_it_is_factor_analysis_of_x_and_y(key, rng):
     assert fit.pretraining.loss == pytest.approx(float(exact.loss), abs=1e-8)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("float64")
 def test_factor_em_finds_the_optimum_of_the_joint_likelihood_and_its_derivative(key, factor_data):
     unlabeled, x, y = factor_data
@@ -76,6 +77,7 @@ def test_known_classes_sharpen_latent_classes(key, rng):
     assert np.mean(fit.predict(x) == (x.sum(axis=1) > 2)) > 0.95
 
 
+@pytest.mark.slow
 def test_with_a_weak_signal_and_many_labels_the_joint_fit_beats_both_others():
     problem, names = jp.problems.FactorProblem(20, 2, 1.0), ["joint", "pretrained", "supervised"]
     result = jp.sweep(problem, m=100, n=200, seeds=40, learners=names, progress=False)
@@ -84,6 +86,7 @@ def test_with_a_weak_signal_and_many_labels_the_joint_fit_beats_both_others():
         assert gap["mean"].item() > 3 * gap["se"].item()
 
 
+@pytest.mark.slow
 def test_any_other_pair_descends_and_lets_the_labels_turn_the_representation(key, rng):
     x = (rng.normal(size=(400, 3)) * [1.6, 1.5, 1]).astype(np.float32)
     y, parts = 1 * (x[:, 1] > 0), (jp.Factor(1), jp.Logistic())
@@ -139,6 +142,7 @@ def test_after_a_nan_the_last_good_parameters_come_back(key, kind):
     assert (solution.status, solution.params) == (jp.Status.NON_FINITE, pytest.approx(1.0))
 
 
+@pytest.mark.slow
 def test_a_fit_whose_solver_has_a_schedule_can_be_saved(key, factor_data, tmp_path):
     solver = jp.Training(20, learning_rate=optax.cosine_decay_schedule(0.1, 20))
     (unlabeled, x, y), path = factor_data, tmp_path / "m"

@@ -30,6 +30,7 @@ def test_a_tuned_ridge_is_the_one_that_a_search_finds(key):
     assert np.mean((tuned.fit.predict(HELD[0]) - HELD[1]) ** 2) == pytest.approx(best.fun, rel=1e-3)
 
 
+@pytest.mark.slow
 def test_a_classifier_is_tuned_on_its_log_loss(key):
     def loss(ridge):
         fit = LogisticRegression(C=1 / ridge).fit(X[:30], Y[:30] > 0)
@@ -46,6 +47,7 @@ def test_tuned_scales_silence_the_columns_that_say_nothing(key):
     assert scales[:2].min() > 3 * np.median(scales[2:])
 
 
+@pytest.mark.slow
 def test_tuned_weights_find_the_source_from_another_model_through_both_phases(key):
     model, sources = jp.Factor(1), np.arange(300) // 100
 

@@ -33,6 +33,7 @@ def test_the_factor_pipeline_is_numpys(key, factor_data):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("double", [False, True])
 @pytest.mark.parametrize("name", LEARNERS)
 def test_hard_input_10_a_bad_lane_fails_alone_under_jit_and_vmap(key, factor_data, name, double):

@@ -44,6 +44,7 @@ def test_missing_and_wild_cells_are_filled_from_the_rest(key, rng, x):
     assert np.argwhere(blocks["excess"] > 1e-5).tolist() == [[0, 0]]
 
 
+@pytest.mark.slow
 def test_padding_rows_and_columns_changes_nothing(key, rng, x):
     y = x[:, 0] + 0.3 * rng.normal(size=200)
     plain = default_learner(None).fit(key, x, x[:30], y[:30])

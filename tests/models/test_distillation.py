@@ -91,6 +91,7 @@ def test_a_crop_moves_every_frame_alike_and_nothing_when_switched_off(key, rng):
     assert np.abs(moved - videos).mean() > 0.3
 
 
+@pytest.mark.slow
 def test_the_risk_is_the_square_of_the_gap():
     problem, gaps = DistillationProblem(dim=6, steps=300), [0.0, 0.5, 1.0]
     result = jp.sweep(
@@ -119,6 +120,7 @@ def test_the_bounds_by_hand():
         )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", ["cmd", "cmc"])
 def test_the_distiller_beats_the_raw_features_on_digits(loss, rng):
     pixels, y = load_digits(return_X_y=True)
@@ -137,6 +139,7 @@ def small(**settings):
     return CrossModalDistiller(**defaults | settings)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:The source is a single column")
 def test_the_distiller_keeps_scikit_learns_contract():
     results = check_estimator(small(teacher="infonce", max_iter=2), on_fail=None, on_skip=None)

@@ -77,6 +77,7 @@ def test_with_30_percent_missing_the_fit_beats_mean_imputation(key, rng):
     assert errors[0] < errors[1] / 4
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("float64")
 @pytest.mark.parametrize("noise", ["unit", "isotropic", "diagonal"])
 def test_em_never_loses_likelihood_and_ends_where_the_gradient_is_zero(key, rng, noise):

@@ -13,6 +13,7 @@ def step(model, params, x):
     return jax.jit(model.em_step)(params, jp.Batch(x, np.ones(len(x))))[0]
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("float64")
 @pytest.mark.parametrize("missing", [False, True])
 def test_a_binary_step_is_numpys_and_a_stray_code_is_not_finite(rng, missing):

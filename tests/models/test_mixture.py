@@ -34,6 +34,7 @@ def test_known_answer():
     np.testing.assert_allclose(jp.Mixture(2).encode(params, x), [0.817574, 0.182426], atol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("float64")
 @pytest.mark.parametrize("missing", [False, True])
 @pytest.mark.parametrize("kind", KINDS)

@@ -53,6 +53,7 @@ def data(key):
     return np.asarray(x), np.asarray(z @ jnp.array([1.0, -1.0]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "route", ["training", "adam", "minibatches", "stream", "sharded", "stream by passes"]
 )
@@ -90,6 +91,7 @@ def test_a_log_prob_with_a_key_names_the_remedy(key):
         jp.solve(key, Keyed(), np.ones((4, 2)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", [LinearVAE(), jp.VAE(2, ())], ids=["own", "ours"])
 def test_it_enters_the_estimator_compare_and_a_file(data, model, tmp_path):
     (x, y), labeled = data, np.arange(400) < 40
@@ -122,6 +124,7 @@ def test_with_a_linear_decoder_the_vae_reaches_the_factor_models_likelihood(key,
     assert bound == pytest.approx(float(best), abs=0.01)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("float64")
 def test_the_derivative_through_training_is_the_finite_difference(key, rng):
     x = rng.normal(size=(40, 2)) @ LOADINGS.T + rng.normal(size=(40, 5))
@@ -136,6 +139,7 @@ def test_the_derivative_through_training_is_the_finite_difference(key, rng):
     np.testing.assert_allclose(measure(np.zeros(2))[1], differences, rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_tune_moves_a_learning_rate_through_training(key, data):
     (x, y), solver = data, jp.Training(20, 100, 1e-3, differentiable=True)
     learner, held = jp.TwoPhase(LinearVAE(), HEAD, solver), (x[200:], y[200:])
@@ -183,6 +187,7 @@ CHAIN = (
 )
 
 
+@pytest.mark.slow
 def test_masked_sequences_go_through_both_phases_streams_and_files(key, tmp_path):
     model = HiddenMarkov()
     rows, shares = jax.device_get(model.sample(key, CHAIN, 300))
@@ -206,6 +211,7 @@ def test_masked_sequences_go_through_both_phases_streams_and_files(key, tmp_path
     assert np.mean((joint.predict(rows) - shares[:, 0]) ** 2) < 0.2 * shares[:, 0].var()
 
 
+@pytest.mark.slow
 def test_masked_sequences_sweep():
     problem = jp.problems.LatentRegression(
         HiddenMarkov(), CHAIN, jnp.array([1.0, -1.0]), 0.1, HEAD, test_rows=100

@@ -26,6 +26,7 @@ def arguments(rng, rows, width, rank):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("each_instruction_set")
 @settings(max_examples=20)
 @given(SHAPES, st.sampled_from([0.0, 1e-30, 1.0, 1e3]), st.integers(0, 2**31))

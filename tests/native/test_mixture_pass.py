@@ -114,6 +114,7 @@ def test_k_means_equals_the_jax_path_and_gives_a_tie_to_the_first(rng):
     assert ours[1][-1] == 0
 
 
+@pytest.mark.slow
 def test_derivatives_and_exported_programs_take_the_jax_path(rng):
     model, x = jp.Mixture(2), jnp.asarray(rng.normal(size=(50, 3)), float)
 

@@ -104,6 +104,7 @@ def test_theory_speaks_only_where_its_assumptions_hold():
     assert known(FACTOR.replace(shift=0.1)) == known(FACTOR.replace(fit_rank=1)) == [0, 1]
 
 
+@pytest.mark.slow
 def test_optax_takes_steps_in_both_phases_to_the_default_solvers_risk():
     problem, metrics = (
         FACTOR.replace(head="truncated", bound=3.0),

@@ -30,6 +30,7 @@ class Colour(nn.Module):
         return self.maps(x)[0].mean(axis=(1, 2))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("task", "least"), [("sketch", 0.9), ("depth", 0.55)])
 def test_the_teacher_is_scored_on_each_modality(tmp_path, key, task, least):
     recipes.write_scenes(task, tmp_path, pairs=2, labels=2, tests=2, progress=False)

@@ -27,6 +27,7 @@ def embeddings(path):
     return path
 
 
+@pytest.mark.slow
 def test_a_killed_run_carries_on_to_the_same_student(tmp_path):
     data, teacher = scenes("sketch", tmp_path / "data"), embeddings(tmp_path / "teacher.npz")
     recipe = recipes.Recipe("sketch", teacher, "cmc", **SMALL | {"epochs": 8})
@@ -69,6 +70,7 @@ def leaves(path):
     return jax.tree.leaves(recipes.load_trained(path).params)
 
 
+@pytest.mark.slow
 def test_a_finished_run_given_more_epochs_ends_as_a_fresh_one(tmp_path, monkeypatch, capsys):
     data, teacher = scenes("sketch", tmp_path / "data"), embeddings(tmp_path / "teacher.npz")
     options, steps = {"baseline": False, "progress": False}, []
@@ -93,6 +95,7 @@ def test_a_finished_run_given_more_epochs_ends_as_a_fresh_one(tmp_path, monkeypa
         recipes.run_recipe(short, data, out, **options)
 
 
+@pytest.mark.slow
 def test_the_depth_recipe_reports_scikit_learns_mean_iou(tmp_path):
     data, teacher = scenes("depth", tmp_path / "data"), embeddings(tmp_path / "teacher.npz")
     recipe = recipes.Recipe("depth", teacher, frozen=True, **SMALL)
@@ -106,6 +109,7 @@ def test_the_depth_recipe_reports_scikit_learns_mean_iou(tmp_path):
     assert json.loads((tmp_path / "scores.json").read_text())["distilled"] == scores["distilled"]
 
 
+@pytest.mark.slow
 def test_the_audio_recipe_trains_its_own_teacher_on_videos(tmp_path):
     data = scenes("audio", tmp_path / "data")
     scores = recipes.run_recipe(recipes.Recipe("audio", **SMALL), data, tmp_path, progress=False)

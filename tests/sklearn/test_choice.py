@@ -96,6 +96,7 @@ def test_weights_give_weighted_least_squares(rng):
         PretrainedRegressor(learner=HostRidge()).fit(x, y, sample_weight=weight)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array, pd.DataFrame])
 def test_many_rows_are_predicted_in_pieces(rng, form, monkeypatch):
     monkeypatch.setattr("jaxpretrain.tables.fit._CELLS_AT_ONCE", 2**14)

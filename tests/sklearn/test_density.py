@@ -17,6 +17,7 @@ def survey(rng):
     return np.repeat(z, 3, axis=1) + 0.5 * rng.normal(size=(1000, 9)) + 5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["full", "tied", "diag", "spherical"])
 def test_from_the_same_start_everything_matches_scikit_learn(blobs, kind):
     x = blobs[0]
@@ -118,6 +119,7 @@ def test_hard_input_2_float64_far_from_zero(rng):
         )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_hard_input_3_floors_follow_the_scale(rng, dtype):
     x = rng.normal(size=(30, 50)).astype(dtype)

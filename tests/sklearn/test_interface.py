@@ -55,6 +55,7 @@ def test_check_estimator(estimator):
     assert not failed
 
 
+@pytest.mark.slow
 @every
 def test_pandas_jax_and_pickle(estimator, table):
     x, y = table
@@ -71,6 +72,7 @@ def test_pandas_jax_and_pickle(estimator, table):
     )
 
 
+@pytest.mark.slow
 @every
 def test_cross_validation_compiles_nothing_after_the_first_fold(estimator, table, compilations):
     x, y = table
@@ -86,6 +88,7 @@ def test_grid_search_finds_the_covariance_type(table):
     assert search.fit(table[0]).best_params_ == {"covariance_type": "full"}
 
 
+@pytest.mark.slow
 @every
 def test_bad_input_names_the_cause_and_the_column(estimator, table):
     x, y = table
@@ -99,6 +102,7 @@ def test_bad_input_names_the_cause_and_the_column(estimator, table):
             clone(estimator).fit(x, sample_weight=-np.ones(200))
 
 
+@pytest.mark.slow
 @every
 @pytest.mark.parametrize("kind", ["constant", "duplicated", "huge", "tiny"])
 def test_degenerate_data_gives_a_finite_fit(estimator, table, kind):

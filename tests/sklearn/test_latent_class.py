@@ -136,6 +136,7 @@ def test_a_bad_column_is_named(cells, named, message):
         encode(table, *describe(table, named))
 
 
+@pytest.mark.slow
 def test_the_bootstrap_test_tells_two_classes_from_one(rng):
     z = rng.random((200, 1)) < 0.5
     two, one = (rng.random((200, 5)) < chance for chance in (0.2 + 0.6 * z, 0.4))

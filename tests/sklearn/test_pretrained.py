@@ -22,6 +22,7 @@ def test_on_two_moons_ten_labels_beat_a_linear_model_with_all_of_them():
     assert fit.score(x, hide(y, 10, -1)) == 1
 
 
+@pytest.mark.slow
 def test_without_clusters_the_classifier_keeps_up_with_logistic_regression(rng):
     gaps, surprises = [], []
     for _ in range(8):
@@ -37,9 +38,10 @@ def test_without_clusters_the_classifier_keeps_up_with_logistic_regression(rng):
     assert np.divide(*np.mean(surprises, 0)) < 1.25
 
 
+@pytest.mark.slow
 def test_on_a_factor_model_the_regressor_beats_ridge(rng):
     gaps = []
-    for _ in range(4):
+    for _ in range(24):
         z = rng.normal(size=(756, 2))
         x, y = (
             z @ (3 * np.linalg.qr(rng.normal(size=(80, 2)))[0].T) + rng.normal(size=(756, 80)),
@@ -48,9 +50,12 @@ def test_on_a_factor_model_the_regressor_beats_ridge(rng):
         ours = PretrainedRegressor(random_state=0).fit(x[:256], hide(y[:256], 20, np.nan))
         ridge = RidgeCV(np.geomspace(1e-3, 1e4, 30)).fit(x[:20], y[:20])
         gaps.append(ours.score(x[256:], y[256:]) - ridge.score(x[256:], y[256:]))
-    assert np.mean(gaps) > 0.08
+    assert min(gaps) > 0
+    # The gap is about 0.075, with a standard error of 0.008.
+    assert np.mean(gaps) > 0.06
 
 
+@pytest.mark.slow
 def test_several_targets_missing_cells_and_units(rng):
     z = rng.normal(size=(256, 2))
     x = np.repeat(z, 4, axis=1) + 0.2 * rng.normal(size=(256, 8))

@@ -223,6 +223,7 @@ def test_the_outcomes_intervals_cover():
     assert 92 <= surveys.outcome_coverage(200)["outcome by class, %"] <= 98
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", ["classes", "factors", "incomplete", "mixture", "flats", "default"]
 )

@@ -35,6 +35,7 @@ def command(tmp_path, monkeypatch):
     return run
 
 
+@pytest.mark.slow
 def test_hard_input_23_a_data_frame_goes_straight_in(rng, command):
     x = pd.DataFrame(
         {
@@ -61,6 +62,7 @@ def test_hard_input_23_a_data_frame_goes_straight_in(rng, command):
     np.testing.assert_allclose(pd.read_csv("p.csv")["prediction"], fit.predict(x), atol=1e-6)
 
 
+@pytest.mark.slow
 def test_hard_input_24_dates_give_a_trend_and_weekends(rng, command):
     days = rng.permutation(700)
     x = pd.DataFrame({"when": pd.Timestamp("2022-01-01") + pd.to_timedelta(days, "D")})
@@ -99,6 +101,7 @@ def test_hard_input_26_a_wild_label_is_set_aside_and_reported(rng):
     assert fit.left_out_score_ > 0.9
 
 
+@pytest.mark.slow
 def test_hard_input_27_random_labels_give_no_confidence(rng):
     losses = []
     for _ in range(5):
@@ -107,6 +110,7 @@ def test_hard_input_27_random_labels_give_no_confidence(rng):
     assert np.mean(losses) < 0.8
 
 
+@pytest.mark.slow
 def test_hard_input_28_balanced_weights_find_the_rare_class(rng):
     recalls = []
     for _ in range(4):

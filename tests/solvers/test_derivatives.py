@@ -24,6 +24,7 @@ LEARNERS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", LEARNERS)
 def test_derivatives_in_rows_weights_labels_and_settings_match_central_differences(
     key, rng, factor_data, name
@@ -65,6 +66,7 @@ def test_derivatives_in_rows_weights_labels_and_settings_match_central_differenc
     )
 
 
+@pytest.mark.slow
 def test_jvp_vmap_and_second_derivatives_compose(key, factor_data):
     unlabeled, x, y = factor_data
 

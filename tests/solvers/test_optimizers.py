@@ -51,6 +51,7 @@ def assert_same_steps(fit, optimizer):
     np.testing.assert_allclose(fit.params.coef, coef, atol=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", WAYS)
 def test_both_solvers_take_the_steps_of_a_hand_written_loop(key, way):
     optimizer, rate, meant = WAYS[way]

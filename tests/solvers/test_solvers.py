@@ -23,6 +23,7 @@ TARGETS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("solver", SOLVERS)
 @pytest.mark.parametrize("name", TARGETS)
 def test_optax_reaches_the_exact_optimum(key, rng, factor_data, blobs, name, solver):

@@ -32,6 +32,7 @@ def sources(x, weight, folder):
     yield from ((batches, None) for batches in (parts, reusing_a_buffer, reusing_a_buffer()))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "model",
     [

@@ -178,6 +178,7 @@ def test_a_small_pilot_is_noisy_but_not_biased():
     )
 
 
+@pytest.mark.slow
 def test_the_negative_results_and_their_files(tmp_path):
     jp.io.save_claims(jp.reproduce(["negative"], effort=0.5, progress=False), tmp_path)
     claims = pd.read_csv(tmp_path / "claims.csv", index_col="claim")
@@ -204,6 +205,7 @@ class LeakyProblem(FactorProblem):
         return Leaky(self.rank, leak=self.leak)
 
 
+@pytest.mark.slow
 def test_a_broken_estimator_turns_verdicts_to_failed():
     sound, broken = (
         {
