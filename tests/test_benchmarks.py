@@ -3,6 +3,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 
 @pytest.mark.slow
 def test_the_speed_benchmarks_run_and_their_answers_agree(tmp_path):

@@ -15,7 +15,6 @@ def exports():
                 yield f"jp{name}.{export}", value
 
 
-@pytest.mark.slow
 def test_every_public_name_has_an_example():
     assert not [name for name, value in exports() if ">>>" not in (value.__doc__ or "")]
 

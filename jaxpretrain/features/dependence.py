@@ -8,7 +8,7 @@ from jax import lax
 from jaxtyping import Array, Float, Int
 
 from jaxpretrain.core.data import Batch
-from jaxpretrain.core.types import Count, Key, Row, Value
+from jaxpretrain.core.types import Key, Row, Value
 from jaxpretrain.features.marginals import group_sizes
 from jaxpretrain.features.principal import principal_axes
 from jaxpretrain.numerics.floats import divide
@@ -56,7 +56,7 @@ class Dependence(NamedTuple):
         missing = jnp.isnan(scores)
 
         # Conjugate gradients. A complete row takes no step.
-        def step(state: tuple[Count, Row, Row, Row]) -> tuple[Count, Row, Row, Row]:
+        def step(state: tuple[Array, Row, Row, Row]) -> tuple[Array, Row, Row, Row]:
             count, filled, error, direction = state
             change = missing * self.residuals(direction)
             length = divide(error @ error, direction @ change)
@@ -64,7 +64,7 @@ class Dependence(NamedTuple):
             onward = left + divide(left @ left, error @ error) * direction
             return count + 1, filled + length * direction, left, onward
 
-        def unfinished(state: tuple[Count, Row, Row, Row]) -> Array:
+        def unfinished(state: tuple[Array, Row, Row, Row]) -> Array:
             return (state[0] < _FILL_STEPS) & (state[2] @ state[2] > 1e-10)
 
         filled = jnp.nan_to_num(scores)

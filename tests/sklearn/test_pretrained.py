@@ -122,3 +122,14 @@ def test_a_doubtful_minus_one_draws_a_warning():
         read_values([0.5, 2.5, -1, -1, -1], 5)
     with pytest.warns(UserWarning, match="If -1 is a class"):
         read_classes([-1, 0, 1] * 3, 9)
+
+
+@pytest.mark.slow
+def test_ten_rounds_of_labelling_compile_the_head_at_most_twice(rng, compilations):
+    x = rng.normal(size=(300, 5))
+    rounds = []
+    for labels in range(20, 201, 20):
+        compilations.clear()
+        PretrainedRegressor(random_state=0).fit(x, hide(x[:, 0], labels, np.nan)).predict(x)
+        rounds.append(bool(compilations))
+    assert sum(rounds) <= 2
