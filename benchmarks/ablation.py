@@ -8,10 +8,11 @@ from collections.abc import Iterator
 import pandas as pd
 
 import jaxpretrain as jp
-from benchmarks.suite import BUDGETS, DRAWS, OURS, Table, ours, pretrained_on, read_tables
+from benchmarks.suite import BUDGETS, OURS, Table, ours, pretrained_on, read_tables
 from benchmarks.tools import Row
 from jaxpretrain.tables import Pretrained
 
+DRAWS = 1
 # The prior of a logarithm that is pinned far below zero. Priors are traced, so nothing recompiles.
 OFF = -30.0, 0.0
 
@@ -50,7 +51,7 @@ def run(options: argparse.Namespace) -> Iterator[Row]:
         pretrained, task = pretrained_on(table), "classification" if table.classes else "regression"
         parts = list(priors(table.classes).items())[: 2 if options.quick else None]
         for part, prior in parts:
-            found = trials(table, pretrained, prior, 1 if options.quick else DRAWS)
+            found = trials(table, pretrained, prior, DRAWS)
             rows.append((task, table.name, part, pd.DataFrame(found)["score"].mean()))
     scores = pd.DataFrame(rows).pivot_table(3, [0, 1], 2, sort=False)
     worth = scores.rsub(scores.pop(""), axis=0).groupby(level=0).mean().T.round(2)
