@@ -28,7 +28,7 @@ class Dependence(NamedTuple):
 
     @classmethod
     def of(cls, key: Key, data: Batch) -> tuple[Self, Float[Array, "m d"]]:
-        """From centred rows with NaN for missing cells. Also returns the rows filled in."""
+        """By iterative PCA imputation of centred rows with NaN cells. Also returns them filled."""
         columns, dtype = data.rows.shape[1], data.rows.dtype
         rank, rows = min(columns, _RANK), jnp.sum(data.weight > 0).astype(dtype)
         share = jnp.sqrt(data.weight / data.count)[:, None]
@@ -57,21 +57,24 @@ class Dependence(NamedTuple):
 
         # Conjugate gradients. A complete row takes no step.
         def step(state: tuple[Array, Row, Row, Row]) -> tuple[Array, Row, Row, Row]:
-            count, filled, error, direction = state
+            count, filled, residual, direction = state
             change = missing * self.residuals(direction)
-            length = divide(error @ error, direction @ change)
-            left = error - length * change
-            onward = left + divide(left @ left, error @ error) * direction
-            return count + 1, filled + length * direction, left, onward
+            alpha = divide(residual @ residual, direction @ change)
+            next_residual = residual - alpha * change
+            next_direction = (
+                next_residual
+                + divide(next_residual @ next_residual, residual @ residual) * direction
+            )
+            return count + 1, filled + alpha * direction, next_residual, next_direction
 
         def unfinished(state: tuple[Array, Row, Row, Row]) -> Array:
             return (state[0] < _FILL_STEPS) & (state[2] @ state[2] > 1e-10)
 
         filled = jnp.nan_to_num(scores)
-        error = -self.residuals(filled) * missing
-        return lax.while_loop(unfinished, step, (jnp.zeros((), int), filled, error, error))[1]
+        residual = -self.residuals(filled) * missing
+        return lax.while_loop(unfinished, step, (jnp.zeros((), int), filled, residual, residual))[1]
 
-    def ties(self, variance: Row, groups: Int[Array, " d"], rows: Value) -> Row:
+    def log_strength(self, variance: Row, groups: Int[Array, " d"], rows: Value) -> Row:
         """The log of each group's squared correlations with the others, beyond chance; centred."""
         varies = variance > 0
         loadings = divide(self.axes * jnp.sqrt(self.variances), jnp.sqrt(variance)[:, None])

@@ -15,7 +15,8 @@ from jaxpretrain.numerics.floats import divide, square_root
 _KNOTS = 33
 # Scores are linear within this many deviations, and logarithmic outside.
 _LINEAR = 2.5
-# In widths of a column's bulk: beyond the first a cell is clipped, and beyond the second missing.
+# Fences, in widths of a column's bulk. Cells are winsorised at the first to estimate the mean and
+# the deviation, and count as missing beyond the second.
 _CLIPPED, _OUTLYING = 1, 20
 _HARMONICS, _WIDE, _HARMONICS_IF_WIDE = 6, 512, 2
 
@@ -57,12 +58,12 @@ class Sorted(NamedTuple):
 
 
 class Margins(NamedTuple):
-    """Views of a row whose entries each follow one column, with mean variance 1 for each group."""
+    """Each column's robust z-score and rank cosines, scaled to a mean variance of 1 a group."""
 
     centre: Row
     inverse_unit: Row  # zero for a constant column
     seen: Float[Array, "2 d"]  # the least and the greatest cell, in units from the centre
-    credible: Float[Array, "2 d"]
+    credible: Float[Array, "2 d"]  # the fences beyond which a cell is an outlier
     knots: Float[Array, "knots d"]
     score_mean: Row
     score_scale: Row

@@ -180,6 +180,6 @@ class ColumnViews(Featurizer):
         eigenmap, strength = fit_eigenmap(
             mixture_key, points, self.members, CLUSTERS, steady=True, islands=_ISLANDS
         )
-        ties = dependence.ties(variance, groups, rows).astype(jnp.float32)
+        ties = dependence.log_strength(variance, groups, rows).astype(jnp.float32)
         by_column = margins, dependence, ties, residual_scale, factors
         return Solution.judge(ViewParams(*by_column, to_mixtures, eigenmap, strength, embedded))

@@ -51,7 +51,8 @@ class Langevin(Solver):
 
     `rows` is the data's total weight, so the loss must hold the prior: -log prior / rows. Each step
     partly refreshes the momentum and takes one leapfrog step (Horowitz, 1991). The warm-up adapts
-    the step size and a diagonal preconditioner. A target's constraints are walls that reject.
+    a diagonal preconditioner, and with `metropolis` the step size. A step that leaves a target's
+    constraints is rejected.
 
     The solution's `residual` is the largest split R-hat of any parameter (Gelman et al., 2013),
     less 1. Its status is CONVERGED if that is within `tol`, that is, if the chains agree.
@@ -156,17 +157,19 @@ class Langevin(Solver):
             if self.least_curvature is not None:
                 # At equilibrium the mean squared gradient is the mean curvature.
                 curvature = jnp.maximum(chain.mean_square, self.least_curvature)
-            length = jnp.where(first, 0, chain.step_size) * lax.rsqrt(curvature)
-            halfway = momentum - self._force(length * old.gradient) / 2
-            moved = old.position + length * halfway
+            scaled_step = jnp.where(first, 0, chain.step_size) * lax.rsqrt(curvature)
+            half_momentum = momentum - self._force(scaled_step * old.gradient) / 2
+            moved = old.position + scaled_step * half_momentum
             (value, state), gradient = jax.value_and_grad(energy, has_aux=True)(
                 moved, old.state, index
             )
-            new, ahead = _Point(moved, value, gradient, state), self._force(length * gradient) / 2
-            ahead = halfway - ahead
-            rise = value - old.energy + (ahead @ ahead - momentum @ momentum) / 2
-            finite = jnp.isfinite(rise)
-            accepted = first | (finite & (rise < threshold if self.metropolis else True))
+            new = _Point(moved, value, gradient, state)
+            new_momentum = half_momentum - self._force(scaled_step * gradient) / 2
+            energy_error = (
+                value - old.energy + (new_momentum @ new_momentum - momentum @ momentum) / 2
+            )
+            finite = jnp.isfinite(energy_error)
+            accepted = first | (finite & (energy_error < threshold if self.metropolis else True))
 
             secant = divide(jnp.abs(gradient - old.gradient), jnp.abs(moved - old.position))
             change = jnp.where(
@@ -174,7 +177,7 @@ class Langevin(Solver):
             )
             rate = adapting / jnp.clip(index + 1, 2, _ADAPTATION_STEPS).astype(dtype)
             log_curvature = chain.log_curvature + rate * jnp.where(jnp.isfinite(secant), change, 7)
-            acceptance = jnp.where(finite, jnp.exp(-rise.clip(0)), 0)
+            acceptance = jnp.where(finite, jnp.exp(-energy_error.clip(0)), 0)
             step_size = chain.step_size * jnp.exp(
                 self.metropolis * rate * (acceptance - _ACCEPTANCE)
             )
@@ -185,7 +188,7 @@ class Langevin(Solver):
             slot = jnp.clip(slot, 0, kept - 1)
             return _Chain(
                 point,
-                jnp.where(accepted, ahead, -momentum),
+                jnp.where(accepted, new_momentum, -momentum),
                 log_curvature,
                 chain.mean_square
                 + (point.gradient**2 - chain.mean_square) / jnp.minimum(index + 1, _SQUARE_STEPS),

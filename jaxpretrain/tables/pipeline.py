@@ -62,8 +62,8 @@ class Pipeline:
         embed: a pretrained encoder for the free text, or a dict with one for each named column.
         classes: how many there are, or None for regression. It sets the shape of the head.
         plain: whether the learner must see numbers and rows as they are, with no outlier masked,
-            no missing indicator added and no duplicate merged. By default a `Learner` does, and a
-            function's learner does not.
+            no missing indicator added and no duplicate merged. By default it is True when `learner`
+            is a `Learner`, and False when it is a function that builds one.
 
     >>> table, (first, second) = [[1, "up"], [2, "down"], [3, "up"], [5, "up"]], phase_keys(0)
     >>> pretrained = Pipeline(jp.TwoPhase(jp.Raw(), jp.Linear(1e-9))).pretrain(first, table)

@@ -13,8 +13,8 @@ from jaxpretrain.heads.gp.marginal_likelihood import MarginalLikelihood
 from jaxpretrain.heads.gp.posterior import Marginals, Outputs, Posterior, condition
 from jaxpretrain.heads.gp.sites import Likelihood, Sites
 
-# Draws times labels, which a prediction's cost and a model's size grow with.
-_MOST_DRAWS, _DRAWN_LABELS = 64, 4096
+# A prediction's cost and a model's size grow with draws times labels.
+_MOST_DRAWS, _MOST_DRAWS_TIMES_LABELS = 64, 4096
 
 
 class Process(NamedTuple):
@@ -48,15 +48,15 @@ def condition_on_draws(
     sites: Sites,
     inducing_points: int,
 ) -> Process:
-    """Settle the sites at the mean of the draws, and then condition each draw on them.
+    """Update the sites at the mean of the draws, thin the draws, and give each its posterior.
 
     The draws thus share one scale for the labels, so their predictions can be pooled.
     """
-    count = min(max(_DRAWN_LABELS // len(model.z), 1), _MOST_DRAWS, len(draws))
-    centre, groups = jnp.mean(draws, axis=0), draws[len(draws) % count :]
-    groups = groups.reshape(count, -1, len(centre))
-    # Among many labels, draws differ mostly by the block at hand, which a mean removes.
-    draws = groups[:, -1] if model.gram else jnp.mean(groups, axis=1)
+    count = min(max(_MOST_DRAWS_TIMES_LABELS // len(model.z), 1), _MOST_DRAWS, len(draws))
+    centre, batches = jnp.mean(draws, axis=0), draws[len(draws) % count :]
+    batches = batches.reshape(count, -1, len(centre))
+    # Draws made on minibatches are averaged with their neighbours, which removes that noise.
+    draws = batches[:, -1] if model.gram else jnp.mean(batches, axis=1)
     sweeps, used = likelihood.sweeps, sites.weight > 0
 
     def step(sites: Sites, item: tuple[Array, Array]) -> tuple[Sites, tuple]:

@@ -38,7 +38,7 @@ _MOST_LABELS, _MOST_LABEL_CELLS = 2**17, 2**22
 # More targets than this share one kernel.
 _MOST_PROCESSES = 8
 _DRAWS_A_CHAIN = 4
-# A sampler trusts every real label for this many steps, so the kernel may learn to explain it.
+# For a sampler's first steps no label counts as an outlier, so the kernel may learn to explain it.
 _TRUSTING_STEPS = 20
 
 
@@ -66,9 +66,9 @@ class GaussianProcess(Head):
 
     Attributes:
         classes: how many there are, or None for regression on one target or several.
-        groups: (d,). Columns with one number, such as a category's indicators, share an ARD weight.
+        groups: (d,). Columns of a group, such as a category's indicators, share an ARD weight.
         chains, steps: of the default solver.
-        inducing_points: up to this many labels the posterior is exact, and beyond it uses FITC.
+        inducing_points: the full process serves up to this many labels, and FITC beyond.
             `anchors` is the same setting, by default 2,048.
         optimizer: a built optax optimizer, for the default solver to take its `steps` with.
         blocks: set by `TwoPhase`, for a model with a block named "columns".
@@ -182,9 +182,12 @@ class GaussianProcess(Head):
 
     @precise
     def loss(self, params: Theta | ProcessParams, data: Batch) -> Value:
-        """(-log p(labels | theta) + |theta|^2 / 2) / rows, up to a constant."""
+        """(-t log p(labels | theta) + |theta|^2 / 2) / rows, up to a constant.
+
+        The likelihood sets the tempering t. Past 256 labels p is a composite likelihood.
+        """
         theta, problem = self.unconditioned(params), self._problem(data)
-        settled = problem.marginal_likelihood.settled
+        settled = problem.marginal_likelihood.after_sweeps
         values = _each(settled, theta, problem.likelihoods, problem.sites)
         return (jnp.sum(values) + jnp.sum(theta**2) / 2) / data.count
 
@@ -193,7 +196,7 @@ class GaussianProcess(Head):
 
         def loss(theta: Theta, sites: Sites, step: Array) -> tuple[Value, Sites]:
             def of_process(theta: Array, likelihood: Likelihood, sites: Sites) -> tuple:
-                return problem.marginal_likelihood.running(theta, likelihood, sites, step)
+                return problem.marginal_likelihood.minibatch_step(theta, likelihood, sites, step)
 
             values, new = _each(of_process, theta, problem.likelihoods, sites)
             if self.classes is None:
@@ -236,7 +239,7 @@ class GaussianProcess(Head):
 
     @precise
     def exact(self, key: Key, data: Batch) -> Solution:
-        """The default solver's fit, for programs that name `Exact`."""
+        """There is no closed form, so `Exact` runs the default solver."""
         solver = self.default_solver()
         solution = solver.run(self, data, key, None)
         return solution.replace(params=self.conditioned(solution.params, data, solver.samples))
@@ -260,7 +263,7 @@ class GaussianProcess(Head):
         return self._ask(WarpedGaussian.predict, params, z)
 
     def predict_proba(self, params: ProcessParams, z: Features) -> Float[Array, "n classes"]:
-        """Each class's probability. Far from all data it is the class's share of the labels."""
+        """Each class's probability. Far from all data it is its smoothed, weighted frequency."""
         return self._ask(Indicators.predict, params, z)
 
     def predict_std(self, params: ProcessParams, z: Features) -> Float[Array, "n ..."]:

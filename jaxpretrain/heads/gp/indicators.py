@@ -31,6 +31,9 @@ _SMOOTHING_LABELS = 4
 class Indicators(Struct):
     """p(class | z) = softmax(b mean / sqrt(1 + variance)), averaged over the draws.
 
+    That is mixed with the uniform distribution, shrunk to `class_prior` for a row outside the range
+    of the data, and multiplied by `class_weight`.
+
     Attributes:
         class_prior: each class's smoothed share of the labels.
         class_weight: the mean weight of each class's labels, which multiplies its odds.

@@ -1,7 +1,8 @@
 """The marginal likelihood of the hyperparameters (Rasmussen and Williams, 2006, chapter 5).
 
-Up to 256 labels it is that of all of them. Beyond that it is a composite likelihood, which takes
-blocks of 256 labels for independent.
+Up to 256 labels it is that of all of them. Beyond that it is a composite likelihood: the mean
+log-likelihood of up to 8 blocks of 256 labels, times min(n / 256, 4). Either is multiplied by the
+likelihood's `tempering`.
 """
 
 from collections.abc import Callable
@@ -19,7 +20,7 @@ from jaxpretrain.heads.gp.prior import Hyperparameters
 from jaxpretrain.heads.gp.sites import Likelihood, Sites
 
 BLOCK = 256
-# Past this many blocks' worth of labels, the hyperparameters are as sure as they need to be.
+# How many blocks are used, and the cap on the effective sample size, in blocks.
 _MOST_BLOCKS, _MOST_EXPONENT = 8, 4
 
 
@@ -31,8 +32,8 @@ class MarginalLikelihood(NamedTuple):
     z: Features
     gram: Callable[[Kernel], Gram] | None  # of all the rows, if they are one block
 
-    def settled(self, theta: Hyperparameters, likelihood: Likelihood, sites: Sites) -> Value:
-        """Its value once the sites have settled, starting from `sites`."""
+    def after_sweeps(self, theta: Hyperparameters, likelihood: Likelihood, sites: Sites) -> Value:
+        """Its value after the likelihood's fixed number of site updates, starting from `sites`."""
 
         def of_block(index: Array) -> Value:
             gram, own, _ = self._block(sites, index)
@@ -47,12 +48,12 @@ class MarginalLikelihood(NamedTuple):
         blocks = jnp.arange(min(-(-len(self.z) // BLOCK), _MOST_BLOCKS))
         return self._exponent(likelihood, sites) * jnp.mean(lax.map(of_block, blocks))
 
-    def running(
+    def minibatch_step(
         self, theta: Hyperparameters, likelihood: Likelihood, sites: Sites, step: Int[Array, ""]
     ) -> tuple[Value, Sites]:
         """Its value on one block with the sites held fixed, and the sites after one sweep.
 
-        A sampler moves slowly, so one sweep a step keeps them settled. At a fixed point of
+        A sampler moves slowly, so one sweep a step keeps them converged. At a fixed point of
         expectation propagation the gradient does not depend on how the sites move.
         """
         (gram, own, rows), kernel = self._block(sites, step), self.kernel(theta)
@@ -67,16 +68,16 @@ class MarginalLikelihood(NamedTuple):
     ) -> tuple[Callable[[Kernel], Gram], Sites, Array | None]:
         if self.gram:
             return self.gram, sites, None
-        rows = (index * BLOCK + jnp.arange(BLOCK)) % _pool(sites)
+        rows = (index * BLOCK + jnp.arange(BLOCK)) % _rows_used(sites)
         z, own = jax.tree.map(lambda leaf: leaf[rows], (self.z, sites))
         return self.terms.between(z, z), own, rows
 
     def _exponent(self, likelihood: Likelihood, sites: Sites) -> Value:
-        blocks = jnp.minimum(_pool(sites) / BLOCK, _MOST_EXPONENT)
+        blocks = jnp.minimum(_rows_used(sites) / BLOCK, _MOST_EXPONENT)
         return likelihood.tempering * blocks.astype(self.z.dtype)
 
 
-def _pool(sites: Sites) -> Int[Array, ""]:
+def _rows_used(sites: Sites) -> Int[Array, ""]:
     return jnp.clip(jnp.sum(sites.weight > 0), BLOCK, _MOST_BLOCKS * BLOCK)
 
 

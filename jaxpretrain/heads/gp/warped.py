@@ -28,8 +28,8 @@ _LEVELS = np.concatenate([np.linspace(0.1, 0.9, 9), [0.95, 0.975, 0.99]])
 _CURVED = 0.15
 # The logarithm's pole lies beyond the last label by at least this share of its gap to the median.
 _POLE = 0.3
-# Predictions pass the labels' range by more than the margin only if the leave-one-out squared
-# error is about this small a share of the variance.
+# Extrapolation beyond the labels' range plus the margin is shrunk. It is halved where the
+# leave-one-out squared error is `_SMALL_ERROR` of the labels' variance.
 _MARGIN, _SMALL_ERROR = 0.03, 0.02
 # Only about this share of the labels can be outliers. Each one's site gets this extra variance.
 _OUTLIER_SHARE, _OUTLIER_VARIANCE = 0.03, 100
@@ -40,9 +40,8 @@ _CALIBRATION_LABELS = 100
 class WarpedGaussian(NamedTuple):
     """log(1 + t (e^c - 1)) / c is normal about the latent function, for t = (y - low) / span.
 
-    A curvature c of 0 is the labels' own scale, log(greatest / least) is their logarithm, and a
-    negative one stretches the top of their range. The last four fields are None in a model that was
-    stored in version 2 of the format.
+    c = 0 gives the identity, c = log(y_max / y_min) gives the logarithm, and c < 0 stretches the
+    upper tail. The last four fields are None in a model that was stored in version 2 of the format.
     """
 
     low: PerOutput
@@ -200,12 +199,16 @@ class WarpedGaussian(NamedTuple):
         ), scores > 1
 
     def _normal(self, latent: Marginals, novelty: PerRow) -> tuple[Outputs, Spread, Spread]:
-        """A new label's latent mean, its deviation, and the wider one that intervals use."""
+        """A new label's latent mean, its deviation, and the wider one that intervals use.
+
+        `novelty` is 0 for a row within the range of the data, and nears 1 far outside it.
+        """
         (mean, variance), (centre, unit) = _pooled(latent), self._moments()
         low, high = (0, 1) if self.limits is None else self._warp(self.limits)[0]
         inside = jnp.clip(mean, (low - _MARGIN - centre) / unit, (high + _MARGIN - centre) / unit)
         withheld, variance = (1 - self.extrapolation) * (mean - inside), variance[:, None]
-        # The trend may yet go on, so what the mean withholds is added to the variance.
+        # The trend may yet go on, so what the mean withholds is added to the variance. Models of
+        # version 2 added it for novel rows alone.
         counted = novelty[:, None] if self.limits is None else 1
         wider = variance + novelty[:, None] + counted * withheld**2
         return mean - withheld, jnp.sqrt(variance), jnp.sqrt(wider)
