@@ -1,6 +1,7 @@
 """A published model's files, from a local folder or from Hugging Face."""
 
 import re
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,8 @@ import safetensors.numpy
 from jaxpretrain.storage.files import PathLike
 
 WEIGHTS = "model.safetensors"
+
+INSTALL_HUB = f"Install it: `{sys.executable} -m pip install huggingface-hub tokenizers`."
 
 
 def find(source: PathLike, name: str) -> Path | None:
@@ -26,7 +29,7 @@ def find(source: PathLike, name: str) -> Path | None:
         import huggingface_hub
     except ImportError as error:
         raise ValueError(
-            f"Downloading {source} needs huggingface-hub: install jaxpretrain[hub]. Or give the "
+            f"Downloading {source} needs the extra `hub`. {INSTALL_HUB} Or give the "
             "path of a local copy."
         ) from error
     # A file that was fetched before is used as it is, so a saved model keeps its weights.

@@ -27,7 +27,7 @@ from jaxpretrain.tables.labels import PartlyLabeled
 
 ASSUMPTION = (
     "The interval needs labels drawn at random from the table, as `suggest --random` draws them. "
-    "Labels of suggested rows must be marked as such: pass their files with --labels."
+    "A suggested row counts as one only if its label comes from its file, through --labels."
 )
 MOST_SUBGROUPS = 50
 _FEW_LABELS = 10
@@ -50,7 +50,7 @@ class MeanEstimate:
     Attributes:
         estimate, low, high: with the model's help.
         labels_only: the same three, from the labels alone.
-        labels_worth: how many labels alone would give as narrow an interval.
+        labels_worth: how many labels alone would give as small a variance.
         labels: how many were drawn at random.
         classes: their names, or None for a mean.
         warnings: reasons to distrust the interval.
