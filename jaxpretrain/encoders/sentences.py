@@ -10,7 +10,6 @@ from jaxtyping import Int
 from jaxpretrain.core.struct import PyTree
 from jaxpretrain.encoders import hub
 from jaxpretrain.encoders.bert import BERT
-from jaxpretrain.encoders.hub import INSTALL_HUB
 from jaxpretrain.storage.files import PathLike
 
 _POOLINGS = {"mean_tokens": "mean", "cls_token": "cls", "max_tokens": "max"}
@@ -105,7 +104,7 @@ def _tokenizer(source: PathLike, positions: int) -> Tokenizer:
     try:
         import tokenizers
     except ImportError as error:
-        raise ValueError(f"Embedding text needs the extra `hub`. {INSTALL_HUB}") from error
+        raise ValueError(f"Embedding text needs the extra `hub`. {hub.INSTALL_HUB}") from error
     hub.require(source, "tokenizer.json")
     settings = read_json(source, "sentence_bert_config.json")
     unpadded = read_json(source, "tokenizer.json") | {"padding": None, "truncation": None}
