@@ -4,7 +4,7 @@ import dataclasses
 import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -22,7 +22,7 @@ Source: TypeAlias = str | os.PathLike | Callable[[list[str]], ArrayLike]
 Embed: TypeAlias = Source | Mapping[Name, Source] | Mapping[Name | None, Source] | None
 
 GOOD_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
-_LEAST_COORDINATES = 32
+LEAST_COORDINATES = 32
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,12 +38,17 @@ class Embedded(Kind):
 
     Attributes:
         checksum: of the weights that the fit used; None for a function.
+        recipe: its tokenizer and settings. A model that was stored without them has None, and
+            goes on ignoring the settings that it ignored.
+        revision: the encoder's commit on Hugging Face.
     """
 
     kind = "vector"
     source: str | Callable[[list[str]], ArrayLike]
     width: int
     checksum: str | None = None
+    recipe: dict[str, Any] | None = dataclasses.field(default=None, hash=False)
+    revision: str | None = None
 
     @classmethod
     def fit(cls, name: Name, cells: Cells, source: Source) -> Self:
@@ -52,14 +57,38 @@ class Embedded(Kind):
             return cls(name, source, _call(source, first).shape[1])
         source = str(Path(source).resolve() if Path(source).exists() else source)
         embedder = _load(source)
-        return cls(name, source, embedder.width, embedder.checksum)
+        return cls(
+            name, source, embedder.width, embedder.checksum, embedder.recipe, embedder.revision
+        )
+
+    @property
+    def location(self) -> str:
+        """The fit's own revision if this machine has it, since the hub's newest may differ."""
+        from jaxpretrain.encoders.hub import is_at_hand
+
+        source = str(self.source)
+        pinned = self.revision and "@" not in source and f"{source}@{self.revision}"
+        return pinned if pinned and not Path(source).exists() and is_at_hand(pinned) else source
 
     @property
     def _embedder(self) -> "Embedder":
-        if (embedder := _load(str(self.source))).checksum != self.checksum:
+        recipe = self.recipe or {}
+        embedder = _load(self.location, self.recipe is None, recipe.get("prefix"))
+        remedy = f"Pass --embed NAME@{self.revision}" if self.revision else "Restore its files"
+        if embedder.checksum != self.checksum:
             raise ValueError(
                 f"The weights of {self.source} are not those that this model was fitted with, "
-                f"whose SHA-256 is {self.checksum}. Restore them, or fit again."
+                f"whose SHA-256 is {self.checksum}. {remedy}, or fit again."
+            )
+        changes = [
+            f"{name} was {then!r} and is now {now!r}"
+            for name, then in recipe.items()
+            if (now := embedder.recipe.get(name)) != then
+        ]
+        if changes:
+            raise ValueError(
+                f"The settings of {self.source} are not those that this model was fitted with: "
+                f"{'; '.join(changes)}. {remedy}, or fit again."
             )
         return embedder
 
@@ -90,18 +119,18 @@ def with_coordinates(columns: list[Kind], cells: Sequence[Cells]) -> list[Kind]:
     """Recognise many numeric columns that give every row a length of 1."""
     numbers = {at: c.read(cells[at]) for at, c in enumerate(columns) if type(c) is Number}
     small = {at: v for at, v in numbers.items() if np.all(np.abs(v) <= 1) and np.any(v % 1)}
-    if len(small) < _LEAST_COORDINATES or not np.allclose(
+    if len(small) < LEAST_COORDINATES or not np.allclose(
         sum(values**2 for values in small.values()), 1, atol=0.01
     ):
         return columns
     return [Coordinate(c.name) if at in small else c for at, c in enumerate(columns)]
 
 
-def _load(source: str) -> "Embedder":
+def _load(source: str, basic: bool = False, prefix: str | None = None) -> "Embedder":
     # flax is slow to import.
     from jaxpretrain.columns.embedders import load_embedder
 
-    return load_embedder(source)
+    return load_embedder(source, basic, prefix)
 
 
 def _call(embed: Callable[[list[str]], ArrayLike], cells: list[str]) -> Matrix:

@@ -42,8 +42,10 @@ class BERT(nn.Module):
     Attributes:
         vocabulary, positions: the sizes of the two embedding tables.
         hidden: the width of the feed-forward networks.
-        pooling: "mean" or "max" over the tokens, or "cls" for the first one.
+        pooling: "mean" or "max" over the tokens, or "cls" for the first one; or several, to be
+            joined.
         normalise: whether to scale each vector to length 1.
+        kept: how many of its coordinates are then kept, or None for all.
 
     >>> bert = BERT(vocabulary=9, width=8, layers=1, heads=2, hidden=16)
     >>> jax.eval_shape(bert.init_with_output, key, jnp.array([[1, 5, 2, -1]]))[0].shape
@@ -57,12 +59,12 @@ class BERT(nn.Module):
     hidden: int
     positions: int = 512
     epsilon: float = 1e-12
-    pooling: str = "mean"
+    pooling: str | tuple[str, ...] = "mean"
     normalise: bool = True
+    kept: int | None = None
 
     @nn.compact
-    def __call__(self, tokens: Num[Array, "rows length"]) -> Float[Array, "rows width"]:
-        check_choice("pooling", self.pooling, POOLINGS)
+    def __call__(self, tokens: Num[Array, "rows length"]) -> Float[Array, "rows kept"]:
         mask, draw = tokens >= 0, nn.initializers.normal(0.02)
         words = self.param("words", draw, (self.vocabulary, self.width))
         places = self.param("positions", draw, (self.positions, self.width))
@@ -77,10 +79,15 @@ class BERT(nn.Module):
             length=self.layers,
         )
         x, _ = stack(self.heads, self.hidden, self.epsilon, name="layers")(x, mask)
-        if self.pooling == "cls":
-            pooled = x[:, 0]
-        elif self.pooling == "max":
-            pooled = jnp.max(jnp.where(mask[..., None], x, -1e9), axis=1)
-        else:
-            pooled = jnp.sum(x * mask[..., None], axis=1) / jnp.sum(mask, 1, keepdims=True).clip(1)
-        return unit_rows(pooled) if self.normalise else pooled
+        ways = [self.pooling] if isinstance(self.pooling, str) else self.pooling
+        pooled = jnp.concatenate([_pool(way, x, mask) for way in ways], axis=1)
+        return (unit_rows(pooled) if self.normalise else pooled)[:, : self.kept]
+
+
+def _pool(way: str, x: States, mask: Bool[Array, "rows length"]) -> Float[Array, "rows width"]:
+    check_choice("pooling", way, POOLINGS)
+    if way == "cls":
+        return x[:, 0]
+    if way == "max":
+        return jnp.max(jnp.where(mask[..., None], x, -1e9), axis=1)
+    return jnp.sum(x * mask[..., None], axis=1) / jnp.sum(mask, 1, keepdims=True).clip(1)

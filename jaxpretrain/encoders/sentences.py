@@ -1,5 +1,6 @@
 """Published BERT weights and their tokenizers, in the layout of sentence-transformers."""
 
+import hashlib
 import json
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -10,9 +11,9 @@ from jaxtyping import Int
 from jaxpretrain.core.struct import PyTree
 from jaxpretrain.encoders import hub
 from jaxpretrain.encoders.bert import BERT
+from jaxpretrain.encoders.text_settings import TextSettings, text_settings
 from jaxpretrain.storage.files import PathLike
 
-_POOLINGS = {"mean_tokens": "mean", "cls_token": "cls", "max_tokens": "max"}
 _DENSE = {"mixed": "attention.output.dense", "inner": "intermediate.dense", "outer": "output.dense"}
 _NORMS = {"mixed_norm": "attention.output.LayerNorm", "outer_norm": "output.LayerNorm"}
 # Text beyond this many characters for each allowed token is not even tokenized.
@@ -23,13 +24,24 @@ class Tokenizer(NamedTuple):
     """Called on texts, it gives token numbers (rows, longest), padded with -1."""
 
     encode: Callable[[list[str]], list[list[int]]]
-    most_tokens: int
+    settings: TextSettings
+    checksum: str  # of the vocabulary and the rules
+
+    @property
+    def most_tokens(self) -> int:
+        return self.settings.most_tokens
 
     def lists(self, texts: Sequence[str]) -> tuple[list[list[int]], int]:
-        """Each text's tokens, and how many texts were cut short. The closing token stays."""
-        most = self.most_tokens
-        whole = self.encode([text.strip()[: _CHARACTERS_A_TOKEN * most] for text in texts])
-        cut = [ids if len(ids) <= most else [*ids[: most - 1], ids[-1]] for ids in whole]
+        """Each text's tokens, and how many were cut short. The opening and closing tokens stay."""
+        most, start = self.most_tokens, self.settings.prompt + self.settings.prefix
+        reach = _CHARACTERS_A_TOKEN * most
+        texts = [start + text.strip() for text in texts]
+        if self.settings.cuts_the_start:
+            whole = self.encode([text[-reach:] for text in texts])
+            cut = [[ids[0], *ids[1:][1 - most :]] for ids in whole]
+        else:
+            whole = self.encode([text[:reach] for text in texts])
+            cut = [ids if len(ids) <= most else [*ids[: most - 1], ids[-1]] for ids in whole]
         return cut, sum(len(ids) > most for ids in whole)
 
     def __call__(self, texts: Sequence[str]) -> Int[np.ndarray, "rows length"]:
@@ -44,20 +56,11 @@ def pad_tokens(lists: list[list[int]], rows: int, length: int) -> Int[np.ndarray
     return tokens
 
 
-def read_json(source: PathLike, name: str) -> dict:
-    """One of a model's settings files. It is empty if the model has no such file."""
-    if (path := hub.find(source, name)) is None:
-        return {}
-    try:
-        return json.loads(path.read_bytes())
-    except ValueError as error:
-        raise ValueError(f"{name} of {source} is not JSON. Fetch the model again.") from error
-
-
 def load_bert(source: PathLike) -> tuple[BERT, PyTree, Tokenizer]:
     """Return a BERT, its variables and its tokenizer: `bert.apply(variables, tokenize(texts))`.
 
-    The model's own pooling, normalisation and length limit are followed. It needs the extra `hub`.
+    The model's own prompt, length limit, pooling, normalisation and width are followed, and an e5
+    model gets its prefix. It needs the extra `hub`.
 
     Args:
         source: a name on Hugging Face, or a folder with config.json, tokenizer.json and
@@ -65,60 +68,45 @@ def load_bert(source: PathLike) -> tuple[BERT, PyTree, Tokenizer]:
 
     >>> bert, variables, tokenize = load_bert("intfloat/e5-small-v2")  # doctest: +SKIP
     """
-    bert, tokenizer = bert_and_tokenizer(source)
+    bert, tokenizer = bert_and_tokenizer(source, text_settings(source))
     return bert, bert_variables(source, bert), tokenizer
 
 
-def bert_and_tokenizer(source: PathLike) -> tuple[BERT, Tokenizer]:
-    hub.require(source, "config.json")
-    config = read_json(source, "config.json")
-    expected = {"model_type": "bert", "hidden_act": "gelu", "position_embedding_type": "absolute"}
-    for setting, wanted in expected.items():
-        if (found := config.get(setting, None if wanted == "bert" else wanted)) != wanted:
-            raise ValueError(
-                f"{source} has {setting} {found!r}, and only {wanted!r} is supported. Use a BERT "
-                "such as sentence-transformers/all-MiniLM-L6-v2, or pass a function as embed=."
-            )
-    modules = {m["type"].rpartition(".")[2]: m["path"] for m in read_json(source, "modules.json")}
-    pooling = read_json(source, f"{modules['Pooling']}/config.json") if "Pooling" in modules else {}
-    modes = [k.removeprefix("pooling_mode_") for k, on in pooling.items() if "mode_" in k and on]
-    modes = modes or [pooling.get("pooling_mode", "mean")]
-    known = {"Transformer", "Pooling", "Normalize", *_POOLINGS, *_POOLINGS.values()}
-    if (others := {*modules, *modes} - known) or len(modes) > 1:
-        raise ValueError(
-            f"{source} ends in {', '.join(sorted(others or modes))}, which is not supported. Pass "
-            "a function as embed=."
-        )
+def bert_and_tokenizer(source: PathLike, settings: TextSettings) -> tuple[BERT, Tokenizer]:
+    config = hub.read_json(source, "config.json")
     sizes = "vocab_size hidden_size num_hidden_layers num_attention_heads intermediate_size"
     bert = BERT(
         *(config[name] for name in sizes.split()),
         config["max_position_embeddings"],
         config.get("layer_norm_eps", 1e-12),
-        _POOLINGS.get(modes[0], modes[0]),
-        "Normalize" in modules,
+        settings.pooling[0] if len(settings.pooling) == 1 else settings.pooling,
+        settings.normalise,
+        settings.kept,
     )  # type: ignore[call-arg]
-    return bert, _tokenizer(source, bert.positions)
+    return bert, _tokenizer(source, settings)
 
 
-def _tokenizer(source: PathLike, positions: int) -> Tokenizer:
+def _tokenizer(source: PathLike, settings: TextSettings) -> Tokenizer:
     try:
         import tokenizers
     except ImportError as error:
         raise ValueError(f"Embedding text needs the extra `hub`. {hub.INSTALL_HUB}") from error
     hub.require(source, "tokenizer.json")
-    settings = read_json(source, "sentence_bert_config.json")
-    unpadded = read_json(source, "tokenizer.json") | {"padding": None, "truncation": None}
-    loaded = tokenizers.Tokenizer.from_str(json.dumps(unpadded))
+    rules = hub.read_json(source, "tokenizer.json") | {"padding": None, "truncation": None}
+    if (rules.get("normalizer") or {}).get("type") == "BertNormalizer":
+        rules["normalizer"] |= settings.normaliser or {}
+    loaded = tokenizers.Tokenizer.from_str(json.dumps(rules))
     # From version 1.0 of the library, only a compiled tokenizer encodes.
     tokenizer: Any = getattr(loaded, "compile", lambda: loaded)()
 
     def encode(texts: list[str]) -> list[list[int]]:
-        texts = [text.lower() for text in texts] if settings.get("do_lower_case") else texts
+        texts = [text.lower() for text in texts] if settings.lower_case else texts
         # Half of an emoji, a lone surrogate, cannot be passed on.
         valid = [text.encode(errors="replace").decode() for text in texts]
         return [list(map(int, encoding.ids)) for encoding in tokenizer.encode_batch(valid)]
 
-    return Tokenizer(encode, min(settings.get("max_seq_length") or positions, positions))
+    checksum = hashlib.sha256(json.dumps(rules, sort_keys=True).encode()).hexdigest()
+    return Tokenizer(encode, settings, checksum)
 
 
 def bert_variables(source: PathLike, bert: BERT) -> PyTree:

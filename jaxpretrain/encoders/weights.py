@@ -9,6 +9,7 @@ from flax import traverse_util
 
 from jaxpretrain.core.struct import PyTree
 from jaxpretrain.encoders.hub import read_tensors
+from jaxpretrain.encoders.image_settings import check_is_plain
 from jaxpretrain.encoders.resnet import ResNet
 from jaxpretrain.storage.files import PathLike
 
@@ -40,10 +41,17 @@ def load_resnet(source: PathLike) -> tuple[ResNet, PyTree]:
             as "timm/resnet18.a1_in1k" or "microsoft/resnet-50", which needs the extra `hub`.
 
     Those two were trained with ImageNet's labels, unlike the paper's SimCLR teacher. They expect
-    RGB in [0, 1], less (0.485, 0.456, 0.406), over (0.229, 0.224, 0.225).
+    RGB in [0, 1], less (0.485, 0.456, 0.406), over (0.229, 0.224, 0.225). A variant whose
+    config.json asks for another computation, such as resnetaa50, is refused by name.
 
     >>> encoder, variables = load_resnet("timm/resnet18.a1_in1k")  # doctest: +SKIP
     """
+    check_is_plain(source)
+    return as_plain_resnet(source)
+
+
+def as_plain_resnet(source: PathLike) -> tuple[ResNet, PyTree]:
+    """`load_resnet`, whatever the model's settings say."""
     stored = read_tensors(source)
     tensors = {_rename(name): t for name, t in stored.items() if not re.search(_UNUSED, name)}
     stem = tensors.get("conv1.weight", np.empty((64, 3)))

@@ -11,13 +11,16 @@ from jaxtyping import Float
 
 from jaxpretrain import encoders
 from jaxpretrain.core.struct import PyTree
+from jaxpretrain.encoders.image_settings import image_preprocessing
 from jaxpretrain.models.embedding import Embedding, InfoNCE
 from jaxpretrain.models.views import Crop
 from jaxpretrain.recipes.files import Files
 from jaxpretrain.recipes.folders import Folder, plain_name, refuse
 from jaxpretrain.recipes.settings import VIDEO, Modality, Recipe
 from jaxpretrain.recipes.trained import in_batches
+from jaxpretrain.runtime.kept_programs import bounded_jit
 from jaxpretrain.storage.files import atomic
+from jaxpretrain.storage.images import IMAGENET_DEVIATION, IMAGENET_MEAN
 
 _PROJECTED = 128
 
@@ -48,6 +51,13 @@ def given_teacher(recipe: Recipe) -> dict[str, np.ndarray] | Network | None:
         )
     encoder: PyTree
     encoder, variables = encoders.load_resnet(recipe.teacher)
+    # The teacher must see all that the student sees, so it is given the image uncropped.
+    wanted = image_preprocessing(recipe.teacher)
+    if not np.allclose([wanted.mean, wanted.deviation], [IMAGENET_MEAN, IMAGENET_DEVIATION]):
+        raise ValueError(
+            f"{recipe.teacher} wants colours less {wanted.mean}, over {wanted.deviation}, and a "
+            "teacher gets ImageNet's. Embed the sources with it, and pass an .npz file."
+        )
     if recipe.kind.source is VIDEO:
         encoder = encoders.FramePool(encoder)
         variables = {name: {"encoder": collection} for name, collection in variables.items()}
@@ -74,7 +84,7 @@ def embed_sources(
     return embeddings
 
 
-_transform = jax.jit(Embedding.transform)
+_transform = bounded_jit()(Embedding.transform)
 
 
 def _read_embeddings(path: Path) -> dict[str, np.ndarray]:

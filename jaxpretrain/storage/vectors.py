@@ -1,6 +1,7 @@
 """Embedding vectors, kept between runs in a database of bounded size."""
 
 import contextlib
+import hashlib
 import os
 import sqlite3
 import time
@@ -12,17 +13,19 @@ import numpy as np
 import platformdirs
 
 MOST_BYTES = 2**30
-_KEYS_A_QUERY = 900
+_KEYS_A_QUERY, _CHECKSUM_BYTES = 900, 8
 
 
 def read_vectors(keys: Sequence[bytes]) -> dict[bytes, np.ndarray]:
-    """Those that are stored. They then count as recently used."""
+    """Those that are stored and whole. They then count as recently used."""
     found: dict[bytes, np.ndarray] = {}
     with _database() as database:
         for start in range(0, len(keys) if database else 0, _KEYS_A_QUERY):
             part = keys[start : start + _KEYS_A_QUERY]
             query = f"SELECT key, vector FROM vectors WHERE key IN ({','.join('?' * len(part))})"
-            found |= {key: np.frombuffer(v, "<f4") for key, v in database.execute(query, part)}  # type: ignore[union-attr]
+            for key, stored in database.execute(query, part):  # type: ignore[union-attr]
+                if isinstance(stored, bytes) and stored == _sealed(key, stored[:-_CHECKSUM_BYTES]):
+                    found[key] = np.frombuffer(stored[:-_CHECKSUM_BYTES], "<f4")
         if database:
             stamps = ((time.time(), key) for key in found)
             database.executemany("UPDATE vectors SET used = ? WHERE key = ?", stamps)
@@ -34,7 +37,10 @@ def write_vectors(vectors: Mapping[bytes, np.ndarray]) -> None:
     with _database() as database:
         if database is None:
             return
-        rows = ((key, time.time(), v.astype("<f4").tobytes()) for key, v in vectors.items())
+        rows = (
+            (key, time.time(), _sealed(key, v.astype("<f4").tobytes()))
+            for key, v in vectors.items()
+        )
         database.executemany("INSERT OR REPLACE INTO vectors VALUES (?, ?, ?)", rows)
         size = """SELECT (page_count - freelist_count) * page_size
             FROM pragma_page_count, pragma_freelist_count, pragma_page_size"""
@@ -46,6 +52,11 @@ def write_vectors(vectors: Mapping[bytes, np.ndarray]) -> None:
                 break
 
 
+def _sealed(key: bytes, vector: bytes) -> bytes:
+    """SQLite does not notice a changed byte within a value."""
+    return vector + hashlib.sha256(key + vector).digest()[:_CHECKSUM_BYTES]
+
+
 @contextlib.contextmanager
 def _database() -> Iterator[sqlite3.Connection | None]:
     """One transaction. A cache that fails costs only time, so that is a warning."""
@@ -53,7 +64,7 @@ def _database() -> Iterator[sqlite3.Connection | None]:
         "jaxpretrain-vectors"
     )
     # The format's version is in the name.
-    path, opened = Path(folder) / "vectors-1.sqlite", False
+    path, opened = Path(folder) / "vectors-2.sqlite", False
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with contextlib.closing(sqlite3.connect(path, timeout=30)) as database, database:
