@@ -90,7 +90,8 @@ def _number(name: Name, cells: Cells, plain: bool = False) -> Number:
     if plain or (fence := find_fence(values)) is None:
         return Number(name)
     outliers = np.unique(values[(values < fence[0]) | (values > fence[1])])
-    return Number(name, fence, tuple(outliers.tolist()))
+    sides = np.unique(np.where(outliers < fence[0], -1, 1))
+    return Number(name, fence, tuple(outliers.tolist()), tuple(sides.tolist()))
 
 
 def _written(name: Name, cells: pd.Series) -> Kind:

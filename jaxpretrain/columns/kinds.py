@@ -83,17 +83,28 @@ class Number(Kind):
     Attributes:
         fence: the ends, far outside the fit's values, at which a cell is clipped.
         outliers: the values beyond the fence that the fit met. They read as missing.
+        far_sides: -1 if some of them lie below it, and 1 if above. Each gives a feature that says
+            which cells do, so that the labels decide whether being far out matters.
     """
 
     kind = "number"
     fence: tuple[float, float] | None = None
     outliers: tuple[float, ...] = ()
+    far_sides: tuple[int, ...] = ()
 
     def features(self, values: Numbers) -> Matrix:
-        clipped = values if self.fence is None else np.clip(values, *self.fence)
-        return (
-            np.where(np.isin(values, self.outliers), np.nan, clipped) if self.outliers else clipped
-        )[:, None]
+        if self.fence is None:
+            return values[:, None]
+        far = [
+            values < self.fence[0] if side < 0 else values > self.fence[1]
+            for side in self.far_sides
+        ]
+        unlike = np.any([np.isin(values, self.outliers), *far], axis=0)
+        return np.column_stack([np.where(unlike, np.nan, np.clip(values, *self.fence)), *far])
+
+    @property
+    def parts(self) -> list[int]:
+        return list(range(1 + len(self.far_sides)))
 
     def warning(self, cells: Cells, values: Numbers) -> str | None:
         if self.fence is None:

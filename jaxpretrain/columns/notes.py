@@ -87,7 +87,7 @@ def describe_outliers(
                 name = f"Column {full[0]}" if len(full) else "An axis of the sparse columns"
             notes.append(
                 f"{name} holds {read[found[0]]:g} {place(rows, found)}, far from its other values. "
-                "Such an outlier is read as missing."
+                "Of such an outlier the model sees only that it is far out, and on which side."
             )
     if (more := len(notes) - _MOST_OUTLIER_NOTES) > 0:
         notes[_MOST_OUTLIER_NOTES:] = [f"{more} more column(s) hold outliers."]

@@ -3,6 +3,7 @@
 import numpy as np
 
 from jaxpretrain.columns.cells import Numbers
+from jaxpretrain.features.marginals import OUTLYING, TAIL
 
 _LEAST_ROWS = 20
 # The gap before an outlier exceeds 3 times the range of the values below it, and 20 times the
@@ -14,11 +15,24 @@ def find_fence(values: Numbers) -> tuple[float, float] | None:
     """The ends beyond which a cell is an outlier, or None if the column shows too little to tell.
 
     Unlike Tukey's fences, these look for a wide gap between a cell and all the rest, so the values
-    of a long tail are no outliers.
+    of a long tail are no outliers, short of where the default learner would set them aside.
     """
-    distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
+    rising = np.sort(values[~np.isnan(values)])
+    if len(rising) < _LEAST_ROWS:
+        return None
+    trim = int(np.ceil(TAIL * len(rising)))
+    low, high = rising[trim], rising[-1 - trim]
+    bulk, gaps = (low - OUTLYING * (high - low), high + OUTLYING * (high - low)), _gaps(rising)
+    if low == high or (bulk[0] <= rising[0] and rising[-1] <= bulk[1]):
+        return gaps
+    gaps = gaps or bulk
+    return float(max(gaps[0], bulk[0])), float(min(gaps[1], bulk[1]))
+
+
+def _gaps(values: Numbers) -> tuple[float, float] | None:
+    distinct, counts = np.unique(values, return_counts=True)
     total = counts.sum()
-    if total < _LEAST_ROWS or total - counts.max() < _TAIL_VALUES:
+    if total - counts.max() < _TAIL_VALUES:
         return None
     # Only the outer 2% on either side are few enough to be mistakes.
     few = max(2, total // 50)

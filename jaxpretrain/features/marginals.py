@@ -17,7 +17,7 @@ _KNOTS = 33
 _LINEAR = 2.5
 # Fences, in widths of a column's bulk. Cells are winsorised at the first to estimate the mean and
 # the deviation, and count as missing beyond the second.
-_CLIPPED, _OUTLYING = 1, 20
+_CLIPPED, OUTLYING, TAIL = 1, 20, 0.005
 _HARMONICS, _WIDE, _HARMONICS_IF_WIDE = 6, 512, 2
 
 
@@ -74,14 +74,14 @@ class Margins(NamedTuple):
     def of(cls, data: Batch, groups: Int[Array, " d"], dtype: DType) -> Self:
         """Cells are centred in their own type, and only then narrowed to `dtype`."""
         ordered = Sorted.of(data)
-        credible = ordered.fences(_OUTLYING, 0.005)
+        credible = ordered.fences(OUTLYING, TAIL)
         outlying = (data.rows < credible[0]) | (data.rows > credible[1])
         present = ~outlying & (data.weight[:, None] > 0) & ~jnp.isnan(data.rows)
         ends = (jnp.max(jnp.where(present, sign * data.rows, -jnp.inf), axis=0) for sign in (-1, 1))
         low, high = jnp.where(jnp.any(present, axis=0), jnp.stack(list(ends)), 0)
         low = -low
         cells, weight = jnp.where(present, data.rows, low), present * data.weight[:, None]
-        clipped = divide(jnp.clip(cells, *ordered.fences(_CLIPPED, 0.005)) - low, high - low)
+        clipped = divide(jnp.clip(cells, *ordered.fences(_CLIPPED, TAIL)) - low, high - low)
         mean = _mean(clipped, weight)
         # Standardising would blow up an indicator that is seldom set.
         binary = ~jnp.any((cells > low) & (cells < high), axis=0)

@@ -128,7 +128,9 @@ def test_outlying_cells_are_found_and_long_tails_are_left_alone(rng):
         "Column 1 holds -999 in row 3 (and 1 more like it)",
         "Column 2 holds 99 in row 5",
     ]
-    tamed = encoder.transform(dirty)
+    features = encoder.transform(dirty)
+    tamed, marks = features[:, [0, 2, 5, 7, 8]], features[:, [1, 3, 4, 6]]
+    assert np.argwhere(marks.T).tolist() == [[0, 7], [1, 3], [2, 9], [3, 5]]
     np.testing.assert_array_equal(tamed[dirty == x], x[dirty == x])
     assert np.abs(tamed[dirty != x]).max() < 1
     np.testing.assert_array_equal(ColumnEncoder.fit(dirty, plain=True).transform(dirty), dirty)

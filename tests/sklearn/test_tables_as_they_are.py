@@ -190,3 +190,18 @@ def test_hard_input_50_intervals_allow_for_a_trend_that_goes_on(seed):
     assert np.mean(((low < y) & (y < high))[200:]) >= 0.8
     # No label tells about the other six weekdays, so their intervals are wider.
     assert np.median((high - low)[:200:7]) < 30
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:Column")
+@pytest.mark.parametrize("others", ["small", "far below", "nearly all zero"])
+def test_hard_input_69_far_out_cells_can_mark_the_rare_class(rng, others):
+    row, cases = np.arange(1500), 7 if others == "nearly all zero" else 27
+    amount = rng.uniform(5, 200, 1500) * (row > 1490 if others == "nearly all zero" else 1)
+    amount = np.where(row < cases, rng.normal(5000, 300, 1500), amount)
+    amount[100:120] = -5000 if others == "far below" else amount[100:120]
+    x, y = np.c_[amount, rng.normal(size=(1500, 4))], (row < cases).astype(int)
+    labeled = (row < min(8, cases - 3)) | ((row > 110) & (row < 203))
+    predicted = PretrainedClassifier(random_state=0).fit(x, np.where(labeled, y, -1)).predict(x)
+    assert predicted[:cases].all()
+    assert predicted[cases:].sum() <= 1
