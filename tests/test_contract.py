@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -199,6 +200,44 @@ def test_the_derivative_through_both_phases_is_the_finite_difference(key, case, 
     measure = jax.jit(jax.value_and_grad(prediction))
     difference = (measure(1e-3)[0] - measure(-1e-3)[0]) / 2e-3
     assert measure(0.0)[1] == pytest.approx(float(difference), rel=2e-3)
+
+
+class Normalised(nn.Module):
+    """Linear, with a layer of each kind that has a training mode."""
+
+    @nn.compact
+    def __call__(self, x):
+        return nn.Dense(4)(nn.BatchNorm(momentum=0.9)(nn.Dropout(0.005)(x)))
+
+
+VAE, TRAINING = jp.VAE(2, (), encoder=Normalised()), jp.Training(1500, 100, 0.02)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("route", ["memory", "stream", "sharded", "seeds"])
+def test_a_vae_nears_the_factor_models_likelihood_by_every_route(key, route):
+    x = draw(CASES["factor"])[0]
+    if route == "seeds":
+        both = jax.vmap(lambda key: jp.solve(key, VAE, x, TRAINING))(jax.random.split(key))
+        solution = jax.tree.map(lambda leaf: leaf[1], both)
+    else:
+        rows = {"memory": x, "stream": jp.Stream(np.split(x, 3)), "sharded": jp.shard_rows(x)}
+        solution = jp.solve(key, VAE, rows[route], TRAINING, progress=False)
+    best = float(jp.solve(key, jp.Factor(2, "diagonal", mean=True), x).loss)
+    assert solution.check().loss == pytest.approx(best, abs=0.15)
+    assert -jax.jit(VAE.log_probs)(solution.params, x).mean() == pytest.approx(best, abs=0.1)
+
+
+@pytest.mark.slow
+def test_a_vae_goes_through_the_estimator_a_file_and_a_joint_fit(key, tmp_path):
+    (x, y), head = draw(case := CASES["factor"]), jp.Linear(1e-3, intercept=True)
+    best = case.model.transform(jax.tree.map(jnp.asarray, case.truth), x) @ case.beta
+    fit = PretrainedRegressor(VAE, head, random_state=0)
+    jp.io.save_model(fit.fit(x, np.where(np.arange(300) < 40, y, np.nan)), tmp_path / "model")
+    loaded = jp.io.load_model(tmp_path / "model", classes=[Normalised])
+    joint = jp.Joint(VAE, head, solver=TRAINING).fit(key, x[40:], x[:40], y[:40])
+    for each in (loaded, joint):
+        assert np.mean((each.predict(x) - best) ** 2) < 0.05 * y.var()
 
 
 def labels_for(head, x, rng):

@@ -30,6 +30,10 @@ _REMEDIES = {
     Status.NON_FINITE: "met NaN or infinity. Look for them in the data and the weights (NaN cells "
     "need a model with missing=True), or lower the learning rate",
 }
+_DIVERGED = (
+    "had {:,} divergent step(s), so its draws miss a part of the posterior. Write the model in "
+    "parameters whose scales do not depend on each other, such as a hierarchy's non-centred ones"
+)
 
 
 class FitError(RuntimeError):
@@ -67,6 +71,7 @@ class Solution(Struct):
         history, validation_history: the loss along the way, where the solver keeps it.
         state: what EM over a stream needs to take in more rows.
         term_history: beside `history`, each named term that the loss returned, such as a KL term.
+        divergences: how many of a sampler's steps were unstable, where it counts them.
 
     >>> bool(jp.Solution.judge(None, jnp.zeros(()), residual=0.1, tol=0.01).converged)
     False
@@ -83,6 +88,7 @@ class Solution(Struct):
     validation_history: PyTree = later(default=None)
     state: PyTree = later(default=None)
     term_history: dict[str, Array] | None = later(default=None)
+    divergences: Array | None = later(default=None)
 
     @classmethod
     def judge(
@@ -110,7 +116,14 @@ class Solution(Struct):
         worst = Status(status.max())
         if worst != Status.CONVERGED:
             lanes = f" in {np.sum(status == worst)} of {status.size} lanes" if status.ndim else ""
-            raise FitError(f"{name}{lanes} {_REMEDIES[worst]}.")
+            remedy = _REMEDIES[worst]
+            if (
+                worst == Status.NOT_CONVERGED
+                and self.divergences is not None
+                and np.any(self.divergences)
+            ):
+                remedy = _DIVERGED.format(np.sum(self.divergences))
+            raise FitError(f"{name}{lanes} {remedy}.")
         if self.boundary is not None and np.any(self.boundary):
             where = np.unique(np.nonzero(np.atleast_1d(self.boundary))[-1]).tolist()
             message = f"{name} left variances {where} on their floor. Try a smaller model."

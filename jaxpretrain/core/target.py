@@ -30,6 +30,10 @@ def unwritten(owner: object, method: str, purpose: str) -> NoReturn:
     raise NotImplementedError(f"{type(owner).__name__} must define {method} {purpose}.")
 
 
+def is_running_statistic(path: jax.tree_util.KeyPath) -> bool:
+    return jax.tree_util.DictKey("batch_stats") in path
+
+
 class Constraints:
     """Optional: the parameters that are allowed."""
 
@@ -50,8 +54,8 @@ class Descent:
         return self.init(key, data)  # type: ignore[attr-defined]
 
     def trainable(self, params: PyTree) -> PyTree:
-        """For each leaf, whether an optimizer may move it."""
-        return jax.tree.map(lambda _: True, params)
+        """For each leaf, whether an optimizer may move it: all but flax's running statistics."""
+        return jax.tree.map_with_path(lambda path, _: not is_running_statistic(path), params)
 
     def training_loss(self, params: PyTree, batch: Batch, key: Key) -> TrainingLoss:
         """For `Training`: a loss that may be random, and `params` with their running statistics.

@@ -6,6 +6,7 @@ Any `flax.linen` module is an encoder as it stands. Wrap a `flax.nnx` module in 
 from jaxpretrain.encoders.bert import BERT
 from jaxpretrain.encoders.convolutional import ConvNet, FramePool
 from jaxpretrain.encoders.dense import MLP, Linear
+from jaxpretrain.encoders.modes import initialise, run
 from jaxpretrain.encoders.nnx import FromNNX
 from jaxpretrain.encoders.resnet import ResNet
 from jaxpretrain.encoders.sentences import load_bert
@@ -19,6 +20,8 @@ __all__ = [
     "FromNNX",
     "Linear",
     "ResNet",
+    "initialise",
     "load_bert",
     "load_resnet",
+    "run",
 ]

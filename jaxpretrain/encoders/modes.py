@@ -36,7 +36,11 @@ class Encoder(Protocol):
 
 
 def initialise(encoder: Encoder, key: Key, x: Array) -> PyTree:
-    """The encoder's variables, for rows like x."""
+    """Return a flax module's variables, for rows like x, however it spells its mode.
+
+    >>> sorted(initialise(jp.encoders.MLP([2]), key, jnp.ones((5, 3))))
+    ['params']
+    """
     with nn.intercept_methods(_switch(training=False)):
         return encoder.init(key, x, **_flags(encoder, None, training=False))
 
@@ -44,7 +48,15 @@ def initialise(encoder: Encoder, key: Key, x: Array) -> PyTree:
 def run(
     encoder: Encoder, variables: PyTree, x: Array, key: Key | None = None, method: str | None = None
 ) -> tuple[Any, PyTree]:
-    """The output, and the variables after it. With a key it trains, and without it evaluates."""
+    """Return a module's output on the rows x, and its variables after that.
+
+    With a key it trains: dropout is on, and batch statistics are used and recorded. Without one it
+    evaluates. A model calls this with a key in `training_loss`, and returns the new variables.
+
+    >>> network, x = jp.encoders.MLP([2]), jnp.ones((5, 3))
+    >>> run(network, initialise(network, key, x), x, key)[0].shape
+    (5, 2)
+    """
     training, changing = key is not None, [name for name in variables if name != "params"]
     options = _flags(encoder, method, training) | ({"method": method} if method else {})
     if _accepts_rngs(encoder):

@@ -15,6 +15,7 @@ from jaxpretrain.core.target import Solver
 from jaxpretrain.core.types import Key, Rows, Value
 from jaxpretrain.models import Model
 from jaxpretrain.runtime.devices import lanes_for, on_cpu, over_seeds
+from jaxpretrain.runtime.kept_programs import bounded_jit
 from jaxpretrain.runtime.progress import progress_bar
 from jaxpretrain.runtime.threads import in_threads
 from jaxpretrain.solvers import solve
@@ -83,7 +84,7 @@ def likelihood_ratio_test(
     return LikelihoodRatio(float(ratios[0]), float(p_value), drawn, unfinished)
 
 
-@jax.jit
+@bounded_jit()
 def _ratios(
     key: Key,
     numbers: Int[Array, " lanes"],

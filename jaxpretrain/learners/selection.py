@@ -14,6 +14,7 @@ from jaxpretrain.core.solution import FitError, Solution, Status
 from jaxpretrain.core.struct import Array
 from jaxpretrain.core.types import Unlabeled, Weights
 from jaxpretrain.models import Model
+from jaxpretrain.runtime.kept_programs import bounded_jit
 from jaxpretrain.runtime.progress import progress_bar
 from jaxpretrain.solvers import solve
 
@@ -98,7 +99,7 @@ def _folds(data: Batch, folds: int) -> np.ndarray:
     return fold == np.arange(folds)[:, None]
 
 
-@jax.jit
+@bounded_jit()
 def _held_out_loss(key: Array, model: Model, data: Batch, held: Array) -> Array:
     data = model.prepare(data)
 

@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jaxtyping import UInt32
 
 from jaxpretrain.core.data import Batch
 from jaxpretrain.core.struct import Array, PyTree
@@ -22,8 +23,9 @@ class StochasticModel(Model):
     """Maximise E_key[estimate_log_prob(theta, x, key)]. Write that, `init` and `encode`.
 
     Under `Training` and `Optax` each row gets a fresh key at each step. `loss` and `log_prob` use
-    keys that follow from the row's own cells, which training never sees. To anneal a field, write
-    `at_step`. For a derivative of the fit, use `Training(differentiable=True)`.
+    keys that follow from the row's own cells, which training never sees, and equal rows get
+    different ones. To anneal a field, write `at_step`.
+    For a derivative of the fit, use `Training(differentiable=True)`.
 
     >>> class Jittered(jp.StochasticModel):
     ...     def init(self, key, data):
@@ -73,26 +75,51 @@ class StochasticModel(Model):
 
         return loss, ()
 
+    def _log_prob(self, params: PyTree, row: PyTree, key: Key) -> Value:
+        keys = jax.random.split(key, _DRAWS)
+        return jnp.mean(lax.map(lambda key: self._estimate(params, row, key)[0], keys))
+
     def log_prob(self, params: PyTree, row: PyTree) -> Value:
         """Return the mean of a few estimates."""
-        keys = jax.random.split(key_of(row), _DRAWS)
-        return jnp.mean(lax.map(lambda key: self._estimate(params, row, key)[0], keys))
+        return self._log_prob(params, row, _as_key(_hash(row)))
+
+    @precise
+    def log_probs(self, params: PyTree, rows: PyTree) -> PerRow:
+        if type(self).log_prob is not StochasticModel.log_prob:
+            return super().log_probs(params, rows)
+        return jax.vmap(self._log_prob, (None, 0, 0))(params, rows, _as_key(_seeds(rows)))
 
     @precise
     def loss(self, params: PyTree, data: Batch) -> Value:
         """Return the weighted mean of -`estimate_log_prob`, under keys that training never saw."""
 
         def total(given: tuple[StochasticModel, PyTree], part: Batch) -> Value:
-            values = jax.vmap(lambda row: StochasticModel.log_prob(*given, row))(part.rows)
+            rows, seeds = part.rows
+            estimate = jax.vmap(lambda *own: StochasticModel._log_prob(*given, *own))
+            values = estimate(rows, _as_key(seeds))
             return -part.weight.astype(values.dtype) @ values
 
-        return data.mean_of(total, (self, params), _NUMBERS_A_ROW)
+        seeded = Batch((data.rows, _seeds(data.rows)), data.weight)
+        return seeded.mean_of(total, (self, params), _NUMBERS_A_ROW)
 
 
-def key_of(row: PyTree) -> Key:
-    """A hash of the cells, so that a row's estimate is the same in any batch and on any device."""
+def _hash(row: PyTree) -> UInt32[Array, " 2"]:
+    """Of the cells, so that a row's estimate is the same in any batch and on any device."""
     cells = jnp.concatenate([jnp.ravel(part).astype(jnp.float32) for part in jax.tree.leaves(row)])
     bits = lax.bitcast_convert_type(lax.stop_gradient(cells), jnp.uint32)
     odd = jax.random.bits(jax.random.key(0), (2, len(bits)), jnp.uint32) | 1
-    words = jnp.sum((bits ^ (bits >> 15)) * odd, axis=1, dtype=jnp.uint32)
-    return jax.random.wrap_key_data(words, impl="threefry2x32")
+    return jnp.sum((bits ^ (bits >> 15)) * odd, axis=1, dtype=jnp.uint32)
+
+
+def _seeds(rows: PyTree) -> UInt32[Array, "n 2"]:
+    """Each row's hash, plus the number of equal rows before it."""
+    hashes = jax.vmap(_hash)(rows)
+    places = jnp.arange(len(hashes), dtype=jnp.uint32)
+    first, second, order = lax.sort((*hashes.T, places), num_keys=2)
+    starts = (first != jnp.roll(first, 1)) | (second != jnp.roll(second, 1))
+    earlier = places - lax.cummax(jnp.where(starts, places, 0))
+    return hashes.at[order, 0].add(earlier)
+
+
+def _as_key(seeds: UInt32[Array, "... 2"]) -> Key:
+    return jax.random.wrap_key_data(seeds, impl="threefry2x32")

@@ -10,11 +10,11 @@ from jaxtyping import Array, Float
 from jaxpretrain.core.checks import as_matrix, as_row, check_count, check_encoder, check_positive
 from jaxpretrain.core.data import Batch, Data
 from jaxpretrain.core.struct import PyTree, Scalar, static
-from jaxpretrain.core.types import Key, PerRow, Row, Value
+from jaxpretrain.core.target import TrainingLoss
+from jaxpretrain.core.types import Features, Key, PerRow, Row, Rows, Value
 from jaxpretrain.models.floors import column_scales
-from jaxpretrain.models.stochastic import StochasticModel, Terms, key_of
+from jaxpretrain.models.stochastic import StochasticModel, Terms
 from jaxpretrain.native.normals import normal
-from jaxpretrain.numerics.floats import users_precision
 
 if TYPE_CHECKING:
     from jaxpretrain.encoders.modes import Encoder
@@ -85,12 +85,14 @@ class VAE(StochasticModel):
         return Batch(rows, data.weight.astype(rows.dtype))
 
     def init(self, key: Key, data: Batch) -> VAEParams:
+        from jaxpretrain.encoders import initialise, run
+
         x, (first, second) = data.rows[:1], jax.random.split(key)
         encoder, decoder = self._networks(x.shape[1])
         z = jnp.zeros((1, self.latent), x.dtype)
-        encoding, decoding = encoder.init(first, x), decoder.init(second, z)
+        encoding, decoding = initialise(encoder, first, x), initialise(decoder, second, z)
         moments, means = jax.eval_shape(
-            lambda: (encoder.apply(encoding, x), decoder.apply(decoding, z))
+            lambda: (run(encoder, encoding, x)[0], run(decoder, decoding, z)[0])
         )
         if (moments.shape, means.shape) != ((1, 2 * self.latent), x.shape):
             raise ValueError(
@@ -101,52 +103,78 @@ class VAE(StochasticModel):
         return VAEParams(encoding, decoding, jnp.zeros_like(scale), data.mean(), scale)
 
     def trainable(self, params: VAEParams) -> VAEParams:
-        return jax.tree.map(lambda _: True, params)._replace(centre=False, scale=False)
+        from jaxpretrain.encoders import modes
+
+        return VAEParams(*map(modes.trainable, params[:2]), True, False, False)  # type: ignore[arg-type, call-arg]
 
     def parameter_count(self, params: VAEParams) -> int:
-        return super().parameter_count(params) - 2 * len(params.scale)
+        leaves = zip(*map(jax.tree.leaves, (params, self.trainable(params))), strict=True)
+        return sum(leaf.size for leaf, moves in leaves if moves)
 
-    def _posterior(self, params: VAEParams, x: Float[Array, "n d"]) -> tuple[Latents, Latents]:
-        """The mean and the log variance of q(z | x)."""
+    def _posterior(
+        self, params: VAEParams, x: Float[Array, "n d"], key: Key | None = None
+    ) -> tuple[Latents, Latents, VAEParams]:
+        """The mean and the log variance of q(z | x). With a key, the network trains."""
+        from jaxpretrain.encoders import run
+
         encoder = self._networks(len(params.scale))[0]
-        with users_precision():
-            moments = encoder.apply(params.encoder, (x - params.centre) / params.scale)
-        return moments[:, : self.latent], moments[:, self.latent :]
+        moments, variables = run(encoder, params.encoder, (x - params.centre) / params.scale, key)
+        return (
+            moments[:, : self.latent],
+            moments[:, self.latent :],
+            params._replace(encoder=variables),
+        )
 
-    def _decoded(self, params: VAEParams, z: Latents) -> tuple[Float[Array, "n d"], Row]:
-        """The mean and the deviation of x given z."""
-        with users_precision():
-            mean = self._networks(len(params.scale))[1].apply(params.decoder, z)
+    def _decoded(
+        self, params: VAEParams, z: Latents, key: Key | None = None
+    ) -> tuple[Float[Array, "n d"], Row, VAEParams]:
+        """The mean and the deviation of x given z. With a key, the network trains."""
+        from jaxpretrain.encoders import run
+
+        mean, variables = run(self._networks(len(params.scale))[1], params.decoder, z, key)
         deviation = jnp.exp(params.log_noise / 2) + _LEAST_DEVIATION
-        return params.centre + params.scale * mean, params.scale * deviation
+        mean, deviation = params.centre + params.scale * mean, params.scale * deviation
+        return mean, deviation, params._replace(decoder=variables)
 
-    def _log_likelihood(self, params: VAEParams, x: Float[Array, "#n d"], z: Latents) -> PerRow:
-        mean, deviation = self._decoded(params, z)
-        squares = (x - mean) ** 2 @ (1 / deviation**2)
-        return -squares / 2 - jnp.sum(jnp.log(deviation) + _HALF_LOG_2PI)
+    def _elbo(
+        self, params: VAEParams, rows: Float[Array, "n d"], key: Key, training: bool
+    ) -> tuple[PerRow, Terms, VAEParams]:
+        first, second = (jax.random.fold_in(key, part) if training else None for part in (1, 2))
+        mean, log_variance, params = self._posterior(params, rows, first)
+        deviation = jnp.exp(log_variance / 2)
+        z = mean + deviation * normal(key, mean.shape, mean.dtype)
+        *decoded, params = self._decoded(params, z, second)
+        reconstruction = _log_normal(rows, *decoded)
+        kl = jnp.sum(mean**2 + deviation**2 - 1 - log_variance, axis=1) / 2
+        return reconstruction - self.beta * kl, {"reconstruction": reconstruction, "kl": kl}, params
+
+    def training_loss(self, params: VAEParams, batch: Batch, key: Key) -> TrainingLoss:
+        values, terms, params = self._elbo(params, batch.rows, key, training=True)
+        return -batch.average(values), params, jax.tree.map(batch.average, terms)
+
+    def training_transform(
+        self, params: VAEParams, x: Rows, key: Key | None = None
+    ) -> tuple[Features, VAEParams]:
+        mean, _, params = self._posterior(params, as_matrix("x", x), key)
+        return mean, params
 
     def estimate_log_probs(
         self, params: VAEParams, rows: Float[Array, "n d"], key: Key
     ) -> tuple[PerRow, Terms]:
-        mean, log_variance = self._posterior(params, rows)
-        deviation = jnp.exp(log_variance / 2)
-        z = mean + deviation * normal(key, mean.shape, mean.dtype)
-        reconstruction = self._log_likelihood(params, rows, z)
-        kl = jnp.sum(mean**2 + deviation**2 - 1 - log_variance, axis=1) / 2
-        return reconstruction - self.beta * kl, {"reconstruction": reconstruction, "kl": kl}
+        return self._elbo(params, rows, key, training=False)[:2]
 
     def estimate_log_prob(self, params: VAEParams, x: Row, key: Key) -> tuple[Value, Terms]:
         """Return the ELBO from one reparameterised draw, with its two terms."""
         return jax.tree.map(jnp.squeeze, self.estimate_log_probs(params, x[None], key))
 
-    def log_prob(self, params: VAEParams, row: Row) -> Value:
-        """Return log mean_s p(row, z_s) / q(z_s | row), over `samples` draws from q."""
+    def _log_prob(self, params: VAEParams, row: Row, key: Key) -> Value:
+        """log mean_s p(row, z_s) / q(z_s | row), over `samples` draws from q."""
         x = as_row(row, len(params.scale))[None]
-        mean, log_variance = self._posterior(params, x)
-        noise = normal(key_of(x), (self.samples, self.latent), mean.dtype)
+        mean, log_variance, _ = self._posterior(params, x)
+        noise = normal(key, (self.samples, self.latent), mean.dtype)
         z = mean + jnp.exp(log_variance / 2) * noise
         log_ratio = jnp.sum(noise**2 + log_variance - z**2, axis=1) / 2
-        log_weights = self._log_likelihood(params, x, z) + log_ratio
+        log_weights = _log_normal(x, *self._decoded(params, z)[:2]) + log_ratio
         return jax.nn.logsumexp(log_weights) - math.log(self.samples)
 
     def encode(self, params: VAEParams, x: Row) -> Float[Array, " latent"]:
@@ -158,5 +186,10 @@ class VAE(StochasticModel):
     ) -> tuple[Float[Array, "n d"], Latents]:
         """Return rows and their factors."""
         draws = normal(key, (count, self.latent + len(params.scale)), params.scale.dtype)
-        mean, deviation = self._decoded(params, z := draws[:, : self.latent])
+        mean, deviation, _ = self._decoded(params, z := draws[:, : self.latent])
         return mean + deviation * draws[:, self.latent :], z
+
+
+def _log_normal(x: Float[Array, "#n d"], mean: Float[Array, "n d"], deviation: Row) -> PerRow:
+    squares = (x - mean) ** 2 @ (1 / deviation**2)
+    return -squares / 2 - jnp.sum(jnp.log(deviation) + _HALF_LOG_2PI)

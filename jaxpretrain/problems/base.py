@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
+import jax
 import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float, Num
@@ -12,7 +13,7 @@ from jaxpretrain.core.checks import check_choice, check_positive
 from jaxpretrain.core.struct import PyTree, Scalar, Struct
 from jaxpretrain.core.target import Solver, unwritten
 from jaxpretrain.core.types import Key, PerRow, Unlabeled, Value
-from jaxpretrain.heads import Linear, Truncated, TunedRidge
+from jaxpretrain.heads import KernelClassifier, Linear, Truncated, TunedRidge
 from jaxpretrain.learners.base import Fit, Learner
 from jaxpretrain.learners.finetuning import FineTuned
 from jaxpretrain.learners.joint import Joint
@@ -106,8 +107,22 @@ class Problem(Struct):
         return math.nan
 
     def supervised(self, n: int) -> Learner:
-        """Return a tuned learner that sees the labeled rows alone."""
-        return TwoPhase(Raw(), TunedRidge())
+        """Return a tuned learner that sees the labeled rows alone.
+
+        It is a ridge regression, or a kernel classifier if `pretrained`'s head has classes.
+        """
+        try:
+            classes = getattr(self.pretrained(n).head, "classes", None)
+        except NotImplementedError:
+            key, classes = jax.random.key(0), None
+            y = jax.eval_shape(lambda: self.labeled(key, self.truth(key), n)[1])
+            if not jnp.issubdtype(y.dtype, jnp.floating):
+                raise ValueError(
+                    f"{type(self).__name__} has labels of type {y.dtype}, which may be classes, "
+                    "and the default supervised learner is a regression. Define supervised(n) or "
+                    "pretrained(n), or return counts as floats."
+                ) from None
+        return TwoPhase(Raw(), KernelClassifier(classes) if classes else TunedRidge())
 
     def joint(self, n: int) -> Learner:
         """Return one fit of the pretrained learner's model and head to all the rows together."""

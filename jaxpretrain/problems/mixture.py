@@ -17,6 +17,8 @@ from jaxpretrain.numerics.floats import precise
 from jaxpretrain.problems.base import SOLVERS, Labeled, Learner, Problem, Truth
 from jaxpretrain.problems.departures import check_departures, directions, stretch
 
+_MOST_COMPONENTS = 4096
+
 
 class MixtureProblem(Problem):
     """x ~ N(u_k, I_d) with k uniform; each cluster has a random class, which noise may replace.
@@ -52,6 +54,11 @@ class MixtureProblem(Problem):
     def check_settings(self) -> None:
         for name, least in (("dim", 1), ("components", 2), ("classes", 2), ("test_rows", 1)):
             check_count(name, getattr(self, name), least)
+        if self.components > _MOST_COMPONENTS:
+            raise ValueError(
+                f"components={self.components:,} is above the limit of {_MOST_COMPONENTS:,}: the "
+                "distance between each pair of centres is computed. Use fewer."
+            )
         check_positive("separation", self.separation)
         check_positive("noise", self.noise, or_zero=True)
         if concrete(self.noise) and self.noise >= 1 - 1 / self.classes:

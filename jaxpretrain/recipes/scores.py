@@ -17,6 +17,7 @@ from jaxpretrain.recipes.folders import Folder, Labeled
 from jaxpretrain.recipes.settings import VIDEO, Modality, Recipe
 from jaxpretrain.recipes.teachers import Network
 from jaxpretrain.recipes.trained import predicted_numbers
+from jaxpretrain.runtime.kept_programs import bounded_jit
 from jaxpretrain.storage.files import write_json
 from jaxpretrain.storage.folders import read_versioned
 
@@ -89,7 +90,7 @@ def teacher_scores(
     return scores
 
 
-_logistic_path = jax.jit(cross_validated_path, static_argnums=1)
+_logistic_path = bounded_jit(static_argnums=(1,))(cross_validated_path)
 
 
 def _as_sources(recipe: Recipe, labeled: Labeled) -> Labeled:

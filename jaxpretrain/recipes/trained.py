@@ -20,6 +20,7 @@ from jaxpretrain.models import Model
 from jaxpretrain.recipes.files import Files
 from jaxpretrain.recipes.folders import refuse
 from jaxpretrain.recipes.settings import IMAGE, Recipe
+from jaxpretrain.runtime.kept_programs import bounded_jit
 from jaxpretrain.runtime.progress import progress_bar
 from jaxpretrain.runtime.threads import in_threads
 from jaxpretrain.storage.checkpoints import named_arrays
@@ -116,6 +117,6 @@ def load_trained(path: PathLike) -> Trained:
     return Trained(recipe, classes, jax.tree.unflatten(jax.tree.structure(like), leaves))
 
 
-@jax.jit
+@bounded_jit()
 def _predict(model: Model, head: Head, params: PyTree, x: Rows) -> Predictions:
     return head.predict(params[1], model.transform(params[0], x))

@@ -16,8 +16,8 @@ import jax
 import jaxlib
 import numpy as np
 
-from jaxpretrain.core.struct import Struct
 from jaxpretrain.runtime.devices import on_cpu
+from jaxpretrain.runtime.kept_programs import is_large, jitted_for
 from jaxpretrain.runtime.threads import with_own_settings
 
 P = ParamSpec("P")
@@ -72,23 +72,15 @@ def _call_in_turn(jitted: Any, dry_run: _DryRun, arguments: tuple, named: dict) 
 def jit_by_effort(
     static_argnums: tuple[int, ...] = (),
 ) -> Callable[[Callable[P, T]], Callable[P, T]]:
-    """`jax.jit`, with less effort in a `small_job`, or if an argument `compiles_lightly`."""
+    """`bounded_jit`, with less effort in a `small_job`, or if an argument `compiles_lightly`."""
 
     def decorate(function: Callable[P, T]) -> Callable[P, T]:
-        usual = jax.jit(function, static_argnums=static_argnums)
-
-        @functools.cache
-        def light(level: int) -> Any:
-            options = light_options(level)
-            return jax.jit(function, static_argnums=static_argnums, compiler_options=options)
-
         @functools.wraps(function)
         def chosen(*arguments: P.args, **named: P.kwargs) -> T:
-            structs = (argument for argument in arguments if isinstance(argument, Struct))
             small = _SMALL_JOB.get()
-            wanted = small or any(struct.compiles_lightly for struct in structs)
-            quick = wanted and on_cpu() and is_outermost(arguments)
-            jitted = light(0 if small else 1) if quick else usual
+            quick = (small or is_large(arguments)) and on_cpu() and is_outermost(arguments)
+            options = light_options(0 if small else 1) if quick else None
+            jitted = jitted_for(function, static_argnums, arguments, named, options)
             if quick and (dry_run := _DRY_RUN.get()):
                 return _call_in_turn(jitted, dry_run, arguments, named)
             return jitted(*arguments, **named)

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
@@ -22,8 +23,23 @@ _ROWS = "rows"
 _OWN_GROUPS, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 
+@functools.cache
+def _first_process() -> int:
+    return os.getpid()
+
+
+def check_not_forked() -> None:
+    """A forked child has none of JAX's threads, and would wait for them for ever."""
+    if _first_process() != os.getpid():
+        raise RuntimeError(
+            "This process was forked after JAX had started, so JAX cannot run in it. Start workers "
+            'with multiprocessing.get_context("spawn") or joblib, or fork before the first fit.'
+        )
+
+
 def _platform() -> str:
     """The kind of device in use, which `jax.default_device` may have changed."""
+    check_not_forked()
     chosen = jax.default_device.value or jax.default_backend()
     return getattr(chosen, "platform", chosen)
 

@@ -71,10 +71,16 @@ def in_threads(
     threads = threads or thread_count()
     work = with_own_settings(function)
     pending: collections.deque[Future[R]] = collections.deque()
-    with ThreadPoolExecutor(threads) as pool:
+    pool, wait = ThreadPoolExecutor(threads), True
+    try:
         for item in items:
             pending.append(pool.submit(contextvars.copy_context().run, work, item))
             if len(pending) > threads:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
+    except KeyboardInterrupt:
+        wait = False
+        raise
+    finally:
+        pool.shutdown(wait, cancel_futures=True)

@@ -22,6 +22,7 @@ from jaxpretrain.learners.padding import apply_rows, call
 from jaxpretrain.models import MixedMixture, MixedParams
 from jaxpretrain.models.mixed import information
 from jaxpretrain.models.mixed.outcome import ClassOutcome, two_step_covariance, with_outcome
+from jaxpretrain.runtime.kept_programs import bounded_jit
 from jaxpretrain.sklearn import class_summary
 from jaxpretrain.sklearn.class_summary import ClassEvidence, ClassSummary
 from jaxpretrain.sklearn.column_laws import Named, describe, encode
@@ -311,4 +312,4 @@ class LatentClass(Clustering):
         return likelihood_ratio_test(key, null, alternative, rows, draws, solver, progress=progress)
 
 
-_from_memberships = jax.jit(MixedMixture.from_memberships)
+_from_memberships = bounded_jit()(MixedMixture.from_memberships)

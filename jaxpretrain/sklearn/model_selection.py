@@ -1,7 +1,9 @@
 """A scorer and a splitter for scikit-learn's searches, where only some rows have a label."""
 
 import dataclasses
+import inspect
 from collections.abc import Callable, Iterator
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -10,6 +12,7 @@ from sklearn.base import BaseEstimator, is_classifier
 from sklearn.metrics import get_scorer
 from sklearn.model_selection import BaseCrossValidator, GroupKFold, KFold, StratifiedKFold
 from sklearn.utils import _safe_indexing
+from sklearn.utils.metadata_routing import MetadataRequest
 
 from jaxpretrain.columns.labels import TASKS, infer_task, read_classes, read_values
 from jaxpretrain.core.checks import check_choice
@@ -34,9 +37,26 @@ def labeled_scorer(name: str | Scorer) -> Scorer:
     return _LabeledScorer(get_scorer(name))
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass
 class _LabeledScorer:
     scorer: Scorer
+    weights_request: bool | str | None = True
+
+    def _accept_sample_weight(self) -> bool:
+        """What a search asks of each scorer, without metadata routing."""
+        own = getattr(self.scorer, "_accept_sample_weight", None)
+        return own() if own else "sample_weight" in inspect.signature(self.scorer).parameters
+
+    def get_metadata_routing(self) -> MetadataRequest:
+        """With routing too, a search's weights reach the score, unless told otherwise."""
+        request = MetadataRequest(owner="labeled_scorer")
+        wanted = self._accept_sample_weight() and self.weights_request
+        request.score.add_request(param="sample_weight", alias=wanted)
+        return request
+
+    def set_score_request(self, *, sample_weight: bool | str | None) -> Self:
+        self.weights_request = sample_weight
+        return self
 
     def __call__(
         self,
@@ -73,6 +93,8 @@ class LabeledKFold(BaseCrossValidator):
     >>> [(train.tolist(), test.tolist()) for train, test in LabeledKFold(2).split(np.eye(4), y)]
     [([1, 2, 3], [0]), ([0, 1, 3], [2])]
     """
+
+    __metadata_request__split = {"groups": True}  # noqa: RUF012
 
     def __init__(
         self,

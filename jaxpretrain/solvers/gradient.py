@@ -12,7 +12,7 @@ from jaxpretrain.core.checks import check_count, check_positive
 from jaxpretrain.core.data import Batch, Data
 from jaxpretrain.core.solution import Solution
 from jaxpretrain.core.struct import Array, PyTree, Scalar, later, static
-from jaxpretrain.core.target import Solver, Target
+from jaxpretrain.core.target import Solver, Target, is_running_statistic
 from jaxpretrain.core.types import Count, Key, Value
 from jaxpretrain.numerics.floats import all_floats, by_precision, select
 from jaxpretrain.solvers import monitoring, optimizers
@@ -105,6 +105,12 @@ class Optax(Solver):
         params, whole = optimizers.split(target, params)
         if not all_floats(params):
             raise ValueError(f"{type(target).__name__} has discrete parameters: Optax cannot help.")
+        paths = (path for path, _ in jax.tree.leaves_with_path(params))
+        if target.stochastic and any(map(is_running_statistic, paths)):
+            raise ValueError(
+                f"{type(target).__name__} has running statistics, such as a BatchNorm's, which "
+                "Optax does not update. Fit it with Training."
+            )
         optimizer = optimizers.build(self.optimizer, self.learning_rate)
         full_batch = self.batch_size is None
         step_key, check_key = jax.random.split(order_key) if target.stochastic else (key, key)

@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, Int
 
 from jaxpretrain.core.checks import check_count, check_positive
 from jaxpretrain.core.data import Data
-from jaxpretrain.core.solution import Solution
+from jaxpretrain.core.solution import Solution, Status
 from jaxpretrain.core.struct import PyTree, Scalar, static
 from jaxpretrain.core.target import Solver, Target
 from jaxpretrain.core.types import Key, Value
@@ -27,6 +27,9 @@ _PERSISTENCE, _ACCEPTANCE = 0.85, 0.9
 _ADAPTATION_STEPS, _SQUARE_STEPS = 12, 20
 # With no Metropolis test to reject a bad step, the scaled gradient is clipped.
 _MOST_FORCE = 4
+# A step whose energy errs by more than the first is taken again in halves, up to so many times. It
+# has diverged if it then errs by more than the last.
+_IMPRECISE, _MOST_HALVINGS, _DIVERGENCE = 2.0, 4, 10.0
 
 
 class _Point(NamedTuple):
@@ -34,6 +37,20 @@ class _Point(NamedTuple):
     energy: Value
     gradient: Vector
     state: PyTree  # the target's own
+
+
+class _Move(NamedTuple):
+    """Where a step ends, taken in 2^halvings parts, and the error in its total energy."""
+
+    point: _Point
+    momentum: Vector
+    error: Value
+    halvings: Int[Array, ""]
+
+    @property
+    def imprecise(self) -> Array:
+        """A step beyond a constraint has infinite energy, and is only rejected."""
+        return (self.point.energy != jnp.inf) & ~(jnp.abs(self.error) < _IMPRECISE)
 
 
 class _Chain(NamedTuple):
@@ -44,6 +61,7 @@ class _Chain(NamedTuple):
     step_size: Value
     draws: Float[Array, "draws p"]
     energies: Float[Array, " draws"]
+    divergences: Int[Array, ""]
 
 
 class Langevin(Solver):
@@ -52,10 +70,14 @@ class Langevin(Solver):
     `rows` is the data's total weight, so the loss must hold the prior: -log prior / rows. Each step
     partly refreshes the momentum and takes one leapfrog step (Horowitz, 1991). The warm-up adapts
     a diagonal preconditioner, and with `metropolis` the step size. A step that leaves a target's
-    constraints is rejected.
+    constraints is rejected. One that is too long for the curvature where it is, is taken in up to
+    16 parts, if the way back would be too.
 
     The solution's `residual` is the largest split R-hat of any parameter (Gelman et al., 2013),
-    less 1. Its status is CONVERGED if that is within `tol`, that is, if the chains agree.
+    less 1. Its `divergences` counts the steps after the warm-up whose energy blew up even so: the
+    chains have then met a region, such as a funnel's neck, that they cannot enter. Its status is
+    CONVERGED if the chains agree within `tol` and no step diverged. Where the energy is noisy, for
+    a stochastic target or under `least_curvature`, divergences are not counted.
 
     Attributes:
         chains: how many. Each starts from its own `init`, or all from `start`.
@@ -120,7 +142,7 @@ class Langevin(Solver):
     def run(self, target: Target, data: Data, key: Key, start: PyTree | None) -> Solution:
         project, (objective, state) = target.projection(data), target.sampler_loss(data)
 
-        def chain(key: Key) -> tuple[PyTree, Array, Array]:
+        def chain(key: Key) -> tuple[PyTree, _Chain]:
             first = project(target.init(key, data) if start is None else start)
             if not all_floats(first := jax.tree.map(jnp.asarray, first)):
                 raise ValueError(f"{type(target).__name__} has discrete parameters: no gradient.")
@@ -133,12 +155,17 @@ class Langevin(Solver):
                 return jnp.where(inside, data.count * loss, jnp.inf).astype(position.dtype), state
 
             end = self._chain(jax.random.fold_in(key, 1), energy, position, state)
-            return jax.vmap(unravel)(end.draws), end.draws, end.energies
+            return jax.vmap(unravel)(end.draws), end
 
-        draws, flat, energies = map_lanes(chain, jax.random.split(key, self.chains))
+        draws, ends = map_lanes(chain, jax.random.split(key, self.chains))
         draws = jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), draws)
-        loss = jnp.mean(energies) / data.count
-        return Solution.judge(draws, loss, split_r_hat(flat) - 1, self.tol, self.steps)
+        loss = jnp.mean(ends.energies) / data.count
+        solution = Solution.judge(draws, loss, split_r_hat(ends.draws) - 1, self.tol, self.steps)
+        if target.stochastic or self.least_curvature is not None:
+            return solution
+        divergences = jnp.sum(ends.divergences)
+        status = jnp.maximum(solution.status, (divergences > 0) * Status.NOT_CONVERGED)
+        return solution.replace(status=status.astype(jnp.int32), divergences=divergences)
 
     def _chain(self, key: Key, energy: Energy, position: Vector, state: PyTree) -> _Chain:
         dtype, warmup = position.dtype, self._warmup
@@ -158,18 +185,37 @@ class Langevin(Solver):
                 # At equilibrium the mean squared gradient is the mean curvature.
                 curvature = jnp.maximum(chain.mean_square, self.least_curvature)
             scaled_step = jnp.where(first, 0, chain.step_size) * lax.rsqrt(curvature)
-            half_momentum = momentum - self._force(scaled_step * old.gradient) / 2
-            moved = old.position + scaled_step * half_momentum
-            (value, state), gradient = jax.value_and_grad(energy, has_aux=True)(
-                moved, old.state, index
-            )
-            new = _Point(moved, value, gradient, state)
-            new_momentum = half_momentum - self._force(scaled_step * gradient) / 2
-            energy_error = (
-                value - old.energy + (new_momentum @ new_momentum - momentum @ momentum) / 2
-            )
+
+            def part(point: _Point, momentum: Vector, size: Vector) -> tuple[_Point, Vector]:
+                momentum = momentum - self._force(size * point.gradient) / 2
+                moved = point.position + size * momentum
+                measure = jax.value_and_grad(energy, has_aux=True)
+                (value, state), gradient = measure(moved, point.state, index)
+                return _Point(moved, value, gradient, state), momentum - self._force(
+                    size * gradient
+                ) / 2
+
+            def leapfrog(start: _Point, momentum: Vector, halvings: Array | None = None) -> _Move:
+                if halvings is None:
+                    end, after = part(start, momentum, scaled_step)
+                else:
+                    size = scaled_step / (parts := 1 << halvings).astype(dtype)
+                    end, after = lax.fori_loop(
+                        0, parts, lambda _, at: part(at[0], at[1], size), (start, momentum)
+                    )
+                error = end.energy - start.energy + (after @ after - momentum @ momentum) / 2
+                return _Move(end, after, error, jnp.int32(0) if halvings is None else halvings)
+
+            move = leapfrog(old, momentum)
+            moved, gradient, energy_error = move.point.position, move.point.gradient, move.error
             finite = jnp.isfinite(energy_error)
-            accepted = first | (finite & (energy_error < threshold if self.metropolis else True))
+            accepted = first | finite
+            if self.metropolis:
+                move, reversible = _refined(leapfrog, move, old, momentum, index > warmup)
+                accepted = first | (
+                    reversible & jnp.isfinite(move.error) & (move.error < threshold)
+                )
+            diverged = (index > warmup) & move.imprecise & ~(move.error < _DIVERGENCE)
 
             secant = divide(jnp.abs(gradient - old.gradient), jnp.abs(moved - old.position))
             change = jnp.where(
@@ -182,31 +228,54 @@ class Langevin(Solver):
                 self.metropolis * rate * (acceptance - _ACCEPTANCE)
             )
 
-            point = jax.tree.map(lambda a, b: jnp.where(accepted, a, b), new, old)
+            point = jax.tree.map(lambda a, b: jnp.where(accepted, a, b), move.point, old)
             # Each slot is overwritten until its last step, which thins the chain.
             slot = ((index - warmup - 1) * (kept / (self.steps - warmup)) + 1e-4).astype(int)
             slot = jnp.clip(slot, 0, kept - 1)
             return _Chain(
                 point,
-                jnp.where(accepted, new_momentum, -momentum),
+                jnp.where(accepted, move.momentum, -momentum),
                 log_curvature,
                 chain.mean_square
                 + (point.gradient**2 - chain.mean_square) / jnp.minimum(index + 1, _SQUARE_STEPS),
                 step_size,
                 chain.draws.at[slot].set(point.position),
                 chain.energies.at[slot].set(point.energy),
+                chain.divergences + diverged,
             ), None
 
         zeros, size = jnp.zeros_like(position), jnp.asarray(self.step_size, dtype)
         point = _Point(position, jnp.zeros((), dtype), zeros, state)
-        start = _Chain(
-            point, zeros, zeros, zeros, size, jnp.tile(zeros, (kept, 1)), jnp.zeros(kept, dtype)
-        )
+        records = jnp.tile(zeros, (kept, 1)), jnp.zeros(kept, dtype), jnp.int32(0)
+        start = _Chain(point, zeros, zeros, zeros, size, *records)
         return lax.scan(step, start, jnp.arange(self.steps + 1))[0]
 
     def _force(self, scaled_gradient: Vector) -> Vector:
         most = jnp.inf if self.metropolis else _MOST_FORCE
         return jnp.clip(scaled_gradient, -most, most)
+
+
+def _refined(
+    leapfrog: Callable[[_Point, Vector, Array], _Move],
+    move: _Move,
+    start: _Point,
+    momentum: Vector,
+    allowed: Array,
+) -> tuple[_Move, Array]:
+    """The step in the fewest parts that are precise, and whether the way back needs as many."""
+
+    def halve(origin: _Point, momentum: Vector, last: _Move, most: Array) -> _Move:
+        return lax.while_loop(
+            lambda last: (last.imprecise | (last.halvings < 0)) & (last.halvings < most),
+            lambda last: leapfrog(origin, momentum, last.halvings + 1),
+            last,
+        )
+
+    move = halve(start, momentum, move, allowed * _MOST_HALVINGS)
+    back = halve(
+        move.point, -move.momentum, move._replace(halvings=jnp.int32(-1)), move.halvings - 1
+    )
+    return move, (move.halvings == 0) | back.imprecise
 
 
 def split_r_hat(draws: Float[Array, "chains draws p"]) -> Value:

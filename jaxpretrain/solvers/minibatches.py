@@ -1,6 +1,5 @@
 """Where `Training` gets its minibatches, and what runs its loop: XLA, or Python."""
 
-import functools
 import itertools
 import math
 import time
@@ -19,11 +18,12 @@ from jaxpretrain.core.struct import Array, PyTree, Scalar, Struct
 from jaxpretrain.core.target import Target
 from jaxpretrain.core.types import Count, Flag, Key, PerRow, Value
 from jaxpretrain.numerics.floats import precise, select
+from jaxpretrain.runtime.kept_programs import bounded_jit
 from jaxpretrain.runtime.threads import in_threads
 from jaxpretrain.solvers import monitoring
+from jaxpretrain.solvers.resuming import RunStore
 from jaxpretrain.solvers.shuffling import minibatch, shuffle
 from jaxpretrain.sources.source import Source
-from jaxpretrain.storage.checkpoints import Checkpoints
 
 T = TypeVar("T")
 
@@ -197,7 +197,7 @@ class FromSource(Interruptible):
         job: Job,
         source: Source,
         report: Callable[[int], None],
-        store: Checkpoints | None = None,
+        store: RunStore | None = None,
         save_seconds: float = math.inf,
     ) -> None:
         self.job, self.source, self.report = job, source, report
@@ -238,7 +238,7 @@ class FromSource(Interruptible):
 
     def resume(self, run: Run) -> Run:
         if self.store and (latest := self.store.resume(run.state, self._notes(run))):
-            state, notes = jax.tree.map(jnp.asarray, latest)
+            state, notes = jax.tree.map(jnp.asarray, latest[:2])
             history = monitoring.History(notes["history"], notes["terms"])
             run = Run(state, state.params, history, notes["best"] or run.best)
         self._stored = int(run.state.step)
@@ -277,7 +277,7 @@ class FromSource(Interruptible):
         return losses[0], losses[1], last.state.loss
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@bounded_jit(static_argnums=(0,))
 @precise
 def _compiled(function: Callable[..., T], *arguments: PyTree) -> T:
     return function(*arguments)

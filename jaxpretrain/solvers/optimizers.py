@@ -39,6 +39,12 @@ def checked_rate(optimizer: Optimizer, rate: Rate, *, given: bool) -> Rate:
     return rate if isinstance(rate, jax.tree_util.Partial) else jax.tree_util.Partial(rate)
 
 
+def has_own_rate(optimizer: Optimizer) -> bool:
+    """Whether a factory's first argument has a default. One that tunes its own steps wants that."""
+    parameters = inspect.signature(optimizer).parameters.values() if callable(optimizer) else ()
+    return any(isinstance(first.default, int | float) for first in list(parameters)[:1])
+
+
 def build(
     optimizer: Optimizer, rate: Rate, *, differentiable: bool = False
 ) -> optax.GradientTransformationExtraArgs:

@@ -20,8 +20,8 @@ from jaxpretrain.runtime.progress import progress_bar
 from jaxpretrain.solvers import minibatches, monitoring, optimizers
 from jaxpretrain.solvers.minibatches import Job, Run, TrainingState
 from jaxpretrain.solvers.monitoring import Monitor
+from jaxpretrain.solvers.resuming import RunStore
 from jaxpretrain.sources.source import Source
-from jaxpretrain.storage.checkpoints import Checkpoints
 
 _RATE = 1e-3
 
@@ -54,6 +54,7 @@ class Training(Solver):
 
     Attributes:
         learning_rate: for a factory: a number, an optax schedule of the step, or None for its own.
+            The default is the factory's own if it has one, as Prodigy does, and otherwise 1e-3.
         optimizer: a factory such as `optax.adam`, called with `learning_rate`, or a built one.
         schedule: from the share of steps done to a factor on the rate. The default is a cosine for
             a rate that is a number, and otherwise 1.
@@ -88,6 +89,8 @@ class Training(Solver):
 
     def check_settings(self) -> None:
         rate = self.learning_rate
+        # The very object tells the default from a rate of 1e-3 that was asked for.
+        rate = None if rate is _RATE and optimizers.has_own_rate(self.optimizer) else rate
         given = callable(rate) or (isinstance(rate, float) and rate != _RATE)
         object.__setattr__(
             self, "learning_rate", optimizers.checked_rate(self.optimizer, rate, given=given)
@@ -164,20 +167,29 @@ class Training(Solver):
         memory = optax.tree.cast_like(memory, state.memory)
         return TrainingState(params, memory, state.step + 1, loss.astype(jnp.float32)), terms
 
+    def factor(self, done: Array) -> Array | float:
+        """Return what the rate is multiplied by, when this share of the steps is done."""
+        return 1.0 if self.schedule is cosine and not self._has_plain_rate else self.schedule(done)
+
+    @property
+    def _has_plain_rate(self) -> bool:
+        rate = self.learning_rate
+        return callable(self.optimizer) and rate is not None and not callable(rate)
+
     def _build(self, rate: optimizers.Rate) -> optax.GradientTransformationExtraArgs:
         return optimizers.build(self.optimizer, rate, differentiable=self.differentiable)
 
     def _step(
         self, state: TrainingState, gradient: PyTree, free: PyTree, extras: dict[str, PyTree]
     ) -> tuple[PyTree, optax.OptState]:
-        rate, factor = self.learning_rate, self.schedule(state.step / monitoring.budget(self.steps))
-        if callable(self.optimizer) and rate is not None and not callable(rate):
-            optimizer = self._build(rate * factor)
+        rate, factor = self.learning_rate, self.factor(state.step / monitoring.budget(self.steps))
+        if self._has_plain_rate:
+            optimizer = self._build(rate * factor)  # type: ignore[operator]
             memory = optimizers.with_rate_of(optimizer.init(free), state.memory)
             return optimizer.update(gradient, memory, free, **extras)
         optimizer = self._build(rate)
         updates, memory = optimizer.update(gradient, state.memory, free, **extras)
-        return (updates if self.schedule is cosine else optax.tree.scale(factor, updates)), memory
+        return optax.tree.scale(factor, updates), memory
 
     def run(self, target: Target, data: Data, key: Key, start: PyTree | None) -> Solution:
         monitor, rows = Monitor.of(self, target, Batch(data.rows, data.weight))
@@ -205,7 +217,7 @@ def train_on_source(
     source: Source,
     start: PyTree | None,
     progress: bool | str,
-    store: Checkpoints | None = None,
+    store: RunStore | None = None,
     save_seconds: float = math.inf,
 ) -> Solution:
     """Return the fit to rows that are read a batch at a time. `progress` may be the bar's title."""

@@ -6,6 +6,7 @@ import jax
 import numpy as np
 
 from jaxpretrain.core.data import Batch, Moments, sound_root
+from jaxpretrain.runtime.kept_programs import bounded_jit
 from jaxpretrain.runtime.threads import in_threads, one_blas_thread
 from jaxpretrain.sources.stream import Piece, Stream
 
@@ -14,8 +15,8 @@ Sums = tuple[float, np.ndarray, np.ndarray]
 
 _CACHE_BYTES = 2**20
 
-_moments = jax.jit(Batch.moments)
-merge_moments = jax.jit(Moments.merge)
+_moments = bounded_jit()(Batch.moments)
+merge_moments = bounded_jit()(Moments.merge)
 
 
 def stream_moments(stream: Stream) -> Moments:

@@ -1,62 +1,68 @@
-"""The latest state of a long run, kept by orbax."""
+"""The latest state of a long run, with a record of which run it is.
 
-import contextlib
-from collections.abc import Callable, Iterator
+Version 2 is FOLDER/checkpoint.safetensors. Version 1 is orbax's FOLDER/STEP, and has no record.
+"""
+
+import json
+import shutil
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+import safetensors
+import safetensors.numpy
 
 from jaxpretrain.core.struct import PyTree
-from jaxpretrain.storage.files import PathLike, writing
+from jaxpretrain.storage.files import PathLike, atomic
+from jaxpretrain.storage.folders import digest
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 # A checkpoint may hold more of these than a run asks for. Some hold an optimizer's memory of
 # running statistics, which no optimizer moves.
 _OPTIONAL = ("notes.", "memory.")
 
+Run = dict[str, Any]
+
+
+class Checkpoint(NamedTuple):
+    """A state, what its run had observed, and the run's record, or None if it kept none."""
+
+    state: PyTree
+    notes: PyTree
+    run: Run | None
+
 
 class Checkpoints:
-    """A folder of numbered states. A state is whole or absent, and only arrays are stored."""
+    """A folder with one state, which is whole or absent. Only arrays and JSON are stored."""
 
     def __init__(self, folder: PathLike) -> None:
         self.folder = Path(folder).resolve()
+        self._path = self.folder / "checkpoint.safetensors"
 
-    @contextlib.contextmanager
-    def _manager(self) -> Iterator[Any]:
-        import orbax.checkpoint as ocp
-
-        options = ocp.CheckpointManagerOptions(
-            max_to_keep=1, enable_async_checkpointing=False, cleanup_tmp_directories=True
-        )
-        with ocp.CheckpointManager(
-            self.folder, options=options, item_handlers=ocp.StandardCheckpointHandler()
-        ) as manager:
-            yield manager
-
-    def save(self, step: int, state: PyTree, notes: PyTree = None) -> None:
+    def save(self, step: int, state: PyTree, notes: PyTree, run: Run) -> None:
         """`notes` are what the run has observed, such as its loss at each step."""
-        import orbax.checkpoint as ocp
+        arrays = named_arrays(state, _storable) | named_arrays({"notes": notes}, _storable)
+        metadata = {"format_version": str(FORMAT_VERSION), "step": str(step)}
+        metadata |= {"run": json.dumps(run), "checksum": digest(arrays)}
+        with atomic(self._path) as partial:
+            partial.write_bytes(safetensors.numpy.save(arrays, metadata))
+        for folder in self._of_version_1():
+            shutil.rmtree(folder)
+        for left_by_a_kill in self.folder.glob(".*.partial.safetensors"):
+            left_by_a_kill.unlink(missing_ok=True)
 
-        arrays = named_arrays(state) | named_arrays({"notes": notes})
-        arrays["format_version"] = np.asarray(FORMAT_VERSION)
-        with writing(self.folder), self._manager() as manager:
-            try:
-                manager.save(step, args=ocp.args.StandardSave(arrays))
-            except ValueError as error:  # how tensorstore reports a failed write
-                raise OSError(str(error).split(" [")[0]) from error
-
-    def latest(self, like: PyTree) -> PyTree:
-        """The last state saved, in the structure of `like`; or None."""
-        return (self.resume(like, None) or [None])[0]
-
-    def resume(self, like: PyTree, notes: PyTree) -> tuple[PyTree, PyTree] | None:
+    def resume(self, like: PyTree, notes: PyTree) -> Checkpoint | None:
         """The last state saved, and `notes` overwritten as far as the stored ones reach; or None.
 
         So a run can carry on with more steps than it began with, or begin to keep notes.
         """
-        if (stored := self._read()) is None:
+        if self._path.exists():
+            stored, run = self._read()
+        elif self._of_version_1():
+            stored, run = self._read_version_1(), None
+        else:
             return None
         wanted = named_arrays(like)
         kept = {name for name in stored if name in wanted or not name.startswith(_OPTIONAL)}
@@ -67,26 +73,42 @@ class Checkpoints:
             shared = tuple(map(slice, map(min, blanks[name].shape, stored[name].shape)))
             blanks[name][shared] = stored[name][shared]
         state = [stored[name].astype(array.dtype, copy=False) for name, array in wanted.items()]
-        return (
+        return Checkpoint(
             jax.tree.unflatten(jax.tree.structure(like), state),
             jax.tree.unflatten(jax.tree.structure(notes), blanks.values()),
+            run,
         )
 
-    def _read(self) -> dict[str, np.ndarray] | None:
-        import orbax.checkpoint as ocp
-
-        with self._manager() as manager:
-            if (step := manager.latest_step()) is None:
-                return None
-            try:
-                listed = manager.item_metadata(step).items()
-                like = {name: np.empty(entry.shape, entry.dtype) for name, entry in listed}
-                stored = manager.restore(step, args=ocp.args.StandardRestore(like))
-                version = stored.pop("format_version")
-            except (ValueError, KeyError, OSError, AttributeError) as error:
-                raise self._unfit() from error
+    def _read(self) -> tuple[dict[str, np.ndarray], Run]:
+        try:
+            with safetensors.safe_open(self._path, "numpy") as file:
+                metadata = file.metadata() or {}
+                stored = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+            version, run = int(metadata["format_version"]), json.loads(metadata.get("run", "{}"))
+        except (safetensors.SafetensorError, KeyError, ValueError) as error:
+            raise self._unfit() from error
         if version > FORMAT_VERSION:
             raise ValueError(f"The checkpoint in {self.folder} is newer. Upgrade jaxpretrain.")
+        if metadata.get("checksum") != digest(stored):
+            raise self._unfit()
+        return stored, run
+
+    def _of_version_1(self) -> list[Path]:
+        found = (path.parent for path in self.folder.glob("*/_CHECKPOINT_METADATA"))
+        return sorted((path for path in found if path.name.isdigit()), key=lambda p: int(p.name))
+
+    def _read_version_1(self) -> dict[str, np.ndarray]:
+        import orbax.checkpoint as ocp
+
+        handler, folder = ocp.StandardCheckpointHandler(), self._of_version_1()[-1] / "default"
+        try:
+            with ocp.Checkpointer(handler) as reader:
+                listed = reader.metadata(folder).item_metadata.items()
+                like = {name: np.empty(entry.shape, entry.dtype) for name, entry in listed}
+                stored = reader.restore(folder, args=ocp.args.StandardRestore(like))
+            del stored["format_version"]
+        except (ValueError, KeyError, OSError, AttributeError) as error:
+            raise self._unfit() from error
         return stored
 
     def _unfit(self) -> ValueError:
@@ -99,6 +121,12 @@ class Checkpoints:
 def _in_c_order(leaf: PyTree) -> np.ndarray:
     """safetensors copies an array's memory as it lies, so a transposed one would be scrambled."""
     return np.asarray(leaf, order="C")
+
+
+def _storable(leaf: PyTree) -> np.ndarray:
+    """NumPy has no bfloat16 of its own to read one back into. float32 holds it exactly."""
+    array = _in_c_order(leaf)
+    return array.astype(np.float32) if array.dtype.kind == "V" else array
 
 
 def named_arrays(tree: PyTree, convert: Callable[[PyTree], Any] = _in_c_order) -> dict[str, Any]:

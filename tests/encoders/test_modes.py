@@ -112,3 +112,48 @@ def test_an_nnx_module_trains_its_statistics_and_drops_out_only_in_training(key)
 def test_the_released_spellings_are_aliases():
     assert jp.Paired is jp.TeacherPairs
     assert jp.Student(Net(), loss="cmc") == jp.Student(Net(), objective="cmc") != jp.Student(Net())
+
+
+class Owned(jp.Model):
+    """A user's model on a flax module, by the library's own mechanism."""
+
+    def init(self, key, data):
+        return jp.encoders.initialise(Unswitched(), key, data.rows)
+
+    def log_prob(self, variables, x):
+        return -jnp.sum(jp.encoders.run(Unswitched(), variables, x[None])[0] ** 2)
+
+    def training_loss(self, variables, batch, key):
+        h, variables = jp.encoders.run(Unswitched(), variables, batch.rows, key)
+        return batch.average(jnp.sum(h**2, axis=1)), variables
+
+
+@pytest.mark.parametrize("model", [jp.VAE(1, encoder=Net()), Owned()], ids=["VAE", "own"])
+def test_hard_input_80_dropout_acts_and_only_the_rows_move_the_running_statistics(key, model):
+    def variables(params):
+        return getattr(params, "encoder", params)
+
+    batch = jp.Batch(jnp.asarray(X), jnp.ones(16))
+    start = model.init(key, batch)
+    end = jp.solve(key, model, X, jp.Training(1, 16, None, ADAMW), start=start).params
+    inputs = (X - start.centre) / start.scale if isinstance(model, jp.VAE) else X
+    hidden = inputs @ variables(start)["params"]["Dense_0"]["kernel"]
+    statistics = variables(end)["batch_stats"]["BatchNorm_0"]
+    np.testing.assert_allclose(statistics["mean"], 0.2 * hidden.mean(axis=0), atol=1e-5)
+    np.testing.assert_allclose(statistics["var"], 0.8 + 0.2 * hidden.var(axis=0), atol=1e-5)
+    # The KL term has no noise but dropout's.
+    losses = [model.training_loss(end, batch, each) for each in jax.random.split(key)]
+    first, second = (each[2]["kl"] if len(each) > 2 else each[0] for each in losses)
+    assert first != second
+
+
+def test_a_vaes_networks_train_when_it_is_fine_tuned_and_optax_refuses_their_statistics(key):
+    model = jp.VAE(1, encoder=Net())
+    fit = jp.TwoPhase(model, jp.Linear(), jp.Training(1)).fit(key, X, X, X[:, 0])
+    tuned = jp.fine_tune(key, fit, X, X[:, 0], jp.Training(3, 16, 1e-9))
+    before, after = (
+        f.pretraining.params.encoder["batch_stats"]["BatchNorm_0"]["var"] for f in (fit, tuned)
+    )
+    assert np.abs(after - before).max() > 0.01
+    with pytest.raises(ValueError, match="Fit it with Training"):
+        jp.solve(key, model, X, jp.Optax(optax.adam, 0.1))

@@ -16,9 +16,9 @@ from sklearn.semi_supervised import LabelSpreading
 
 import jaxpretrain as jp
 from jaxpretrain.experiments.sweeps.chunks import Chunk
-from jaxpretrain.experiments.sweeps.fingerprint import fingerprint
 from jaxpretrain.experiments.sweeps.result import tabulate
 from jaxpretrain.problems import FactorProblem, MixtureProblem
+from jaxpretrain.storage.fingerprint import fingerprint
 
 SMALL = FactorProblem(dim=6, rank=2)
 RAW = jp.TwoPhase(jp.Raw(), jp.Linear())

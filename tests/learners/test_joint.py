@@ -163,3 +163,20 @@ def test_a_fit_whose_solver_has_a_schedule_can_be_saved(key, factor_data, tmp_pa
     np.testing.assert_array_equal(jp.io.load_model(path).predict(x), estimator.predict(x))
     jp.io.save_model(tuned.fit, path)
     np.testing.assert_array_equal(jp.io.load_model(path).predict(x), tuned.fit.predict(x))
+
+
+@pytest.mark.parametrize(
+    ("rows", "head"),
+    [
+        (500, jp.ClusterLabels(2)),
+        pytest.param(3000, jp.ClusterLabels(2), marks=pytest.mark.slow),
+        pytest.param(500, jp.Logistic(2), marks=pytest.mark.slow),
+    ],
+)
+def test_hard_input_83_the_labels_lead_past_a_stronger_split_that_is_unrelated(
+    key, rng, rows, head
+):
+    y, other = rng.integers(2, size=(2, rows))
+    x = rng.normal(size=(rows, 2)) + np.c_[4 * y - 2, 5 * other - 2.5]
+    fit = jp.Joint(jp.Mixture(2, "tied"), head).fit(key, x[200:], x[:200], y[:200]).check()
+    assert np.mean(fit.predict(x) == y) == pytest.approx(stats.norm.cdf(2), abs=0.02)

@@ -45,7 +45,7 @@ def test_a_stopped_stream_carries_on_to_the_same_result(key, pairs, tmp_path):
 
         def __getitem__(self, numbers):
             self.reads += 1
-            if self.reads == 7:
+            if self.reads == 3 + 7:  # three go to the data's checksum
                 raise KeyboardInterrupt
             return pairs.x[numbers]
 
@@ -57,7 +57,7 @@ def test_a_stopped_stream_carries_on_to_the_same_result(key, pairs, tmp_path):
         train(Failing(), checkpoint=tmp_path, save_seconds=0)
     resumed = train(column := Failing(), checkpoint=tmp_path)
     jax.tree.map(np.testing.assert_array_equal, resumed, train(pairs.x))
-    assert column.reads == 4
+    assert column.reads == 3 + 4
 
 
 def test_training_has_no_derivative(key, pairs):

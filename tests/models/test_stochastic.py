@@ -220,3 +220,22 @@ def test_masked_sequences_sweep():
         problem, m=200, n=30, seeds=4, learners=["pretrained", "oracle"], progress=False, chunk=2
     )
     assert abs(result.paired("pretrained", "oracle")["mean"].item()) < 0.01
+
+
+class Masked(jp.StochasticModel):
+    """Each cell's log-likelihood counts where a mask of 15% falls, scaled up to be unbiased."""
+
+    def estimate_log_prob(self, chance, x, key):
+        cells = jnp.where(x > 0, jnp.log(chance), jnp.log1p(-chance))
+        return jnp.sum(cells * jax.random.bernoulli(key, 0.15, x.shape)) / 0.15
+
+
+def test_hard_input_81_equal_rows_have_independent_noise(rng):
+    x = jnp.asarray(rng.random((100_000, 8)) < 0.05, jnp.float32)
+    exact = -stats.bernoulli.logpmf(x, 0.05).sum(axis=1).mean()
+    assert Masked().loss(0.05, jp.Batch(x, jnp.ones(len(x)))) == pytest.approx(exact, abs=0.02)
+    assert -Masked().log_probs(0.05, x).mean() == pytest.approx(exact, abs=0.02)
+    # The first of its kind is as it would be alone.
+    assert Masked().log_probs(0.05, x[:50])[0] == pytest.approx(
+        float(Masked().log_prob(0.05, x[0]))
+    )

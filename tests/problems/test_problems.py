@@ -141,3 +141,33 @@ def test_a_missing_method_is_named():
 def test_impossible_departures_are_named(settings, message):
     with pytest.raises(ValueError, match=message):
         FACTOR.replace(**settings)
+
+
+class Signs(jp.problems.Problem):
+    """The class is the sign of x, and there are only 50 unlabeled rows."""
+
+    def truth(self, key):
+        return jp.problems.Truth(None, None)
+
+    def unlabeled(self, key, truth, m):
+        return jax.random.normal(key, (50, 1))[:m]
+
+    def labeled(self, key, truth, n):
+        x = jax.random.normal(key, (n, 1))
+        return x, (x[:, 0] > 0).astype(int)
+
+    def excess_risk(self, key, truth, fit):
+        x, y = self.labeled(key, truth, 200)
+        return (fit.predict(x) != y).mean()
+
+
+def test_hard_input_86_classes_get_a_classifier_or_an_error_and_short_rows_an_error():
+    class WithHead(Signs):
+        def pretrained(self, n):
+            return jp.TwoPhase(jp.Raw(), jp.Logistic(2))
+
+    assert jp.trial(WithHead(), "supervised", m=50, n=40, seed=0).excess_risk < 0.1
+    with pytest.raises(ValueError, match="may be classes"):
+        jp.trial(Signs(), "supervised", m=50, n=40, seed=0)
+    with pytest.raises(ValueError, match="returned 50 rows for m=1,000,000"):
+        jp.sweep(WithHead(), m=10**6, n=40, seeds=2, learners=["supervised"], progress=False)

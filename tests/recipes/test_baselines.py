@@ -147,7 +147,9 @@ def test_a_streamed_step_and_an_embedding_follow_the_users_precision(key):
     state = jax.eval_shape(solver.begin, model, batch, key, None)
     for precision in ("default", "highest"):
         with jax.default_matmul_precision(precision):
-            step = minibatches._compiled.lower(jp.Training.update, solver, model, state, batch, key)
+            step = jax.jit(minibatches._compiled, static_argnums=0).lower(
+                jp.Training.update, solver, model, state, batch, key
+            )
             texts = step.as_text(), jax.jit(model.transform).lower(state.params, x).as_text()
         for text in texts:
             products = re.findall(r"stablehlo\.dot_general.*", text)

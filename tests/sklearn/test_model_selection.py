@@ -3,6 +3,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn import config_context
 from sklearn.metrics import log_loss, mean_absolute_error
 from sklearn.model_selection import GridSearchCV, cross_val_score
 
@@ -64,3 +65,33 @@ def test_folds_test_each_label_once_and_train_on_all_else(groups):
         assert groups is not None or y[test].sum() == 2
     with pytest.raises(ValueError, match="30 labeled rows cannot fill 31"):
         next(LabeledKFold(31).split(y[:, None], y))
+
+
+@pytest.mark.parametrize("several", [False, True])
+def test_hard_input_87_weights_and_groups_reach_a_search_with_routing_or_without(data, several):
+    (x, values, known), groups = data, np.arange(120) // 8
+    weight = np.where(np.arange(120) % 3, 1.0, 1e-3)
+    y = np.where(known, values + 5 * (weight < 1), np.nan)
+    name = "neg_mean_absolute_error"
+    scoring = (
+        {"score": labeled_scorer(name), "r2": labeled_scorer("r2")}
+        if several
+        else labeled_scorer(name)
+    )
+
+    def search(routing):
+        with config_context(enable_metadata_routing=routing):
+            estimator = PretrainedRegressor(jp.Raw(), jp.Linear())
+            estimator = estimator.set_fit_request(sample_weight=True) if routing else estimator
+            found = GridSearchCV(estimator, {}, scoring=scoring, cv=LabeledKFold(3), refit=False)
+            return found.fit(x, y, sample_weight=weight, groups=groups).cv_results_[
+                "mean_test_score"
+            ]
+
+    errors = []
+    for train, test in LabeledKFold(3).split(x, y, groups):
+        fit = PretrainedRegressor(jp.Raw(), jp.Linear()).fit(x[train], y[train], weight[train])
+        errors.append(
+            mean_absolute_error(y[test], fit.predict(x[test]), sample_weight=weight[test])
+        )
+    np.testing.assert_allclose([search(False), search(True)], -np.mean(errors), 1e-5)

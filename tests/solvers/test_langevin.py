@@ -68,3 +68,42 @@ def test_chains_in_different_modes_do_not_converge(key):
     assert solution.residual > 10
     with pytest.raises(ValueError, match="no room for 50 draw"):
         jp.Langevin(steps=60, draws=50)
+
+
+class Sites(jp.Target):
+    """Rubin's eight schools, centred: the mean, the log of the half-Cauchy scale, the effects."""
+
+    def init(self, key, data):
+        return jax.random.normal(key, (10,))
+
+    def loss(self, params, data):
+        (y, error), (mean, log_scale), effects = data.rows, params[:2], params[2:]
+        prior = mean**2 / 50 + jnp.log1p(jnp.exp(2 * log_scale) / 25) - log_scale
+        spread = ((effects - mean) / jnp.exp(log_scale)) ** 2 / 2 + log_scale
+        return (prior + jnp.sum(spread + ((y - effects) / error) ** 2 / 2)) / data.count
+
+
+@pytest.mark.slow
+def test_hard_input_84_a_run_that_converges_has_been_in_the_funnels_neck(key):
+    y, error = np.array([[28.0, 8, -3, 7, -1, 1, 18, 12], [15, 10, 16, 11, 9, 11, 10, 18]])
+    scales = np.arange(0.01, 60, 0.02)
+    normals = (stats.multivariate_normal(cov=25 + np.diag(error**2 + s**2)) for s in scales)
+    density = np.array([normal.pdf(y) for normal in normals]) * stats.cauchy.pdf(scales, 0, 5)
+    solver = jp.Langevin(steps=10_000)
+    runs = jax.vmap(lambda key: jp.solve(key, Sites(), (y, error), solver))(
+        jax.random.split(key, 10)
+    )
+    assert runs.converged.any()
+    for neck in (0.5, 1.0):
+        found = np.mean(runs.params[runs.converged, :, 1] < np.log(neck), axis=1)
+        exact = density[scales < neck].sum() / density.sum()
+        assert found.mean() == pytest.approx(exact, abs=0.03)
+        assert found.min() > exact / 3
+
+
+def test_steps_that_are_unstable_even_in_parts_are_counted_and_fail_the_run(key):
+    cliff = Density(lambda value: -(value**2) / 2 - 1e6 * jnp.maximum(value - 1.5, 0) ** 2)
+    solution = jp.solve(key, cliff, jnp.ones(1), jp.Langevin(), start=jnp.zeros(()))
+    assert solution.residual < 0.1
+    with pytest.raises(jp.FitError, match=f"had {solution.divergences} divergent step"):
+        solution.check()

@@ -106,7 +106,7 @@ def test_a_watched_stream_carries_on_from_its_checkpoint(key, tmp_path):
 
         def __getitem__(self, numbers):
             self.reads += 1
-            if self.reads == 5:
+            if self.reads == 8:  # three go to the data's checksum
                 raise KeyboardInterrupt
             return DATA[0][numbers]
 
@@ -116,6 +116,7 @@ def test_a_watched_stream_carries_on_from_its_checkpoint(key, tmp_path):
 
     with pytest.raises(KeyboardInterrupt):
         train(Failing(), checkpoint=tmp_path, save_seconds=0)
+    assert (tmp_path / "checkpoint.safetensors").exists()
     jax.tree.map(np.testing.assert_array_equal, train(DATA[0], checkpoint=tmp_path), train(DATA[0]))
 
 

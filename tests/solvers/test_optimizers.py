@@ -130,3 +130,14 @@ def test_optax_descends_the_truncated_loss_from_its_own_start(key, rng, solver):
     fit = jp.solve(key, jp.Truncated(2.0), (z, y), solver).check()
     assert fit.steps > 2
     np.testing.assert_allclose(fit.params.coef, np.linalg.lstsq(z[12:], y[12:])[0], atol=1e-3)
+
+
+@pytest.mark.parametrize("factory", [optax.contrib.prodigy, optax.polyak_sgd])
+def test_hard_input_85_an_optimizer_that_tunes_its_steps_gets_its_own_rate(key, rng, factory):
+    x = rng.normal(size=(64, 2))
+    solver = jp.Training(300, 64, optimizer=factory)
+    coef = jp.solve(key, jp.Linear(), (x, x @ [3.0, -2.0]), solver).check().params.coef
+    np.testing.assert_allclose(coef, [3, -2], atol=0.02)
+    assert jp.Training().replace(optimizer=factory).learning_rate is None
+    assert jp.Training(learning_rate=1e-3, optimizer=factory).learning_rate == 1e-3
+    assert jp.Training().learning_rate == 1e-3

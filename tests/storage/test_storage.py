@@ -5,6 +5,7 @@ import subprocess
 import sys
 from contextlib import contextmanager
 
+import jax
 import numpy as np
 import pytest
 import safetensors.numpy
@@ -40,22 +41,37 @@ def test_a_failed_write_names_its_file_and_keeps_the_old_one(tmp_path):
 
 def test_a_failed_checkpoint_names_its_folder_and_keeps_the_one_before(tmp_path, rng):
     store, old, new = Checkpoints(tmp_path / "run"), *rng.normal(size=(2, 2**18))
-    store.save(1, {"params": old})
-    with pytest.raises(OSError, match=r"Cannot write .*run: "), room_for(2**20):
-        store.save(2, {"params": new})
-    np.testing.assert_array_equal(store.latest({"params": new})["params"], old)
+    store.save(1, {"params": old}, None, {})
+    with (
+        pytest.raises(OSError, match=r"Cannot write .*run/checkpoint.safetensors: "),
+        room_for(2**20),
+    ):
+        store.save(2, {"params": new}, None, {})
+    np.testing.assert_array_equal(store.resume({"params": new}, None).state["params"], old)
 
 
 def test_a_checkpoint_serves_a_longer_run_but_not_another_model(tmp_path):
     store, state = Checkpoints(tmp_path), {"params": {"a": np.ones(2), "b": np.ones(1)}}
     assert store.resume(state, None) is None
-    store.save(2, state | {"memory": [np.ones(3)]}, {"curve": np.array([5.0, 4.0])})
+    store.save(2, state | {"memory": [np.ones(3)]}, {"curve": np.array([5.0, 4.0])}, {})
     blank = {"curve": np.full(3, np.nan), "least": np.float32(9)}
-    restored, notes = store.resume({"params": {"a": np.zeros(2), "b": np.zeros(1)}}, blank)
+    restored, notes, _ = store.resume({"params": {"a": np.zeros(2), "b": np.zeros(1)}}, blank)
     np.testing.assert_equal((restored, notes), (state, {"curve": [5, 4, np.nan], "least": 9}))
     for other in ({"a": np.ones(2)}, {"a": np.ones(3), "b": np.ones(1)}):
         with pytest.raises(ValueError, match="from another model"):
-            store.latest({"params": other})
+            store.resume({"params": other}, None)
+
+
+def test_a_checkpoint_keeps_bfloat16_and_notices_a_changed_byte(tmp_path):
+    store, state = Checkpoints(tmp_path), {"params": jax.numpy.array([1.5, -3e20], "bfloat16")}
+    store.save(1, state, None, {"steps": 1})
+    np.testing.assert_array_equal(
+        store.resume(state, None).state["params"], state["params"], strict=True
+    )
+    path = tmp_path / "checkpoint.safetensors"
+    path.write_bytes(path.read_bytes()[:-1] + b"0")
+    with pytest.raises(ValueError, match="damaged"):
+        store.resume(state, None)
 
 
 def test_named_arrays_survive_safetensors_in_any_order():

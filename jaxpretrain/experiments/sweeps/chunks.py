@@ -15,7 +15,6 @@ from jaxtyping import Float, Int
 from jaxpretrain.core.solution import Solution
 from jaxpretrain.core.struct import Array
 from jaxpretrain.experiments.sweeps.estimators import Hosted
-from jaxpretrain.experiments.sweeps.fingerprint import code_of
 from jaxpretrain.experiments.sweeps.metrics import Metric, measure
 from jaxpretrain.experiments.sweeps.trials import LEARNERS, Recipe, drawing, learn
 from jaxpretrain.learners.padding import trait
@@ -28,6 +27,7 @@ from jaxpretrain.runtime.devices import (
     on_cpu,
     over_devices,
 )
+from jaxpretrain.storage.fingerprint import code_of
 
 # A CPU is fastest when a chunk's data stays in its cache.
 _CPU_CHUNK_BYTES, _FEWEST_TOGETHER = 2**22, 8
@@ -168,7 +168,7 @@ def _one_seed(
     return jnp.stack(risks), jnp.stack(statuses), measured
 
 
-@functools.lru_cache(maxsize=256)
+@functools.lru_cache(maxsize=32)
 def _chunk_function(
     draw: Any,
     sizes: tuple[int, int],

@@ -12,7 +12,6 @@ import numpy as np
 from jaxpretrain.core.checks import check_count
 from jaxpretrain.experiments.sweeps import varying
 from jaxpretrain.experiments.sweeps.chunks import Cell
-from jaxpretrain.experiments.sweeps.fingerprint import fingerprint, is_unset, without_addresses
 from jaxpretrain.experiments.sweeps.ledger import check_hosts_agree
 from jaxpretrain.experiments.sweeps.metrics import Metric, as_metrics
 from jaxpretrain.experiments.sweeps.result import COLUMNS, SweepResult, tabulate
@@ -23,6 +22,7 @@ from jaxpretrain.learners.base import Learner
 from jaxpretrain.problems import Problem
 from jaxpretrain.runtime.versions import environment
 from jaxpretrain.storage.files import PathLike
+from jaxpretrain.storage.fingerprint import fingerprint, is_unset, without_addresses
 from jaxpretrain.storage.folders import digest
 
 MOST_TRIALS = 50_000_000
@@ -162,12 +162,12 @@ def _name(learner: Learner) -> str:
 def _seeds(seeds: Any, trials_a_seed: int) -> np.ndarray:
     if not isinstance(seeds, Iterable):
         check_count("seeds", seeds)
-        seeds = range(seeds)
-    if (trials := len(seeds) * trials_a_seed) > MOST_TRIALS:
+    count = len(seeds) if isinstance(seeds, Iterable) else int(seeds)  # type: ignore[arg-type]
+    if (trials := count * trials_a_seed) > MOST_TRIALS:
         raise ValueError(
             f"This sweep has {trials:,} trials; the most is {MOST_TRIALS:,}. Use fewer seeds."
         )
-    values = np.asarray(seeds)
+    values = np.asarray(seeds) if isinstance(seeds, Iterable) else np.arange(count)
     whole = values.ndim == 1 and values.dtype.kind in "iu" and values.size
     if (
         not whole

@@ -11,13 +11,13 @@ from jaxpretrain.core.settings import same_settings
 from jaxpretrain.core.solution import Solution
 from jaxpretrain.core.struct import Array
 from jaxpretrain.experiments.sweeps.chunks import Cell
-from jaxpretrain.experiments.sweeps.fingerprint import code_of
 from jaxpretrain.experiments.sweeps.trials import Recipe, pretrain
 from jaxpretrain.learners.base import SupportsPretraining
 from jaxpretrain.learners.padding import has_two_steps, trait
 from jaxpretrain.models import Raw
 from jaxpretrain.problems import Problem
 from jaxpretrain.runtime.devices import lane_sharding, local_devices, map_lanes, over_devices
+from jaxpretrain.storage.fingerprint import code_of
 
 
 class Group(NamedTuple):

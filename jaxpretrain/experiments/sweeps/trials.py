@@ -16,10 +16,10 @@ from jaxpretrain.core.solution import Solution, Status
 from jaxpretrain.core.struct import PyTree, Struct, static
 from jaxpretrain.core.types import Key, Unlabeled, Value
 from jaxpretrain.experiments.sweeps.estimators import Hosted, is_estimator
-from jaxpretrain.experiments.sweeps.fingerprint import code_of
 from jaxpretrain.learners.base import Learner, SupportsPretraining, check_learner
 from jaxpretrain.numerics.floats import precise
 from jaxpretrain.problems import Problem, Truth
+from jaxpretrain.storage.fingerprint import code_of
 
 LEARNERS = ("pretrained", "supervised", "oracle")
 NAMED_LEARNERS = (*LEARNERS, "joint", "finetuned")
@@ -110,7 +110,21 @@ def key_for(seed: Seed, purpose: Purpose) -> Key:
 def draw(problem: Problem, m: int, n: int, seed: Seed) -> Drawn:
     truth = problem.truth(key_for(seed, Purpose.TRUTH))
     unlabeled = problem.unlabeled(key_for(seed, Purpose.UNLABELED), truth, m)
-    return truth, unlabeled, *problem.labeled(key_for(seed, Purpose.LABELED), truth, n)
+    labeled = problem.labeled(key_for(seed, Purpose.LABELED), truth, n)
+    _check_rows(problem, "unlabeled", "m", m, None if isinstance(unlabeled, Moments) else unlabeled)
+    _check_rows(problem, "labeled", "n", n, labeled)
+    return truth, unlabeled, *labeled
+
+
+def _check_rows(problem: Problem, method: str, name: str, wanted: int, rows: PyTree) -> None:
+    """A slice of a data set comes up short in silence, and the result would bear the wrong size."""
+    sizes = {len(leaf) for leaf in jax.tree.leaves(rows) if jnp.ndim(leaf)}
+    if sizes and wanted not in sizes:
+        raise ValueError(
+            f"{type(problem).__name__}.{method} returned {max(sizes):,} rows for "
+            f"{name}={wanted:,}. Return as many as are asked for, or sweep over the {name} that it "
+            "can supply."
+        )
 
 
 @functools.lru_cache(maxsize=64)

@@ -8,7 +8,7 @@ from jaxpretrain.core.data import Batch, as_data
 from jaxpretrain.core.struct import Scalar, Struct
 from jaxpretrain.core.target import Solver
 from jaxpretrain.core.types import Key, Labels, Rows, Unlabeled, Weights
-from jaxpretrain.heads import Head
+from jaxpretrain.heads import ClusterLabels, Head
 from jaxpretrain.learners.joint.factor import FactorWithResponse
 from jaxpretrain.learners.joint.likelihood import JointByGradients
 from jaxpretrain.learners.joint.mixture import MixtureWithClasses
@@ -26,6 +26,10 @@ class Joint(Struct):
     Unlike in `TwoPhase`, the labels shape the representation too. They enter the EM for a `Factor`
     under `Linear`, and for a `Mixture` or a `MixedMixture` under `ClusterLabels`. Any other pair
     descends from its two-phase fit, and the head's loss stands for -log p(y | x).
+
+    A mixture starts from the unlabeled rows' own clusters, or from the labels' classes. It takes
+    the second if that has the greater likelihood, or explains the labels far better. EM then finds
+    the maximum nearest to it.
 
     Attributes:
         unlabeled_weight: how much an unlabeled row counts beside a labeled one.
@@ -83,5 +87,13 @@ class Joint(Struct):
         kinds = (kind for kind in _WITH_EM if kind.suits(self.model, self.head))
         target = next(kinds, JointByGradients)(self.model, self.head, labeled, share)  # type: ignore[arg-type]
         first, second = jax.random.split(key)
-        target, start = target.started(first, data, self.solver)
+        classes = getattr(self.head, "classes", None)
+        clusters = ClusterLabels(classes) if classes else self.head
+        if isinstance(target, JointByGradients) and MixtureWithClasses.suits(self.model, clusters):
+            # No gradient leads from clusters that ignore the classes to ones that follow them.
+            by_em = MixtureWithClasses(self.model, clusters, labeled, share)  # type: ignore[arg-type]
+            guided = by_em.as_fit(solve(first, by_em, data)).pretraining
+            target, start = target.started(first, data, self.solver, guided)
+        else:
+            target, start = target.started(first, data, self.solver)
         return target.as_fit(solve(second, target, data, self.solver, start=start))

@@ -80,11 +80,13 @@ class JointByGradients(JointTarget):
 
     precision: Scalar = 1.0
 
-    def started(self, key: Key, data: Data, solver: Solver | None) -> tuple[Self, PyTree]:
-        """From the two-phase fit."""
+    def started(
+        self, key: Key, data: Data, solver: Solver | None, pretraining: Solution | None = None
+    ) -> tuple[Self, PyTree]:
+        """From the two-phase fit, or from a head on `pretraining`."""
         learner, (x, y) = TwoPhase(self.model, self.head, solver), self.labeled.rows
         first, second = jax.random.split(key)
-        pretraining = learner.pretrain(first, self.pooled(data))
+        pretraining = pretraining or learner.pretrain(first, self.pooled(data))
         fit = learner.fit_head(second, pretraining, x, y, weight=self.labeled.weight)
         start = pretraining.params, fit.downstream.params
         if fit.head.affine and not getattr(fit.head, "classes", None):
@@ -120,9 +122,8 @@ class JointByGradients(JointTarget):
     def conditioned(self, params: PyTree, data: Data, draws: bool) -> PyTree:
         return self._supervised.conditioned(params, self.labeled, draws)
 
-    def _total(self, params: PyTree, unlabeled: Value, labeled: Value) -> Value:
-        labels = self.precision * self._supervised.loss(params, self.labeled)
-        return self.share * unlabeled + (1 - self.share) * (labeled + labels)
+    def _total(self, unlabeled: Value, labeled: Value, labels: Value) -> Value:
+        return self.share * unlabeled + (1 - self.share) * (labeled + self.precision * labels)
 
     def loss(self, params: PyTree, data: Batch) -> Value:
         x = (
@@ -130,7 +131,8 @@ class JointByGradients(JointTarget):
             if self.like_unlabeled(data)
             else jnp.zeros(())
         )
-        return self._total(params, self.model.loss(params[0], data), x)
+        labels = self._supervised.loss(params, self.labeled)
+        return self._total(self.model.loss(params[0], data), x, labels)
 
     def training_loss(self, params: PyTree, batch: Batch, key: Key) -> TrainingLoss:
         first, second = jax.random.split(key)
@@ -138,4 +140,5 @@ class JointByGradients(JointTarget):
         x = jnp.zeros(())
         if self.like_unlabeled(batch):
             x = training_loss(self.model, params[0], self.labeled_x, second, None)[0]
-        return self._total(params, unlabeled, x), (refreshed, params[1]), terms
+        labels = self._supervised.training_loss(params, self.labeled, jax.random.fold_in(key, 2))[0]
+        return self._total(unlabeled, x, labels), (refreshed, params[1]), terms

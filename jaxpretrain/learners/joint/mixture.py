@@ -22,6 +22,8 @@ from jaxpretrain.solvers import EM
 
 # A Dirichlet prior adds this many labels of each class to each cluster, so no chance is zero.
 _PSEUDO_LABELS = 0.01
+# The EM steps after which two starts are compared, and a log chance that rules a cluster out.
+_SHORT_RUN, _NEVER = 10, -1e9
 
 
 class Params(NamedTuple):
@@ -58,7 +60,38 @@ class MixtureWithClasses(JointTarget):
         pooled = self.pooled(data)
         start = self.model.init(key, Batch(pooled.rows, pooled.weight / jnp.max(pooled.weight)))
         even = jnp.zeros((self.model.components, self.head.classes), data.rows.dtype)
-        return Params(start, self._logits(Params(start, even)))
+        both = Params(start, self._logits(Params(start, even))), self._from_labels(start, data)
+
+        def short_run(params: Params) -> tuple[Params, Value, Value]:
+            params = lax.fori_loop(0, _SHORT_RUN, lambda _, at: self.em_step(at, data)[0], params)
+            labels = self.labeled.weight @ jnp.log(self._posteriors(params)[1])
+            return params, self.loss(params, data), labels
+
+        ends, losses, labels = lax.map(short_run, jax.tree.map(lambda *v: jnp.stack(v), *both))
+        # Akaike's margin: fitting the labels gains about a nat a parameter by chance.
+        decisive = labels[1] - labels[0] > self.model.parameter_count(both[0].model)
+        chosen = jnp.isfinite(losses[1]) & (decisive | (losses[1] < losses[0]))
+        return jax.tree.map(lambda pair: pair[chosen.astype(int)], ends)
+
+    def _from_labels(self, start: PyTree, data: Batch) -> Params:
+        """The M step on the labeled rows alone, with the clusters dealt out to the classes."""
+        count, classes = self.model.components, self.head.classes
+        fewer = min(count, classes)
+        owned = jnp.arange(count)[:, None] % fewer == jnp.arange(classes) % fewer
+        logits = jnp.where(owned, 0, _NEVER).astype(data.rows.dtype)
+        statistics = self._expect_labeled(start, logits, self.labeled.weight / self.labeled.count)
+        params = self.model.maximise(start, statistics, self.model.floors(self.pooled(data)))[0]
+        return Params(params, jnp.log(owned + _PSEUDO_LABELS).astype(logits.dtype))
+
+    def _expect_labeled(self, params: PyTree, log_chances: Array, weight: Array) -> PyTree:
+        x, y = self.labeled.rows
+
+        def of_class(number: Array) -> PyTree:
+            tilted = params.replace(log_weights=jnp.log(params.weights) + log_chances[:, number])
+            return self.model.expect(tilted, Batch(x, weight * (y == number)))
+
+        each = lax.map(of_class, jnp.arange(self.head.classes))
+        return jax.tree.map(lambda statistic: jnp.sum(statistic, axis=0), each)
 
     def loss(self, params: Params, data: Batch) -> Value:
         prior = _PSEUDO_LABELS * jnp.sum(jax.nn.log_softmax(params.logits)) / self.labeled.count
@@ -67,18 +100,12 @@ class MixtureWithClasses(JointTarget):
 
     @precise
     def em_step(self, params: Params, data: Data) -> tuple[Params, Value]:
-        model, (x, y) = self.model, self.labeled.rows
+        model, log_chances = self.model, jax.nn.log_softmax(params.logits)
         weight = self.labeled.weight * (1 - self.share) / self.labeled.count
-        log_chances, log_prior = jax.nn.log_softmax(params.logits), jnp.log(params.model.weights)
-
-        def of_class(number: Array) -> PyTree:
-            tilted = params.model.replace(log_weights=log_prior + log_chances[:, number])
-            return model.expect(tilted, Batch(x, weight * (y == number)))
-
         statistics = jax.tree.map(
-            lambda unlabeled, labeled: unlabeled + jnp.sum(labeled, axis=0),
+            jnp.add,
             model.expect(params.model, Batch(data.rows, data.weight * self.share / data.count)),
-            lax.map(of_class, jnp.arange(self.head.classes)),
+            self._expect_labeled(params.model, log_chances, weight),
         )
         new, length = model.maximise(params.model, statistics, model.floors(self.pooled(data)))
         logits = self._logits(params)

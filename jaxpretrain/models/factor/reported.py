@@ -16,6 +16,7 @@ from jaxpretrain.models.factor.rotation import CLASSICAL, rotate
 from jaxpretrain.numerics import lapack
 from jaxpretrain.numerics.floats import precise
 from jaxpretrain.numerics.linalg import fix_signs
+from jaxpretrain.runtime.kept_programs import bounded_jit
 
 Method = str | Criterion | None
 
@@ -24,7 +25,7 @@ def _deviations(params: FactorParams) -> Float[Array, "d 1"]:
     return jnp.sqrt(jnp.sum(params.loadings**2, axis=1) + params.noise_variance)[:, None]
 
 
-@jax.jit(static_argnums=(1, 2, 3))
+@bounded_jit(static_argnums=(1, 2, 3))
 @precise
 def turned(
     params: FactorParams, method: Method, oblique: bool | None, kaiser: bool = False
@@ -48,7 +49,7 @@ def turned(
     return loadings @ found.matrix, found.correlation
 
 
-@jax.jit(static_argnums=(1, 2, 3))
+@bounded_jit(static_argnums=(1, 2, 3))
 def _jacobian(
     params: FactorParams, method: Method, oblique: bool | None, kaiser: bool = False
 ) -> FactorParams:

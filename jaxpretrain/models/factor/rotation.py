@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float
@@ -13,6 +12,7 @@ from jaxpretrain.models.factor.criteria import Criterion, Loadings
 from jaxpretrain.models.factor.projection import Rotations, Turn
 from jaxpretrain.numerics import lapack
 from jaxpretrain.numerics.floats import divide, epsilon, precise
+from jaxpretrain.runtime.kept_programs import bounded_jit
 
 _NAMED = {
     "varimax": Rotations(criteria.varimax, False),
@@ -76,7 +76,7 @@ def rotate(
     return _rotate(as_matrix("loadings", loadings), method, normalise, oblique, starts)
 
 
-@jax.jit(static_argnums=(1, 2, 3, 4))
+@bounded_jit(static_argnums=(1, 2, 3, 4))
 @precise
 def _rotate(
     loadings: Loadings, method: str | Criterion, normalise: bool, oblique: bool | None, starts: int

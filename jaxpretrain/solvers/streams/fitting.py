@@ -15,6 +15,7 @@ from jaxpretrain.core.solution import Solution
 from jaxpretrain.core.struct import PyTree, Scalar, Struct
 from jaxpretrain.core.target import Solver, Target
 from jaxpretrain.core.types import Key, RowSource, Unlabeled, Weights
+from jaxpretrain.runtime.kept_programs import bounded_jit
 from jaxpretrain.runtime.progress import progress_bar
 from jaxpretrain.runtime.threads import one_blas_thread
 from jaxpretrain.solvers.host import Host
@@ -153,10 +154,10 @@ class StreamFit(Struct):
             return self._host().boundary(self.params)
 
 
-_judge = jax.jit(Solution.judge)
+_judge = bounded_jit()(Solution.judge)
 
 
-@jax.jit
+@bounded_jit()
 def _merge_spreads(old: Moments, new: Moments) -> Moments:
     merged = old.merge(new)
     return merged.replace(root=jnp.sqrt(merged.variance())[None])

@@ -1,5 +1,8 @@
 """`Training` over a source, with progress and checkpoints."""
 
+import dataclasses
+import math
+
 import jax
 import numpy as np
 
@@ -10,10 +13,14 @@ from jaxpretrain.core.struct import PyTree
 from jaxpretrain.core.target import Target
 from jaxpretrain.core.types import Key, Unlabeled
 from jaxpretrain.solvers.minibatches import Job
+from jaxpretrain.solvers.resuming import RunStore
 from jaxpretrain.solvers.training import Training, train_on_source
 from jaxpretrain.sources.source import Source, is_batches
 from jaxpretrain.storage.checkpoints import Checkpoints
 from jaxpretrain.storage.files import PathLike
+
+# The settings that a run may change when it carries on. `RunStore` looks at the steps itself.
+_NO_PART_OF_A_RUN = ("steps", "history", "callback")
 
 
 def train_stream(
@@ -34,7 +41,7 @@ def train_stream(
     Args:
         rows: what `solve_stream` takes. Batches are copied to a temporary file, to be shuffled.
         checkpoint: a folder for the state. A run that finds one there carries on from it, to the
-            result of an unbroken run. Give each run its own folder.
+            result of an unbroken run. The state of another run is refused.
         save_seconds: how often the state is saved.
         progress: whether to show it, or the title to show it under.
 
@@ -49,7 +56,13 @@ def train_stream(
     if isinstance(rows, list) and is_batches(rows) and _are_rows(key, target, rows):
         rows = np.asarray(rows)
     source = rows if isinstance(rows, Source) else Source(rows)
-    store = None if checkpoint is None else Checkpoints(checkpoint)
+    store = None
+    if checkpoint is not None:
+        names = (field.name for field in dataclasses.fields(solver))  # type: ignore[arg-type]
+        rule = {name: getattr(solver, name) for name in names if name not in _NO_PART_OF_A_RUN}
+        parts = {"key": key, "target": target, "solver": rule, "start": start}
+        steps = math.ceil(solver.steps)
+        store = RunStore(Checkpoints(checkpoint), parts, source, steps, solver.factor)
     return train_on_source(Job(solver, target, key), source, start, progress, store, save_seconds)
 
 

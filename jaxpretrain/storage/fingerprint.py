@@ -1,4 +1,4 @@
-"""What a problem or a learner is made of, so that a changed one never gets stored trials.
+"""What a problem or a learner is made of, so that a changed one never gets stored work.
 
 It follows attributes, closures, and the user's own code with the globals that this reads. The code
 of installed packages is known by its name alone.
