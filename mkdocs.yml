@@ -26,7 +26,7 @@ plugins:
             docstring_options: {warnings: false}
 nav:
   - index.md
-  - Your table: [workflow.md, tables.md, text.md, compare.md, estimators.md, default-learner.md]
+  - Your table: [workflow.md, intervals.md, tables.md, text.md, compare.md, estimators.md, default-learner.md]
   - Latent models: [density.md, surveys.md]
   - Research: [guide.md, optax.md, own-model.md, sweeps.md, inference.md, theory.md]
   - Distillation: [distillation.md, distillation-results.md]

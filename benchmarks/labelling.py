@@ -13,7 +13,8 @@ from sklearn.preprocessing import StandardScaler
 from benchmarks.suite import Table, pretrained_on, read_tables, scores_of
 from benchmarks.tools import Row, installed
 from jaxpretrain.experiments.labelling.active_learning import CANDIDATES, choose
-from jaxpretrain.experiments.labelling.cross_fitting import Design, cross_fit_heads
+from jaxpretrain.experiments.labelling.cross_fitting import cross_fit_heads
+from jaxpretrain.experiments.labelling.design import Design
 from jaxpretrain.experiments.labelling.mean import summarise
 from jaxpretrain.runtime.threads import one_blas_thread
 from jaxpretrain.tables import Pretrained, phase_keys

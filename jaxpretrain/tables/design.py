@@ -19,6 +19,13 @@ def read_groups(table: AnyTable, groups: str | Targets) -> tuple[AnyTable, Codes
     return _without(table, groups), codes
 
 
+def read_strata(table: AnyTable, strata: str | Targets) -> Codes:
+    """A number for each row's stratum. Its column stays a feature."""
+    if strata is None:
+        return np.zeros(table.shape[0], int)
+    return pd.factorize(_filled(table, strata, "strata"))[0]
+
+
 def read_times(table: AnyTable, time: str | Targets) -> Codes | None:
     """Each row's rank in time."""
     if time is None:

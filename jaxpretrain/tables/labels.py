@@ -72,18 +72,22 @@ class PartlyLabeled(NamedTuple):
 
     def drawn_at_random(self, suggested: RowSelection) -> Bool[np.ndarray, " rows"]:
         """The labeled rows, less those that `suggested` gives as positions or as a mask."""
-        chosen, random = np.asarray([] if suggested is None else suggested), self.labeled.copy()
+        return self.labeled & ~self.selected(suggested, "suggested")
+
+    def selected(self, rows: RowSelection, argument: str) -> Bool[np.ndarray, " rows"]:
+        """The rows that an argument gives as positions or as a mask."""
+        chosen, mask = np.asarray([] if rows is None else rows), np.zeros(len(self.y), bool)
         if not chosen.size:
-            return random
-        is_mask = chosen.dtype == bool and chosen.shape == random.shape
+            return mask
+        is_mask = chosen.dtype == bool and chosen.shape == mask.shape
         whole = chosen.dtype.kind in "iu" and chosen.ndim == 1
-        if not (is_mask or (whole and 0 <= chosen.min() <= chosen.max() < len(random))):
+        if not (is_mask or (whole and 0 <= chosen.min() <= chosen.max() < len(mask))):
             raise ValueError(
-                f"suggested must hold row positions from 0 to {len(random) - 1}, or True or False "
+                f"{argument} must hold row positions from 0 to {len(mask) - 1}, or True or False "
                 "for each row."
             )
-        random[chosen] = False
-        return random
+        mask[chosen] = True
+        return mask
 
 
 class TooFewRandomLabels(ValueError):

@@ -10,12 +10,8 @@ import pytest
 from scipy import special, stats
 
 import jaxpretrain as jp
-from jaxpretrain.experiments.labelling.cross_fitting import (
-    FOLDS,
-    CrossFit,
-    Design,
-    cross_fit_heads,
-)
+from jaxpretrain.experiments.labelling.cross_fitting import CrossFit, cross_fit_heads
+from jaxpretrain.experiments.labelling.design import FOLDS, Design
 from jaxpretrain.experiments.labelling.mean import summarise
 from jaxpretrain.experiments.labelling.parameter import solve_equations
 from jaxpretrain.tables import Pipeline
@@ -71,7 +67,7 @@ def given_predictions(y, predicted, labels):
     predicted = np.c_[1 - predicted, predicted] if y.dtype.kind == "i" else predicted[:, None]
     rest = np.repeat(predicted[None, labels:], FOLDS, axis=0)
     design = design_of(y, np.arange(labels))
-    return CrossFit(design, np.zeros(labels, int), predicted[:labels], rest, [])
+    return CrossFit(design, np.zeros(labels, int), predicted[:labels], rest)
 
 
 def test_beyond_the_table_the_interval_is_that_of_ppi_python():
@@ -108,19 +104,24 @@ def test_parameters_have_the_intervals_of_ppi_python(name):
     target, x, y, predicted = peer_case(name)
     found = solve_equations(target, x, given_predictions(y, predicted, 1000), 0.95, True)
     ends = np.array([jax.tree.leaves(end)[0] for end in (found.low, found.high)])
-    # The peer's quantile does not tune lambda, and inverts a test where we estimate a density.
-    tolerance = (0.25 if name == "quantile" else 0.03) * np.ptp(PEER[name], axis=0)
-    np.testing.assert_array_less(np.abs(ends - PEER[name]), [tolerance] * 2)
+    # The peer's quantile does not tune lambda. Ours also allow for rows that the sample missed.
+    width = np.ptp(PEER[name], axis=0)
+    inside = (ends - PEER[name]).T * [1, -1]
+    assert np.all((0.25 if name == "quantile" else 0.03) * width > inside.T)
+    assert np.all(np.ptp(ends, axis=0) < 1.15 * width)
 
 
-def test_without_predictions_the_intervals_are_students_and_wilsons(rng):
-    y = rng.normal(size=60)
+def test_without_predictions_the_intervals_are_students_and_nearly_clopper_and_pearsons(rng):
+    half = rng.normal(size=15)
+    y = np.r_[half, -half, rng.normal(size=30)]
     values = summarise(given_predictions(y, 0 * y, 30), 0.95, beyond_table=True)
     student = stats.ttest_1samp(y[:30], 0).confidence_interval()
     assert (values.low, values.high, values.labels_worth) == pytest.approx((*student, 30))
-    shares = summarise(given_predictions(1 * (y > 1), 0 * y, 30), 0.95, beyond_table=True)
-    wilson = stats.binomtest(np.sum(y[:30] > 1), 30).proportion_ci(method="wilson")
-    assert (shares.low[1], shares.high[1]) == pytest.approx(wilson)
+    for cases in (1, 3, 10, 30):
+        y = 1 * (np.arange(200) < cases)
+        shares = summarise(given_predictions(y, 0.0 * y, 100), 0.95, beyond_table=True)
+        exact = stats.binomtest(cases, 100).proportion_ci()
+        assert (shares.low[1], shares.high[1]) == pytest.approx(exact, abs=0.007)
 
 
 def covers(found, truth):
@@ -236,9 +237,9 @@ def test_labels_that_agree_give_no_interval_of_zero_width(rng):
     y = np.where(first, np.maximum(x[:, 0], 0), np.nan)
     side = np.where(np.arange(200) < 198, np.where(x[:, 0] > 0, "up", "down"), None)
     found = jp.estimate_mean(x, y, by=side, learner=LeastSquares())
-    assert found.by["down"].low < 0 < found.by["down"].high
+    assert found.by["down"].low <= 0 < found.by["down"].high
     assert np.isnan(found.by["(empty)"].estimate)
-    assert "'(empty)' have under 10" in found.warnings[0]
+    assert "'(empty)' have under 5" in found.warnings[0]
 
 
 def test_the_designs_columns_are_no_features_and_mistakes_are_named(rng):

@@ -9,7 +9,11 @@ from scipy import stats
 
 import jaxpretrain as jp
 from jaxpretrain.experiments.labelling.active_learning import least_variance
-from jaxpretrain.experiments.labelling.randomness import told_apart
+from jaxpretrain.experiments.labelling.randomness import chance_if_random
+
+
+def told_apart(labeled, unlabeled):
+    return chance_if_random(labeled, unlabeled) < 0.004
 
 
 def test_rows_that_were_not_drawn_at_random_are_told_apart(rng):
@@ -70,6 +74,11 @@ def test_class_shares_are_sharpened_and_chosen_labels_are_warned_of(clusters):
     found = jp.estimate_mean(table, np.where(np.arange(200) < 50, names, None), progress=False)
     assert (found.classes.tolist(), found.warnings) == (["in", "out"], [])
     np.testing.assert_allclose(found.estimate, [0.6, 0.4], atol=0.04)
-    assert np.all(found.high - found.low < (found.labels_only[2] - found.labels_only[1]) / 2)
+    # The model makes no error, so all that is left is what 50 labels of 200 may have missed.
+    missed = np.argmax(stats.hypergeom.pmf(0, 200, np.arange(200), 50) < 0.025) / 200
+    np.testing.assert_allclose(found.high - found.low, 2 * missed, atol=0.01)
+    assert np.all(found.high - found.low < 0.6 * (found.labels_only[2] - found.labels_only[1]))
     chosen = np.where(table["c"].rank() > 150, names, None)
-    assert "not drawn at random" in jp.estimate_mean(table, chosen, progress=False).warnings[0]
+    found = jp.estimate_mean(table, chosen, progress=False)
+    assert "not drawn at random" in found.warnings[0]
+    np.testing.assert_allclose(found.high - found.low, 150 / 200)

@@ -9,7 +9,7 @@ from jaxtyping import Array, Float, Int, Num
 from jaxpretrain.columns.vectors import Embed
 from jaxpretrain.core.checks import check_count
 from jaxpretrain.core.struct import PyTree
-from jaxpretrain.core.types import Key, TableLike, Targets, Value
+from jaxpretrain.core.types import Key, RowSelection, TableLike, Targets, Value
 from jaxpretrain.heads import GaussianProcess
 from jaxpretrain.learners.two_phase import TwoPhase, TwoPhaseFit
 from jaxpretrain.numerics.floats import precise
@@ -34,6 +34,7 @@ def suggest(
     column_kinds: Mapping[str | int, str] | None = None,
     random: bool = False,
     embed: Embed = None,
+    exclude: RowSelection = None,
 ) -> Int[np.ndarray, " count"]:
     """Return the positions of `count` unlabeled rows to label next, the most useful first.
 
@@ -46,6 +47,7 @@ def suggest(
         X, task, column_kinds, embed: as for `compare`.
         y: as for `compare`; None, or every row unlabeled, before the first label.
         random: draw a simple random sample of the unlabeled rows instead, and fit nothing.
+        exclude: the positions of rows not to pick, such as those that were picked before.
 
     >>> x = np.random.default_rng(0).normal(size=(200, 2)) + 20 * (np.arange(200) % 2)[:, None]
     >>> sorted((jp.suggest(x, None, 2) % 2).tolist())
@@ -54,11 +56,12 @@ def suggest(
     check_count("count", count)
     check_count("seed", seed, least=0)
     data = PartlyLabeled.read(X, y, task, few_labels=True)
-    known, others = np.flatnonzero(data.labeled), np.flatnonzero(~data.labeled)
+    known = np.flatnonzero(data.labeled)
+    others = np.flatnonzero(~data.labeled & ~data.selected(exclude, "exclude"))
     if count > min(len(others), np.inf if random else MOST_COUNT):
         raise ValueError(
-            f"count={count:,} is too many: {len(others):,} rows are unlabeled, and a batch holds "
-            f"at most {MOST_COUNT:,}."
+            f"count={count:,} is too many: {len(others):,} rows are unlabeled and free to pick, "
+            f"and a batch holds at most {MOST_COUNT:,}."
         )
     rng = np.random.default_rng([seed, len(known)])
     if random:

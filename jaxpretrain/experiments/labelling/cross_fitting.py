@@ -3,70 +3,33 @@
 This is the cross-prediction of Zrnic and Candes (2024).
 """
 
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import jax
 import numpy as np
 from jaxtyping import Bool, Float, Int
 from sklearn.metrics import r2_score
 
-from jaxpretrain.columns.cells import sample
 from jaxpretrain.core.checks import check_count
-from jaxpretrain.core.types import Key, RowSelection, Targets
+from jaxpretrain.core.types import Key, Targets
+from jaxpretrain.experiments.labelling.design import FOLDS, Design
 from jaxpretrain.experiments.labelling.prediction_powered import Sample
-from jaxpretrain.experiments.labelling.randomness import told_apart
+from jaxpretrain.experiments.labelling.randomness import chance_if_random
 from jaxpretrain.runtime.progress import progress_bar
 from jaxpretrain.runtime.threads import in_threads, one_blas_thread
 from jaxpretrain.tables import Pipeline, Pretrained, phase_keys
-from jaxpretrain.tables.design import read_groups, read_weights
-from jaxpretrain.tables.labels import PartlyLabeled, TooFewRandomLabels
+from jaxpretrain.tables.labels import PartlyLabeled
 
-FOLDS, LEAST_LABELS = 5, 10
-_PREDICTED_ROWS = 50_000
 _NOT_RANDOM = (
     "The labeled rows can be told from the unlabeled ones, so they were not drawn at random, and "
-    "neither interval can be trusted. Label a random sample, and estimate from that alone."
+    "they bound nothing but themselves. Label a random sample, and estimate from that alone."
 )
-
-
-class Design(NamedTuple):
-    """How the labeled rows were drawn. `random` and `unlabeled` hold positions in the table."""
-
-    data: PartlyLabeled
-    random: Int[np.ndarray, " n"]
-    unlabeled: Int[np.ndarray, " m"]  # all of them, or a sample if there are many
-    clusters: Int[np.ndarray, " rows"]
-    weight: Float[np.ndarray, " n"]
-    is_simple: bool  # drawn singly, with equal chances
-
-    @classmethod
-    def read(
-        cls,
-        data: PartlyLabeled,
-        groups: str | Targets,
-        weight: str | Targets,
-        suggested: RowSelection,
-    ) -> Self:
-        random = np.flatnonzero(data.drawn_at_random(suggested))
-        if len(random) < LEAST_LABELS and not data.labeled.all():
-            raise TooFewRandomLabels("An estimate", LEAST_LABELS, len(random))
-        table, clusters = read_groups(data.table, groups)
-        table, weights = read_weights(table, weight, random)
-        if clusters is None:
-            clusters = np.arange(len(data.y))
-        elif (count := len(np.unique(clusters[random]))) < FOLDS:
-            raise ValueError(
-                f"The random labels fall in {count} group(s), and an estimate needs {FOLDS}. Label "
-                "rows of more groups."
-            )
-        others = np.flatnonzero(~data.labeled)
-        others = others[sample(len(others), _PREDICTED_ROWS)]
-        simple = groups is None and weight is None
-        return cls(data._replace(table=table), random, others, clusters, weights, simple)
-
-    @property
-    def suggested(self) -> Int[np.ndarray, " s"]:
-        return np.setdiff1d(np.flatnonzero(self.data.labeled), self.random)
+_DOUBTFUL = (
+    "The labeled rows differ from the unlabeled ones by more than all but 1 random sample in 250 "
+    "would. The intervals hold only if they were drawn at random."
+)
+# The chances that a random sample gets each of those.
+_FALSE_VERDICTS, _FALSE_DOUBTS = 1e-6, 0.004
 
 
 class CrossFit(NamedTuple):
@@ -76,7 +39,16 @@ class CrossFit(NamedTuple):
     fold: Int[np.ndarray, " n"]
     held_out: Float[np.ndarray, "n outputs"]
     unlabeled: Float[np.ndarray, "folds m outputs"]
-    warnings: list[str]
+    chance_if_random: float = 1.0  # of labeled rows that differ so much from the others
+
+    @property
+    def told_apart(self) -> bool:
+        return self.chance_if_random < _FALSE_VERDICTS
+
+    @property
+    def warnings(self) -> list[str]:
+        doubted = self.chance_if_random < _FALSE_DOUBTS
+        return [_NOT_RANDOM if self.told_apart else _DOUBTFUL] if doubted else []
 
     def sample(
         self, y: Float[np.ndarray, "n outputs"], within: Bool[np.ndarray, " rows"], rows: float
@@ -89,15 +61,19 @@ class CrossFit(NamedTuple):
         predicted = 0 * y if centres is None else self.held_out - centres[self.fold]
         used = design.clusters[np.r_[design.random, design.unlabeled]]
         names, clusters = np.unique(used, return_inverse=True)
+        weights = np.nan_to_num(design.weights[within])
         return Sample(
             y[ours],
             predicted[ours],
             design.weight[ours],
             clusters[: len(y)][ours],
+            # How a subgroup's rows fall among the strata is itself estimated.
+            design.strata[design.random][ours] * within.all(),
             unlabeled.mean(axis=0) - (0 if centres is None else centres.mean(axis=0)),
             clusters[len(y) :][others],
             len(names),
             rows,
+            -np.sort(-weights[weights > design.weight[ours].max(initial=0)]),
         )
 
 
@@ -113,7 +89,7 @@ def cross_fit(pipeline: Pipeline, design: Design, seed: int, progress: bool) -> 
     if not len(design.unlabeled) or not np.ptp(data.y[data.labeled]):
         n, width = len(design.random), 1 if data.names is None else len(data.names)
         nothing = np.zeros((FOLDS, len(design.unlabeled), width))
-        return CrossFit(design, np.zeros(n, int), np.zeros((n, width)), nothing, [])
+        return CrossFit(design, np.zeros(n, int), np.zeros((n, width)), nothing)
     return cross_fit_heads(pipeline.prepare(first, data.table), second, design, seed, progress)
 
 
@@ -158,5 +134,12 @@ def cross_fit_heads(
             predictions.append(predicted)
             advance(1)
     each = np.array(predictions)
-    warnings = [_NOT_RANDOM] if design.is_simple and told_apart(x[:n], x[n:]) else []
-    return CrossFit(design, fold, each[fold, np.arange(n)], each[:, n:], warnings)
+    chance = _chance_if_random(design, x[:n], x[n:]) if design.is_simple else 1.0
+    return CrossFit(design, fold, each[fold, np.arange(n)], each[:, n:], chance)
+
+
+def _chance_if_random(design: Design, drawn: np.ndarray, others: np.ndarray) -> float:
+    ours, theirs = design.strata[design.random], design.strata[design.unlabeled]
+    shared = np.intersect1d(ours, theirs)
+    chances = [chance_if_random(drawn[ours == each], others[theirs == each]) for each in shared]
+    return min(chances) * len(chances) if chances else 1.0

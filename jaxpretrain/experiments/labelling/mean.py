@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -12,13 +13,9 @@ from jaxtyping import Bool
 from jaxpretrain.columns.cells import read_words, some
 from jaxpretrain.columns.vectors import Embed
 from jaxpretrain.core.types import RowSelection, TableLike, Targets
-from jaxpretrain.experiments.labelling.cross_fitting import (
-    CrossFit,
-    Design,
-    check_request,
-    cross_fit,
-)
-from jaxpretrain.experiments.labelling.prediction_powered import Interval, interval, tune_lambda
+from jaxpretrain.experiments.labelling.cross_fitting import CrossFit, check_request, cross_fit
+from jaxpretrain.experiments.labelling.design import LEAST_LABELS, Design
+from jaxpretrain.experiments.labelling.mean_intervals import Interval, Means
 from jaxpretrain.learners.base import Learner
 from jaxpretrain.learners.default import default_learner
 from jaxpretrain.tables import Pipeline
@@ -30,7 +27,7 @@ ASSUMPTION = (
     "A suggested row counts as one only if its label comes from its file, through --labels."
 )
 MOST_SUBGROUPS = 50
-_FEW_LABELS = 10
+_LEAST_IN_SUBGROUP = 5
 
 Figure = float | np.ndarray
 
@@ -50,12 +47,13 @@ class MeanEstimate:
     Attributes:
         estimate, low, high: with the model's help.
         labels_only: the same three, from the labels alone.
-        labels_worth: how many labels alone would give as small a variance.
+        labels_worth: how many labels alone would give as narrow an interval.
         labels: how many were drawn at random.
         classes: their names, or None for a mean.
-        warnings: reasons to distrust the interval.
-        by: with `by=`, each subgroup's own estimate. One without a random label has NaN.
+        warnings: why an interval is wide or missing, or is not to be trusted.
+        by: with `by=`, each subgroup's own estimate. One with under 5 random labels has NaN.
         differences: for each pair of subgroups, the first's figure less the second's.
+        lacking: for a subgroup with no figure, how many more rows to draw from the whole table.
 
     >>> jp.MeanEstimate(2.0, 1.5, 2.5, (2.2, 1.2, 3.2), 400.0, 100, 0.95).summary()["high"]
     2.5
@@ -72,6 +70,7 @@ class MeanEstimate:
     warnings: list[str] = dataclasses.field(default_factory=list)
     by: dict[str, "MeanEstimate"] = dataclasses.field(default_factory=dict)
     differences: dict[tuple[str, str], Difference] = dataclasses.field(default_factory=dict)
+    lacking: int = 0
 
     def summary(self) -> dict[str, object]:
         """Return every figure, as JSON values."""
@@ -92,6 +91,7 @@ class MeanEstimate:
             "labels_only": _listed(*self.labels_only),
             "labels_worth": np.asarray(self.labels_worth).tolist(),
             "labels": self.labels,
+            "lacking": self.lacking,
         }
 
 
@@ -115,6 +115,9 @@ def estimate_mean(
     suggested: RowSelection = None,
     learner: Learner | None = None,
     embed: Embed = None,
+    strata: str | Targets = None,
+    skipped: RowSelection = None,
+    bounds: tuple[float, float] | None = None,
 ) -> MeanEstimate:
     """Return the mean of y over all rows, or each class's share, by prediction-powered inference.
 
@@ -129,23 +132,42 @@ def estimate_mean(
         by: a column's name, or (rows,). Each of its values gets an estimate too.
         groups: likewise, if labels were drawn by patient or by site. Intervals are cluster-robust.
         weight: likewise, if labels were drawn with unequal chances: 1 over each one's chance.
-        suggested: the positions of labeled rows that were not drawn at random, such as those from
-            `suggest`. The model learns from them, and each counts for its own row alone.
+        suggested: the positions of rows that were kept out of the random draw, such as those from
+            `suggest`. The model learns from their labels, and each counts for its own row alone.
+        strata: a column's name, or (rows,), if each of its values had a random draw of its own.
+        skipped: the positions of rows that were drawn and got no label. The interval holds whatever
+            their labels are, so for a real target it is unbounded without `bounds`.
+        bounds: the least and the greatest value that a real target can take.
         learner: in place of the default one.
 
     >>> x = np.random.default_rng(0).normal(size=(200, 2))
     >>> y = np.where(np.arange(200) < 40, x[:, 0], np.nan)
     >>> found = jp.estimate_mean(x, y, progress=False)
-    >>> bool(abs(found.estimate - x[:, 0].mean()) < 0.05 and found.labels_worth > 150)
+    >>> bool(abs(found.estimate - x[:, 0].mean()) < 0.05 and found.labels_worth > 2 * 40)
     True
     """
     check_request(level, seed)
     data = PartlyLabeled.read(X, y, task, one_class=True)
     subgroups = {} if by is None else _subgroups(column_of(data.table, by, "by"))
-    design = Design.read(data, groups, weight, suggested)
+    _check_bounds(bounds, data)
+    design = Design.read(data, groups, weight, suggested, strata, skipped)
     kinds = design.data.kinds_among(column_kinds, data)
     pipeline = Pipeline(learner or default_learner, kinds, embed, classes=data.classes)
-    return summarise(cross_fit(pipeline, design, seed, progress), level, beyond_table, subgroups)
+    fitted = cross_fit(pipeline, design, seed, progress)
+    return summarise(fitted, level, beyond_table, subgroups, bounds)
+
+
+def _check_bounds(bounds: tuple[float, float] | None, data: PartlyLabeled) -> None:
+    if bounds is None:
+        return
+    if data.names is not None:
+        raise ValueError("bounds are for a real target, and these labels are classes. See task.")
+    y = data.y[data.labeled]
+    if np.shape(bounds) != (2,) or not bounds[0] <= y.min() <= y.max() <= bounds[1]:
+        raise ValueError(
+            f"bounds must be a low and a high value around all the labels, which run from "
+            f"{y.min():g} to {y.max():g}, and not {bounds}."
+        )
 
 
 def _subgroups(cells: pd.Series) -> dict[str, Bool[np.ndarray, " rows"]]:
@@ -163,39 +185,30 @@ def summarise(
     level: float,
     beyond_table: bool = False,
     subgroups: Mapping[str, Bool[np.ndarray, " rows"]] | None = None,
+    bounds: tuple[float, float] | None = None,
 ) -> MeanEstimate:
     """The estimates from cross-fitted predictions."""
-    design, data, shares = fitted.design, fitted.design.data, fitted.design.data.names is not None
-    values = np.eye(data.classes or 1)[data.y] if shares else data.y[:, None]
-    y, set_aside = values[design.random], design.suggested
-    variance = float(np.var(y)) if len(y) and np.ptp(y) else np.inf
-
-    def estimates(parts: list[np.ndarray]) -> list[tuple[MeanEstimate, Interval]]:
-        known = [set_aside[part[set_aside]] for part in parts]
-        sizes = [int(part.sum()) - len(rows) for part, rows in zip(parts, known, strict=True)]
-        samples = [
-            fitted.sample(y, part, np.inf if beyond_table else size)
-            for part, size in zip(parts, sizes, strict=True)
-        ]
-        usable = [sample for sample in samples if len(np.unique(sample.clusters)) > 1]
-        lambda_, results = tune_lambda(usable) if usable else 0.0, []
-        for sample, rows, size in zip(samples, known, sizes, strict=True):
-            blank = np.full(y.shape[1], np.nan if size else 0.0)
-            nothing = Interval(blank, blank, blank, blank, np.zeros((sample.cluster_count, 1)))
-            helped, alone = (
-                (
-                    interval(sample, power, level, shares, variance) if len(sample.y) else nothing
-                ).beside(values[rows].sum(axis=0), len(rows), size, shrink=not beyond_table)
-                for power in (lambda_, 0.0)
-            )
-            *ends, worth = map(figure, helped[:4])
-            plain = tuple(map(figure, alone[:3]))
-            result = MeanEstimate(*ends, plain, worth, len(sample.y), level, data.names)  # type: ignore[arg-type, call-arg]
-            results.append((result, helped))
-        return results
+    means, data = Means(fitted, level, beyond_table, bounds), fitted.design.data
 
     def figure(each: np.ndarray) -> Figure:
-        return each if shares else each.item()
+        return each.item() if data.names is None else each
+
+    def estimates(parts: list[np.ndarray]) -> list[tuple[MeanEstimate, Interval]]:
+        lambda_, results = means.tuned_lambda(parts), []
+        for part in parts:
+            helped, alone = means.interval(part, lambda_), means.interval(part, 0.0)
+            labels, lacking = means.labels_in(part), 0
+            if labels < _LEAST_IN_SUBGROUP and (unlabeled := np.sum(part & ~data.labeled)):
+                helped = alone = helped.blank()
+                wanted = min(LEAST_LABELS - labels, unlabeled)
+                lacking = math.ceil(wanted * np.sum(~data.labeled) / unlabeled)
+            estimate, low, high, worth = map(figure, helped[:4])
+            plain = figure(alone.estimate), figure(alone.low), figure(alone.high)
+            result = MeanEstimate(
+                estimate, low, high, plain, worth, labels, level, data.names, lacking=lacking
+            )
+            results.append((result, helped))
+        return results
 
     ((whole, _),), subgroups = estimates([np.ones(len(data.y), bool)]), subgroups or {}
     parts = dict(zip(subgroups, estimates(list(subgroups.values())), strict=True))
@@ -203,12 +216,12 @@ def summarise(
         (first, second): Difference(*map(figure, parts[first][1].minus(parts[second][1])))
         for first, second in itertools.combinations(parts, 2)
     }
-    by, warnings = {name: part for name, (part, _) in parts.items()}, list(fitted.warnings)
-    if not np.isfinite(whole.high).all():
-        warnings.append("The labels all agree, so they set no bound on the mean. Label more rows.")
-    if few := [name for name, part in by.items() if part.labels < _FEW_LABELS]:
+    by = {name: part for name, (part, _) in parts.items()}
+    warnings = fitted.warnings + means.causes_of_width()
+    if few := [name for name, part in by.items() if part.lacking]:
         warnings.append(
-            f"Subgroup(s) {some(few)} have under {_FEW_LABELS} random labels, so their intervals "
-            "are rough. Label more rows at random."
+            f"Subgroup(s) {some(few)} have under {_LEAST_IN_SUBGROUP} random labels, and get no "
+            f"figure. Draw about {max(part.lacking for part in by.values()):,} more at random from "
+            "the whole table."
         )
     return dataclasses.replace(whole, warnings=warnings, by=by, differences=differences)

@@ -1,33 +1,29 @@
 """Prediction-powered inference for the minimiser of a convex loss (Angelopoulos et al., 2023).
 
-The minimiser is the root of a mean of gradients, so the interval for a mean serves, and the
-Hessian carries it over to the parameters.
+The minimiser is the root of a mean of gradients, so the interval for a mean serves.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+import dataclasses
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
-from jaxtyping import Array, Float
-from scipy import stats
 
 from jaxpretrain.columns.cells import AnyTable, Matrix, Name, take
 from jaxpretrain.columns.vectors import Embed
-from jaxpretrain.core.data import Batch
+from jaxpretrain.core.data import as_data
 from jaxpretrain.core.solution import Status
 from jaxpretrain.core.struct import PyTree
 from jaxpretrain.core.target import Target
 from jaxpretrain.core.types import RowSelection, TableLike, Targets
-from jaxpretrain.experiments.labelling.cross_fitting import (
-    CrossFit,
-    Design,
-    check_request,
-    cross_fit,
-)
-from jaxpretrain.experiments.labelling.prediction_powered import Sample, tune_lambda
+from jaxpretrain.experiments.labelling.cross_fitting import CrossFit, check_request, cross_fit
+from jaxpretrain.experiments.labelling.design import Design
+from jaxpretrain.experiments.labelling.equations import Equations, Vector, Vectors
+from jaxpretrain.experiments.labelling.identification import identified, takes_part, without_flat
+from jaxpretrain.experiments.labelling.score_intervals import Search, is_smooth
 from jaxpretrain.learners.base import Learner
 from jaxpretrain.learners.default import default_learner
 from jaxpretrain.runtime.devices import widest_floats
@@ -36,13 +32,12 @@ from jaxpretrain.tables import Pipeline
 from jaxpretrain.tables.encoding import Encoding
 from jaxpretrain.tables.labels import PartlyLabeled
 
-Vector = Float[np.ndarray, " p"]
-Square = Float[np.ndarray, "p p"]
-
 MOST_PARAMETERS = 200
-_NEWTON_STEPS, _BISECTIONS = 5, 16
-# A loss with kinks has its slope measured over this many standard errors of the mean gradient.
-_SECANT_ERRORS = 2.5
+_NO_BOUNDS = np.tile([[0], [-np.inf], [np.inf]], (2, 1, 1))
+_UNBOUNDED = (
+    "The labels set no bound on {:,} parameter(s), as where a category has few labels or none, or "
+    "a column separates the classes. Label more rows, or leave such columns out."
+)
 
 
 class ParameterEstimate(NamedTuple):
@@ -51,7 +46,7 @@ class ParameterEstimate(NamedTuple):
     Attributes:
         estimate, low, high: with the model's help.
         labels_only: the same three, from the labels alone.
-        warnings: reasons to distrust the interval.
+        warnings: why an interval is unbounded, or is not to be trusted.
     """
 
     estimate: PyTree
@@ -78,11 +73,13 @@ def estimate_parameter(
     learner: Learner | None = None,
     embed: Embed = None,
     progress: bool = True,
+    strata: str | Targets = None,
 ) -> ParameterEstimate:
     """Return theta = argmin `target.loss` over all rows, as if all were labeled, with intervals.
 
     theta solves mean_labeled[grad l(y) - lambda grad l(f)] + lambda mean_all[grad l(f)] = 0, where
-    f are cross-fitted predictions. Its covariance is the sandwich H^-1 V H^-1.
+    f are cross-fitted predictions. Each interval holds the values that a score test does not
+    reject, so an end is infinite where the labels set no bound.
 
     Args:
         target: convex, with a loss that is a weighted mean over `data.rows` = (x, y). It may have
@@ -104,7 +101,8 @@ def estimate_parameter(
     if task is None and hasattr(target, "predict"):
         task = "classification" if getattr(target, "classes", None) else "regression"
     data = PartlyLabeled.read(X, y, task)
-    design = Design.read(data, groups, weight, suggested)
+    known = data.labeled & data.selected(suggested, "suggested")
+    design = Design.read(data, groups, weight, known, strata)
     kinds = design.data.kinds_among(column_kinds, data)
     x = _covariates(data.table if columns else design.data.table, columns)
     pipeline = Pipeline(learner or default_learner, kinds, embed, classes=data.classes)
@@ -127,7 +125,7 @@ def _covariates(table: AnyTable, columns: Sequence[Name] | None) -> Matrix:
 def solve_equations(
     target: Target, x: Matrix, fitted: CrossFit, level: float, beyond_table: bool = False
 ) -> ParameterEstimate:
-    """The estimate from cross-fitted predictions, by Newton's method from the labels' own fit."""
+    """The estimate from cross-fitted predictions, starting from the labels' own fit."""
     design, y = fitted.design, fitted.design.data.y
     with widest_floats():
         rows = x[design.random], y[design.random]
@@ -145,149 +143,59 @@ def solve_equations(
             raise ValueError(
                 f"The target has {len(start):,} parameters; the most is {MOST_PARAMETERS}."
             )
-        equations = _Equations(target, pilot.params, x, fitted, beyond_table)
-        helped, alone = (
-            [
-                jax.device_get(unravel(jnp.asarray(end)))
-                for end in equations.solve(np.asarray(start), level, use)
-            ]
-            for use in (True, False)
-        )
-    return ParameterEstimate(*helped, tuple(alone), fitted.warnings)  # type: ignore[arg-type, call-arg]
+        first = target.rough_init(jax.random.key(0), target.prepare(as_data(rows, design.weight)))
+        equations = Equations(target, pilot.params, x, fitted, beyond_table)
+        found = _estimates(equations, np.asarray(ravel_pytree(first)[0]), np.asarray(start), level)
+        helped, alone = ([jax.device_get(unravel(jnp.asarray(v))) for v in ends] for ends in found)
+    unbounded = np.isinf(found[0]).any(axis=0).sum() * (not fitted.told_apart)
+    warnings = fitted.warnings + [_UNBOUNDED.format(unbounded)] * bool(unbounded)
+    return ParameterEstimate(*helped, tuple(alone), warnings)  # type: ignore[arg-type, call-arg]
 
 
-class _Equations(NamedTuple):
-    """The estimating equations: the mean over the table of each row's gradient is zero."""
+def _estimates(equations: Equations, first: Vector, pilot: Vector, level: float) -> np.ndarray:
+    """The estimate and its ends, with predictions and without: (2, 3, p).
 
-    target: Target
-    template: PyTree
-    x: Matrix
-    fitted: CrossFit
-    beyond_table: bool
-
-    def solve(
-        self, theta: Vector, level: float, predictions: bool
-    ) -> tuple[Vector, Vector, Vector]:
-        sample = self.sample(theta)
-        inverse = np.linalg.pinv(self.jacobian(theta, 0.0, sample), rcond=1e-9)
-        lambda_ = tune_lambda([sample], inverse.T) if predictions else 0.0
-        # With kinks, Newton's steps need not settle, so the best of them is kept.
-        tried = list[tuple[float, int, Vector]]()
-        for _ in range(_NEWTON_STEPS):
-            step = inverse @ self.gradient(theta, lambda_)
-            tried.append((np.sum(step**2), len(tried), theta))
-            theta = theta - step
-        theta = min(tried)[2]
-        sample = self.sample(theta)
-        inverse = np.linalg.pinv(self.jacobian(theta, lambda_, sample), rcond=1e-9)
-        freedom = max(sample.degrees_of_freedom + 1 - np.linalg.matrix_rank(inverse), 1)
-        variance = np.sum((sample.influence(lambda_) @ inverse.T) ** 2, axis=0)
-        variance *= sample.degrees_of_freedom / freedom * self.part_sampled**2
-        half = stats.t.ppf((1 + level) / 2, freedom) * np.sqrt(variance)
-        return theta, theta - half, theta + half
-
-    @property
-    def part_sampled(self) -> float:
-        """The share of the rows that the random labels stand for. The suggested are known."""
-        return 1 - len(self.fitted.design.suggested) / len(self.x)
-
-    def gradients(self, theta: Vector, rows: np.ndarray, y: np.ndarray) -> Float[np.ndarray, "n p"]:
-        if not len(rows):
-            return np.zeros((0, len(theta)))
-        return np.asarray(_row_gradients(self.target, self.template, theta, self.x[rows], y))
-
-    def expected(self, theta: Vector, rows: np.ndarray, predicted: np.ndarray) -> np.ndarray:
-        """The gradients at predicted values, or their mean under predicted probabilities."""
-        if not self.fitted.design.data.classes:
-            return self.gradients(theta, rows, predicted[:, 0])
-        return np.sum(
-            [
-                probability[:, None] * self.gradients(theta, rows, np.full(len(rows), label))
-                for label, probability in enumerate(predicted.T)
-            ],
-            axis=0,
-        )
-
-    def sample(self, theta: Vector) -> Sample:
-        design, fitted = self.fitted.design, self.fitted
-        as_gradients = fitted._replace(
-            held_out=self.expected(theta, design.random, fitted.held_out),
-            unlabeled=np.array(
-                [self.expected(theta, design.unlabeled, f) for f in fitted.unlabeled]
-            ),
-        )
-        rows = np.inf if self.beyond_table else len(self.x) - len(design.suggested)
-        labels = self.gradients(theta, design.random, design.data.y[design.random])
-        return as_gradients.sample(labels, np.ones(len(self.x), bool), rows)
-
-    def gradient(self, theta: Vector, lambda_: float) -> Vector:
-        design = self.fitted.design
-        known = self.gradients(theta, design.suggested, design.data.y[design.suggested])
-        if lambda_:
-            sampled = self.sample(theta).estimate(lambda_)
-        else:
-            labels = self.gradients(theta, design.random, design.data.y[design.random])
-            sampled = np.average(labels, axis=0, weights=design.weight)
-        return self.part_sampled * sampled + known.sum(axis=0) / len(self.x)
-
-    def jacobian(self, theta: Vector, lambda_: float, sample: Sample) -> Square:
-        """The Hessian of the loss, or secants of `gradient` where kinks hide its curvature."""
-        design = self.fitted.design
-        rows = self.x[design.random], design.data.y[design.random]
-        hessian = np.asarray(_hessian(self.target, self.template, theta, rows, design.weight))
-        spread = np.sqrt(sample.shares**2 @ (sample.y - sample.shares @ sample.y) ** 2)
-        # A smooth loss foresees how its gradient changes over a step of one standard error.
-        centre = self.gradient(theta, 0.0)
-        ahead = theta + np.linalg.pinv(hessian, rcond=1e-9) @ spread
-        change, foreseen = self.gradient(ahead, 0.0) - centre, hessian @ (ahead - theta)
-        if foreseen.any() and np.linalg.norm(change - foreseen) < np.linalg.norm(foreseen):
-            if lambda_:
-                # Over more rows the curvature is known better. That of a GLM ignores the labels.
-                predicted = self.fitted.unlabeled.mean(axis=0)
-                guess = predicted.argmax(axis=1) if design.data.classes else predicted[:, 0]
-                rows, weight = (self.x[design.unlabeled], guess), np.ones(len(guess))
-                others = np.asarray(_hessian(self.target, self.template, theta, rows, weight))
-                return (1 - lambda_) * hessian + lambda_ * others
-            return hessian
-        return _secants(lambda at: self.gradient(at, 0.0), theta, _SECANT_ERRORS * spread)
-
-
-def _secants(gradient: Callable[[Vector], Vector], theta: Vector, changes: Vector) -> Square:
-    """Central differences, each over the steps that change its own gradient by `changes`.
-
-    For a quantile this is the density estimate of Siddiqui (1960).
+    Args:
+        first, pilot: where the solver started, and where it ended.
     """
-    centre, columns = gradient(theta), []
-    for index, unit in enumerate(np.eye(len(theta))):
-        ends = []
-        for direction in (unit, -unit):
+    fitted, slack = equations.fitted, 0 * pilot
+    basis, blind = identified(equations, pilot)
+    if not len(basis):
+        return pilot + _NO_BOUNDS
+    smooth = is_smooth(equations, pilot, basis) or is_smooth(equations, first, basis)
+    if not smooth and len(basis) > 1 and not fitted.design.data.classes:
+        equations, slack = _without_ties(equations, pilot, basis)
+    theta, _ = Search(equations, basis, smooth).root(pilot, 0.0)
+    basis, flat = without_flat(equations, first, theta, basis)
+    bounded = ~takes_part(np.r_[blind, flat], basis)
+    bounded &= not (fitted.told_apart or len(fitted.design.undrawn))
+    if not len(basis):
+        return theta + _NO_BOUNDS
+    search = Search(equations, basis, smooth)
 
-            def moved(size: float, direction: Vector = direction, at: int = index) -> float:
-                return abs(gradient(theta + size * direction)[at] - centre[at])
+    def with_ends(theta: Vector, lambda_: float) -> np.ndarray:
+        below, above = search.reach(theta, lambda_, level, bounded) + slack
+        return np.array([theta, theta - below, theta + above])
 
-            low, high = 1e-12 * (1 + abs(theta[index])), 1e12 * (1 + abs(theta[index]))
-            wanted = min(changes[index], 0.9 * moved(high))
-            for _ in range(_BISECTIONS):
-                middle = np.sqrt(low * high)
-                low, high = (middle, high) if moved(middle) < wanted else (low, middle)
-            # The gradient jumps between the two, so their mean is the fair value there.
-            jump = gradient(theta + low * direction) + gradient(theta + high * direction)
-            ends.append((high, jump / 2))
-        (up, above), (down, below) = ends
-        columns.append((above - below) / (up + down))
-    return (np.array(columns) + np.array(columns).T) / 2
-
-
-def _loss(target: Target, template: PyTree, theta: Array, rows: PyTree, weight: Array) -> Array:
-    return target.loss(ravel_pytree(template)[1](theta), target.prepare(Batch(rows, weight)))
-
-
-@jax.jit
-def _row_gradients(target: Target, template: PyTree, theta: Array, x: Array, y: Array) -> Array:
-    def of_row(x: Array, y: Array) -> Array:
-        return jax.grad(_loss, 2)(target, template, theta, (x[None], y[None]), jnp.ones(1))
-
-    return jax.vmap(of_row)(x, y)
+    alone, lambda_ = with_ends(theta, 0.0), search.tuned_lambda(theta)
+    # With few labels the corrected equations may have no root. The labels' own then stands.
+    helped, found = search.root(theta, lambda_) if lambda_ else (theta, False)
+    return np.array([with_ends(helped, lambda_) if found else alone, alone])
 
 
-_hessian = jax.jit(jax.hessian(_loss, 2))
+def _without_ties(equations: Equations, theta: Vector, basis: Vectors) -> tuple[Equations, Vector]:
+    """Tied labels spread over the gaps between them, and how far that can move each parameter.
+
+    With many rows on one kink, the parameters have no linear path to follow each other on. The
+    jitter is that of Machado and Santos Silva (2005).
+    """
+    design = equations.fitted.design
+    values, places = np.unique(design.data.y[design.random], return_inverse=True)
+    if not 1 < len(values) < 0.8 * len(places):
+        return equations, 0 * theta
+    gap = np.median(np.diff(values)[np.minimum(places, len(values) - 2)])
+    y = design.data.y + gap * np.random.default_rng(0).uniform(-0.5, 0.5, len(design.data.y))
+    fitted = equations.fitted._replace(design=design._replace(data=design.data._replace(y=y)))
+    x = np.subtract(*equations.slopes(theta, basis, design.random, np.array([[-1e100], [1e100]])))
+    slack = gap / 2 * np.abs(basis.T @ np.linalg.pinv(x)).sum(axis=1)
+    return dataclasses.replace(equations, fitted=fitted), slack

@@ -6,16 +6,18 @@ variance. The variance is the cluster-robust sandwich, with the CR2 correction f
 (Bell and McCaffrey, 2002) and the finite-population correction.
 """
 
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
-from scipy import sparse, stats
+from scipy import special
 
 Each = Float[np.ndarray, " outputs"]
+# Downwards and upwards.
+Both = Float[np.ndarray, "2 outputs"]
 
-# A model may be right on every labeled row by luck, so it is charged half an error more.
-_UNSEEN_ERRORS = 0.5
+# A stratum with fewer labels is too small to have a mean of its own taken out of the variance.
+_LEAST_IN_STRATUM = 10
 
 
 class Sample(NamedTuple):
@@ -26,18 +28,22 @@ class Sample(NamedTuple):
         predicted: their held-out predictions, less the mean prediction on the unlabeled rows.
         weight: in proportion to 1 over each row's chance of being drawn.
         clusters: a number below `cluster_count` for each row, shared by rows drawn together.
+        strata: a number for each row. Each stratum's total weight is known, and is no estimate.
         unlabeled, unlabeled_clusters: the same for those unlabeled rows that were predicted.
         rows: how many rows the sample was drawn from; infinity for a population.
+        heavier: the weights of the rows that weigh more than any that was drawn, in falling order.
     """
 
     y: Float[np.ndarray, "n outputs"]
     predicted: Float[np.ndarray, "n outputs"]
     weight: Float[np.ndarray, " n"]
     clusters: Int[np.ndarray, " n"]
+    strata: Int[np.ndarray, " n"]
     unlabeled: Float[np.ndarray, "m outputs"]
     unlabeled_clusters: Int[np.ndarray, " m"]
     cluster_count: int
     rows: float
+    heavier: Float[np.ndarray, " heavier"]
 
     @property
     def shares(self) -> Float[np.ndarray, " n"]:
@@ -49,8 +55,12 @@ class Sample(NamedTuple):
 
     @property
     def degrees_of_freedom(self) -> float:
-        """Kish's effective number of clusters, less one."""
-        return 1 / np.sum(self.leverage**2) - 1
+        """Kish's effective number of clusters less one, or Satterthwaite's for the strata."""
+        kish = 1 / np.sum(self.leverage**2) - 1
+        if not self.strata.any():
+            return kish
+        parts, counts = np.bincount(self.strata, self.shares**2), np.bincount(self.strata)
+        return min(kish, parts.sum() ** 2 / np.sum(parts**2 / np.maximum(counts - 1, 1)))
 
     def estimate(self, lambda_: float) -> Each:
         centred = self.predicted - self.predicted.sum(axis=0) / self.rows
@@ -58,21 +68,38 @@ class Sample(NamedTuple):
 
     def influence(self, lambda_: float, labels: float = 1) -> Float[np.ndarray, "clusters outputs"]:
         """Each cluster's part in the error of `estimate`. Their squares sum to its variance."""
-        residuals = labels * self.y - lambda_ * self.predicted
-        not_drawn = np.maximum(1 - 1 / (self.shares * self.rows), 0)
-        scale = self.shares * np.sqrt(not_drawn / (1 - self.leverage[self.clusters] + 1e-12))
-        total = self._totals(self.clusters, scale[:, None] * (residuals - self.shares @ residuals))
+        residuals, shares = labels * self.y - lambda_ * self.predicted, self.shares
+        residuals, leverage = residuals - shares @ residuals, self.leverage[self.clusters]
+        for stratum in np.flatnonzero(np.bincount(self.strata) >= _LEAST_IN_STRATUM):
+            own = self.strata == stratum
+            residuals[own] -= shares[own] @ residuals[own] / shares[own].sum()
+            leverage[own] /= shares[own].sum()
+        not_drawn = np.maximum(1 - 1 / (shares * self.rows), 0)
+        scale = shares * np.sqrt(not_drawn / (1 - leverage + 1e-12))
+        total = np.zeros((self.cluster_count, self.y.shape[1]))
+        np.add.at(total, self.clusters, scale[:, None] * residuals)
         n, m = len(self.y), len(self.unlabeled)
-        if m and m < self.rows - n:
+        if lambda_ and m and m < self.rows - n:
             # The mean prediction is itself from a sample.
             spread = (1 - n / self.rows) * np.sqrt(1 - m / (self.rows - n)) / m
-            total += self._totals(self.unlabeled_clusters, lambda_ * spread * self.unlabeled)
+            np.add.at(total, self.unlabeled_clusters, lambda_ * spread * self.unlabeled)
         return total
 
-    def _totals(self, clusters: np.ndarray, values: np.ndarray) -> np.ndarray:
-        places = clusters, np.arange(len(clusters))
-        shape = self.cluster_count, len(clusters)
-        return sparse.csr_array((np.ones(len(clusters)), places), shape) @ values
+    def unseen_share(self, level: float, each: float) -> float:
+        """The largest share of the rows that a sample like this may well miss altogether.
+
+        That is Clopper and Pearson's bound after no event: 3.7 / n at 95%, for equal weights.
+
+        Args:
+            each: the share of the rows that one draw stands for.
+        """
+        events = -np.log((1 - level) / 2)
+        drawn = min(1 / (each * self.rows), 1 - 1e-12)
+        missed = -np.expm1(-events * each) * (drawn / -np.log1p(-drawn) if drawn else 1)
+        rows = self.rows if np.isfinite(self.rows) else len(self.y) + len(self.unlabeled)
+        so_heavy = np.arange(1, len(self.heavier) + 1) / rows
+        heavy = np.minimum(events * self.heavier / self.weight.sum(), so_heavy).max(initial=0)
+        return min(max(missed, heavy), 1 - len(self.y) / self.rows)
 
 
 def tune_lambda(samples: list[Sample], scale: np.ndarray | None = None) -> float:
@@ -93,73 +120,49 @@ def tune_lambda(samples: list[Sample], scale: np.ndarray | None = None) -> float
     return lambda_ if remaining * freedom < np.sum(labels**2) * (freedom - 1) else 0.0
 
 
-class Interval(NamedTuple):
-    estimate: Each
-    low: Each
-    high: Each
-    worth: Each  # the labels that would be as sure without predictions
-    influence: Float[np.ndarray, "clusters outputs"]
-
-    def beside(self, known_total: Each, known_rows: int, rows: int, shrink: bool) -> Self:
-        """The mean over these `rows` and others, whose labels are all known."""
-        estimate = (rows * self.estimate + known_total) / (rows + known_rows)
-        part = rows / (rows + known_rows) if shrink else 1
-        low, high = (estimate + part * (end - self.estimate) for end in (self.low, self.high))
-        return self._replace(estimate=estimate, low=low, high=high)
-
-    def minus(self, other: Self) -> tuple[Each, Each, Each]:
-        """The difference and its ends, by the MOVER of Zou and Donner (2008)."""
-        sizes = np.linalg.norm(self.influence, axis=0) * np.linalg.norm(other.influence, axis=0)
-        correlation = np.sum(self.influence * other.influence, axis=0) / np.where(sizes, sizes, 1)
-
-        def margin(first: Each, second: Each) -> Each:
-            return np.sqrt(np.maximum(first**2 + second**2 - 2 * correlation * first * second, 0))
-
-        gap = self.estimate - other.estimate
-        with np.errstate(invalid="ignore"):
-            below = margin(self.estimate - self.low, other.high - other.estimate)
-            above = margin(self.high - self.estimate, other.estimate - other.low)
-        return gap, gap - below, gap + above
+def is_mostly_tied(y: Float[np.ndarray, " n"]) -> bool:
+    """Whether one value makes up half of the labels, so that their spread says little."""
+    return bool(2 * np.unique(y, return_counts=True)[1].max() >= len(y))
 
 
-def interval(
-    sample: Sample, lambda_: float, level: float, shares: bool, variance_elsewhere: float = np.inf
-) -> Interval:
-    """Student's interval for a mean, or Wilson's for shares, at the effective number of labels.
+def margins(sample: Sample, lambda_: float, level: float, jumps: Both | None) -> Both:
+    """How far the interval reaches below and above the estimate: the larger of two distances.
+
+    The first is a score interval's. A mean d away would have the variance v + k d, where k is the
+    residuals' third moment over their second, so d solves d^2 = t^2 v + z^2 k d. That is Student's
+    interval if the residuals are symmetric, and Wilson's for a share. Where the variance would
+    fall only half of k counts, which gives nearly Clopper and Pearson's end.
+
+    The second allows for rows of a kind that the sample has missed, which no variance can show.
 
     Args:
-        shares: whether y holds class indicators.
-        variance_elsewhere: of one label. It stands in if these labels all agree.
+        jumps: how much lower and higher such a row's value may be. By default it lies as far from
+            the mean as the farthest label does.
     """
-    n, estimate, influence = len(sample.y), sample.estimate(lambda_), sample.influence(lambda_)
-    unseen, clusters = 1 - n / sample.rows, sample.degrees_of_freedom + 1
-    if not unseen:
-        exact = sample.y.mean(axis=0)
-        return Interval(exact, exact, exact, np.full(len(estimate), n), influence)
-    if clusters < 1 + 1e-9:
-        ends = (0.0, 1.0) if shares else (-np.inf, np.inf)
-        low, high = (np.full(len(estimate), end) for end in ends)
-        return Interval(sample.estimate(0), low, high, np.ones(len(estimate)), 0 * influence)
+    n, clusters = len(sample.y), sample.degrees_of_freedom + 1
+    if n == sample.rows or clusters < 1 + 1e-9:
+        return np.full((2, sample.y.shape[1]), 0.0 if n == sample.rows else np.inf)
+    influence = sample.influence(lambda_)
     freedom = max(clusters - 1 - (lambda_ > 0), min(clusters - 1, 1))
-    variance = np.sum(influence**2, axis=0) * (clusters - 1) / freedom
-    # The variance of the plain mean, had as many rows been drawn singly and with equal chances.
-    simple = sample.shares @ (sample.y - sample.shares @ sample.y) ** 2 * unseen / (n - 1)
-    agree = np.ptp(sample.y, axis=0) == 0
-    floor = _UNSEEN_ERRORS * unseen / n**2 if shares else np.finfo(float).eps * simple
-    # The design effect. Labels that all agree cannot show one, so each cluster counts once.
-    effect = np.where(agree, n / clusters, (variance + floor) / np.where(agree, 1, simple + floor))
-    worth = 1 / (effect * unseen / n + 1 / sample.rows)
-    student = stats.t.ppf((1 + level) / 2, freedom)
-    if not shares:
-        half = student * np.sqrt(np.where(agree, variance_elsewhere * unseen / clusters, variance))
-        return Interval(estimate, estimate - half, estimate + half, worth, influence)
-    plain = not lambda_ and np.isclose(clusters, n)
-    quantile = stats.norm.ppf((1 + level) / 2) if plain else student
-    estimate = np.clip(estimate, 0, 1)
-    if len(estimate) > 1:
-        estimate /= estimate.sum()
-    pull = quantile**2 * effect * unseen / (n - n / sample.rows)
-    middle = (estimate + pull / 2) / (1 + pull)
-    half = np.sqrt(pull * estimate * (1 - estimate) + pull**2 / 4) / (1 + pull)
-    low, high = np.maximum(middle - half, 0), np.minimum(middle + half, 1)
-    return Interval(estimate, low, high, worth, influence)
+    squares = np.sum(influence**2, axis=0)
+    skew = np.outer([-1, 1], np.sum(influence**3, axis=0) / np.where(squares, squares, 1))
+    shift = special.ndtri((1 + level) / 2) ** 2 * np.where(skew > 0, skew, skew / 2) / 2
+    student = special.stdtrit(freedom, (1 + level) / 2)
+    seen = shift + np.sqrt(student**2 * squares * (clusters - 1) / freedom + shift**2)
+    shares = sample.shares
+    if jumps is None:
+        gaps = sample.y - shares @ sample.y
+        jumps = np.array([-gaps.min(axis=0), gaps.max(axis=0)])
+        # No label has tested the predictions that lie beyond those of the labeled rows.
+        ends = sample.predicted.min(axis=0), sample.predicted.max(axis=0)
+        beyond = np.abs(sample.unlabeled - sample.unlabeled.clip(*ends)).sum(axis=0)
+        seen += lambda_ * beyond / max(len(sample.unlabeled), 1)
+        return np.maximum(seen, sample.unseen_share(level, shares @ shares) * jumps)
+    # Rare cases may all lie among the heavy rows. And until one error has been seen, nothing shows
+    # that errors do not come in whole clusters.
+    singly, together = (
+        sample.unseen_share(level, np.sum(parts**3) / np.sum(parts**2))
+        for parts in (shares, sample.leverage)
+    )
+    none_seen = 2 * np.ptp(sample.y - lambda_ * sample.predicted, axis=0) < jumps.max(axis=0)
+    return np.maximum(seen, np.where(none_seen, together, singly) * jumps)

@@ -7,13 +7,11 @@ from sklearn.ensemble import RandomForestClassifier
 
 Table = Float[np.ndarray, "n d"]
 
-# For each of the two tests, the chance of a false alarm.
-_FALSE_ALARMS = 0.002
 _MOST_ROWS = 2000
 
 
-def told_apart(labeled: Table, unlabeled: Float[np.ndarray, "m d"]) -> bool:
-    """By any one feature's ranks or their spread, or by a forest on all features together."""
+def chance_if_random(labeled: Table, unlabeled: Float[np.ndarray, "m d"]) -> float:
+    """A p-value: from each feature's ranks and their spread, and from a forest on all of them."""
     rng = np.random.default_rng(0)
     first, second = (rng.permutation(rows)[:_MOST_ROWS] for rows in (labeled, unlabeled))
     x, own = np.r_[first, second], np.arange(len(first) + len(second)) < len(first)
@@ -22,18 +20,16 @@ def told_apart(labeled: Table, unlabeled: Float[np.ndarray, "m d"]) -> bool:
     ranks = ranks[:, np.mean(ranks != np.median(ranks, axis=0), axis=0) * own.sum() >= 10]
     views = np.c_[ranks, np.abs(ranks - ranks.mean(axis=0))]
     views = views[:, np.ptp(views, axis=0) > 0]
-    if views.size and np.abs(_excess(views, own)).max() > stats.norm.isf(
-        _FALSE_ALARMS / 2 / views.shape[1]
-    ):
-        return True
+    singly = 2 * stats.norm.sf(np.abs(_excess(views, own))) * views.shape[1]
     if min(len(first), len(second)) < 10:
-        return False
+        return float(2 * singly.min(initial=0.5))
     # Fitted to one half and tested on the other, so that the scores are independent of `own`.
     half = np.arange(len(x)) % 2 == 0
     forest = RandomForestClassifier(50, min_samples_leaf=3, max_features="sqrt", random_state=0)
     x = stats.rankdata(np.nan_to_num(x, nan=np.inf), axis=0)
     scores = stats.rankdata(forest.fit(x[half], own[half]).predict_proba(x[~half])[:, 1])
-    return bool(np.ptp(scores) and _excess(scores, own[~half]) > stats.norm.isf(_FALSE_ALARMS))
+    together = stats.norm.sf(_excess(scores, own[~half])) if np.ptp(scores) else 0.5
+    return float(2 * singly.min(initial=min(together, 0.5)))
 
 
 def _excess(values: np.ndarray, own: np.ndarray) -> np.ndarray:

@@ -1,0 +1,220 @@
+"""The root of the estimating equations, and an interval for each parameter by inverting a test.
+
+A parameter's end is where the mean slope of the loss is first clearly not zero, as the other
+parameters follow their best linear path. The test is the interval for a mean, applied to the rows'
+slopes at that point. Unlike a Wald interval it needs no density at a quantile, and it has no end
+where the labels give none.
+"""
+
+import dataclasses
+import functools
+
+import numpy as np
+from jaxtyping import Float
+from scipy import special
+
+from jaxpretrain.experiments.labelling.equations import (
+    Equations,
+    Sizes,
+    Vector,
+    Vectors,
+    first_crossing,
+)
+from jaxpretrain.experiments.labelling.prediction_powered import (
+    Both,
+    Sample,
+    is_mostly_tied,
+    margins,
+    tune_lambda,
+)
+
+Square = Float[np.ndarray, "k k"]
+
+_MOST_STEPS, _ENDS_AT_ONCE = 20, 32
+# A search ends within this many standard errors of the root; with kinks it can come no nearer.
+_SMOOTH_TOL, _KINKED_TOL = 1e-6, 0.1
+# A loss with kinks has its slope measured over this many standard errors of the mean gradient.
+_SECANT_ERRORS = 2.5
+
+
+def is_smooth(equations: Equations, theta: Vector, basis: Vectors) -> bool:
+    """Whether the Hessian foresees how the gradient changes over a step of one standard error."""
+    hessian = equations.hessian(theta, basis)
+    step = np.linalg.pinv(hessian, hermitian=True) @ _errors(equations.sample(theta, basis, False))
+    with np.errstate(all="ignore"):
+        change = equations.mean(theta + step @ basis, basis, 0) - equations.mean(theta, basis, 0)
+        miss = np.linalg.norm(change - hessian @ step)
+    return bool(hessian.any() and miss <= np.linalg.norm(hessian @ step))
+
+
+def _errors(sample: Sample) -> Sizes:
+    return np.sqrt(sample.shares**2 @ (sample.y - sample.shares @ sample.y) ** 2)
+
+
+@dataclasses.dataclass(frozen=True)
+class Search:
+    """The equations, within the directions `basis`."""
+
+    equations: Equations
+    basis: Vectors
+    smooth: bool
+
+    def root(self, theta: Vector, lambda_: float) -> tuple[Vector, bool]:
+        """By Newton's method, or with kinks by steepest descent; and whether it was found."""
+        equations, size = self.equations, 1.0
+        for _ in range(_MOST_STEPS):
+            sample = equations.sample(theta, self.basis, lambda_ > 0)
+            gradient = equations.mean(theta, self.basis, lambda_, sample)
+            tol = _SMOOTH_TOL if self.smooth else _KINKED_TOL
+            if np.linalg.norm(gradient) <= tol * np.linalg.norm(_errors(sample)):
+                return theta, True
+            if self.smooth:
+                inverse = np.linalg.pinv(
+                    equations.hessian(theta, self.basis, lambda_), hermitian=True
+                )
+                step, size = -inverse @ gradient, 1.0
+            else:
+                step = -gradient / np.linalg.norm(gradient)
+            size = self._step_size(theta, step @ self.basis, step @ gradient, size, lambda_)
+            if not np.isfinite(size):
+                return theta, False
+            theta, before = theta + size * step @ self.basis, theta
+            if np.allclose(theta, before, 1e-12, 0):
+                return theta, True
+        return theta, not self.smooth or np.linalg.norm(gradient) <= np.linalg.norm(_errors(sample))
+
+    def _step_size(
+        self, theta: Vector, step: Vector, slope: float, guess: float, lambda_: float
+    ) -> float:
+        def rising(size: Sizes, least: float = 0.0) -> np.ndarray:
+            return ~(self.equations.mean(theta + size * step, step[None], lambda_) < least)
+
+        if self.smooth and not rising(np.ones(1), -slope / 2)[0]:
+            return 1.0
+        return float(first_crossing(rising, np.array([guess]))[0])
+
+    def curvature(self, theta: Vector, lambda_: float) -> Square:
+        """The Hessian, or with kinks the central secants of the gradient (Siddiqui, 1960)."""
+        equations, basis = self.equations, self.basis
+        if self.smooth:
+            return equations.hessian(theta, basis, lambda_)
+        along = np.r_[basis, -basis]
+        centre = equations.mean(theta, along, 0)
+        far = equations.mean(theta + 1e30 * along, along, 0) - centre
+        wanted = np.fmin(_SECANT_ERRORS * _errors(equations.sample(theta, along, False)), 0.9 * far)
+        sizes = first_crossing(
+            lambda size: equations.mean(theta + size[:, None] * along, along, 0) - centre >= wanted,
+            np.ones(len(along)),
+        )
+        sizes = np.nan_to_num(sizes, posinf=1).reshape(2, -1)
+        ends = (equations.mean(at, basis, 0) for at in theta + sizes.reshape(-1, 1) * along)
+        above, below = np.reshape(list(ends), (2, len(basis), -1))
+        secants = (above - below) / sizes.sum(axis=0)[:, None]
+        # The basis is white, so a far smaller curvature in one direction is the secants' noise.
+        values, axes = np.linalg.eigh((secants + secants.T) / 2)
+        return axes * np.maximum(values, np.abs(values).mean() / 10) @ axes.T
+
+    def tuned_lambda(self, theta: Vector) -> float:
+        """That of the least expected loss, which no change of units alters."""
+        values, axes = np.linalg.eigh(self.curvature(theta, 0.0))
+        whitening = axes[:, values > 0] / np.sqrt(values[values > 0])
+        return tune_lambda([self.equations.sample(theta, self.basis, True)], whitening)
+
+    def reach(
+        self, theta: Vector, lambda_: float, level: float, wanted: np.ndarray
+    ) -> Float[np.ndarray, "2 p"]:
+        """How far below and above `theta` each `wanted` parameter's interval reaches."""
+        inverse = np.linalg.pinv(self.curvature(theta, lambda_), hermitian=True)
+        scores = self.basis.T @ inverse @ self.basis
+        places, reach = (
+            np.flatnonzero(wanted & (np.diag(scores) > 0)),
+            np.full((2, len(theta)), np.inf),
+        )
+        for part in np.split(places, range(_ENDS_AT_ONCE, len(places), _ENDS_AT_ONCE)):
+            # Along `scores` the slope is in the parameter's units, and `paths` move it by one.
+            along = np.r_[-scores[part], scores[part]]
+            paths = along / np.tile(np.diag(scores)[part], 2)[:, None]
+            reach[:, part] = np.maximum(
+                self._reach(theta, paths, along, lambda_, level, np.tile(theta[part], 2)).reshape(
+                    2, -1
+                ),
+                self._wald(theta, scores[part], lambda_, level),
+            )
+        return reach
+
+    def _reach(
+        self,
+        theta: Vector,
+        paths: Vectors,
+        along: Vectors,
+        lambda_: float,
+        level: float,
+        own: Sizes,
+    ) -> Sizes:
+        equations = self.equations
+
+        def slope_and_margin(size: Sizes) -> tuple[Sizes, Sizes]:
+            at = theta + size[:, None] * paths
+            sample = equations.sample(at, along, lambda_ > 0)
+            margin = margins(sample, lambda_, level, self._jumps(at, along, sample))[0]
+            return equations.mean(at, along, lambda_, sample), equations.narrowing * margin
+
+        if not len(paths):
+            return np.zeros(0)
+        least = np.finfo(float).eps * np.abs(own) + np.finfo(float).tiny ** 0.1
+        guess = np.fmax(slope_and_margin(np.zeros(len(paths)))[1], least)
+        return first_crossing(lambda size: np.greater(*slope_and_margin(size)), guess)
+
+    def _wald(self, theta: Vector, along: Vectors, lambda_: float, level: float) -> Both:
+        """The least reach, for a parameter that rests on a few rows, which the fit has followed.
+
+        Each row's part is divided by 1 - leverage (HC3), and Student's quantile counts only the
+        rows that bear on the parameter (Bell and McCaffrey, 2002).
+        """
+        if len(self.basis) == 1 and not self.smooth:
+            return np.zeros((2, len(along)))  # for a lone quantile the test is all there is
+        equations, design = self.equations, self.equations.fitted.design
+        sample, y = equations.sample(theta, along, lambda_ > 0), design.data.y[design.random]
+        labels = np.array([y.min(), y.max()]) if self._other_labels is None else self._other_labels
+
+        def covariates(along: Vectors) -> np.ndarray:
+            return np.diff(equations.slopes(theta, along, design.random, labels[:, None]), axis=0)
+
+        rows = covariates(self.basis) * np.sqrt(sample.shares)[:, None]
+        inverse = np.linalg.pinv(np.einsum("sni,snj->ij", rows, rows), hermitian=True)
+        leverage = np.sum(rows @ inverse * rows, axis=2).mean(axis=0)
+        inflation = 1 / np.maximum(1 - leverage, 1e-6)[:, None]
+        y, predicted = (inflation * (v - sample.shares @ v) for v in (sample.y, sample.predicted))
+        reach = margins(sample._replace(y=y, predicted=predicted), lambda_, level, np.zeros((2, 1)))
+        bearing = np.sum(covariates(along) ** 2, axis=0) * sample.shares[:, None] ** 2
+        usual = max(sample.degrees_of_freedom, 1)
+        with np.errstate(invalid="ignore"):
+            freedom = np.fmin(bearing.sum(axis=0) ** 2 / np.sum(bearing**2, axis=0) - 1, usual)
+            own, plain = (special.stdtrit(each, (1 + level) / 2) for each in (freedom, usual))
+        exact = len(sample.y) == sample.rows
+        return np.where(
+            (freedom > 0.5) | exact,
+            equations.narrowing * reach * np.nan_to_num(own / plain),
+            np.inf,
+        )
+
+    @functools.cached_property
+    def _other_labels(self) -> np.ndarray | None:
+        """What a row that the sample missed may hold, where the labels' spread is no guide."""
+        design = self.equations.fitted.design
+        y = design.data.y[design.random]
+        if design.data.classes:
+            return np.arange(design.data.classes)
+        if not self.smooth and not self.equations.hessian(0 * self.basis[0], self.basis).any():
+            return np.array([-1e100, 1e100])  # as for a quantile, no label moves the slope far
+        return np.array([y.min(), y.max()]) if is_mostly_tied(y) else None
+
+    def _jumps(self, at: Vectors, along: Vectors, sample: Sample) -> Both | None:
+        """The fall and the rise of a row's slope under another label, weighted by their squares."""
+        if (labels := self._other_labels) is None:
+            return None
+        rows = self.equations.fitted.design.random
+        changes = self.equations.slopes(at, along, rows, labels[:, None]) - sample.y
+        jumps = np.array([-changes.min(axis=0), changes.max(axis=0)]).clip(0)
+        squares = np.sum(jumps**2, axis=1)
+        return np.sum(jumps**3, axis=1) / np.where(squares, squares, 1)
