@@ -10,6 +10,7 @@ from jaxpretrain.cli import compare as compare
 from jaxpretrain.cli import estimate as estimate
 from jaxpretrain.cli import labelling as labelling
 from jaxpretrain.cli import models as models
+from jaxpretrain.cli.interrupts import end_soon_after_interrupt
 
 app = typer.Typer(
     help="Pretrain on unlabeled rows, fit a head on few labels, and measure what that gains.",
@@ -26,6 +27,7 @@ app.add_typer(benchmark.app, name="benchmark")
 
 
 def main() -> None:
+    end_soon_after_interrupt()
     try:
         app(prog_name="jaxpretrain")
     except (ValueError, OSError) as error:

@@ -6,8 +6,9 @@ from typing import Annotated, Any
 import typer
 
 from jaxpretrain import io
-from jaxpretrain.cli.common import check_writable, parse_list, print_table, start_jax
-from jaxpretrain.storage.outputs import check_output_folder
+from jaxpretrain.cli import outputs
+from jaxpretrain.cli.common import parse_list, print_table, start_jax
+from jaxpretrain.storage.outputs import replacing
 
 app = typer.Typer(help="Measure a CPU, GPU or TPU, and compare machines.", no_args_is_help=True)
 
@@ -26,23 +27,25 @@ def run(
     scale: Annotated[float, typer.Option(help="Multiplies rows and seeds. Try 30 on a GPU.")] = 1.0,
     repeats: Annotated[int, typer.Option(help="Timed runs (2 or more), after a warm-up.")] = 5,
     scaling: Annotated[bool, typer.Option(help="Vary m, d, seeds and devices too.")] = True,
+    force: outputs.Force = False,
 ) -> None:
     """Time the hot paths, beside a matrix product."""
-    check_writable(out)
     # Without the cache, so that the compile times are real.
     start_jax(device_a_core=True, cache=False)
     from jaxpretrain.experiments.throughput import measure_throughput
     from jaxpretrain.io.throughput import machine_name
 
-    result = measure_throughput(
-        backend and backend.lower(),
-        parse_list("--only", only, str.lower),
-        scale=scale,
-        repeats=repeats,
-        scaling=scaling,
-        keep=lambda so_far: io.save_throughput(so_far, out, plot=False),
-    )
-    io.save_throughput(result, out)
+    written = [out / "throughput.json", out / "throughput.png"]
+    with replacing(written, outputs.BENCHMARK_RUN, force=force):
+        result = measure_throughput(
+            backend and backend.lower(),
+            parse_list("--only", only, str.lower),
+            scale=scale,
+            repeats=repeats,
+            scaling=scaling,
+            keep=lambda so_far: io.save_throughput(so_far, out, plot=False),
+        )
+        io.save_throughput(result, out)
     print(machine_name(result))
     print_table(
         ["workload", "sizes", "rate", "spread", "GFLOP/s", "of product", "compile s", "peak MB"],
@@ -67,15 +70,21 @@ def run(
 def compare(
     files: Annotated[list[Path], typer.Argument(help="throughput.json files, or their folders.")],
     out: Annotated[Path, typer.Option(help="The folder for machines.csv and machines.png.")],
+    force: outputs.Force = False,
 ) -> None:
     """Set the results of several machines side by side, as rates and as ratios to the first."""
+    written = [out / "machines.csv", out / "machines.png"]
+    with replacing(written, outputs.BENCHMARK_COMPARE, [f for f in files if f.is_file()], force):
+        _set_side_by_side(files, out)
+
+
+def _set_side_by_side(files: list[Path], out: Path) -> None:
     import pandas as pd
 
     from jaxpretrain import plots
     from jaxpretrain.io.throughput import machine_name
     from jaxpretrain.storage.files import write_csv, write_figure
 
-    check_output_folder(out, ["machines.csv", "machines.png"], *filter(Path.is_file, files))
     results = {}
     for number, path in enumerate(files, 1):
         result = io.load_throughput(path)

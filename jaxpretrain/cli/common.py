@@ -7,8 +7,6 @@ import socket
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
-from jaxpretrain.storage.outputs import check_writable as check_writable
-
 T = TypeVar("T")
 
 _UNBOUNDED = 10**9
@@ -16,6 +14,8 @@ _UNBOUNDED = 10**9
 
 def start_jax(*, device_a_core: bool = False, float64: bool = False, cache: bool = True) -> None:
     """Keep compiled programs between runs. The user's own JAX_* variables take precedence."""
+    # JAX would take three quarters of a GPU's memory at once, and leave too little for another run.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     import jax
 
     settings: dict[str, object] = {"jax_persistent_cache_min_compile_time_secs": 0.1}

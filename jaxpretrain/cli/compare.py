@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from jaxpretrain import io
+from jaxpretrain.cli import outputs
 from jaxpretrain.cli.common import parse_list, print_table, start_jax, whole_number
 from jaxpretrain.cli.tables import (
     FORMATS,
@@ -22,9 +23,10 @@ from jaxpretrain.cli.tables import (
     Unlabeled,
     table_command,
 )
-from jaxpretrain.storage.outputs import check_output_folder
+from jaxpretrain.storage.outputs import replacing
 
 if TYPE_CHECKING:
+    from jaxpretrain.experiments.comparison import Comparison
     from jaxpretrain.io.tables import Table
 
 
@@ -60,6 +62,7 @@ def compare(
     task: TaskFlag = None,
     unlabeled: Unlabeled = None,
     seed: Seed = 0,
+    force: outputs.Force = False,
     **reading: Any,
 ) -> None:
     """Measure whether pretraining helps on a table, and how many labels it saves."""
@@ -68,44 +71,52 @@ def compare(
     sizes = None if budgets is None else parse_list("--budgets", budgets, whole_number)
     start_jax()
     request = Request(table, target or "digit", labels or [], identifier, task, unlabeled, reading)
-    cells = _digits() if table is None else request.read()
-    if group:
-        cells.notes.append(
-            f"Column {group!r} groups the rows. However it is read, it is no feature."
-        )
-    source = request.source(cells)
-    data = source.data
-    check_output_folder(out, ["report.html", "summary.json", "curves.png"], *request.inputs)
-    from jaxpretrain.experiments.comparison import compare
+    written = [out / name for name in ("report.html", "summary.json", "curves.png")]
+    with replacing(written, outputs.COMPARE, request.inputs, force):
+        cells = _digits() if table is None else request.read()
+        if group:
+            cells.notes.append(
+                f"Column {group!r} groups the rows. However it is read, it is no feature."
+            )
+        source = request.source(cells)
+        data, untested = source.data, source.in_data(source.labeled.train_only())
+        if skipped := source.labeled.sampling.skipped.sum():
+            data.notes.append(f"The scores are of rows that get a label: {skipped:,} were skipped.")
+            print(data.notes[-1])
+        from jaxpretrain.experiments.comparison import compare
 
-    with request.needing_random_labels():
-        result = compare(
-            data.frame,
-            data.y,
-            task=data.task,
-            budgets=sizes,
-            draws=draws,
-            seed=seed,
-            metric=metric and metric.lower().replace("_", "-"),
-            groups=group and source.column(group, "--group"),
-            time=time and source.column(time, "--time"),
-            baselines=None if baselines is None else parse_list("--baselines", baselines, str),
-            column_kinds=data.kinds,
-            suggested=source.suggested,
-            embed=data.embed,
-        )
-    if data.classes is not None:
-        import numpy as np
+        with request.needing_random_labels(source):
+            result = compare(
+                data.frame,
+                data.y,
+                task=data.task,
+                budgets=sizes,
+                draws=draws,
+                seed=seed,
+                metric=metric and metric.lower().replace("_", "-"),
+                groups=group and source.column(group, "--group"),
+                time=time and source.column(time, "--time"),
+                baselines=None if baselines is None else parse_list("--baselines", baselines, str),
+                column_kinds=data.kinds,
+                suggested=untested if untested.any() else None,
+                embed=data.embed,
+            )
+        if data.classes is not None:
+            import numpy as np
 
-        result = dataclasses.replace(
-            result,
-            picture_labels=np.array(data.classes)[result.picture_labels.astype(int)],
-            class_counts=dict(zip(data.classes, result.class_counts.values(), strict=True)),
-        )
-    title = f"{data.target} in {table.name if table else 'the digits example'}"
-    command = shlex.join(["jaxpretrain", *sys.argv[1:]])
-    io.save_comparison(result, out, title=title, notes=data.notes, command=command)
+            result = dataclasses.replace(
+                result,
+                picture_labels=np.array(data.classes)[result.picture_labels.astype(int)],
+                class_counts=dict(zip(data.classes, result.class_counts.values(), strict=True)),
+            )
+        title = f"{data.target} in {table.name if table else 'the digits example'}"
+        command = shlex.join(["jaxpretrain", *sys.argv[1:]])
+        io.save_comparison(result, out, title=title, notes=data.notes, command=command)
+    _print(result)
+    print(f"Wrote report.html, summary.json and curves.png in {out}")
 
+
+def _print(result: "Comparison") -> None:
     rows = [[name, *map(result.format, curve["score"])] for name, curve in result.curves.items()]
     rows.append(["a constant guess", *[result.format(result.guess[0])] * len(result.budgets)])
     print()
@@ -118,7 +129,6 @@ def compare(
     for part, size in result.parts.items():
         print(f"  {part}: {size}.")
     print(result.recommendation, *(f"Warning: {text}" for text in result.warnings), sep="\n")
-    print(f"Wrote report.html, summary.json and curves.png in {out}")
 
 
 def _digits() -> "Table":

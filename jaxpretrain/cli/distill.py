@@ -6,8 +6,9 @@ from typing import Annotated
 
 import typer
 
-from jaxpretrain.cli.common import check_writable, print_table, start_jax
-from jaxpretrain.storage.outputs import check_output_folder
+from jaxpretrain.cli import outputs
+from jaxpretrain.cli.common import print_table, start_jax
+from jaxpretrain.storage.outputs import check_writable, replacing
 
 app = typer.Typer()
 
@@ -58,16 +59,16 @@ def distill(
         list[Path] | None,
         typer.Option(help="Another run's folder. Steps with the same settings are copied from it."),
     ] = None,
+    force: outputs.Force = False,
 ) -> None:
     """Teach a network for sketches, depth maps or sounds from paired images or videos.
 
     If it is stopped, the same command carries on. With more --epochs, so does a finished run.
     """
-    written = ["student.safetensors", "scores.json", "training.png", "run.json", "embeddings.npz"]
-    check_output_folder(out, written, Path(teacher) if Path(teacher).is_file() else None)
     start_jax()
     from jaxpretrain import recipes
     from jaxpretrain.plots.distillation import losses_and_scores
+    from jaxpretrain.recipes.work import EMBEDDINGS, TEACHER_SCORES
     from jaxpretrain.storage.files import write_figure
 
     recipe = recipes.Recipe(
@@ -87,12 +88,19 @@ def distill(
         teacher_size,
         downstream_epochs,
     )
-    scores = recipes.run_recipe(
-        recipe, data, out, baseline=baseline, save_seconds=save_seconds, reuse=reuse or ()
-    )
-    metric = scores.pop("metric")
-    losses = json.loads((out / "scores.json").read_bytes())["loss by epoch"]
-    write_figure(out / "training.png", losses_and_scores(losses, scores, metric))
+    kept = ["run.json", EMBEDDINGS, TEACHER_SCORES]
+    written = [out / name for name in ("student.safetensors", "scores.json", "training.png", *kept)]
+    teachers = [] if teacher == "infonce" else [Path(teacher)]
+    with replacing(written, outputs.DISTILL, teachers, force) as foreign:
+        for path in foreign:
+            if path.name in kept and not outputs.DISTILL.has_form(path):
+                path.unlink()  # the run would take it for its own earlier work
+        scores = recipes.run_recipe(
+            recipe, data, out, baseline=baseline, save_seconds=save_seconds, reuse=reuse or ()
+        )
+        metric = scores.pop("metric")
+        losses = json.loads((out / "scores.json").read_bytes())["loss by epoch"]
+        write_figure(out / "training.png", losses_and_scores(losses, scores, metric))
     for phase, curves in losses.items():
         _print_losses(phase, curves)
     print_table(["network", metric], [[name, f"{score:.1%}"] for name, score in scores.items()])
@@ -122,10 +130,11 @@ def scenes(
     pairs: Annotated[int, typer.Option(help="Unlabeled sources.")] = 192,
     labels: Annotated[int, typer.Option(help="Labeled files for each of 6 classes.")] = 3,
     seed: Annotated[int, typer.Option(help="For the scenes.", min=0)] = 0,
+    force: outputs.Force = False,
 ) -> None:
     """Write small synthetic data in the layout that `distill` reads."""
     check_writable(out)
     from jaxpretrain import recipes
 
-    recipes.write_scenes(task.lower(), out, pairs=pairs, labels=labels, seed=seed)
+    recipes.write_scenes(task.lower(), out, pairs=pairs, labels=labels, seed=seed, force=force)
     print(f"Wrote synthetic scenes in {out}. Try --network conv --size 32 on them.")

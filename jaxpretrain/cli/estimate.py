@@ -1,5 +1,6 @@
 """`jaxpretrain estimate`."""
 
+import dataclasses
 import math
 from collections.abc import Iterator
 from pathlib import Path
@@ -7,7 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from jaxpretrain.cli.common import print_table, start_jax
+from jaxpretrain.cli import outputs
+from jaxpretrain.cli.common import parse_list, print_table, start_jax
 from jaxpretrain.cli.tables import (
     FORMATS,
     TARGET,
@@ -20,7 +22,8 @@ from jaxpretrain.cli.tables import (
     Unlabeled,
     table_command,
 )
-from jaxpretrain.storage.outputs import check_output
+from jaxpretrain.storage.files import write_json
+from jaxpretrain.storage.outputs import replacing
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -29,7 +32,8 @@ if TYPE_CHECKING:
     from jaxpretrain.io.features import Dataset
 
 FORMAT_VERSION = 1
-_MOST_PRINTED_PAIRS = 15
+_MOST_PRINTED_PAIRS, _MOST_PRINTED_ROWS = 15, 5
+_OTHER_CLASSES = "(any other)"
 
 
 @table_command()
@@ -49,6 +53,10 @@ def estimate(
     weight: Annotated[
         str | None, typer.Option(help="A column with 1 over each label's chance of being drawn.")
     ] = None,
+    bounds: Annotated[
+        str | None,
+        typer.Option(metavar="LOW,HIGH", help="The values that a skipped row's target can take."),
+    ] = None,
     level: Annotated[float, typer.Option(help="Of the intervals.")] = 0.95,
     beyond_table: Annotated[
         bool, typer.Option("--beyond-table", help="For the population that the rows came from.")
@@ -56,58 +64,120 @@ def estimate(
     task: TaskFlag = None,
     unlabeled: Unlabeled = None,
     seed: Seed = 0,
+    force: outputs.Force = False,
     **reading: Any,
 ) -> None:
     """Estimate the target's mean, or each class's share, over all rows, from random labels."""
     start_jax()
     request = Request(table, target, labels or [], identifier, task, unlabeled, reading)
-    source = request.source()
-    check_output(out, *request.inputs)
-    from jaxpretrain.experiments.labelling import estimate_mean
-    from jaxpretrain.storage.files import write_json
-
-    data = source.data
-    by = by and source.column(by, "--by")
-    group = group and source.column(group, "--group")
-    weight = weight and source.column(weight, "--weight")
-    with request.needing_random_labels():
-        found = estimate_mean(
-            data.frame,
-            data.y,
-            level,
-            seed,
-            task=data.task,
-            beyond_table=beyond_table,
-            column_kinds=data.kinds,
-            by=_as_spelt(source, by) if by else None,
-            groups=group or None,
-            weight=weight or None,
-            suggested=source.suggested,
-            embed=data.embed,
-        )
-    summary = found.summary() | {"classes": data.classes}
-    suggested = 0 if source.suggested is None else len(source.suggested)
-    about = {
-        "target": data.target,
-        "rows": len(data.y),
-        "beyond_table": beyond_table,
-        "suggested_labels": suggested,
-        "columns": {"by": by, "group": group, "weight": weight},
-    }
-    write_json(out, {"format_version": FORMAT_VERSION, **about, **summary, "notes": data.notes})
+    limits: Any = bounds and tuple(parse_list("--bounds", bounds, float))
+    with replacing([out], outputs.ESTIMATE, request.inputs, force):
+        source = request.source(least_classes=1)
+        flags = {"by": by, "group": group, "weight": weight}
+        columns = {flag: name and source.column(name, f"--{flag}") for flag, name in flags.items()}
+        with request.needing_random_labels(source):
+            found = _estimate(source, columns, level, seed, beyond_table, limits)
+        data, sampling = source.data, source.labeled.sampling
+        if data.classes and len(data.classes) == 1:
+            found = _with_other_classes(found)
+            data = dataclasses.replace(data, classes=[*data.classes, _OTHER_CLASSES])
+        suggested = int((sampling.suggested & source.labeled.answered).sum())
+        about = {
+            "target": data.target,
+            "rows": len(data.y),
+            "beyond_table": beyond_table,
+            "suggested_labels": suggested,
+            "skipped_rows": int(source.in_data(sampling.skipped).sum()),
+            "columns": columns,
+        }
+        summary = found.summary() | {"classes": data.classes, "notes": data.notes}
+        write_json(out, {"format_version": FORMAT_VERSION, **about, **summary})
 
     over = "the population" if beyond_table else f"all {len(data.y):,} rows"
     basis = f"{found.labels:,} labels"
     basis += f" drawn at random and {suggested:,} suggested" if suggested else ""
-    basis += f", in groups by {group!r}" if group else ""
-    basis += f", weighted by {weight!r}" if weight else ""
+    basis += f", in {sampling.strata.max() + 1} strata by draw" if sampling.strata.any() else ""
+    basis += f", in groups by {columns['group']!r}" if group else ""
+    basis += f", weighted by {columns['weight']!r}" if weight else ""
     print(f"\nOver {over}, with {100 * level:g}% intervals, from {basis}:")
     header = ["share of" if data.classes else "mean of", "with the model", "labels alone", "worth"]
     print_table(header, _rows(data, found))
-    if by:
-        _print_subgroups(data, found, by, header)
+    if columns["by"]:
+        _print_subgroups(data, found, columns["by"], header)
     print(summary["assumption"], *(f"Warning: {text}" for text in found.warnings), sep="\n")
+    _print_skipped(source)
+    if lacking := max((part.lacking for part in found.by.values()), default=0):
+        count = min(lacking, source.labeled.free.sum())
+        print(f"To get every subgroup's figure, draw {count:,} rows, {request.how_to_draw(count)}")
     print(f"Wrote {out}")
+
+
+def _estimate(
+    source: Source,
+    columns: dict[str, str | None],
+    level: float,
+    seed: int,
+    beyond_table: bool,
+    bounds: tuple[float, float] | None,
+) -> "MeanEstimate":
+    from jaxpretrain.experiments.labelling import estimate_mean
+    from jaxpretrain.experiments.labelling.design import LEAST_LABELS
+    from jaxpretrain.tables.labels import TooFewRandomLabels
+
+    data, sampling = source.data, source.labeled.sampling
+    if not source.labeled.answered.any():
+        raise TooFewRandomLabels("An estimate", LEAST_LABELS, 0)
+    return estimate_mean(
+        data.frame,
+        data.y,
+        level,
+        seed,
+        task=data.task,
+        beyond_table=beyond_table,
+        column_kinds=data.kinds,
+        by=_as_spelt(source, columns["by"]) if columns["by"] else None,
+        groups=columns["group"] or None,
+        weight=columns["weight"] or None,
+        suggested=source.in_data(sampling.suggested),
+        embed=data.embed,
+        strata=source.in_data(sampling.strata),
+        skipped=source.in_data(sampling.skipped),
+        bounds=bounds,
+    )
+
+
+def _with_other_classes(found: "MeanEstimate") -> "MeanEstimate":
+    """Where the labels are all of one class, the share of the rest is what one wants to know."""
+    import numpy as np
+
+    def completed(estimate: "Figure", low: "Figure", high: "Figure", whole: int = 1) -> Any:
+        pairs = (estimate, estimate), (low, high), (high, low)
+        return [np.r_[own, whole - other] for own, other in pairs]
+
+    estimate, low, high = completed(found.estimate, found.low, found.high)
+    return dataclasses.replace(
+        found,
+        estimate=estimate,
+        low=low,
+        high=high,
+        labels_only=tuple(completed(*found.labels_only)),
+        labels_worth=np.tile(found.labels_worth, 2),
+        by={name: _with_other_classes(part) for name, part in found.by.items()},
+        differences={
+            pair: type(gap)(*completed(*gap, whole=0)) for pair, gap in found.differences.items()
+        },
+    )
+
+
+def _print_skipped(source: Source) -> None:
+    lines = source.data.frame.index[source.in_data(source.labeled.sampling.skipped)]
+    if len(lines):
+        listed = ", ".join(map(str, lines[:_MOST_PRINTED_ROWS]))
+        more = " and others" if len(lines) > _MOST_PRINTED_ROWS else ""
+        print(
+            f"The skipped rows are on the table's line(s) {listed}{more}. Label one in its label "
+            "file or, if it is in none, in the table."
+        )
 
 
 def _as_spelt(source: Source, name: str) -> "pd.Series":
@@ -159,7 +229,7 @@ def _by_class(data: "Dataset", *figures: "Figure") -> Iterator[tuple[Any, ...]]:
 
 def _span(data: "Dataset", estimate: float, low: float, high: float) -> str:
     if math.isnan(estimate):
-        return "no random label"
+        return "too few labels"
     if not math.isfinite(high - low):
         return f"{estimate:{'.1%' if data.classes else ',.4g'}} (no bounds)"
     if data.classes:

@@ -1,13 +1,15 @@
 """`jaxpretrain suggest`."""
 
 import dataclasses
+import os
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from jaxpretrain.cli.common import start_jax
+from jaxpretrain.cli.outputs import Force
 from jaxpretrain.cli.tables import (
     FORMATS,
     TARGET,
@@ -15,11 +17,15 @@ from jaxpretrain.cli.tables import (
     Labels,
     Request,
     Seed,
+    Source,
     TaskFlag,
     Unlabeled,
     table_command,
 )
-from jaxpretrain.storage.outputs import check_output
+from jaxpretrain.storage.outputs import Writer, replacing
+
+if TYPE_CHECKING:
+    import numpy as np
 
 
 @table_command()
@@ -31,48 +37,85 @@ def suggest(
     random: Annotated[
         bool, typer.Option("--random", help="Draw a fair sample, for `compare` and `estimate`.")
     ] = False,
+    new_rows: Annotated[
+        bool, typer.Option("--new-rows", help="With --random: from the rows added since a draw.")
+    ] = False,
     labels: Labels = None,
     identifier: Id = None,
     task: TaskFlag = None,
     unlabeled: Unlabeled = None,
     seed: Seed = 0,
+    force: Force = False,
     **reading: Any,
 ) -> None:
     """Pick the unlabeled rows that are most worth labeling next, or draw them at random."""
-    start_jax()
-    from jaxpretrain.experiments.labelling import suggest
-    from jaxpretrain.io.label_files import may_hold_labels, write_label_file
-
-    request = Request(table, target, labels or [], identifier, task, unlabeled, reading)
-    cells, data, _ = request.source(few_labels=True)
-    check_output(out, *request.inputs)
-    if may_hold_labels(out, data.target):
-        raise ValueError(f"{out} may hold labels that you typed. Name another file, or delete it.")
     if out.suffix.lower() in (".xlsx", ".parquet", ".pq", ".npz"):
         raise ValueError(f"`suggest` writes CSV. Pass --out {out.with_suffix('.csv')}.")
-    if not random:
-        print("Pretraining and choosing rows...", file=sys.stderr)
-    places = suggest(
-        data.frame,
-        data.y,
-        count,
-        seed,
-        task=data.task,
-        column_kinds=data.kinds,
-        random=random,
-        embed=data.embed,
-    )
-    if reading["drop"] and table.suffix.lower() != ".npz":
-        # Whoever labels the rows may need the columns that the model must not see.
-        cells = dataclasses.replace(request, reading=reading | {"drop": None}).read()
-    write_label_file(out, cells.cells.loc[data.frame.index[places]], data.target, random)
+    if new_rows and not random:
+        raise ValueError("--new-rows is for a random draw. Add --random.")
+    start_jax()
+    request = Request(table, target, labels or [], identifier, task, unlabeled, reading)
+    writer = Writer("suggest", lambda path: request.label_files().is_unfilled(path))
+    with replacing([out], writer, request.inputs, force):
+        source = request.source(least_classes=0)
+        if random:
+            rows, records = _draw(request, source, count, new_rows, seed, out)
+        else:
+            rows, records = _choose(source, count, seed), None
+        shown = source.table
+        if reading["drop"] and table.suffix.lower() != ".npz":
+            # Whoever labels the rows may need the columns that the model must not see.
+            shown = dataclasses.replace(request, reading=reading | {"drop": None}).read()
+        source.labeled.files.write(out, shown, rows, records)
     if random:
-        order, use = "drawn at random", "Label them from the top, and skip none."
+        order = "drawn at random"
+        use = "Label them from the top: each one that is skipped widens an estimate's interval."
     else:
         order = "the most useful first"
         use = "These rows are no random sample: `compare` and `estimate` need --random ones too."
     print(
-        f"Wrote {count:,} row(s) to {out}, {order}. {use}\nFill in {data.target!r} in that file, "
-        f"and pass it to each command from now on, as in:\n  "
+        f"Wrote {count:,} row(s) to {out}, {order}. {use}\nFill in {source.data.target!r} in that "
+        f"file, and pass it to each command from now on, as in:\n  "
         + request.command("fit", "--out", f"{table.stem}.model", labels=(out,))
     )
+
+
+def _choose(source: Source, count: int, seed: int) -> "np.ndarray":
+    from jaxpretrain.experiments.labelling import suggest
+
+    print("Pretraining and choosing rows...", file=sys.stderr)
+    data, listed = source.data, source.in_data(source.labeled.listed)
+    settings: dict[str, Any] = {"task": data.task, "column_kinds": data.kinds, "embed": data.embed}
+    places = suggest(data.frame, data.y, count, seed, exclude=listed, **settings)
+    return source.table.cells.index.get_indexer(data.frame.index[places])
+
+
+def _draw(
+    request: Request, source: Source, count: int, new_rows: bool, seed: int, out: Path
+) -> tuple["np.ndarray", list[str]]:
+    import numpy as np
+
+    from jaxpretrain.io.draws import draw_rows
+
+    labeled, folder = source.labeled, Path(request.path or "").parent
+    among = np.ones(len(labeled.free), bool)
+    if new_rows:
+        among, lacking = labeled.new_rows()
+        among = among if lacking else labeled.sampling.strata > 0
+        if not among.any():
+            raise ValueError(
+                "--new-rows finds no row that is newer than a draw. Pass the earlier draw's file "
+                "with --labels, or leave the flag out."
+            )
+    # A row with no feature and no label is in no estimate.
+    held = ~labeled.free & ~labeled.sampling.suggested
+    held |= ~source.table.cells.index.isin(source.data.frame.index)
+    beside = labeled.files.drawn_beside([out.parent, folder], [out, *request.labels])
+    for path, rows in beside.items():
+        print(
+            f"Left out the rows of {path}, an earlier draw. Pass it with --labels once filled in."
+        )
+        held[rows] = True
+    # Each file gets its own order, so that two in different folders are not the same draw.
+    name = f"{seed} {os.path.relpath(out, folder)}"
+    return draw_rows(labeled.files.keys, among, held, ~labeled.free, count, name)

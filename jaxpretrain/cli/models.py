@@ -1,6 +1,7 @@
 """`jaxpretrain fit` and `predict`."""
 
 import dataclasses
+import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from jaxpretrain import io
+from jaxpretrain.cli import outputs
 from jaxpretrain.cli.common import start_jax
 from jaxpretrain.cli.tables import (
     FORMATS,
@@ -23,12 +25,14 @@ from jaxpretrain.cli.tables import (
     read_options,
     table_command,
 )
-from jaxpretrain.storage.outputs import check_output
+from jaxpretrain.storage.outputs import replacing
 
 if TYPE_CHECKING:
     from jaxpretrain.io.features import Dataset
 
 _BATCH_ROWS = 20_000
+# The estimator knows a label by its line in the table, and not by the file that it came from.
+_LABEL_ON_LINE = r"^(The label (?:\S+ )?)on line (\d+)"
 
 
 @table_command()
@@ -44,27 +48,34 @@ def fit(
     task: TaskFlag = None,
     unlabeled: Unlabeled = None,
     seed: Seed = 0,
+    force: outputs.Force = False,
     **reading: Any,
 ) -> None:
     """Pretrain on every row, fit a head on the labeled ones, and save the model."""
     start_jax()
     request = Request(table, target, labels or [], identifier, task, unlabeled, reading)
-    source = request.source()
-    check_output(out, *request.inputs)
-    print("Pretraining and fitting the head...", file=sys.stderr)
-    data, score = source.data, None
-    if group:
-        group = source.column(group, "--group")
-        kinds = {name: kind for name, kind in data.kinds.items() if name != group}
-        score = _score_by_group(dataclasses.replace(data, kinds=kinds), group, seed)
-        data = dataclasses.replace(data, frame=data.frame.drop(columns=group), kinds=kinds)
-    model = io.TableModel.fit(data, seed)
-    io.save_model(model, out)
-    print(*model.summary(score), f"Wrote {out}", sep="\n")
+    with replacing([out], outputs.FIT, request.inputs, force):
+        source = request.source()
+        print("Pretraining and fitting the head...", file=sys.stderr)
+        data, score = source.data, None
+        if group:
+            group = source.column(group, "--group")
+            kinds = {name: kind for name, kind in data.kinds.items() if name != group}
+            score = _score_by_group(dataclasses.replace(data, kinds=kinds), group, seed)
+            data = dataclasses.replace(data, frame=data.frame.drop(columns=group), kinds=kinds)
+        model = io.TableModel.fit(data, seed)
+        io.save_model(model, out)
+
+    def where_typed(found: re.Match[str]) -> str:
+        return found[1] + source.table.place(data.target, int(found[2]))
+
+    summary = [re.sub(_LABEL_ON_LINE, where_typed, line) for line in model.summary(score)]
+    print(*summary, f"Wrote {out}", sep="\n")
 
 
 def _score_by_group(data: "Dataset", group: str, seed: int) -> str:
-    from jaxpretrain.experiments.labelling.cross_fitting import FOLDS, LEAST_LABELS, grouped_scores
+    from jaxpretrain.experiments.labelling.cross_fitting import grouped_scores
+    from jaxpretrain.experiments.labelling.design import FOLDS, LEAST_LABELS
     from jaxpretrain.tables import Pipeline
     from jaxpretrain.tables.labels import PartlyLabeled
 
@@ -93,18 +104,19 @@ def predict(
     identifier: Annotated[
         str | None, typer.Option("--id", help="A column to copy beside the predictions.")
     ] = None,
+    force: outputs.Force = False,
     **reading: Any,
 ) -> None:
     """Write a prediction for each row of a table, in the rows' order."""
     start_jax()
     import pandas as pd
 
-    from jaxpretrain.io.embedding import with_encoders
-    from jaxpretrain.storage.files import write_csv_batches
+    from jaxpretrain.io.embedding import encoder_folders, with_encoders
+    from jaxpretrain.storage.files import FOR_EXCEL, write_csv_batches
 
     loaded = io.load_model(model)
     fitted: Any = loaded if isinstance(loaded, io.TableModel) else io.TableModel.around(loaded)
-    check_output(out, table, model)
+    inputs = [table, model, *encoder_folders(reading["embed"] or (), fitted)]
     fitted = with_encoders(fitted, reading["embed"] or ())
     batches = io.read_batches(table, keeping(read_options(**reading), identifier), _BATCH_ROWS)
     notes = list[str]()
@@ -119,5 +131,6 @@ def predict(
             notes[:] = batch.notes
             yield answers
 
-    rows = write_csv_batches(out, predictions())
+    with replacing([out], outputs.predict(identifier), inputs, force):
+        rows = write_csv_batches(out, predictions(), FOR_EXCEL)
     print(*notes, f"Wrote {rows:,} predictions of {fitted.target!r} to {out}", sep="\n")

@@ -6,7 +6,9 @@ from typing import Annotated
 import typer
 
 from jaxpretrain import io
-from jaxpretrain.cli.common import check_writable, parse_list, print_table, start_jax
+from jaxpretrain.cli import outputs
+from jaxpretrain.cli.common import parse_list, print_table, start_jax
+from jaxpretrain.storage.outputs import replacing
 
 app = typer.Typer()
 
@@ -18,14 +20,17 @@ def reproduce(
         str, typer.Option(help="Which experiments to run.")
     ] = "factor,mixture,contrastive,advantage,negative,distill",
     effort: Annotated[float, typer.Option(help="Scales the number of seeds.")] = 1.0,
+    force: outputs.Force = False,
 ) -> None:
     """Test each claim of the two papers by simulation."""
-    check_writable(out)
     start_jax(device_a_core=True)
     from jaxpretrain.experiments import reproduction
 
-    results = reproduction.reproduce(parse_list("--only", only, str.lower), effort=effort)
-    io.save_claims(results, out)
+    experiments = parse_list("--only", only, str.lower)
+    written = ["claims.csv", "settings.json", *(f"{name}.png" for name in experiments)]
+    with replacing([out / name for name in written], outputs.REPRODUCE, force=force):
+        results = reproduction.reproduce(experiments, effort=effort)
+        io.save_claims(results, out)
     rows = [
         [
             c.claim,

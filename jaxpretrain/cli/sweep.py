@@ -13,8 +13,8 @@ import typer
 from typer.core import TyperCommand
 from typer.main import get_command
 
+from jaxpretrain.cli import outputs
 from jaxpretrain.cli.common import (
-    check_writable,
     join_cluster,
     options_of,
     parse_list,
@@ -23,6 +23,7 @@ from jaxpretrain.cli.common import (
     whole_number,
     with_options,
 )
+from jaxpretrain.storage.outputs import check_writable, replacing
 
 app = typer.Typer(
     help="Simulate excess risk over sizes, settings, learners and seeds. "
@@ -67,6 +68,7 @@ def _run(
     ] = None,
     processes: Annotated[int | None, typer.Option(help="With --coordinator: how many.")] = None,
     process: Annotated[int | None, typer.Option(help="With --coordinator: which, from 0.")] = None,
+    force: outputs.Force = False,
     **options: str | None,
 ) -> None:
     sizes = parse_list("--m", m, whole_number), parse_list("--n", n, whole_number)
@@ -82,20 +84,24 @@ def _run(
     from jaxpretrain import io
     from jaxpretrain.experiments import sweeps
 
-    result = sweeps.sweep(
-        _class(kind)(**{name: values[0] for name, values in settings.items()}),
-        m=sizes[0],
-        n=sizes[1],
-        seeds=seeds,
-        learners=parse_list("--learners", learners, str.lower),
-        vary={name: values for name, values in settings.items() if len(values) > 1},
-        metrics=metrics and parse_list("--metrics", metrics, str.lower),
-        chunk=chunk,
-        out=out,
-    )
-    if not leader:
-        return
-    io.save_sweep(result, out)
+    written = [out / name for name in ("trials.csv", "summary.csv", "settings.json", "risk.png")]
+    with replacing(written if leader else [], outputs.SWEEP, force=force) as foreign:
+        if out / "settings.json" in foreign and not outputs.SWEEP.has_form(out / "settings.json"):
+            (out / "settings.json").unlink()  # the sweep would take it for its own, damaged
+        result = sweeps.sweep(
+            _class(kind)(**{name: values[0] for name, values in settings.items()}),
+            m=sizes[0],
+            n=sizes[1],
+            seeds=seeds,
+            learners=parse_list("--learners", learners, str.lower),
+            vary={name: values for name, values in settings.items() if len(values) > 1},
+            metrics=metrics and parse_list("--metrics", metrics, str.lower),
+            chunk=chunk,
+            out=out,
+        )
+        if not leader:
+            return
+        io.save_sweep(result, out)
     summary = result.summary().rename(columns={"mean": "excess_risk"})
     extra = result.settings.get("metrics", [])
     summary = summary.drop(columns=[f"{name}_se" for name in extra])

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
     from jaxpretrain.io.features import Dataset
     from jaxpretrain.io.grids import ReadOptions
+    from jaxpretrain.io.label_files import LabelFiles
+    from jaxpretrain.io.labels import Labeled
     from jaxpretrain.io.tables import Table
 
 app = typer.Typer()
@@ -39,7 +41,9 @@ FORMATS = "CSV, TSV, Parquet, xlsx or npz."
 TARGET = "The column to predict. An empty cell is an unlabeled row."
 Many = list[str] | None
 TaskFlag = Annotated[Task | None, typer.Option(help="Default: inferred.", case_sensitive=False)]
-Unlabeled = Annotated[str | None, typer.Option(help="A target value that marks an unlabeled row.")]
+Unlabeled = Annotated[
+    Many, typer.Option(help="A target value that marks an unlabeled row. Repeatable.")
+]
 Seed = Annotated[int, typer.Option(min=0, max=2**31 - 1, help="Seeds every random choice.")]
 Labels = Annotated[
     list[Path] | None, typer.Option(help="A file from `suggest`, filled in. Repeatable.")
@@ -116,15 +120,18 @@ def keeping(options: "ReadOptions", name: str | None) -> "ReadOptions":
 
 
 class Source(NamedTuple):
-    """A table with the labels of its label files.
+    """A table with the labels of its label files."""
 
-    Attributes:
-        suggested: the positions in `data` of the labels that are not random, or None if none is.
-    """
-
-    table: "Table"
+    labeled: "Labeled"
     data: "Dataset"
-    suggested: "np.ndarray | None"
+
+    @property
+    def table(self) -> "Table":
+        return self.labeled.table
+
+    def in_data(self, values: "np.ndarray") -> "np.ndarray":
+        """Of a value for each of the table's rows, those of the rows in `data`."""
+        return values[self.table.cells.index.get_indexer(self.data.frame.index)]
 
     def column(self, name: str, flag: str) -> str:
         """The column of `data.frame` that a flag names."""
@@ -144,42 +151,43 @@ class Request:
     labels: list[Path]
     identifier: str | None
     task: Task | None
-    unlabeled: str | None
+    unlabeled: Many
     reading: dict[str, Any]
 
     @property
     def inputs(self) -> list[Path | None]:
-        return [self.path, *self.labels]
+        from jaxpretrain.io.embedding import encoder_folders
+
+        return [self.path, *self.labels, *encoder_folders(self.reading["embed"] or ())]
 
     def read(self) -> "Table":
         options = keeping(read_options(**self.reading), self.identifier)
         return io.read_table(self.path or "", options)
 
-    def source(self, table: "Table | None" = None, few_labels: bool = False) -> Source:
-        """Read the table and the label files, and print what was made of them."""
-        import numpy as np
+    def label_files(self) -> "LabelFiles":
+        from jaxpretrain.io.label_files import LabelFiles
 
-        from jaxpretrain.io.label_files import add_labels
+        table = _with_target(self.read(), self.target, True, True)
+        return LabelFiles(table, table.require(self.target, "--target"))
+
+    def source(self, table: "Table | None" = None, least_classes: int = 2) -> Source:
+        """Read the table and the label files, and print what was made of them."""
+        from jaxpretrain.io.labels import add_labels
 
         table = table or self.read()
-        table = _with_target(table, self.target, bool(self.labels), few_labels)
+        table = _with_target(table, self.target, bool(self.labels), not least_classes)
         target = table.require(self.target, "--target")
         identifier = self.identifier and table.require(self.identifier, "--id")
         if identifier == target:
             raise ValueError("--id names the target. Name another column.")
-        table, lines = add_labels(table, self.labels, target, identifier, self.unlabeled)
-        features = table.with_cells(table.cells.drop(columns=identifier or []))
+        labeled = add_labels(table, self.labels, target, identifier, self.unlabeled or ())
+        features = labeled.table.with_cells(labeled.table.cells.drop(columns=identifier or []))
         task = self.task and self.task.value
-        try:
-            data = io.to_dataset(features, target, task, self.unlabeled, few_labels=few_labels)
-        except ValueError as error:
-            if not (self.labels and f"Column {target!r} holds" in str(error)):
-                raise
-            where = "The label may be in a label file, whose column 'line' gives the table's lines."
-            raise ValueError(f"{error} {where}") from error
+        data = io.to_dataset(features, target, task, self.unlabeled, few_labels=least_classes < 2)
+        if data.classes:
+            labeled.check_spellings()
         print(*data.notes, sep="\n", flush=True)
-        suggested = np.flatnonzero(data.frame.index.isin(lines))
-        return Source(table, data, suggested if len(suggested) else None)
+        return Source(labeled, data)
 
     def command(self, name: str, *more: str, labels: tuple[Path, ...] = ()) -> str:
         """Another command on the same table and labels, for the user to run."""
@@ -192,20 +200,39 @@ class Request:
                     words += [f"--{flag.replace('_', '-')}", str(value)]
         return shlex.join([*words, *more])
 
+    def how_to_draw(self, count: int, *more: str) -> str:
+        """The end of a sentence, with the command that draws `count` rows at random."""
+        names = (Path(f"random{number or ''}.csv") for number in range(10**6))
+        out = str(next(name for name in names if not name.exists()))
+        draw = self.command("suggest", "--random", *more, "--count", str(count), "--out", out)
+        return f"fill them in, and add --labels {out}:\n  {draw}"
+
     @contextlib.contextmanager
-    def needing_random_labels(self) -> Iterator[None]:
+    def needing_random_labels(self, source: Source) -> Iterator[None]:
         """Say how many random labels are lacking, and with which command to draw them."""
+        from jaxpretrain.io.labels import OUTDATED
         from jaxpretrain.tables.labels import TooFewRandomLabels
 
+        labeled = source.labeled
+        new, count = labeled.new_rows()
+        if count:
+            raise ValueError(
+                f"The table has grown since its random labels were drawn, and {new.sum():,} of its "
+                f"{len(new):,} rows have too few of their own. Draw {count:,} of those rows, "
+                + self.how_to_draw(count, "--new-rows")
+            )
         try:
             yield
         except TooFewRandomLabels as error:
-            names = (Path(f"random{number or ''}.csv") for number in range(10**6))
-            out = str(next(name for name in names if not name.exists()))
-            draw = self.command("suggest", "--random", "--count", str(error.lacking), "--out", out)
+            cause, count = error.cause, error.lacking
+            if outdated := labeled.sampling.outdated:
+                cause += f" Those of {', '.join(outdated)} no longer count. {OUTDATED}"
+                count = max(
+                    count, min(labeled.given["source"].isin(outdated).sum(), labeled.free.sum())
+                )
             raise ValueError(
-                f"{error.cause} Draw at least {error.lacking} more (intervals are wide below about "
-                f"100), fill them in, and add --labels {out}:\n  {draw}"
+                f"{cause} Draw at least {error.lacking} more (intervals are wide below about 100), "
+                + self.how_to_draw(count)
             ) from error
 
 

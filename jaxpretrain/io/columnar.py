@@ -11,20 +11,30 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import parquet
 
+from jaxpretrain.columns.vectors import LEAST_COORDINATES
 from jaxpretrain.io import grids
 from jaxpretrain.io.grids import ReadOptions
 
 
-def parquet_frames(path: Path, options: ReadOptions, rows: int | None) -> Iterator[pd.DataFrame]:
-    """The table in one frame, or in frames of `rows`. Its size is checked before it is unpacked."""
+def parquet_frames(
+    path: Path, options: ReadOptions, rows: int | None, vectors: set[str]
+) -> Iterator[pd.DataFrame]:
+    """The table in one frame, or in frames of `rows`. Its size is checked before it is unpacked.
+
+    A column x of lists of k numbers becomes x_0 to x_{k-1}. If k is large, `vectors` gains those.
+    """
     with _naming(path), parquet.ParquetFile(path, pre_buffer=False, buffer_size=2**20) as file:
         dropped = [name for name in file.schema_arrow.names if options.drops(name)]
         names = [name for name in file.schema_arrow.names if name not in dropped]
         _check_parquet(path, file.metadata, dropped, whole=rows is None)
-        wanted = names if dropped else None
-        start, rows = 1, rows and grids.batch_rows(rows, len(names))
+        wanted, widths = names if dropped else None, _list_widths(file, names)
+        for name, width in widths.items():
+            vectors.update(f"{name}_{at}" for at in range(width) if width >= LEAST_COORDINATES)
+        columns = len(names) + sum(widths.values())
+        grids.check_size(1 if rows else file.metadata.num_rows, columns)
+        start, rows = 1, rows and grids.batch_rows(rows, columns)
         for part in [file.read(wanted)] if rows is None else file.iter_batches(rows, None, wanted):
-            frame = part.to_pandas()
+            frame = part.drop_columns(list(widths)).to_pandas()
             stored = (file.schema_arrow.pandas_metadata or {}).get("index_columns", ())
             for index in stored:
                 # pandas stores a range as its ends, which fit no single batch.
@@ -33,8 +43,42 @@ def parquet_frames(path: Path, options: ReadOptions, rows: int | None) -> Iterat
                     values = first + index["step"] * np.arange(len(frame))
                     frame.index = pd.Index(values, name=index["name"])
             frame = frame.reset_index(drop=not any(frame.index.names))
+            spread = [_spread(name, part[name], width, start) for name, width in widths.items()]
+            frame = pd.concat([frame, *spread], axis=1) if spread else frame
             yield _numbered(frame.assign(**dict.fromkeys(dropped, np.nan)), start, options)
             start += len(frame)
+
+
+def _list_widths(file: parquet.ParquetFile, names: list[str]) -> dict[str, int]:
+    """The length of the first list in each column of lists of numbers."""
+    widths, types = {}, pa.types
+    for field in (field for field in file.schema_arrow if field.name in names):
+        kind = field.type.value_type if types.is_dictionary(field.type) else field.type
+        listed = isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
+        if listed and (types.is_floating(kind.value_type) or types.is_integer(kind.value_type)):
+            parts = (batch[0] for batch in file.iter_batches(1024, columns=[field.name]))
+            lengths = (pc.max(pc.list_value_length(part)).as_py() for part in parts)
+            widths[field.name] = next(filter(None, lengths), 1)
+        elif types.is_nested(kind) or "binary" in str(kind):
+            held = "bytes" if "binary" in str(kind) else f"values of the type {kind}"
+            raise ValueError(
+                f"column {field.name!r} holds {held}. A cell must be a number, a text, a date or a "
+                f"list of numbers. Convert the column, or leave it out with --drop {field.name!r}"
+            )
+    return widths
+
+
+def _spread(name: str, lists: pa.Array | pa.ChunkedArray, width: int, start: int) -> pd.DataFrame:
+    lengths = np.asarray(pc.list_value_length(lists).fill_null(0))
+    if (uneven := (lengths != 0) & (lengths != width)).any():
+        raise ValueError(
+            f"column {name!r} holds a list of {lengths[uneven][0]} numbers in row "
+            f"{start + uneven.argmax()}, and others of {width}. Give them one length, or leave the "
+            f"column out with --drop {name!r}"
+        )
+    values = np.full((len(lengths), width), np.nan)
+    values[lengths > 0] = np.asarray(pc.list_flatten(lists), float).reshape(-1, width)
+    return pd.DataFrame(values).add_prefix(f"{name}_")
 
 
 def _check_parquet(

@@ -25,6 +25,17 @@ def _parse(flags: Sequence[str]) -> dict[str | None, str]:
     return {name.strip() or None: source.strip() for name, _, source in pairs}
 
 
+def encoder_folders(flags: Sequence[str], model: "TableModel | None" = None) -> list[Path]:
+    """Where this machine holds the encoders that the flags name, and those of a model."""
+    columns = model.columns if model else ()
+    sources = [*_parse(flags).values(), *(c.location for c in columns if isinstance(c, Embedded))]
+    if not sources:
+        return []
+    from jaxpretrain.encoders.hub import folder_of
+
+    return [folder for source in sources if (folder := folder_of(source))]
+
+
 def embedded_columns(table: Table, frame: pd.DataFrame) -> dict[Name, Source]:
     """The encoder of each of the frame's columns that the table's options give one."""
     asked: dict[Name | None, Source] = {
@@ -57,7 +68,7 @@ def with_encoders(model: "TableModel", flags: Sequence[str]) -> "TableModel":
         if not isinstance(column, Embedded):
             return column
         source = asked.get(str(column.name).casefold(), asked.get(None))
-        if source is None and not is_at_hand(str(column.source)):
+        if source is None and not is_at_hand(column.location):
             raise ValueError(
                 f"This model needs the encoder {column.source}, which is not on this machine. Pass "
                 "--embed with its name on Hugging Face, or with a folder that holds it."

@@ -67,7 +67,7 @@ def to_dataset(
     table: Table,
     target: str,
     task: str | None = None,
-    unlabeled: str | None = None,
+    unlabeled: str | Sequence[str] | None = None,
     *,
     few_labels: bool = False,
 ) -> Dataset:
@@ -75,7 +75,8 @@ def to_dataset(
 
     Args:
         task: "classification" or "regression"; by default inferred.
-        unlabeled: a value of the target that marks an unlabeled row, as an empty cell does.
+        unlabeled: one or more values of the target that mark an unlabeled row, as an empty cell
+            does. With "" among them, a doubtful value such as -1 or "unsure" is a label.
         few_labels: allow a target with no label yet, or with a single class.
 
     >>> _ = open("t.csv", "w").write("size,side,y\\n1.5,up,a\\n2,down,b\\n4,up,\\n")
@@ -86,13 +87,15 @@ def to_dataset(
     target = table.require(target, "--target")
     categorical = table.listed(table.options.categorical, "--categorical")
     task = "classification" if target in categorical else task
-    y, classes = read_target(table, target, task, unlabeled, few_labels)
+    marks = [unlabeled] if isinstance(unlabeled, str) else unlabeled or ()
+    y, classes = read_target(table, target, task, marks, few_labels)
     frame = typed_frame(table, table.cells.columns.drop(target), categorical)
     kinds: dict[Name, str] = {
         name: "number" if frame[name].dtype.kind == "f" else "category"
         for name in table.listed(table.options.keep, "--keep")
         if name in frame and frame[name].dtype.kind not in "mM"
     }
+    kinds |= {name: "vector" for name in frame if name in table.conventions.vectors}
     embed = embedded_columns(table, frame)
     for name in embed:
         frame[name] = embedded_cells(table, str(name))

@@ -8,7 +8,7 @@ import pandas as pd
 
 from jaxpretrain.columns import dates
 from jaxpretrain.columns.cells import Name, sample, some
-from jaxpretrain.columns.kinds import MOST_CATEGORIES, Category, Kind
+from jaxpretrain.columns.kinds import MOST_CATEGORIES, Category, Kind, Number
 from jaxpretrain.columns.vectors import Embedded
 from jaxpretrain.io.embedding import embedded_cells
 from jaxpretrain.io.tables import Table
@@ -66,10 +66,25 @@ def _read_as(table: Table, column: Kind) -> pd.Series | np.ndarray | None:
     if isinstance(column, Embedded):
         return embedded_cells(table, name)
     if column.kind in ("number", "vector"):
-        return table.numbers(name, required=True)
+        values = np.asarray(table.numbers(name, required=True))
+        return values / 100 if _fitted_on_fractions(table, name, column, values) else values
     if column.kind == "date":
         return _dates(table, name)
     return _durations(table, name) if column.kind == "duration" else table.keys(table.words(name))
+
+
+def _fitted_on_fractions(table: Table, name: str, column: Kind, values: np.ndarray) -> bool:
+    """Whether the model knows 15% as 0.15, as from a data frame or an old release's workbook."""
+    known = table.conventions
+    if known.units.get(name) != "%" or not isinstance(column, Number) or column.fence is None:
+        return False
+    if name not in known.fractions and len(sizes := values[np.nan_to_num(values) != 0]):
+        low, high = column.fence
+        shown, fractions = (np.mean((low <= v) & (v <= high)) for v in (sizes, sizes / 100))
+        known.fractions[name] = bool(shown < 0.5 < fractions)
+        if known.fractions[name]:
+            table.note(f"The model was fitted on fractions in {name!r}, so 15% is read as 0.15.")
+    return known.fractions.get(name, False)
 
 
 def _matched_to_categories(table: Table, name: str, categories: list[str]) -> pd.Series:

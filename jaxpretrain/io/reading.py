@@ -73,7 +73,8 @@ def _tables(path: Path, options: ReadOptions, rows: int | None) -> Iterator[Tabl
             categorical = [table.find(name) for name in ",".join(options.categorical).split(",")]
             conventions.marks = _marks(first.drop(columns=dropped + categorical, errors="ignore"))
         for cells in itertools.chain([first], frames):
-            yield Table(cells.drop(columns=dropped), options, notes, conventions=conventions)
+            kept = cells.drop(columns=dropped)
+            yield Table(kept, options, notes, None, conventions, cells[list(set(dropped))])
 
 
 def _check_request(path: Path, options: ReadOptions) -> None:
@@ -99,7 +100,7 @@ def _frames(
     if rows is None:
         grids.check_bytes(path, path.stat().st_size)
     if suffix in (".parquet", ".pq"):
-        yield from columnar.parquet_frames(path, options, rows)
+        yield from columnar.parquet_frames(path, options, rows, conventions.vectors)
     elif suffix == ".npz":
         frame = columnar.npz_frame(path, options)
         step = rows or max(len(frame), 1)

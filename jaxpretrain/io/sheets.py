@@ -1,7 +1,10 @@
-"""The rows of a workbook's sheet, as the text of their stored values."""
+"""The rows of a workbook's sheet, as text that means what each cell shows."""
 
 import contextlib
 import dataclasses
+import decimal
+import functools
+import re
 import warnings
 import zipfile
 from collections.abc import Iterator
@@ -28,6 +31,7 @@ class _Cell(TypedDict):
     column: int
     value: object
     data_type: str
+    style_id: int
 
 
 @dataclasses.dataclass
@@ -124,6 +128,7 @@ def _stored_cells(tab: "ReadOnlyWorksheet", options: ReadOptions, values: bool) 
 
 def _values(path: Path, tab: "ReadOnlyWorksheet", options: ReadOptions) -> Sheet:
     sheet, size, limit = Sheet(), 0, min(grids.most_unpacked(path), grids.MOST_BYTES)
+    number_format = functools.cache(functools.partial(_number_format, tab))
     for cell in _stored_cells(tab, options, values=True):
         if cell["value"] is None:
             sheet.valueless |= cell["data_type"] == "n"
@@ -131,7 +136,7 @@ def _values(path: Path, tab: "ReadOnlyWorksheet", options: ReadOptions) -> Sheet
             if cell["data_type"] == "str":
                 sheet.rows.setdefault(cell["row"], {})[cell["column"]] = ""
             continue
-        text = _text(cell, options)
+        text = _text(cell, number_format(cell["style_id"]), options)
         sheet.rows.setdefault(cell["row"], {})[cell["column"]] = text
         if cell["data_type"] == "s" and len(sheet.typed_as_text) < 100_000:
             sheet.typed_as_text.append(text)
@@ -142,10 +147,26 @@ def _values(path: Path, tab: "ReadOnlyWorksheet", options: ReadOptions) -> Sheet
     return sheet
 
 
-def _text(cell: _Cell, options: ReadOptions) -> str:
+def _number_format(tab: "ReadOnlyWorksheet", style: int) -> str:
+    """A style's format for positive numbers, without its literal text."""
+    from openpyxl.cell.read_only import ReadOnlyCell
+
+    try:
+        whole = ReadOnlyCell(tab, 1, 1, None, style_id=style).number_format
+    except IndexError:  # a workbook need have no styles
+        return ""
+    return re.sub(r'"[^"]*"|[\\_*].|\[[^]]*]', "", whole).partition(";")[0]
+
+
+def _text(cell: _Cell, number_format: str, options: ReadOptions) -> str:
     value = cell["value"]
     if cell["data_type"] == "e" and value != "#N/A" and value not in options.na:
         return f"{value} in cell {_address(cell)}"
+    if cell["data_type"] == "n" and "%" in number_format:
+        percent = float(decimal.Decimal(str(value)).scaleb(2))
+        return unambiguous(percent, options.decimal) + "%"
+    if type(value) is int and value >= 0 and set(number_format) == {"0"}:
+        return str(value).zfill(len(number_format))  # a code such as 007
     if isinstance(value, float):
         return unambiguous(value, options.decimal)
     return str(value).removesuffix(" 00:00:00") if cell["data_type"] == "d" else str(value)

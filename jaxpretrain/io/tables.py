@@ -4,7 +4,7 @@ import dataclasses
 import difflib
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import numpy as np
@@ -40,6 +40,9 @@ class Conventions:
         warned: the columns that have had a warning about their cells.
         tallies: for each note that counts something, its count so far, place and wording.
         folder: where the file lies, for the paths in its cells.
+        vectors: the columns that hold the coordinates of a Parquet column of long lists.
+        fractions: the columns whose percentages a model takes as fractions, or does not.
+        places: for a column whose cells came from other files, where each line's cell was typed.
     """
 
     marks: frozenset[str] = frozenset()
@@ -51,6 +54,9 @@ class Conventions:
     warned: set[str] = dataclasses.field(default_factory=set)
     tallies: dict[str, tuple[int, int, str]] = dataclasses.field(default_factory=dict)
     folder: Path = Path()
+    vectors: set[str] = dataclasses.field(default_factory=set)
+    fractions: dict[str, bool] = dataclasses.field(default_factory=dict)
+    places: dict[str, Callable[[int], str]] = dataclasses.field(default_factory=dict)
 
 
 @dataclasses.dataclass
@@ -60,6 +66,7 @@ class Table:
     Attributes:
         notes: what reading did that the user should know.
         target: the column that is being read as the target, which error messages must know.
+        dropped: the columns that `options.drop` leaves out.
     """
 
     cells: pd.DataFrame
@@ -67,6 +74,14 @@ class Table:
     notes: list[str]
     target: str | None = None
     conventions: Conventions = dataclasses.field(default_factory=Conventions)
+    dropped: pd.DataFrame = dataclasses.field(default_factory=pd.DataFrame)
+
+    def place(self, name: str, line: int) -> str:
+        """Where a cell was typed, as in "on line 5"."""
+        return self.conventions.places.get(name, "on line {}".format)(line)
+
+    def _where(self, name: str, cells: pd.Series) -> str:
+        return f"Column {name!r} holds {cells.iloc[0][:200]!r} {self.place(name, cells.index[0])}"
 
     def note(self, text: str) -> None:
         """Add a note, unless an earlier column or batch gave the same one."""
@@ -120,7 +135,7 @@ class Table:
         marks = [*MISSING, *(mark.strip().lower() for mark in self.options.na)]
         cells = cells.mask(cells.str.lower().isin([*marks, *_MISSING_NUMBERS * among_numbers]))
         if len(errors := cells[cells.str.fullmatch(_ERROR).fillna(False)]):
-            _refuse_error(name, errors.iloc[0], errors.index[0])
+            _refuse_error(name, errors.iloc[0], self.place(name, errors.index[0]))
         return cells
 
     def keys(self, words: pd.Series) -> pd.Series:
@@ -157,9 +172,10 @@ class Table:
             return None
         if undecided.any():
             raise ValueError(
-                f"{_where(name, words[undecided])}, which reads two ways. Pass --decimal , if the "
-                "comma is the decimal mark and a point separates thousands, or --decimal . if the "
-                f"point is the decimal mark and a comma separates thousands. {self._others(name)}"
+                f"{self._where(name, words[undecided])}, which reads two ways. Pass --decimal , "
+                "if the comma is the decimal mark and a point separates thousands, or --decimal . "
+                "if the point is the decimal mark and a comma separates thousands. "
+                f"{self._others(name)}"
             )
         self._check_units(name, words, numerals, values)
         self._note_forms(name, words, numerals, mark)
@@ -191,9 +207,10 @@ class Table:
             marks = self.parse(pd.Series(list(self.options.na), dtype="string"))
             values[np.isin(values, marks)] = np.nan
         if np.isinf(values).any():
+            place = self.place(name, cells.index[np.isinf(values).argmax()])
             raise ValueError(
-                f"Column {name!r} is infinite on line {cells.index[np.isinf(values).argmax()]}. "
-                "If that means missing, pass --na inf --na=-inf."
+                f"Column {name!r} is infinite {place}. If that means missing, pass --na inf "
+                "--na=-inf."
             )
         return values
 
@@ -228,7 +245,7 @@ class Table:
         if (other := counted & (units != unit).to_numpy(bool)).any():
             found = some([text or "none" for text in dict.fromkeys([unit, *units[other]])])
             raise ValueError(
-                f"{_where(name, words[other])}: its numbers have different units ({found}). "
+                f"{self._where(name, words[other])}: its numbers have different units ({found}). "
                 f"Convert them to one unit. {self._others(name)}"
             )
         if unit:
@@ -264,7 +281,7 @@ class Table:
     def _refuse_unless_words(
         self, name: str, stray: pd.Series, numbers: pd.Series, required: bool
     ) -> None:
-        where, others = _where(name, stray), self._others(name)
+        where, others = self._where(name, stray), self._others(name)
         decorated = (stray.str.fullmatch(_DECORATED) & ~stray.str.fullmatch(_DATE)).mean() > 0.5
         mixed = len(numbers) > 10 and numbers.nunique() > len(numbers) / 2
         if required or mixed or len(numbers) >= len(stray) or numbers.nunique() > stray.nunique():
@@ -293,13 +310,9 @@ def _are_codes(numerals: Numerals, values: np.ndarray) -> bool:
     return whole and (len(distinct) <= _MOST_CODES or numerals.units.nunique() > 2)
 
 
-def _where(name: str, cells: pd.Series) -> str:
-    return f"Column {name!r} holds {cells.iloc[0][:200]!r} on line {cells.index[0]}"
-
-
-def _refuse_error(name: str, text: str, line: int) -> None:
+def _refuse_error(name: str, text: str, place: str) -> None:
     error, _, cell = text.partition(" in ")
-    where = f"in {cell}" if cell else f"on line {line}"
+    where = f"in {cell}" if cell else place
     if error == UNCOMPUTED:
         raise ValueError(
             f"Column {name!r} has a formula with no stored value {where}. Open the workbook in a "

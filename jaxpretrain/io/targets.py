@@ -4,20 +4,37 @@ import dataclasses
 import difflib
 import itertools
 import re
+import shlex
+from collections.abc import Sequence
+from typing import NoReturn
 
 import numpy as np
 import pandas as pd
 
 from jaxpretrain.columns.cells import some
 from jaxpretrain.columns.labels import MOST_CLASSES, infer_task, suspected_sentinel
+from jaxpretrain.io.numerals import Numerals, unambiguous
+from jaxpretrain.io.respelling import respelt_dates
 from jaxpretrain.io.tables import Table
+
+# What people type when they have no answer. Any of these may also be meant as a class.
+_DOUBT = (
+    r"skip(?:ped)?|unsure|not sure|uncertain|unclear|unknown|undecided|(?:do ?n.?o?t|can.?n?o?t) "
+    r"(?:know|tell|say)|no idea|idk|dk|tbd|to ?do|\?+"
+)
 
 
 def read_target(
-    table: Table, name: str, task: str | None, unlabeled: str | None, few_labels: bool = False
+    table: Table, name: str, task: str | None, marks: Sequence[str], few_labels: bool = False
 ) -> tuple[np.ndarray, list[str] | None]:
-    """Values, or class numbers and the classes. Unlabeled rows are NaN."""
-    table, words = label_words(table, name, unlabeled)
+    """Values, or class numbers and the classes. Unlabeled rows are NaN.
+
+    `marks` are the values that mark an unlabeled row. With "" among them, no other is suspected.
+    """
+    table, words = label_words(table, name, marks)
+    doubts = words[words.str.lower().str.rstrip(".").str.fullmatch(_DOUBT).fillna(False)]
+    if len(doubts) and "" not in marks:
+        _ask(table, name, doubts)
     if words.isna().all():
         if few_labels:
             return np.full(len(words), np.nan), None if task == "regression" else []
@@ -40,11 +57,9 @@ def read_target(
         mark = suspected_sentinel(values[~np.isnan(values)])
     else:
         mark = _suspected_class(table, words.dropna())
-    if mark is not None and unlabeled is None:
-        raise ValueError(
-            f"Column {name!r} holds {mark}. If that marks an unlabeled row, pass "
-            f"--unlabeled={mark}. If it is a real label, pass --unlabeled '' to keep it."
-        )
+    if mark is not None and "" not in marks:
+        same = (words == mark) | (table.parse(words) == pd.to_numeric(mark, errors="coerce"))
+        _ask(table, name, words[same.fillna(False)])
     result: tuple[np.ndarray, list[str] | None]
     if task == "regression":
         table.notes.append(f"Regression on {name!r} ({how}).")
@@ -58,13 +73,52 @@ def read_target(
     return result
 
 
-def label_words(table: Table, name: str, unlabeled: str | None) -> tuple[Table, pd.Series]:
+def _ask(table: Table, name: str, cells: pd.Series) -> NoReturn:
+    mark = cells.iloc[0]
+    raise ValueError(
+        f"Column {name!r} holds {mark} {table.place(name, cells.index[0])}. If that marks an "
+        f"unlabeled row, pass --unlabeled={shlex.quote(mark)}. If it is a real label, pass "
+        "--unlabeled '' to keep it."
+    )
+
+
+def label_words(table: Table, name: str, marks: Sequence[str]) -> tuple[Table, pd.Series]:
     """A table that reads the marks of an unlabeled row as missing, and its labels as text."""
-    marks = [*table.options.na, ".", *([unlabeled] if unlabeled else [])]
+    marks = [*table.options.na, ".", *filter(None, marks)]
     table = dataclasses.replace(table.with_cells(table.cells, na=marks), target=name)
-    words = table.words(name)
+    # A label copied from `predict`'s file has the apostrophe that keeps it from being a formula.
+    words = table.words(name).str.replace(r"^'([=+@-])", r"\1", regex=True)
     marked = table.parse(words).isin(table.parse(pd.Series(marks, dtype="string")).dropna())
     return table, words.mask(marked)
+
+
+def portable_labels(table: Table, name: str, marks: Sequence[str]) -> pd.Series:
+    """The labels as text that reads the same in any file: 1.368 may be 1368 in another."""
+    table, words = label_words(table, name, marks)
+    doubtful = Numerals.read(words).ambiguous & (table.options.decimal is None)
+    values = None
+    if table.cells[name].dtype.kind == "f":
+        values, doubtful = table.cells[name].to_numpy(float), words.notna().to_numpy()
+    elif doubtful.any():
+        values = table.with_cells(words.fillna("").to_frame(name)).numbers(name)
+    if values is None:
+        return words
+    units = Numerals.read(words[doubtful]).units
+    words[doubtful] = [
+        f"{unambiguous(value, table.options.decimal)} {unit}".strip()
+        for value, unit in zip(values[doubtful].tolist(), units, strict=True)
+    ]
+    return words
+
+
+def refuse_respelt(table: Table, name: str, pair: pd.Series) -> NoReturn:
+    """`pair` holds two labels, under their lines."""
+    first, second = (f"{label!r} {table.place(name, line)}" for line, label in pair.items())
+    raise ValueError(
+        f"The labels {first} and {second} look like one class that a spreadsheet has respelt. "
+        "Spell them alike; typing an apostrophe first keeps a cell as it is typed. If they are two "
+        "classes, rename one. If they are amounts, pass --task regression."
+    )
 
 
 def _suspected_class(table: Table, words: pd.Series) -> str | None:
@@ -90,6 +144,12 @@ def _classes(
     spelling = (
         spelling[numeric.sort_values(kind="stable").index] if numeric.notna().all() else spelling
     )
+
+    def first(key: str) -> int:
+        return keys.index[keys.isin([key])][0]
+
+    for pair in respelt_dates(spelling.index):
+        refuse_respelt(table, name, words[list(map(first, pair))])
     if len(spelling) < 2 and not few_labels:
         raise ValueError(
             f"Column {name!r} has only one class, {spelling.iloc[0]!r}. Label rows of another."
@@ -98,13 +158,16 @@ def _classes(
         f"Classification of {name!r} ({how}) into {len(spelling)} classes: "
         f"{some(list(spelling), 12)}."
     )
-    if lonely := list(spelling[keys.value_counts()[spelling.index] == 1]):
-        table.notes.append(f"Only one row is labeled {some(lonely)}. Check the spelling.")
-    for slip, known in _typing_slips(keys.value_counts()):
-        lines = some(keys.index[keys.isin([slip])].tolist())
+    if len(lonely := spelling[keys.value_counts()[spelling.index] == 1]):
         table.notes.append(
-            f"Warning: the class {spelling[slip]!r}, on line {lines} of the table, may be a typing "
-            f"slip for {spelling[known]!r}. It counts as a class of its own until you correct it."
+            f"Only one row is labeled {some(list(lonely))}: {lonely.iloc[0]!r} is "
+            f"{table.place(name, first(lonely.index[0]))}. Check the spelling."
+        )
+    for slip, known in _typing_slips(keys.value_counts()):
+        places = " and ".join(table.place(name, line) for line in keys.index[keys.isin([slip])][:3])
+        table.notes.append(
+            f"Warning: the class {spelling[slip]!r}, {places}, may be a typing slip for "
+            f"{spelling[known]!r}. It counts as a class of its own until you correct it."
         )
     if len(others := words[words.notna() & ~words.isin(spelling)]):
         table.notes.append(

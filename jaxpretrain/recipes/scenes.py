@@ -55,8 +55,11 @@ def write_scenes(
     tests: int = 40,
     seed: int = 0,
     progress: bool = True,
+    force: bool = False,
 ) -> None:
     """Fill an empty folder with `pairs` sources, and `labels` and `tests` files for each class.
+
+    With `force` the folder need not be empty, and files of the same names are replaced.
 
     >>> import os
     >>> jp.recipes.write_scenes("depth", "data", pairs=2, labels=1, tests=1, progress=False)
@@ -67,8 +70,8 @@ def write_scenes(
     for name, count in (("pairs", pairs), ("labels", labels), ("tests", tests)):
         check_count(name, count)
     root, rng = Path(folder), np.random.default_rng(seed)
-    if root.exists() and any(root.iterdir()):
-        raise ValueError(f"{root} is not empty. Choose another folder.")
+    if root.exists() and any(root.iterdir()) and not force:
+        raise ValueError(f"{root} is not empty. Choose another folder, or pass --force.")
     source, target = {
         "sketch": (_photo, _sketch),
         "depth": (_photo, _depth),

@@ -5,6 +5,7 @@ import errno
 import json
 import math
 import os
+import stat
 import uuid
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -15,6 +16,9 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 PathLike = str | os.PathLike[str]
+
+# Without a byte-order mark, Excel on Windows reads UTF-8 as the local code page.
+FOR_EXCEL = "utf-8-sig"
 
 
 @contextlib.contextmanager
@@ -46,16 +50,26 @@ def check_direct(path: Path) -> None:
 
 @contextlib.contextmanager
 def atomic(path: PathLike) -> Iterator[Path]:
-    """Yield a temporary path, which replaces `path` only if the block finishes."""
+    """Yield a temporary path, which replaces `path` only if the block finishes.
+
+    A file that is replaced keeps its permissions, and a link to it stays a link.
+    """
     check_direct(path := Path(path))
-    partial = path.with_name(f".{uuid.uuid4().hex[:12]}.partial{path.suffix}")
+    real = Path(os.path.realpath(path))
+    partial = real.with_name(f".{uuid.uuid4().hex[:12]}.partial{path.suffix}")
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
+            if old := real.exists() and real.stat():
+                partial.touch(0o600)  # a private file's content is never open to others
             yield partial
             with partial.open("rb+") as written:
                 os.fsync(written.fileno())
-            partial.replace(path)
+            if old:
+                with contextlib.suppress(AttributeError, PermissionError):  # Windows has no chown
+                    os.chown(partial, -1, old.st_gid)
+                partial.chmod(stat.S_IMODE(old.st_mode))
+            partial.replace(real)
         finally:
             partial.unlink(missing_ok=True)
 
@@ -75,19 +89,19 @@ def write_json(path: PathLike, content: object) -> None:
     write_text(path, json.dumps(_finite(content), indent=2, ensure_ascii=False) + "\n")
 
 
-def write_csv(path: PathLike, table: "pd.DataFrame") -> None:
+def write_csv(path: PathLike, table: "pd.DataFrame", encoding: str = "utf-8") -> None:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-    write_csv_batches(path, [table])
+    write_csv_batches(path, [table], encoding)
 
 
-def write_csv_batches(path: PathLike, batches: Iterable["pd.DataFrame"]) -> int:
+def write_csv_batches(path: PathLike, batches: Iterable["pd.DataFrame"], encoding: str) -> int:
     """Likewise for a table that comes in parts. Returns the number of rows."""
     rows = 0
-    with atomic(path) as partial:
+    with atomic(path) as partial, partial.open("w", encoding=encoding, newline="") as file:
         for index, table in enumerate(batches):
             text = table.select_dtypes(exclude="number").columns
             table = table.assign(**{name: table[name].map(_defuse) for name in text})
-            table.rename(columns=_defuse).to_csv(partial, mode="a", header=not index, index=False)
+            table.rename(columns=_defuse).to_csv(file, header=not index, index=False)
             rows += len(table)
     return rows
 

@@ -1,27 +1,61 @@
-"""Checks on a command's `--out`, made before the work: it must not replace an input."""
+"""What a command's `--out` may replace: an empty file, or its own output as it wrote it.
 
+A command leaves a receipt, the checksum of each file, in the user's cache folder. A file without
+one, as from another machine or an earlier release, is judged by its form.
+"""
+
+import contextlib
+import hashlib
 import os
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
+
+import platformdirs
 
 from jaxpretrain.storage.files import check_direct
 
 
-def check_output(out: Path, *inputs: Path | None) -> None:
-    """Raise unless the file `out` can be written and is none of the `inputs`, by any name."""
-    if Path(os.path.realpath(out)).is_dir():
-        raise ValueError(f"--out {out} is a folder. Name a file.")
-    _check_is_no_input(out, inputs)
-    check_direct(out)
-    check_writable(Path(os.path.realpath(out.parent)))
+class Writer(NamedTuple):
+    """A command, and whether a file has the form of its output."""
+
+    command: str
+    has_form: Callable[[Path], bool]
 
 
-def check_output_folder(out: Path, names: Iterable[str], *inputs: Path | None) -> None:
-    """Likewise for a folder, in which the command writes the files `names`."""
-    for name in names:
-        _check_is_no_input(out / name, inputs)
-    check_writable(out)
+@contextlib.contextmanager
+def replacing(
+    paths: Sequence[Path], writer: Writer, inputs: Iterable[Path | None] = (), force: bool = False
+) -> Iterator[list[Path]]:
+    """A block that writes `paths`. It is entered only if that would lose nothing, or by `force`.
+
+    Not even `force` replaces one of the `inputs`, or writes in one that is a folder. The block
+    gets the files that only `force` lets it replace.
+    """
+    present = [path for path in inputs if path is not None and path.exists()]
+    for path in paths:
+        _check_place(path, present)
+    objections = {path: why for path in paths if (why := _objection(path, writer))}
+    if objections and not force:
+        path, why = next(iter(objections.items()))
+        raise ValueError(
+            f"{path} {why}, so it may hold someone's work. Nothing was changed. Change --out, or "
+            "pass --force to replace it."
+        )
+    foreign = {path: _identity(path) for path in objections}
+    # A run that is killed leaves no receipt, rather than a stale one that would bar its rerun.
+    for path in set(paths) - set(foreign):
+        with contextlib.suppress(OSError):
+            _receipt(path).unlink()
+    try:
+        yield list(foreign)
+    finally:
+        for path in paths:
+            with contextlib.suppress(OSError):
+                if _identity(path) != foreign.get(path):
+                    _receipt(path).parent.mkdir(parents=True, exist_ok=True)
+                    _receipt(path).write_text(f"1 {_checksum(path)} {writer.command}")
 
 
 def check_writable(folder: Path) -> None:
@@ -34,11 +68,45 @@ def check_writable(folder: Path) -> None:
         raise ValueError(f"Cannot write in {folder}: {error.strerror}. Change --out.") from error
 
 
-def _check_is_no_input(out: Path, inputs: Iterable[Path | None]) -> None:
-    """An input that is a folder, such as a model's, protects every file that it already holds."""
-    real = Path(os.path.realpath(out))
-    present = [path for path in inputs if path is not None and path.exists()]
-    if real.exists() and any(
-        place.samefile(path) for path in present for place in (real, *real.parents)
-    ):
-        raise ValueError(f"Writing {out} would overwrite an input. Change --out.")
+def _check_place(path: Path, inputs: list[Path]) -> None:
+    real = Path(os.path.realpath(path))
+    for place in filter(Path.exists, (real, *real.parents)):
+        if clashes := [given for given in inputs if place.samefile(given)]:
+            within = "" if place == real else f", the folder {clashes[0]}"
+            raise ValueError(f"Writing {path} would overwrite an input{within}. Change --out.")
+    if real.exists() and not real.is_file():
+        kind = "a folder" if real.is_dir() else "a device or a pipe"
+        raise ValueError(f"{path} is {kind}, where a file is to be written. Change --out.")
+    check_direct(path)
+    check_writable(real.parent)
+
+
+def _objection(path: Path, writer: Writer) -> str | None:
+    if not path.exists() or not path.stat().st_size:
+        return None
+    other = f"is not what `{writer.command}` writes, or has been edited"
+    try:
+        _, checksum, command = _receipt(path).read_text().split(" ", 2)
+    except (OSError, ValueError):
+        return None if writer.has_form(path) else other
+    if command != writer.command:
+        return other
+    return None if checksum == _checksum(path) else f"has changed since `{command}` wrote it"
+
+
+def _identity(path: Path) -> tuple[int, int]:
+    return path.stat().st_ino, path.stat().st_mtime_ns
+
+
+def _receipt(path: Path) -> Path:
+    """A file that holds the format's version, the checksum and the command."""
+    name = hashlib.sha256(os.fsencode(os.path.realpath(path))).hexdigest()[:32]
+    folder = os.environ.get("JAXPRETRAIN_CACHE") or platformdirs.user_cache_path(
+        "jaxpretrain-receipts"
+    )
+    return Path(folder, f"{name}.receipt")
+
+
+def _checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,6 +1,7 @@
 import pytest
 
-from jaxpretrain.cli.common import check_writable, print_table
+from jaxpretrain.cli.common import print_table
+from jaxpretrain.storage.outputs import check_writable
 
 LONG = "word " * 60 + "end"
 

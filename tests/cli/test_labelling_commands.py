@@ -35,7 +35,7 @@ def test_from_no_labels_to_an_estimate(run, rng):
     assert batch["note"].tolist() == table["note"][batch["line"] - 2].tolist()
     assert set(kind[batch["line"] - 2]) == {0, 1}
     batch.assign(kind="low").to_csv("next.csv", index=False)
-    with pytest.raises(ValueError, match="labels that you typed"):
+    with pytest.raises(ValueError, match="may hold someone's work"):
         run(line)
 
     table.loc[:49, "kind"] = np.array(["low", "high"])[kind[:50]]
@@ -60,10 +60,10 @@ def test_three_rounds_of_labels_with_commands_alone(run, rng):
     before, flags, given = Path("t.csv").read_bytes(), "t.csv --target grade --id key", list[int]()
 
     def half_filled(name):
-        file = pd.read_csv(name).sample(frac=1, random_state=0)
+        file = pd.read_csv(name)
         assert not set(file["key"]) & set(given)
-        given.extend(done := file["key"][::2])
-        return file.assign(grade=done.map(truth)).sort_values("a")
+        given.extend(file["key"])
+        return file.assign(grade=file["key"][: len(file) // 2].map(truth)).sort_values("a")
 
     run(f"suggest {flags} --count 12 --out 1.csv")
     half_filled("1.csv").to_excel("1.xlsx", index=False)
@@ -119,7 +119,7 @@ def test_groups_and_weights_reach_the_score_and_the_estimate(run, rng):
     assert alone["estimate"] == pytest.approx(np.average(y[:120], weights=weight))
     assert alone["high"] - alone["low"] > 4 * y[:120].std() / np.sqrt(120)
     assert found["by"]["Late"]["estimate"] is None
-    assert "no random label" in said
+    assert "too few labels" in said
 
 
 @pytest.mark.slow

@@ -226,3 +226,53 @@ def test_batches_take_flat_memory(tmp_path, monkeypatch):
         return peak_bytes(lambda: sum(1 for _ in read_batches(tmp_path / "t.csv", rows=1000)))[1]
 
     assert peak(30_000) < 1.5 * peak(3_000)
+
+
+def workbook(path, rows, formats):
+    sheet = openpyxl.Workbook().active
+    for row in rows:
+        sheet.append(row)
+    for column, number_format in zip(sheet.iter_cols(min_row=2), formats, strict=True):
+        for cell in column:
+            cell.number_format = number_format
+    sheet.parent.save(path)
+    return read_table(path)
+
+
+def test_hard_input_65_a_workbooks_cell_means_what_it_shows(text, tmp_path):
+    shares = np.arange(1, 41)
+    shown = text(
+        "a,b,c,code,y\n" + "".join(f"{s}%,{s / 8}%,{s}%,{s % 3:03},{s}.5\n" for s in shares)
+    )
+    rows = [["a", "b", "c", "code"], *([s / 100, s / 800, s, s % 3] for s in shares.tolist())]
+    book = workbook(tmp_path / "t.xlsx", rows, ["0%", "0.000%;[Red]-0%", '0"%"', "000"])
+    shown = shown.with_cells(shown.cells, categorical=["code"])
+    columns = to_dataset(shown, "y").columns
+    pd.testing.assert_frame_equal(frame_for(book, columns), frame_for(shown, columns))
+
+
+def test_a_model_that_knows_percentages_as_fractions_still_gets_fractions(text, tmp_path):
+    shares = np.arange(1, 41) / 100
+    columns = to_dataset(text("a,y\n" + "".join(f"{s},{s}\n" for s in shares)), "y").columns
+    book = workbook(tmp_path / "t.xlsx", [["a"], [0.15], [0.3]], ["0%"])
+    assert frame_for(book, columns)["a"].tolist() == [0.15, 0.3]
+
+
+def test_hard_input_66_lists_are_a_vector_and_bytes_are_refused_by_name(tmp_path, rng):
+    vectors, path = rng.normal(size=(30, 40)), tmp_path / "t.parquet"
+    columns = {
+        "v": [None, *vectors[1:].tolist()],
+        "place": vectors[:, :2].tolist(),
+        "y": vectors[:, 0],
+    }
+    parquet.write_table(pa.table(columns), path)
+    data = to_dataset(read_table(path), "y")
+    assert [column.kind for column in data.columns] == ["vector"] * 40 + ["number"] * 2
+    np.testing.assert_array_equal(data.X[1:], np.c_[vectors, vectors[:, :2]][1:])
+    parts = [frame_for(batch, data.columns) for batch in read_batches(path, rows=1)]
+    np.testing.assert_array_equal(pd.concat(parts), data.X)
+    for cells in ([b"\x89PNG"] * 30, [{"a": 1}] * 30, [["a"]] * 30, [[1.0], [1.0, 2.0]] * 15):
+        parquet.write_table(pa.table(columns | {"odd": cells}), path)
+        with pytest.raises(ValueError, match=r"column 'odd' holds .*--drop"):
+            read_table(path)
+        assert "odd" not in read_table(path, ReadOptions(drop=["odd"])).cells
