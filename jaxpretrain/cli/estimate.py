@@ -88,6 +88,7 @@ def estimate(
             "beyond_table": beyond_table,
             "suggested_labels": suggested,
             "skipped_rows": int(source.in_data(sampling.skipped).sum()),
+            "skipped_lines": _skipped_lines(source),
             "columns": columns,
         }
         summary = found.summary() | {"classes": data.classes, "notes": data.notes}
@@ -169,14 +170,24 @@ def _with_other_classes(found: "MeanEstimate") -> "MeanEstimate":
     )
 
 
+def _skipped_lines(source: Source) -> list[int]:
+    sampling = source.labeled.sampling
+    return source.data.frame.index[source.in_data(sampling.skipped & ~sampling.stand_ins)].tolist()
+
+
 def _print_skipped(source: Source) -> None:
-    lines = source.data.frame.index[source.in_data(source.labeled.sampling.skipped)]
-    if len(lines):
+    labeled = source.labeled
+    if lines := _skipped_lines(source):
         listed = ", ".join(map(str, lines[:_MOST_PRINTED_ROWS]))
-        more = " and others" if len(lines) > _MOST_PRINTED_ROWS else ""
+        more = " and others, which the JSON file lists" * (len(lines) > _MOST_PRINTED_ROWS)
+        print(f"The skipped rows are on the table's line(s) {listed}{more}.")
+    if deleted := labeled.sampling.stand_ins.sum():
+        print(f"{deleted:,} skipped row(s) were deleted from a label file. Restore them there.")
+    elif unlisted := source.in_data(labeled.sampling.skipped & ~labeled.listed).sum():
         print(
-            f"The skipped rows are on the table's line(s) {listed}{more}. Label one in its label "
-            "file or, if it is in none, in the table."
+            f"{unlisted:,} of them are in none of these label files. They were deleted from one, "
+            "or are in one that --labels does not name, or are new or edited rows that the draw "
+            "would have taken. You can type their labels in the table."
         )
 
 

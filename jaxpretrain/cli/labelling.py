@@ -1,6 +1,5 @@
 """`jaxpretrain suggest`."""
 
-import dataclasses
 import os
 import sys
 from pathlib import Path
@@ -62,11 +61,8 @@ def suggest(
             rows, records = _draw(request, source, count, new_rows, seed, out)
         else:
             rows, records = _choose(source, count, seed), None
-        shown = source.table
-        if reading["drop"] and table.suffix.lower() != ".npz":
-            # Whoever labels the rows may need the columns that the model must not see.
-            shown = dataclasses.replace(request, reading=reading | {"drop": None}).read()
-        source.labeled.files.write(out, shown, rows, records)
+        # Whoever labels the rows may need the columns that the model must not see.
+        source.labeled.files.write(out, request.undropped(source.table), rows, records)
     if random:
         order = "drawn at random"
         use = "Label them from the top: each one that is skipped widens an estimate's interval."

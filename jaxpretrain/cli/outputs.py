@@ -15,9 +15,9 @@ Force = Annotated[
     bool, typer.Option("--force", help="Replace files that this command did not write.")
 ]
 
-_ESTIMATE_KEYS = """format_version target rows beyond_table suggested_labels skipped_rows columns
-estimate low high labels_only labels_worth labels lacking level classes warnings by differences
-assumption notes"""
+_ESTIMATE_KEYS = """format_version target rows beyond_table suggested_labels skipped_rows
+skipped_lines columns estimate low high labels_only labels_worth labels lacking level classes
+warnings by differences assumption notes"""
 _PREDICTED = r"(?:prediction|low|high)(?: \d+)?|probability .*"
 
 

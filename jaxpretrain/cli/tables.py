@@ -164,10 +164,25 @@ class Request:
         options = keeping(read_options(**self.reading), self.identifier)
         return io.read_table(self.path or "", options)
 
+    def undropped(self, table: "Table") -> "Table":
+        """The table with the columns of `--drop` too, unless they cannot be unpacked."""
+        if self.reading["drop"] and self.path and self.path.suffix.lower() != ".npz":
+            with contextlib.suppress(ValueError):
+                return dataclasses.replace(self, reading=self.reading | {"drop": None}).read()
+        return table
+
+    def _for_keys(self, table: "Table") -> "Table":
+        """A row's key takes in the dropped columns, which a Parquet file has left packed."""
+        if not (self.path and self.path.suffix.lower() in (".parquet", ".pq")):
+            return table
+        whole = self.undropped(table).cells
+        left_out = whole.columns.difference(table.cells.columns)
+        return dataclasses.replace(table, dropped=whole[left_out]) if len(left_out) else table
+
     def label_files(self) -> "LabelFiles":
         from jaxpretrain.io.label_files import LabelFiles
 
-        table = _with_target(self.read(), self.target, True, True)
+        table = _with_target(self._for_keys(self.read()), self.target, True, True)
         return LabelFiles(table, table.require(self.target, "--target"))
 
     def source(self, table: "Table | None" = None, least_classes: int = 2) -> Source:
@@ -175,6 +190,7 @@ class Request:
         from jaxpretrain.io.labels import add_labels
 
         table = table or self.read()
+        table = self._for_keys(table) if self.labels or not least_classes else table
         table = _with_target(table, self.target, bool(self.labels), not least_classes)
         target = table.require(self.target, "--target")
         identifier = self.identifier and table.require(self.identifier, "--id")

@@ -13,12 +13,20 @@ MOST_CLASSES = 200
 _MOST_INFERRED_CLASSES = 20
 
 
+def unmasked(y: Targets) -> Targets:
+    """A masked array's hidden entries are unlabeled rows. NumPy would read what lies under them."""
+    if not np.ma.is_masked(y):
+        return y
+    values = np.ma.getdata(y)
+    return np.where(np.ma.getmaskarray(y), np.nan if values.dtype.kind == "f" else None, values)  # type: ignore[call-overload]
+
+
 def infer_task(y: Targets) -> str:
     """Text, or up to 20 whole numbers that repeat, are classes."""
     import pandas as pd
 
     _require(y)
-    labels = pd.Series(np.asarray(y, object).ravel()).dropna().infer_objects()
+    labels = pd.Series(np.asarray(unmasked(y), object).ravel()).dropna().infer_objects()
     if labels.dtype.kind not in "iuf":
         return "classification"
     distinct = labels.nunique()
@@ -51,7 +59,11 @@ def read_values(y: Targets, rows: int) -> tuple[np.ndarray, np.ndarray]:
     _require(y)
     try:
         values = check_array(
-            y, ensure_2d=False, dtype=np.float64, ensure_all_finite="allow-nan", input_name="y"
+            unmasked(y),
+            ensure_2d=False,
+            dtype=np.float64,
+            ensure_all_finite="allow-nan",
+            input_name="y",
         )
     except ValueError as error:
         if "could not convert" not in str(error):
@@ -81,6 +93,7 @@ def read_classes(
     import pandas as pd
 
     _require(y)
+    y = unmasked(y)
     # Without this NumPy would turn a list's -1 into the text "-1".
     mixed = isinstance(y, list | tuple) or not isinstance(
         getattr(y, "dtype", np.dtype(int)), np.dtype

@@ -71,12 +71,14 @@ class Sampling(NamedTuple):
         strata: a number for each row, shared by the rows that were open to the same draws.
         suggested: the rows that were not drawn at random, labeled or not.
         skipped: the rows that were drawn and passed over.
+        stand_ins: those of them that only stand for deleted rows, which cannot be identified.
         outdated: the files whose draws say nothing of the table as it now is.
     """
 
     strata: Int[np.ndarray, " rows"]
     suggested: Mask
     skipped: Mask
+    stand_ins: Mask
     outdated: list[str]
 
 
@@ -100,13 +102,20 @@ def sampling_of(listed: pd.DataFrame, keys_by_file: dict[str, Keys], labeled: Ma
     deciding = listed[filled | ~listed["row"].isin(listed["row"][filled])]
     suggested = mask(deciding) & ~mask(deciding[deciding["random"]])
     known, skipped = labeled | mask(listed), np.zeros(len(labeled), bool)
-    strata = np.zeros(len(labeled), int)
+    strata, stand_ins = np.zeros(len(labeled), int), np.zeros(len(labeled), bool)
     for name, frame in frames.items():
         rows = listed[listed["random"] & (listed["draw"] == name)]
         keys = keys_by_file[rows["source"].iloc[0]]
-        skipped[_passed_over(rows, frame, keys, labeled, known, known & ~suggested)] = True
+        passed = _passed_over(rows, frame, keys, labeled, known, known & ~suggested)
+        skipped[passed] = True
+        stand_ins[passed] = ~known[passed] & (not _keeps_its_keys(rows))
         strata = np.unique(2 * strata + ~frame, return_inverse=True)[1]
-    return Sampling(strata, suggested, skipped & ~labeled, list(outdated))
+    return Sampling(strata, suggested, skipped & ~labeled, stand_ins, list(outdated))
+
+
+def _keeps_its_keys(drawn: pd.DataFrame) -> bool:
+    """It does not if the table's cells have been respelt, or a column has been removed."""
+    return bool(2 * drawn["by_key"].sum() > (drawn["row"] >= 0).sum())
 
 
 def _open_rows(drawn: pd.DataFrame, rows: int) -> Mask | None:
@@ -119,7 +128,8 @@ def _open_rows(drawn: pd.DataFrame, rows: int) -> Mask | None:
     size, moves = int(drawn["rows"].iloc[0]), now - then
     if np.any(np.diff(now) < 0):
         whole = ranges.tolist() == [[0, size]] and rows - size <= _MOST_UNLOCATED * rows
-        return np.ones(rows, bool) if whole else None
+        # Without the keys, nothing would show that some rows have been exchanged for new ones.
+        return np.ones(rows, bool) if whole and _keeps_its_keys(drawn) else None
     frame, unlocated = np.zeros(rows, bool), 0
     for start, stop in ranges:
         own = moves[(start <= then) & (then < stop)]
@@ -158,8 +168,8 @@ def _passed_over(
     lots = _lots(keys, drawn["draw"].iloc[0])
     order = np.flatnonzero(frame)[np.argsort(lots[frame])]
     keyed = reached & drawn["by_key"].to_numpy(bool)
-    if 2 * keyed.sum() < reached.sum():
-        # The table's cells were respelt, so the order is lost. Other rows stand in for the deleted.
+    if not (_keeps_its_keys(drawn) and keyed.any()):
+        # The order is lost with the keys. Other rows stand in for the deleted.
         deleted = place[last] - len(np.unique(place[place <= place[last]]))
         return np.r_[in_file, order[~known[order]][:deleted]]
     last = np.argmax(place * keyed)

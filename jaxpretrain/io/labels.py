@@ -17,8 +17,9 @@ from jaxpretrain.io.targets import label_words, portable_labels, refuse_respelt
 
 SKIP = "skip"
 OUTDATED = (
-    "Since the draw the table has grown, and its rows have been reordered or mixed with the new "
-    "ones. With the old rows in their order and the new ones at either end, they would count again."
+    "The table has been reordered since the draw, and has also grown or had its cells changed, so "
+    "old rows cannot be told from new ones. With the old rows in their order and any new ones at "
+    "either end, the labels would count again."
 )
 _TABLE = "the table"
 
@@ -104,7 +105,7 @@ def add_labels(
     if not paths:
         words = label_words(table, target, marks)[1]
         given = pd.DataFrame({"row": np.flatnonzero(words.notna()), "source": _TABLE})
-        everywhere = Sampling(np.zeros(len(index), int), nothing, nothing, [])
+        everywhere = Sampling(np.zeros(len(index), int), nothing, nothing, nothing, [])
         return Labeled(table, LabelFiles(table, target, identifier), everywhere, nothing, given)
     own = portable_labels(table, target, marks).dropna()
     # Where the table has a class of that name, `read_target` asks what it means.

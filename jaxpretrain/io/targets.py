@@ -74,11 +74,13 @@ def read_target(
 
 
 def _ask(table: Table, name: str, cells: pd.Series) -> NoReturn:
-    mark = cells.iloc[0]
+    marks = cells.groupby(cells.str.lower(), sort=False).first()
+    flags = " ".join(f"--unlabeled={shlex.quote(mark)}" for mark in marks)
+    others = f", and also {some(marks.tolist()[1:])}" if len(marks) > 1 else ""
     raise ValueError(
-        f"Column {name!r} holds {mark} {table.place(name, cells.index[0])}. If that marks an "
-        f"unlabeled row, pass --unlabeled={shlex.quote(mark)}. If it is a real label, pass "
-        "--unlabeled '' to keep it."
+        f"Column {name!r} holds {marks.iloc[0]} {table.place(name, cells.index[0])}{others}. If "
+        f"that marks an unlabeled row, pass {flags}. If it is a real label, pass --unlabeled '' to "
+        "keep it."
     )
 
 
@@ -155,8 +157,8 @@ def _classes(
             f"Column {name!r} has only one class, {spelling.iloc[0]!r}. Label rows of another."
         )
     table.notes.append(
-        f"Classification of {name!r} ({how}) into {len(spelling)} classes: "
-        f"{some(list(spelling), 12)}."
+        f"Classification of {name!r} ({how}) into {len(spelling)} "
+        f"class{'es' * (len(spelling) != 1)}: {some(list(spelling), 12)}."
     )
     if len(lonely := spelling[keys.value_counts()[spelling.index] == 1]):
         table.notes.append(

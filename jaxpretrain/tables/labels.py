@@ -8,7 +8,14 @@ import pandas as pd
 from jaxtyping import Bool, Num
 
 from jaxpretrain.columns.cells import AnyTable, Name, as_table
-from jaxpretrain.columns.labels import TASKS, encode_classes, infer_task, read_classes, read_values
+from jaxpretrain.columns.labels import (
+    TASKS,
+    encode_classes,
+    infer_task,
+    read_classes,
+    read_values,
+    unmasked,
+)
 from jaxpretrain.core.checks import check_choice
 from jaxpretrain.core.types import RowSelection, TableLike, Targets
 
@@ -34,7 +41,7 @@ class PartlyLabeled(NamedTuple):
 
         With `one_class`, the labels may all be of one class, which keeps its name.
         """
-        table = as_table(X)
+        table, y = as_table(X), unmasked(y)
         if few_labels and (labeled := _rows_if_all_alike(y, table.shape[0], task)) is not None:
             return cls(table, np.zeros(len(labeled)), labeled, None)
         task = task or infer_task(y)
@@ -79,6 +86,8 @@ class PartlyLabeled(NamedTuple):
         chosen, mask = np.asarray([] if rows is None else rows), np.zeros(len(self.y), bool)
         if not chosen.size:
             return mask
+        if chosen.shape == mask.shape and len(mask) > 2 and np.isin(chosen, [0, 1]).all():
+            chosen = chosen.astype(bool)  # as positions, these would name two rows over and over
         is_mask = chosen.dtype == bool and chosen.shape == mask.shape
         whole = chosen.dtype.kind in "iu" and chosen.ndim == 1
         if not (is_mask or (whole and 0 <= chosen.min() <= chosen.max() < len(mask))):

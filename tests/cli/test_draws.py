@@ -239,3 +239,26 @@ def test_the_label_files_of_ee918eb_give_their_estimate(tmp_path):
     assert now["labels_only"]["estimate"] == pytest.approx(then["labels_only"]["estimate"])
     assert (now["labels"], now["suggested_labels"], now["skipped_rows"]) == (30, 8, 0)
     run(f"suggest orders.csv --target state {files} --random --count 5 --out unfilled.csv")
+
+
+def test_a_draw_is_checked_whatever_columns_are_dropped_and_refused_if_it_cannot_be():
+    draw(lambda file: file.drop([3, 4]))
+    deleted = estimate()["skipped_lines"]
+    TABLE[:500].to_parquet("t.parquet")
+    run("estimate t.parquet --target y --labels r.csv --drop site --out e.json")
+    assert json.loads(Path("e.json").read_text())["skipped_lines"] == [line - 1 for line in deleted]
+    save(TABLE[:500].drop(columns="site"))
+    found = estimate()
+    assert (found["skipped_rows"], found["skipped_lines"], len(deleted)) == (2, [], 2)
+    save(TABLE[:500].drop(columns="site").sort_values("a"))
+    with pytest.raises(ValueError, match="cannot be told from new ones"):
+        estimate()
+
+
+def test_a_column_that_cannot_be_read_is_left_out_of_the_label_file():
+    TABLE[:50].assign(image=b"png").to_parquet("t.parquet")
+    run("suggest t.parquet --target y --random --count 20 --drop image --out r.csv")
+    fill()
+    assert "from 20 labels" in run(
+        "estimate t.parquet --target y --labels r.csv --drop image --out e"
+    )

@@ -200,6 +200,16 @@ def test_what_the_labels_do_not_bound_is_unbounded_and_the_rest_is_not():
     assert np.isfinite(low) & (high == np.inf)
 
 
+def test_a_whole_table_of_labels_is_exact_and_a_stratum_with_none_bounds_no_parameter():
+    exact = parameter(LINE, X, VALUE, range(ROWS))[0]
+    np.testing.assert_allclose(exact, [least_squares(X, VALUE)] * 3, atol=1e-9)
+    found = mean(X, VALUE, range(ROWS), suggested=range(ROWS))
+    assert (found.low, found.high) == pytest.approx([VALUE.mean()] * 2)
+    assert np.isinf(
+        parameter(LINE, X, VALUE, range(100), strata=np.arange(ROWS) > 750)[0][1:]
+    ).all()
+
+
 def test_a_category_beside_an_intercept_has_the_solvers_own_coefficients(key, float64):
     table = pd.DataFrame({"side": np.array(list("abc"))[np.arange(ROWS) % 3], "u": X[:, 1]})
     y = VALUE + np.arange(ROWS) % 3
@@ -242,6 +252,15 @@ def test_nothing_bounds_a_skipped_amount_or_a_stratum_with_no_label():
     assert weighted.high[1] > 1300 / ROWS
     with pytest.raises(ValueError, match="around all the labels"):
         mean(X, VALUE, range(99), bounds=(0, 1))
+
+
+@pytest.mark.parametrize("y", [VALUE, RATING.astype(int), np.where(VALUE > 0, "a", "b")])
+def test_a_masked_label_is_none_and_ones_and_zeros_select_as_a_mask(y):
+    hidden, first = np.arange(ROWS) >= 100, np.arange(ROWS) < 10
+    more = {"learner": Regression(None if y is VALUE else len(set(y))), "progress": False}
+    found = jp.estimate_mean(X, np.ma.array(y, mask=hidden), suggested=1 * first, **more)
+    plain = jp.estimate_mean(X, np.where(hidden, None, y), suggested=first, **more)
+    assert (found.labels, found.summary()) == (90, plain.summary())
 
 
 def test_strata_give_the_textbook_estimate_and_variance():

@@ -150,10 +150,11 @@ class Means:
     def _jumps(self, answered: np.ndarray) -> Both | None:
         """Among classes or ties, a row that the sample missed may hold any of the values."""
         design, y = self.fitted.design, self._values[answered]
-        strata = np.unique(design.strata[answered], return_inverse=True)[1]
-        tied = (is_mostly_tied(y[strata == stratum, 0]) for stratum in range(strata.max() + 1))
-        heavy = y[design.weights[answered] >= design.weights[answered].mean(), 0]
-        if design.data.names is None and not (any(tied) or (len(heavy) and is_mostly_tied(heavy))):
+        strata, weights = design.strata[answered], design.weights[answered]
+        # Ties do their harm in whichever stratum they are, and among the rows that weigh most.
+        sets = [*(strata == stratum for stratum in np.unique(strata)), weights >= weights.mean()]
+        tied = (is_mostly_tied(y[rows, 0]) for rows in sets if rows.sum() > 2)
+        if design.data.names is None and not any(tied):
             return None
         return np.array([y.max(axis=0) - self._range[0], self._range[1] - y.min(axis=0)])
 

@@ -69,10 +69,8 @@ class Search:
             if np.linalg.norm(gradient) <= tol * np.linalg.norm(_errors(sample)):
                 return theta, True
             if self.smooth:
-                inverse = np.linalg.pinv(
-                    equations.hessian(theta, self.basis, lambda_), hermitian=True
-                )
-                step, size = -inverse @ gradient, 1.0
+                hessian = equations.hessian(theta, self.basis, lambda_)
+                step, size = -np.linalg.pinv(hessian, hermitian=True) @ gradient, 1.0
             else:
                 step = -gradient / np.linalg.norm(gradient)
             size = self._step_size(theta, step @ self.basis, step @ gradient, size, lambda_)
@@ -126,32 +124,21 @@ class Search:
         """How far below and above `theta` each `wanted` parameter's interval reaches."""
         inverse = np.linalg.pinv(self.curvature(theta, lambda_), hermitian=True)
         scores = self.basis.T @ inverse @ self.basis
-        places, reach = (
-            np.flatnonzero(wanted & (np.diag(scores) > 0)),
-            np.full((2, len(theta)), np.inf),
-        )
-        for part in np.split(places, range(_ENDS_AT_ONCE, len(places), _ENDS_AT_ONCE)):
-            # Along `scores` the slope is in the parameter's units, and `paths` move it by one.
-            along = np.r_[-scores[part], scores[part]]
-            paths = along / np.tile(np.diag(scores)[part], 2)[:, None]
-            reach[:, part] = np.maximum(
-                self._reach(theta, paths, along, lambda_, level, np.tile(theta[part], 2)).reshape(
-                    2, -1
-                ),
-                self._wald(theta, scores[part], lambda_, level),
-            )
+        places = np.flatnonzero(wanted & (np.diag(scores) > 0))
+        reach = np.full((2, len(theta)), np.inf)
+        for start in range(0, len(places), _ENDS_AT_ONCE):
+            part = places[start : start + _ENDS_AT_ONCE]
+            tested = self._inverted(theta, scores[part], part, lambda_, level)
+            reach[:, part] = np.maximum(tested, self._wald(theta, scores[part], lambda_, level))
         return reach
 
-    def _reach(
-        self,
-        theta: Vector,
-        paths: Vectors,
-        along: Vectors,
-        lambda_: float,
-        level: float,
-        own: Sizes,
-    ) -> Sizes:
-        equations = self.equations
+    def _inverted(
+        self, theta: Vector, scores: Vectors, places: np.ndarray, lambda_: float, level: float
+    ) -> Both:
+        """The reach of the score test, for the parameters at `places`."""
+        equations, along = self.equations, np.r_[-scores, scores]
+        # Along `scores` the slope is in the parameter's units, and `paths` move it by one.
+        paths = along / np.tile(np.diag(scores[:, places]), 2)[:, None]
 
         def slope_and_margin(size: Sizes) -> tuple[Sizes, Sizes]:
             at = theta + size[:, None] * paths
@@ -159,11 +146,13 @@ class Search:
             margin = margins(sample, lambda_, level, self._jumps(at, along, sample))[0]
             return equations.mean(at, along, lambda_, sample), equations.narrowing * margin
 
-        if not len(paths):
-            return np.zeros(0)
-        least = np.finfo(float).eps * np.abs(own) + np.finfo(float).tiny ** 0.1
+        least = (
+            np.finfo(float).eps * np.tile(np.abs(theta[places]), 2) + np.finfo(float).tiny ** 0.1
+        )
         guess = np.fmax(slope_and_margin(np.zeros(len(paths)))[1], least)
-        return first_crossing(lambda size: np.greater(*slope_and_margin(size)), guess)
+        return first_crossing(lambda size: np.greater(*slope_and_margin(size)), guess).reshape(
+            2, -1
+        )
 
     def _wald(self, theta: Vector, along: Vectors, lambda_: float, level: float) -> Both:
         """The least reach, for a parameter that rests on a few rows, which the fit has followed.
