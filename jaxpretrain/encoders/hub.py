@@ -42,7 +42,10 @@ def find(source: PathLike, name: str) -> Path | None:
     try:
         return Path(huggingface_hub.hf_hub_download(**_address(source, name)))
     except Exception as error:  # the client's errors share no narrower base
-        if type(error).__name__ in ("EntryNotFoundError", "RemoteEntryNotFoundError"):
+        # A mirror answers 404 without the hub's error code, so the client cannot name the cause.
+        status = getattr(getattr(error.__cause__, "response", None), "status_code", None)
+        absent = type(error).__name__ in ("EntryNotFoundError", "RemoteEntryNotFoundError")
+        if absent or (status == 404 and name not in (WEIGHTS, "config.json")):
             return None
         raise ValueError(
             f"Could not fetch {name} of {source} from Hugging Face ({type(error).__name__}). "

@@ -69,6 +69,9 @@ def run(
                 return encoder.apply(variables, x, **options), variables
         with users_precision():
             h, changed = encoder.apply(variables, x, mutable=changing, **options)
+    # flax starts running statistics in float32, and float64 rows would change their type in a loop.
+    kept = {name: variables[name] for name in changed}
+    changed = jax.tree.map(lambda new, old: new.astype(old.dtype), dict(changed), kept)
     return h, type(variables)({**variables, **changed})
 
 

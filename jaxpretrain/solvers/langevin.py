@@ -29,7 +29,9 @@ _ADAPTATION_STEPS, _SQUARE_STEPS = 12, 20
 _MOST_FORCE = 4
 # A step whose energy errs by more than the first is taken again in halves, up to so many times. It
 # has diverged if it then errs by more than the last.
-_IMPRECISE, _MOST_HALVINGS, _DIVERGENCE = 2.0, 4, 10.0
+_IMPRECISE, _MOST_HALVINGS, _DIVERGENCE = 2.0, 2, 10.0
+# After a step that blew up before it was retaken, the chains must agree so many times as closely.
+_STRICTER = 10
 
 
 class _Point(NamedTuple):
@@ -62,6 +64,7 @@ class _Chain(NamedTuple):
     draws: Float[Array, "draws p"]
     energies: Float[Array, " draws"]
     divergences: Int[Array, ""]
+    retaken: Int[Array, ""]
 
 
 class Langevin(Solver):
@@ -71,13 +74,14 @@ class Langevin(Solver):
     partly refreshes the momentum and takes one leapfrog step (Horowitz, 1991). The warm-up adapts
     a diagonal preconditioner, and with `metropolis` the step size. A step that leaves a target's
     constraints is rejected. One that is too long for the curvature where it is, is taken in up to
-    16 parts, if the way back would be too.
+    4 parts, if the way back would be too.
 
     The solution's `residual` is the largest split R-hat of any parameter (Gelman et al., 2013),
     less 1. Its `divergences` counts the steps after the warm-up whose energy blew up even so: the
     chains have then met a region, such as a funnel's neck, that they cannot enter. Its status is
-    CONVERGED if the chains agree within `tol` and no step diverged. Where the energy is noisy, for
-    a stochastic target or under `least_curvature`, divergences are not counted.
+    CONVERGED if the chains agree within `tol` and no step diverged. If a step blew up before it
+    was retaken, they must agree within a tenth of `tol`. Where the energy is noisy, for a stochastic
+    target or under `least_curvature`, divergences are not counted.
 
     Attributes:
         chains: how many. Each starts from its own `init`, or all from `start`.
@@ -160,7 +164,9 @@ class Langevin(Solver):
         draws, ends = map_lanes(chain, jax.random.split(key, self.chains))
         draws = jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), draws)
         loss = jnp.mean(ends.energies) / data.count
-        solution = Solution.judge(draws, loss, split_r_hat(ends.draws) - 1, self.tol, self.steps)
+        # A narrow region is entered so seldom that chains which roughly agree may all miss it.
+        tol = self.tol / jnp.where(jnp.any(ends.retaken), _STRICTER, 1)
+        solution = Solution.judge(draws, loss, split_r_hat(ends.draws) - 1, tol, self.steps)
         if target.stochastic or self.least_curvature is not None:
             return solution
         divergences = jnp.sum(ends.divergences)
@@ -242,11 +248,12 @@ class Langevin(Solver):
                 chain.draws.at[slot].set(point.position),
                 chain.energies.at[slot].set(point.energy),
                 chain.divergences + diverged,
+                chain.retaken + ((move.halvings > 0) & ~(energy_error < _DIVERGENCE)),
             ), None
 
         zeros, size = jnp.zeros_like(position), jnp.asarray(self.step_size, dtype)
         point = _Point(position, jnp.zeros((), dtype), zeros, state)
-        records = jnp.tile(zeros, (kept, 1)), jnp.zeros(kept, dtype), jnp.int32(0)
+        records = jnp.tile(zeros, (kept, 1)), jnp.zeros(kept, dtype), jnp.int32(0), jnp.int32(0)
         start = _Chain(point, zeros, zeros, zeros, size, *records)
         return lax.scan(step, start, jnp.arange(self.steps + 1))[0]
 

@@ -62,8 +62,8 @@ def test_three_rounds_of_labels_with_commands_alone(run, rng):
     def half_filled(name):
         file = pd.read_csv(name)
         assert not set(file["key"]) & set(given)
-        given.extend(file["key"])
-        return file.assign(grade=file["key"][: len(file) // 2].map(truth)).sort_values("a")
+        given.extend(done := file["key"][: len(file) // 2])
+        return file.assign(grade=done.map(truth)).sort_values("a")
 
     run(f"suggest {flags} --count 12 --out 1.csv")
     half_filled("1.csv").to_excel("1.xlsx", index=False)

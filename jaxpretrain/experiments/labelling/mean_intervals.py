@@ -87,7 +87,14 @@ class Means:
     def tuned_lambda(self, parts: list[Part]) -> float:
         samples = [self._sample(part, self.fitted.held_out) for part in parts]
         usable = [sample for sample in samples if len(np.unique(sample.clusters)) > 1]
-        return tune_lambda(usable) if usable else 0.0
+        if not (lambda_ := tune_lambda(usable) if usable else 0.0):
+            return 0.0
+        # The least variance need not give the narrowest interval, once skew is allowed for.
+        helped, alone = (
+            sum(margins(sample, each, self.level, None).sum() for sample in usable)
+            for each in (lambda_, 0.0)
+        )
+        return lambda_ if helped <= alone else 0.0
 
     def interval(self, part: Part, lambda_: float) -> Interval:
         """The sampled rows' interval, joined with the rows that count for themselves alone."""

@@ -33,6 +33,8 @@ from jaxpretrain.tables.encoding import Encoding
 from jaxpretrain.tables.labels import PartlyLabeled
 
 MOST_PARAMETERS = 200
+# On a loss with kinks L-BFGS never converges, and the search for the root finishes its work.
+_PILOT = Optax(max_steps=200)
 _NO_BOUNDS = np.tile([[0], [-np.inf], [np.inf]], (2, 1, 1))
 _UNBOUNDED = (
     "The labels set no bound on {:,} parameter(s), as where a category has few labels or none, or "
@@ -131,7 +133,7 @@ def solve_equations(
         rows = x[design.random], y[design.random]
         own = type(target).default_solver is not Target.default_solver
         pilot = solve(
-            jax.random.key(0), target, rows, None if own else Optax(), weight=design.weight
+            jax.random.key(0), target, rows, None if own else _PILOT, weight=design.weight
         )
         if pilot.status == Status.NON_FINITE:
             raise ValueError(
