@@ -79,8 +79,8 @@ class Langevin(Solver):
     The solution's `residual` is the largest split R-hat of any parameter (Gelman et al., 2013),
     less 1. Its `divergences` counts the steps after the warm-up whose energy blew up even so: the
     chains have then met a region, such as a funnel's neck, that they cannot enter. Its status is
-    CONVERGED if the chains agree within `tol` and no step diverged. If a step blew up before it
-    was retaken, they must agree within a tenth of `tol`. Where the energy is noisy, for a stochastic
+    CONVERGED if the chains agree within `tol` and no step diverged. If a step blew up before it was
+    retaken, they must agree within a tenth of `tol`. Where the energy is noisy, for a stochastic
     target or under `least_curvature`, divergences are not counted.
 
     Attributes:
