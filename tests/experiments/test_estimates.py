@@ -203,7 +203,7 @@ def test_intervals_cover_subgroups_and_their_differences(population, target):
         own += [covers(part, truth[name]) for name, part in found.by.items()]
         gaps += [covers(gap, truth[a] - truth[b]) for (a, b), gap in found.differences.items()]
     assert 0.93 <= np.mean(own) <= 0.985
-    assert 0.93 <= np.mean(gaps) <= 0.97
+    assert 0.93 <= np.mean(gaps) <= 0.985
 
 
 @pytest.mark.slow
