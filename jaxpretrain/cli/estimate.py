@@ -72,7 +72,7 @@ def estimate(
     request = Request(table, target, labels or [], identifier, task, unlabeled, reading)
     limits: Any = bounds and tuple(parse_list("--bounds", bounds, float))
     with replacing([out], outputs.ESTIMATE, request.inputs, force):
-        source = request.source(least_classes=1)
+        source = request.source(one_class=True)
         flags = {"by": by, "group": group, "weight": weight}
         columns = {flag: name and source.column(name, f"--{flag}") for flag, name in flags.items()}
         with request.needing_random_labels(source):

@@ -56,13 +56,13 @@ def suggest(
     request = Request(table, target, labels or [], identifier, task, unlabeled, reading)
     writer = Writer("suggest", lambda path: request.label_files().is_unfilled(path))
     with replacing([out], writer, request.inputs, force):
-        source = request.source(least_classes=0)
+        source = request.source(to_label=True)
         if random:
             rows, records = _draw(request, source, count, new_rows, seed, out)
         else:
             rows, records = _choose(source, count, seed), None
         # Whoever labels the rows may need the columns that the model must not see.
-        source.labeled.files.write(out, request.undropped(source.table), rows, records)
+        source.labeled.files.write(out, request.undropped or source.table, rows, records)
     if random:
         order = "drawn at random"
         use = "Label them from the top: each one that is skipped widens an estimate's interval."

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import difflib
 import enum
+import functools
 import shlex
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -164,18 +165,20 @@ class Request:
         options = keeping(read_options(**self.reading), self.identifier)
         return io.read_table(self.path or "", options)
 
-    def undropped(self, table: "Table") -> "Table":
-        """The table with the columns of `--drop` too, unless they cannot be unpacked."""
+    @functools.cached_property
+    def undropped(self) -> "Table | None":
+        """The table with the columns of `--drop` too, if there are any and they can be unpacked."""
         if self.reading["drop"] and self.path and self.path.suffix.lower() != ".npz":
             with contextlib.suppress(ValueError):
                 return dataclasses.replace(self, reading=self.reading | {"drop": None}).read()
-        return table
+        return None
 
     def _for_keys(self, table: "Table") -> "Table":
         """A row's key takes in the dropped columns, which a Parquet file has left packed."""
-        if not (self.path and self.path.suffix.lower() in (".parquet", ".pq")):
+        is_parquet = self.path and self.path.suffix.lower() in (".parquet", ".pq")
+        if not is_parquet or self.undropped is None:
             return table
-        whole = self.undropped(table).cells
+        whole = self.undropped.cells
         left_out = whole.columns.difference(table.cells.columns)
         return dataclasses.replace(table, dropped=whole[left_out]) if len(left_out) else table
 
@@ -185,13 +188,20 @@ class Request:
         table = _with_target(self._for_keys(self.read()), self.target, True, True)
         return LabelFiles(table, table.require(self.target, "--target"))
 
-    def source(self, table: "Table | None" = None, least_classes: int = 2) -> Source:
-        """Read the table and the label files, and print what was made of them."""
+    def source(
+        self, table: "Table | None" = None, to_label: bool = False, one_class: bool = False
+    ) -> Source:
+        """Read the table and the label files, and print what was made of them.
+
+        Args:
+            to_label: rows are to be picked for labelling, so there need be no label yet.
+            one_class: the labels may all be alike.
+        """
         from jaxpretrain.io.labels import add_labels
 
         table = table or self.read()
-        table = self._for_keys(table) if self.labels or not least_classes else table
-        table = _with_target(table, self.target, bool(self.labels), not least_classes)
+        table = self._for_keys(table) if self.labels or to_label else table
+        table = _with_target(table, self.target, bool(self.labels), to_label)
         target = table.require(self.target, "--target")
         identifier = self.identifier and table.require(self.identifier, "--id")
         if identifier == target:
@@ -199,7 +209,8 @@ class Request:
         labeled = add_labels(table, self.labels, target, identifier, self.unlabeled or ())
         features = labeled.table.with_cells(labeled.table.cells.drop(columns=identifier or []))
         task = self.task and self.task.value
-        data = io.to_dataset(features, target, task, self.unlabeled, few_labels=least_classes < 2)
+        few_labels = to_label or one_class
+        data = io.to_dataset(features, target, task, self.unlabeled, few_labels=few_labels)
         if data.classes:
             labeled.check_spellings()
         print(*data.notes, sep="\n", flush=True)

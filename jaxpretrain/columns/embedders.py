@@ -26,6 +26,7 @@ from jaxpretrain.runtime.devices import on_cpu
 from jaxpretrain.runtime.kept_programs import bounded_jit
 from jaxpretrain.runtime.progress import progress_bar
 from jaxpretrain.runtime.threads import in_threads
+from jaxpretrain.storage.files import file_checksum
 from jaxpretrain.storage.images import Preprocessing, read_image
 from jaxpretrain.storage.vectors import read_vectors, write_vectors
 
@@ -53,8 +54,7 @@ class Embedder(abc.ABC):
     def __init__(self, source: str, recipe: dict[str, Any]) -> None:
         self.source, self._lock = source, threading.Lock()
         self.recipe, self.revision = json.loads(json.dumps(recipe)), hub.revision_of(source)
-        with hub.require(source, hub.WEIGHTS).open("rb") as weights:
-            self.checksum = hashlib.file_digest(weights, "sha256").hexdigest()
+        self.checksum = file_checksum(hub.require(source, hub.WEIGHTS))
 
     @abc.abstractmethod
     def content(self, cell: str) -> bytes:

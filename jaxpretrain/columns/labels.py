@@ -17,8 +17,9 @@ def unmasked(y: Targets) -> Targets:
     """A masked array's hidden entries are unlabeled rows. NumPy would read what lies under them."""
     if not np.ma.is_masked(y):
         return y
-    values = np.ma.getdata(y)
-    return np.where(np.ma.getmaskarray(y), np.nan if values.dtype.kind == "f" else None, values)  # type: ignore[call-overload]
+    values = np.asarray(y)
+    blank = np.array(np.nan if values.dtype.kind == "f" else None)
+    return np.where(np.ma.getmaskarray(np.ma.asarray(y)), blank, values)
 
 
 def infer_task(y: Targets) -> str:

@@ -43,6 +43,11 @@ class Labeled(NamedTuple):
         return np.isin(np.arange(len(self.listed)), self.given["row"])
 
     @property
+    def random(self) -> Mask:
+        """The labeled rows that were drawn at random."""
+        return self.answered & ~self.sampling.suggested
+
+    @property
     def free(self) -> Mask:
         """The rows that have no label, and are in no label file."""
         return ~self.answered & ~self.listed
@@ -52,7 +57,7 @@ class Labeled(NamedTuple):
 
         That is as large a share as was drawn of the others, but no more labels than those have.
         """
-        strata, random = self.sampling.strata, self.answered & ~self.sampling.suggested
+        strata, random = self.sampling.strata, self.random
         counts, free = np.bincount(strata, random), np.bincount(strata, self.free)
         new = ((counts < LEAST_LABELS) & (free > 0) & strata.any())[strata]
         drawn = random[~new].sum()
@@ -61,7 +66,7 @@ class Labeled(NamedTuple):
 
     def train_only(self) -> Mask:
         """The labeled rows to leave out of a test, so that each stratum has its due share in it."""
-        strata, random = self.sampling.strata, self.answered & ~self.sampling.suggested
+        strata, random = self.sampling.strata, self.random
         counts, sizes = np.bincount(strata, random), np.bincount(strata)
         rate = np.min(counts / sizes, where=counts > 0, initial=1)
         order = np.random.default_rng(0).permutation(np.flatnonzero(random))

@@ -19,6 +19,10 @@ from jaxpretrain.solvers import monitoring, optimizers
 from jaxpretrain.solvers.shuffling import shuffle
 
 _LEAST_DAMPING = 1e-6
+# A start is far from the minimum if one step can shed this share of its loss.
+_PROBED_FALL = 1e-3
+# The default tolerances suit a gradient that is at least this large at such a start.
+_ORDINARY_GRADIENT = 0.1
 # For a stochastic target: the damping at which a run ends, the gradients that judge it, and how
 # many of their deviations their mean may be from zero.
 _LEAST_NOISY_DAMPING, _NOISE_DRAWS, _NOISE_ALLOWED = 2**-6, 8, 2.0
@@ -57,7 +61,8 @@ class Optax(Solver):
             optimizer. Each built optimizer compiles anew; a new rate for a factory does not.
         learning_rate: for a factory: a number, or an optax schedule of the step. L-BFGS needs none.
         batch_size: rows a step, shuffled anew on each pass. None takes all of them.
-        tol: by default 1e-4 in float32, 1e-8 in float64, and 1e-3 with minibatches.
+        tol: by default 1e-4 in float32, 1e-8 in float64, and 1e-3 with minibatches. It is less
+            where the data's scale makes the gradient small even far from the minimum.
         max_steps: the most updates to make.
         patience: halve the steps after this many checks in which neither the loss nor the residual
             reached a new low; without that, minibatch noise would never die down. By default 40,
@@ -189,7 +194,11 @@ class Optax(Solver):
 
         point = measure(params)
         usual = by_precision(point.loss.dtype, single=1e-4, double=1e-8) if full_batch else 1e-3
-        tol = usual if self.tol is None else self.tol
+        tol = self.tol
+        if tol is None:
+            tol = usual * _gradient_scale(
+                point, lambda at: loss_on(data, check_key)(project(at))[0]
+            )
         patience = (40 if full_batch else 10) if self.patience is None else self.patience
 
         least_damping = _LEAST_NOISY_DAMPING if target.stochastic else _LEAST_DAMPING
@@ -233,6 +242,15 @@ class Optax(Solver):
         solution = Solution.judge(params, reported, distance, tol, steps)
         solution = monitoring.judge_rise(solution, point.loss, loss)
         return monitor.finish(last.history.attach(solution), best)
+
+
+def _gradient_scale(start: _Point, loss: Callable[[PyTree], Value]) -> Value:
+    """1, or less if the start's gradient is small though a long step along it lowers the loss."""
+    fall = _PROBED_FALL * jnp.abs(start.loss)
+    length = fall / optax.tree.norm(start.gradient, squared=True)
+    ahead = optax.tree.add_scale(start.params, -length, start.gradient)
+    poor = loss(optax.tree.cast_like(ahead, start.params)) < start.loss - fall / 2
+    return jnp.where(poor, jnp.minimum(start.residual / _ORDINARY_GRADIENT, 1), 1)
 
 
 def _monitored(

@@ -233,7 +233,7 @@ class FromSource(Interruptible):
     def _save(self, run: Run) -> None:
         if self.store and int(run.state.step) > self._stored:
             self._stored = int(run.state.step)
-            self.store.save(self._stored, run.state, self._notes(run))
+            self.store.save(run.state, self._notes(run))
         self._saved = time.monotonic()
 
     def resume(self, run: Run) -> Run:

@@ -13,7 +13,7 @@ from jaxpretrain.core.struct import Array, PyTree
 from jaxpretrain.sources.source import Source
 from jaxpretrain.storage.checkpoints import Checkpoint, Checkpoints
 from jaxpretrain.storage.fingerprint import fingerprint
-from jaxpretrain.storage.folders import check_same
+from jaxpretrain.storage.folders import another_run, check_same
 
 # Of larger data, evenly spaced rows of this size in all are read for the checksum.
 _MOST_BYTES, _BYTES_AT_ONCE = 2**30, 2**24
@@ -39,8 +39,8 @@ class RunStore:
         self.checkpoints, self.steps, self.factor = checkpoints, steps, factor
         self.settings = fingerprint(parts | {"data": _describe(source)})
 
-    def save(self, step: int, state: PyTree, notes: PyTree) -> None:
-        self.checkpoints.save(step, state, notes, {"settings": self.settings, "steps": self.steps})
+    def save(self, state: PyTree, notes: PyTree) -> None:
+        self.checkpoints.save(state, notes, {"settings": self.settings, "steps": self.steps})
 
     def resume(self, like: PyTree, notes: PyTree) -> Checkpoint | None:
         """The stored state, if there is one. That of another run is refused."""
@@ -57,11 +57,8 @@ class RunStore:
             cause = (
                 f"{done:,} are done" if done > self.steps else "the rate's schedule follows them"
             )
-            raise ValueError(
-                f"{folder} holds a run with other settings: steps was {planned:,} and is now "
-                f"{self.steps:,}, and {cause}. Nothing was changed. Repeat those settings, or "
-                "choose another folder."
-            )
+            difference = f"steps was {planned:,} and is now {self.steps:,}, and {cause}"
+            raise another_run(folder, difference)
         return found
 
     def _same_rates(self, planned: int, done: int) -> bool:

@@ -41,11 +41,11 @@ class Checkpoints:
         self.folder = Path(folder).resolve()
         self._path = self.folder / "checkpoint.safetensors"
 
-    def save(self, step: int, state: PyTree, notes: PyTree, run: Run) -> None:
+    def save(self, state: PyTree, notes: PyTree, run: Run) -> None:
         """`notes` are what the run has observed, such as its loss at each step."""
         arrays = named_arrays(state, _storable) | named_arrays({"notes": notes}, _storable)
-        metadata = {"format_version": str(FORMAT_VERSION), "step": str(step)}
-        metadata |= {"run": json.dumps(run), "checksum": digest(arrays)}
+        metadata = {"format_version": str(FORMAT_VERSION), "run": json.dumps(run)}
+        metadata["checksum"] = digest(arrays)
         with atomic(self._path) as partial:
             partial.write_bytes(safetensors.numpy.save(arrays, metadata))
         for folder in self._of_version_1():

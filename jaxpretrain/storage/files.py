@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import hashlib
 import json
 import math
 import os
@@ -19,6 +20,19 @@ PathLike = str | os.PathLike[str]
 
 # Without a byte-order mark, Excel on Windows reads UTF-8 as the local code page.
 FOR_EXCEL = "utf-8-sig"
+
+
+def cache_folder(purpose: str) -> Path:
+    if given := os.environ.get("JAXPRETRAIN_CACHE"):
+        return Path(given)
+    import platformdirs
+
+    return platformdirs.user_cache_path(f"jaxpretrain-{purpose}")
+
+
+def file_checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 @contextlib.contextmanager

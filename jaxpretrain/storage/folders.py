@@ -47,10 +47,14 @@ def claim(manifest: Path, version: int, settings: dict[str, Any]) -> None:
 def check_same(folder: Path, stored: object, settings: dict[str, Any]) -> None:
     wanted = json.loads(json.dumps(settings), parse_constant=lambda _: None)
     if differences := list(_differences("", stored, wanted))[:_MOST_DIFFERENCES]:
-        raise ValueError(
-            f"{folder} holds a run with other settings: {'; '.join(differences)}. "
-            "Nothing was changed. Repeat those settings, or choose another folder."
-        )
+        raise another_run(folder, "; ".join(differences))
+
+
+def another_run(folder: Path, difference: str) -> ValueError:
+    return ValueError(
+        f"{folder} holds a run with other settings: {difference}. Nothing was changed. Repeat "
+        "those settings, or choose another folder."
+    )
 
 
 def _differences(name: str, stored: object, wanted: object) -> Iterator[str]:

@@ -12,9 +12,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-import platformdirs
+from jaxpretrain.storage.files import cache_folder, check_direct, file_checksum
 
-from jaxpretrain.storage.files import check_direct
+# `benchmark run` also serves machines that have no platformdirs to name a cache folder.
+_NO_RECEIPT = (OSError, ImportError)
 
 
 class Writer(NamedTuple):
@@ -46,16 +47,16 @@ def replacing(
     foreign = {path: _identity(path) for path in objections}
     # A run that is killed leaves no receipt, rather than a stale one that would bar its rerun.
     for path in set(paths) - set(foreign):
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(*_NO_RECEIPT):
             _receipt(path).unlink()
     try:
         yield list(foreign)
     finally:
         for path in paths:
-            with contextlib.suppress(OSError):
+            with contextlib.suppress(*_NO_RECEIPT):
                 if _identity(path) != foreign.get(path):
                     _receipt(path).parent.mkdir(parents=True, exist_ok=True)
-                    _receipt(path).write_text(f"1 {_checksum(path)} {writer.command}")
+                    _receipt(path).write_text(f"1 {file_checksum(path)} {writer.command}")
 
 
 def check_writable(folder: Path) -> None:
@@ -87,11 +88,11 @@ def _objection(path: Path, writer: Writer) -> str | None:
     other = f"is not what `{writer.command}` writes, or has been edited"
     try:
         _, checksum, command = _receipt(path).read_text().split(" ", 2)
-    except (OSError, ValueError):
+    except (*_NO_RECEIPT, ValueError):
         return None if writer.has_form(path) else other
     if command != writer.command:
         return other
-    return None if checksum == _checksum(path) else f"has changed since `{command}` wrote it"
+    return None if checksum == file_checksum(path) else f"has changed since `{command}` wrote it"
 
 
 def _identity(path: Path) -> tuple[int, int]:
@@ -101,12 +102,4 @@ def _identity(path: Path) -> tuple[int, int]:
 def _receipt(path: Path) -> Path:
     """A file that holds the format's version, the checksum and the command."""
     name = hashlib.sha256(os.fsencode(os.path.realpath(path))).hexdigest()[:32]
-    folder = os.environ.get("JAXPRETRAIN_CACHE") or platformdirs.user_cache_path(
-        "jaxpretrain-receipts"
-    )
-    return Path(folder, f"{name}.receipt")
-
-
-def _checksum(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    return cache_folder("receipts") / f"{name}.receipt"

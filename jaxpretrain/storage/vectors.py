@@ -2,15 +2,14 @@
 
 import contextlib
 import hashlib
-import os
 import sqlite3
 import time
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 
 import numpy as np
-import platformdirs
+
+from jaxpretrain.storage.files import cache_folder
 
 MOST_BYTES = 2**30
 _KEYS_A_QUERY, _CHECKSUM_BYTES = 900, 8
@@ -60,11 +59,8 @@ def _sealed(key: bytes, vector: bytes) -> bytes:
 @contextlib.contextmanager
 def _database() -> Iterator[sqlite3.Connection | None]:
     """One transaction. A cache that fails costs only time, so that is a warning."""
-    folder = os.environ.get("JAXPRETRAIN_CACHE") or platformdirs.user_cache_dir(
-        "jaxpretrain-vectors"
-    )
     # The format's version is in the name.
-    path, opened = Path(folder) / "vectors-2.sqlite", False
+    path, opened = cache_folder("vectors") / "vectors-2.sqlite", False
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with contextlib.closing(sqlite3.connect(path, timeout=30)) as database, database:

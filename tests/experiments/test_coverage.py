@@ -242,10 +242,36 @@ def test_an_interval_with_skipped_rows_holds_those_of_any_answers(seed, shares):
         assert np.all(filled.labels_only[2] <= wide[2] + 1e-9)
 
 
+@pytest.mark.parametrize(
+    ("target", "y", "more"),
+    [(Logit(), VALUE > 0.5, {}), (LINE, RATING, {"bounds": (1, 5)}), (Quantile(), VALUE, {})],
+    ids=["logistic", "linear", "median"],
+)
+def test_a_parameters_interval_holds_the_truth_whichever_rows_are_skipped(target, y, more):
+    rows, more = np.arange(300), more | {"columns": [0]}
+    truth = parameter(target, X, y, range(ROWS), **more)[0][0]
+    skipped = np.argsort(Z[rows, 3])[-90:]  # the rows that the model underrates most
+    answered = np.setdiff1d(rows, skipped)
+    _, low, high = parameter(target, X, y, answered, **more)[0]
+    assert np.any((truth < low) | (high < truth))
+    (_, low, high), warnings = parameter(target, X, y, answered, skipped=skipped, **more)
+    assert np.all((low < truth) & (truth < high) & (high - low < 6))
+    assert "90 of the rows drawn were skipped" in warnings[0]
+
+
+def test_a_suggested_row_with_no_answer_widens_a_parameters_interval():
+    apart = np.argsort(VALUE)[-300:]
+    rows = np.setdiff1d(np.arange(ROWS), apart)[:300]
+    _, low, high = parameter(LINE, X, RATING, rows, columns=[0], suggested=apart, bounds=(1, 5))[0]
+    truth = least_squares(X[:, :1], RATING)
+    assert np.all((low < truth) & (truth < high) & (high - low < 1.5))
+
+
 def test_nothing_bounds_a_skipped_amount_or_a_stratum_with_no_label():
     skipped = mean(X, VALUE, range(99), skipped=[99])
     assert (skipped.low, skipped.high) == (-np.inf, np.inf)
     assert "bounds=" in skipped.warnings[0]
+    assert np.isinf(parameter(LINE, X, VALUE, range(99), skipped=[99])[0][1:]).all()
     half = mean(X, VALUE > 0, range(100), strata=np.arange(ROWS) >= 750)
     assert np.all(half.high - half.low > 0.5)
     weighted = mean(X, VALUE > 2, range(100), weight=np.where(np.arange(ROWS) < 200, 2, 50))

@@ -141,3 +141,21 @@ def test_hard_input_85_an_optimizer_that_tunes_its_steps_gets_its_own_rate(key, 
     assert jp.Training().replace(optimizer=factory).learning_rate is None
     assert jp.Training(learning_rate=1e-3, optimizer=factory).learning_rate == 1e-3
     assert jp.Training().learning_rate == 1e-3
+
+
+@pytest.mark.parametrize("solver", [jp.Optax(), jp.Optax(optax.adam, 0.05)], ids=["lbfgs", "adam"])
+@pytest.mark.parametrize(("x_unit", "y_unit"), [(1e-3, 1e-3), (1e-2, 1e-2), (1e-4, 1), (1e-8, 1)])
+def test_data_on_a_small_scale_is_fitted_or_reported(key, rng, solver, x_unit, y_unit):
+    x = rng.normal(size=(200, 3))
+    y = x @ [1, -2, 0.5] + rng.normal(size=200)
+    fit = jp.solve(key, jp.Linear(), (x_unit * x, y_unit * y), solver)
+    right = np.allclose(fit.params.coef * x_unit / y_unit, np.linalg.lstsq(x, y)[0], atol=0.005)
+    assert bool(fit.converged) == right
+    # Huge coefficients may be beyond the optimizer's steps.
+    assert right or x_unit < y_unit
+
+
+def test_a_start_at_the_minimum_has_converged(key, rng):
+    x, y = rng.normal(size=(200, 3)), rng.normal(size=200)
+    fit = jp.solve(key, jp.Linear(), (x, y - x @ np.linalg.lstsq(x, y)[0]), jp.Optax())
+    assert (bool(fit.converged), int(fit.steps)) == (True, 0)

@@ -41,19 +41,19 @@ def test_a_failed_write_names_its_file_and_keeps_the_old_one(tmp_path):
 
 def test_a_failed_checkpoint_names_its_folder_and_keeps_the_one_before(tmp_path, rng):
     store, old, new = Checkpoints(tmp_path / "run"), *rng.normal(size=(2, 2**18))
-    store.save(1, {"params": old}, None, {})
+    store.save({"params": old}, None, {})
     with (
         pytest.raises(OSError, match=r"Cannot write .*run/checkpoint.safetensors: "),
         room_for(2**20),
     ):
-        store.save(2, {"params": new}, None, {})
+        store.save({"params": new}, None, {})
     np.testing.assert_array_equal(store.resume({"params": new}, None).state["params"], old)
 
 
 def test_a_checkpoint_serves_a_longer_run_but_not_another_model(tmp_path):
     store, state = Checkpoints(tmp_path), {"params": {"a": np.ones(2), "b": np.ones(1)}}
     assert store.resume(state, None) is None
-    store.save(2, state | {"memory": [np.ones(3)]}, {"curve": np.array([5.0, 4.0])}, {})
+    store.save(state | {"memory": [np.ones(3)]}, {"curve": np.array([5.0, 4.0])}, {})
     blank = {"curve": np.full(3, np.nan), "least": np.float32(9)}
     restored, notes, _ = store.resume({"params": {"a": np.zeros(2), "b": np.zeros(1)}}, blank)
     np.testing.assert_equal((restored, notes), (state, {"curve": [5, 4, np.nan], "least": 9}))
@@ -64,7 +64,7 @@ def test_a_checkpoint_serves_a_longer_run_but_not_another_model(tmp_path):
 
 def test_a_checkpoint_keeps_bfloat16_and_notices_a_changed_byte(tmp_path):
     store, state = Checkpoints(tmp_path), {"params": jax.numpy.array([1.5, -3e20], "bfloat16")}
-    store.save(1, state, None, {"steps": 1})
+    store.save(state, None, {"steps": 1})
     np.testing.assert_array_equal(
         store.resume(state, None).state["params"], state["params"], strict=True
     )

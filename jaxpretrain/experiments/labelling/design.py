@@ -25,6 +25,7 @@ class Design(NamedTuple):
         undrawn: those of the strata that have no random label.
         weights: for each row, 1 over its chance of being drawn, or NaN if that is unknown.
         is_simple: whether, within a stratum, rows were drawn singly and with equal chances.
+        bounds: the least and the greatest value that a real target can take, if they are known.
     """
 
     data: PartlyLabeled
@@ -36,6 +37,7 @@ class Design(NamedTuple):
     strata: Int[np.ndarray, " rows"]
     weights: Float[np.ndarray, " rows"]
     is_simple: bool
+    bounds: tuple[float, float] | None
 
     @classmethod
     def read(
@@ -46,7 +48,9 @@ class Design(NamedTuple):
         suggested: RowSelection,
         strata: str | Targets = None,
         skipped: RowSelection = None,
+        bounds: tuple[float, float] | None = None,
     ) -> Self:
+        _check_bounds(bounds, data)
         apart = data.selected(suggested, "suggested")
         answered = data.labeled & ~apart
         if answered.sum() < LEAST_LABELS and not data.labeled.all():
@@ -83,8 +87,26 @@ class Design(NamedTuple):
             codes if groups is None else 0 * codes,
             weights,
             groups is None and weight is None,
+            bounds,
         )
 
     @property
     def weight(self) -> Float[np.ndarray, " n"]:
         return self.weights[self.random]
+
+    @property
+    def skipped(self) -> Int[np.ndarray, " some"]:
+        return self.random[~self.data.labeled[self.random]]
+
+
+def _check_bounds(bounds: tuple[float, float] | None, data: PartlyLabeled) -> None:
+    if bounds is None:
+        return
+    if data.names is not None:
+        raise ValueError("bounds are for a real target, and these labels are classes. See task.")
+    y = data.y[data.labeled]
+    if np.shape(bounds) != (2,) or not bounds[0] <= y.min() <= y.max() <= bounds[1]:
+        raise ValueError(
+            f"bounds must be a low and a high value around all the labels, which run from "
+            f"{y.min():g} to {y.max():g}, and not {bounds}."
+        )

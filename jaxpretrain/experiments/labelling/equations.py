@@ -27,13 +27,18 @@ _MOST_EXPANSIONS, _BISECTIONS = 30, 12
 
 @dataclasses.dataclass(frozen=True)
 class Equations:
-    """The loss's slopes along given directions, row by row and over the table."""
+    """The loss's slopes along given directions, row by row and over the table.
+
+    Attributes:
+        possible: if given, each row with no answer has the least slope that these labels can give.
+    """
 
     target: Target
     template: PyTree
     x: Matrix
     fitted: CrossFit
     beyond_table: bool
+    possible: np.ndarray | None = None
 
     @property
     def part_sampled(self) -> float:
@@ -58,7 +63,12 @@ class Equations:
         return np.asarray(_slopes(self.target, self.template, at, along, self.x[rows], labels))
 
     def of_labels(self, at: Vector | Vectors, along: Vectors, rows: np.ndarray) -> Matrix:
-        return self.slopes(at, along, rows, self.fitted.design.data.y[None, rows])[0]
+        data = self.fitted.design.data
+        slopes = self.slopes(at, along, rows, data.y[None, rows])[0]
+        if self.possible is None or data.labeled[rows].all():
+            return slopes
+        least = self.slopes(at, along, rows, self.possible[:, None]).min(axis=0)
+        return np.where(data.labeled[rows, None], slopes, least)
 
     def _of_predictions(
         self, at: Vector | Vectors, along: Vectors, rows: np.ndarray, predicted: np.ndarray

@@ -149,25 +149,11 @@ def estimate_mean(
     check_request(level, seed)
     data = PartlyLabeled.read(X, y, task, one_class=True)
     subgroups = {} if by is None else _subgroups(column_of(data.table, by, "by"))
-    _check_bounds(bounds, data)
-    design = Design.read(data, groups, weight, suggested, strata, skipped)
+    design = Design.read(data, groups, weight, suggested, strata, skipped, bounds)
     kinds = design.data.kinds_among(column_kinds, data)
     pipeline = Pipeline(learner or default_learner, kinds, embed, classes=data.classes)
     fitted = cross_fit(pipeline, design, seed, progress)
-    return summarise(fitted, level, beyond_table, subgroups, bounds)
-
-
-def _check_bounds(bounds: tuple[float, float] | None, data: PartlyLabeled) -> None:
-    if bounds is None:
-        return
-    if data.names is not None:
-        raise ValueError("bounds are for a real target, and these labels are classes. See task.")
-    y = data.y[data.labeled]
-    if np.shape(bounds) != (2,) or not bounds[0] <= y.min() <= y.max() <= bounds[1]:
-        raise ValueError(
-            f"bounds must be a low and a high value around all the labels, which run from "
-            f"{y.min():g} to {y.max():g}, and not {bounds}."
-        )
+    return summarise(fitted, level, beyond_table, subgroups)
 
 
 def _subgroups(cells: pd.Series) -> dict[str, Bool[np.ndarray, " rows"]]:
@@ -185,10 +171,9 @@ def summarise(
     level: float,
     beyond_table: bool = False,
     subgroups: Mapping[str, Bool[np.ndarray, " rows"]] | None = None,
-    bounds: tuple[float, float] | None = None,
 ) -> MeanEstimate:
     """The estimates from cross-fitted predictions."""
-    means, data = Means(fitted, level, beyond_table, bounds), fitted.design.data
+    means, data = Means(fitted, level, beyond_table), fitted.design.data
 
     def figure(each: np.ndarray) -> Figure:
         return each.item() if data.names is None else each

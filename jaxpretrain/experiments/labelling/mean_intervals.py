@@ -50,16 +50,11 @@ class Interval(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Means:
-    """The means of a target, or the shares of its classes, in the parts of one table.
-
-    Attributes:
-        bounds: the least and the greatest value that a real target can take, if they are known.
-    """
+    """The means of a target, or the shares of its classes, in the parts of one table."""
 
     fitted: CrossFit
     level: float
     beyond_table: bool
-    bounds: tuple[float, float] | None
 
     @functools.cached_property
     def _values(self) -> Float[np.ndarray, "rows outputs"]:
@@ -69,8 +64,8 @@ class Means:
     @functools.cached_property
     def _limits(self) -> tuple[float, float]:
         """What any row can hold."""
-        shares = self.fitted.design.data.names is not None
-        return (0.0, 1.0) if shares else self.bounds or (-np.inf, np.inf)
+        design = self.fitted.design
+        return (0.0, 1.0) if design.data.names is not None else design.bounds or (-np.inf, np.inf)
 
     @functools.cached_property
     def _range(self) -> tuple[float, float]:
@@ -182,7 +177,7 @@ class Means:
         labeled, unbounded = design.data.labeled, np.isinf(self._limits).any()
         remedy = " Or give the values that the target can take: --bounds LOW,HIGH, or bounds=."
         effect = "the mean has no bounds" if unbounded else "the intervals are wider"
-        if skipped := np.sum(~labeled[design.random]):
+        if skipped := len(design.skipped):
             causes.append(
                 f"{skipped:,} of the {len(design.random):,} rows drawn were skipped. They could "
                 f"hold anything, so {effect}. Label them." + remedy * int(unbounded)

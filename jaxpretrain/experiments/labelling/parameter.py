@@ -36,6 +36,10 @@ MOST_PARAMETERS = 200
 # On a loss with kinks L-BFGS never converges, and the search for the root finishes its work.
 _PILOT = Optax(max_steps=200)
 _NO_BOUNDS = np.tile([[0], [-np.inf], [np.inf]], (2, 1, 1))
+_SKIPPED = (
+    "{:,} of the rows drawn were skipped. They could hold anything, so the intervals are wider, "
+    "and for a real target they may have no ends without bounds=. Label those rows."
+)
 _UNBOUNDED = (
     "The labels set no bound on {:,} parameter(s), as where a category has few labels or none, or "
     "a column separates the classes. Label more rows, or leave such columns out."
@@ -76,6 +80,8 @@ def estimate_parameter(
     embed: Embed = None,
     progress: bool = True,
     strata: str | Targets = None,
+    skipped: RowSelection = None,
+    bounds: tuple[float, float] | None = None,
 ) -> ParameterEstimate:
     """Return theta = argmin `target.loss` over all rows, as if all were labeled, with intervals.
 
@@ -103,8 +109,7 @@ def estimate_parameter(
     if task is None and hasattr(target, "predict"):
         task = "classification" if getattr(target, "classes", None) else "regression"
     data = PartlyLabeled.read(X, y, task)
-    known = data.labeled & data.selected(suggested, "suggested")
-    design = Design.read(data, groups, weight, known, strata)
+    design = Design.read(data, groups, weight, suggested, strata, skipped, bounds)
     kinds = design.data.kinds_among(column_kinds, data)
     x = _covariates(data.table if columns else design.data.table, columns)
     pipeline = Pipeline(learner or default_learner, kinds, embed, classes=data.classes)
@@ -128,6 +133,7 @@ def solve_equations(
     target: Target, x: Matrix, fitted: CrossFit, level: float, beyond_table: bool = False
 ) -> ParameterEstimate:
     """The estimate from cross-fitted predictions, starting from the labels' own fit."""
+    fitted = _with_guesses(fitted)
     design, y = fitted.design, fitted.design.data.y
     with widest_floats():
         rows = x[design.random], y[design.random]
@@ -150,8 +156,20 @@ def solve_equations(
         found = _estimates(equations, np.asarray(ravel_pytree(first)[0]), np.asarray(start), level)
         helped, alone = ([jax.device_get(unravel(jnp.asarray(v))) for v in ends] for ends in found)
     unbounded = np.isinf(found[0]).any(axis=0).sum() * (not fitted.told_apart)
-    warnings = fitted.warnings + [_UNBOUNDED.format(unbounded)] * bool(unbounded)
+    warnings = fitted.warnings + [_SKIPPED.format(len(design.skipped))] * bool(len(design.skipped))
+    warnings += [_UNBOUNDED.format(unbounded)] * bool(unbounded)
     return ParameterEstimate(*helped, tuple(alone), warnings)  # type: ignore[arg-type, call-arg]
+
+
+def _with_guesses(fitted: CrossFit) -> CrossFit:
+    """The estimate takes a skipped row at its prediction, and a suggested one at the median."""
+    design, data = fitted.design, fitted.design.data
+    guess = np.full_like(data.y, np.quantile(data.y[data.labeled], 0.5, method="lower"))
+    if fitted.held_out.any():
+        predicted = fitted.held_out
+        guess[design.random] = predicted.argmax(axis=1) if data.classes else predicted[:, 0]
+    data = data._replace(y=np.where(data.labeled, data.y, guess))
+    return fitted._replace(design=design._replace(data=data))
 
 
 def _estimates(equations: Equations, first: Vector, pilot: Vector, level: float) -> np.ndarray:
@@ -174,6 +192,7 @@ def _estimates(equations: Equations, first: Vector, pilot: Vector, level: float)
     if not len(basis):
         return theta + _NO_BOUNDS
     search = Search(equations, basis, smooth)
+    bounded &= not search.needs_bounds
 
     def with_ends(theta: Vector, lambda_: float) -> np.ndarray:
         below, above = search.reach(theta, lambda_, level, bounded) + slack

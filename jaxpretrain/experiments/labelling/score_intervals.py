@@ -136,7 +136,9 @@ class Search:
         self, theta: Vector, scores: Vectors, places: np.ndarray, lambda_: float, level: float
     ) -> Both:
         """The reach of the score test, for the parameters at `places`."""
-        equations, along = self.equations, np.r_[-scores, scores]
+        # An end must hold whatever the rows with no answer are.
+        equations = dataclasses.replace(self.equations, possible=self._possible_labels)
+        along = np.r_[-scores, scores]
         # Along `scores` the slope is in the parameter's units, and `paths` move it by one.
         paths = along / np.tile(np.diag(scores[:, places]), 2)[:, None]
 
@@ -194,9 +196,31 @@ class Search:
         y = design.data.y[design.random]
         if design.data.classes:
             return np.arange(design.data.classes)
-        if not self.smooth and not self.equations.hessian(0 * self.basis[0], self.basis).any():
-            return np.array([-1e100, 1e100])  # as for a quantile, no label moves the slope far
+        if self._has_bounded_slopes:
+            return np.array([-1e100, 1e100])
         return np.array([y.min(), y.max()]) if is_mostly_tied(y) else None
+
+    @functools.cached_property
+    def _has_bounded_slopes(self) -> bool:
+        """Whether, as for a quantile, no label moves a row's slope far."""
+        return not self.smooth and not self.equations.hessian(0 * self.basis[0], self.basis).any()
+
+    @property
+    def _possible_labels(self) -> np.ndarray:
+        """The classes or the extreme values that a row with no answer may hold."""
+        design = self.equations.fitted.design
+        if design.bounds is not None:
+            return np.array(design.bounds, float)
+        seen = design.data.y[design.data.labeled]
+        other = self._other_labels
+        return np.array([seen.min(), seen.max()]) if other is None else other
+
+    @property
+    def needs_bounds(self) -> bool:
+        """Whether one skipped row could move the parameters without limit."""
+        design = self.equations.fitted.design
+        limited = design.data.classes or design.bounds is not None
+        return bool(len(design.skipped)) and not (limited or self._has_bounded_slopes)
 
     def _jumps(self, at: Vectors, along: Vectors, sample: Sample) -> Both | None:
         """The fall and the rise of a row's slope under another label, weighted by their squares."""
