@@ -1,6 +1,7 @@
 """Our BERT beside sentence-transformers, and our default learner beside SetFit at 50 labels."""
 
 import argparse
+import functools
 import os
 import tempfile
 import time
@@ -26,10 +27,12 @@ def beside_sentence_transformers(model: str, texts: list[str]) -> Row:
     from sentence_transformers import SentenceTransformer
 
     peer, embedder = SentenceTransformer(model), load_embedder(model)
+    # e5's card asks for a prefix, which that library leaves to its caller.
+    encode = functools.partial(peer.encode, prompt="query: " if "/e5-" in model else None)
     # `compute` passes the cache of vectors by.
     ours = timed(lambda: list(embedder.compute(texts)), 1)
-    theirs = at_best_threads(lambda: timed(lambda: peer.encode(texts), 1))
-    gap = np.abs(embedder(texts + AWKWARD) - peer.encode(texts + AWKWARD)).max()
+    theirs = at_best_threads(lambda: timed(lambda: encode(texts), 1))
+    gap = np.abs(embedder(texts + AWKWARD) - encode(texts + AWKWARD)).max()
     return {
         "model": model,
         "largest difference": float(gap),

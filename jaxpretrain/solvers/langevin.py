@@ -30,8 +30,6 @@ _MOST_FORCE = 4
 # A step whose energy errs by more than the first is taken again in halves, up to so many times. It
 # has diverged if it then errs by more than the last.
 _IMPRECISE, _MOST_HALVINGS, _DIVERGENCE = 2.0, 2, 10.0
-# After a step that blew up before it was retaken, the chains must agree so many times as closely.
-_STRICTER = 10
 
 
 class _Point(NamedTuple):
@@ -80,7 +78,7 @@ class Langevin(Solver):
     less 1. Its `divergences` counts the steps after the warm-up whose energy blew up even so: the
     chains have then met a region, such as a funnel's neck, that they cannot enter. Its status is
     CONVERGED if the chains agree within `tol` and no step diverged. If a step blew up before it was
-    retaken, they must agree within a tenth of `tol`. Where the energy is noisy, for a stochastic
+    retaken, they must agree within `tol` squared. Where the energy is noisy, for a stochastic
     target or under `least_curvature`, divergences are not counted.
 
     Attributes:
@@ -165,7 +163,7 @@ class Langevin(Solver):
         draws = jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), draws)
         loss = jnp.mean(ends.energies) / data.count
         # A narrow region is entered so seldom that chains which roughly agree may all miss it.
-        tol = self.tol / jnp.where(jnp.any(ends.retaken), _STRICTER, 1)
+        tol = self.tol * jnp.where(jnp.any(ends.retaken), jnp.minimum(self.tol, 1), 1)
         solution = Solution.judge(draws, loss, split_r_hat(ends.draws) - 1, tol, self.steps)
         if target.stochastic or self.least_curvature is not None:
             return solution

@@ -73,7 +73,7 @@ def test_compare_fit_and_predict_on_a_table(command, tmp_path):
     assert summary["design"]["labeled_rows"] == 40
     command("fit t.csv --target kind --task classification --out model")
     command("predict model new.csv --out p.csv")
-    with (tmp_path / "p.csv").open() as file:
+    with (tmp_path / "p.csv").open(encoding="utf-8-sig") as file:
         assert [row["prediction"] for row in csv.DictReader(file)] == np.array(["'=1+1", "007"])[
             y[::-1]
         ].tolist()

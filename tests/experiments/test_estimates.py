@@ -104,11 +104,14 @@ def test_parameters_have_the_intervals_of_ppi_python(name):
     target, x, y, predicted = peer_case(name)
     found = solve_equations(target, x, given_predictions(y, predicted, 1000), 0.95, True)
     ends = np.array([jax.tree.leaves(end)[0] for end in (found.low, found.high)])
-    # The peer's quantile does not tune lambda. Ours also allow for rows that the sample missed.
-    width = np.ptp(PEER[name], axis=0)
-    inside = (ends - PEER[name]).T * [1, -1]
-    assert np.all((0.25 if name == "quantile" else 0.03) * width > inside.T)
-    assert np.all(np.ptp(ends, axis=0) < 1.15 * width)
+    # The peer's quantile does not tune lambda, and it inverts another test.
+    tolerance = 0.25 if name == "quantile" else 0.03
+    outside = np.array([PEER[name][0] - ends[0], ends[1] - PEER[name][1]]) / np.ptp(
+        PEER[name], axis=0
+    )
+    assert np.all(-tolerance < outside)
+    # The linear case's model is nearly perfect, so the allowance for missed rows shows.
+    assert np.all(outside < (0.075 if name == "linear" else tolerance))
 
 
 def test_without_predictions_the_intervals_are_students_and_nearly_clopper_and_pearsons(rng):
@@ -131,7 +134,7 @@ def covers(found, truth):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("shares", [False, True])
-@pytest.mark.parametrize("quality", [-1.0, 0.0, 3.0])
+@pytest.mark.parametrize("quality", [-1.0, 0.0, 2.0, 3.0])
 def test_intervals_cover_the_tables_mean_however_poor_or_biased_the_model(quality, shares, rng):
     def attempt():
         z = rng.normal(size=400)
@@ -142,8 +145,8 @@ def test_intervals_cover_the_tables_mean_however_poor_or_biased_the_model(qualit
         return [np.ravel(figure)[-1] - y.mean() for figure in figures]
 
     error, low, high, worth = np.array([attempt() for _ in range(1500)]).T
-    # The good model's real-valued errors are smaller than what 100 labels may have missed.
-    most = 1 if quality > 0 and not shares else 0.97
+    # The best model's real-valued errors are smaller than what 100 labels may have missed.
+    most = 0.99 if quality == 3 and not shares else 0.97
     assert 0.935 < np.mean((low <= 0) & (high >= 0)) < most
     assert abs(error.mean()) < 0.006
     assert worth.min() > 99.99
@@ -187,7 +190,7 @@ def test_intervals_cover_under_each_design(population, design, target):
         return {"labeled": np.r_[extreme, random], "suggested": extreme}
 
     found = [summarise(fitted, 0.95) for fitted in cross_fits(x, y, draw, 600)]
-    assert 0.93 <= np.mean([covers(each, mean_of(y)) for each in found]) <= 0.98
+    assert 0.93 <= np.mean([covers(each, mean_of(y)) for each in found]) <= 0.97
     widths = [(f.high - f.low, f.labels_only[2] - f.labels_only[1]) for f in found]
     assert np.mean([ours for ours, _ in widths]) < 0.97 * np.mean([alone for _, alone in widths])
 
@@ -202,8 +205,10 @@ def test_intervals_cover_subgroups_and_their_differences(population, target):
         found = summarise(fitted, 0.95, subgroups=parts)
         own += [covers(part, truth[name]) for name, part in found.by.items()]
         gaps += [covers(gap, truth[a] - truth[b]) for (a, b), gap in found.differences.items()]
-    assert 0.93 <= np.mean(own) <= 0.985
-    assert 0.93 <= np.mean(gaps) <= 0.985
+    # A subgroup has few labels, so the allowance for values that they missed often decides.
+    most = 0.98 if target == "value" else 0.97
+    assert 0.93 <= np.mean(own) <= most
+    assert 0.93 <= np.mean(gaps) <= most
 
 
 @pytest.mark.slow

@@ -75,9 +75,9 @@ def test_class_shares_are_sharpened_and_chosen_labels_are_warned_of(clusters):
     assert (found.classes.tolist(), found.warnings) == (["in", "out"], [])
     np.testing.assert_allclose(found.estimate, [0.6, 0.4], atol=0.04)
     # The model makes no error, so all that is left is what 50 labels of 200 may have missed.
-    missed = np.argmax(stats.hypergeom.pmf(0, 200, np.arange(200), 50) < 0.025) / 200
+    missed = np.argmax(stats.hypergeom.pmf(0, 200, np.arange(200), 50) < 0.05) / 200
     np.testing.assert_allclose(found.high - found.low, 2 * missed, atol=0.01)
-    assert np.all(found.high - found.low < 0.6 * (found.labels_only[2] - found.labels_only[1]))
+    assert np.all(found.high - found.low < (found.labels_only[2] - found.labels_only[1]) / 2)
     chosen = np.where(table["c"].rank() > 150, names, None)
     found = jp.estimate_mean(table, chosen, progress=False)
     assert "not drawn at random" in found.warnings[0]

@@ -28,7 +28,10 @@ def identified(equations: Equations, theta: Vector) -> tuple[Vectors, Vectors]:
     changes = _gradient_changes(equations, theta, np.r_[design.random, others])
     units = np.sqrt(np.sum(changes**2, axis=(0, 1)))
     changes /= (units := np.where(units, units, 1))
-    changes /= np.maximum(np.linalg.norm(changes, axis=(1, 2), keepdims=True), np.finfo(float).tiny)
+    norms = np.maximum(np.linalg.norm(changes, axis=(1, 2), keepdims=True), np.finfo(float).tiny)
+    # The first set is small where a column lies far from its origin, and must not be magnified.
+    norms[0] = np.maximum(norms[0], np.median(norms[1:]))
+    changes /= norms
     sizes, axes = _singular(changes)
     kept = sizes > _NULL * sizes[0]
     basis, null = axes[kept] / sizes[kept, None] / units, axes[~kept] / units

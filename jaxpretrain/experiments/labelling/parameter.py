@@ -185,7 +185,9 @@ def _estimates(equations: Equations, first: Vector, pilot: Vector, level: float)
     smooth = is_smooth(equations, pilot, basis) or is_smooth(equations, first, basis)
     if not smooth and len(basis) > 1 and not fitted.design.data.classes:
         equations, slack = _without_ties(equations, pilot, basis)
-    theta, _ = Search(equations, basis, smooth).root(pilot, 0.0)
+    # The solver works in the columns' own units, where it may run off from its start.
+    start = min(pilot, first, key=lambda at: np.linalg.norm(equations.mean(at, basis, 0.0)))
+    theta, _ = Search(equations, basis, smooth).root(start, 0.0)
     basis, flat = without_flat(equations, first, theta, basis)
     bounded = ~takes_part(np.r_[blind, flat], basis)
     bounded &= not (fitted.told_apart or len(fitted.design.undrawn))

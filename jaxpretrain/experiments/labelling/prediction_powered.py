@@ -88,12 +88,13 @@ class Sample(NamedTuple):
     def unseen_share(self, level: float, each: float) -> float:
         """The largest share of the rows that a sample like this may well miss altogether.
 
-        That is Clopper and Pearson's bound after no event: 3.7 / n at 95%, for equal weights.
+        That is the mid-p bound after no event, or the rule of three: 3 / n at 95%, for equal
+        weights.
 
         Args:
             each: the share of the rows that one draw stands for.
         """
-        events = -np.log((1 - level) / 2)
+        events = -np.log(1 - level)
         drawn = min(1 / (each * self.rows), 1 - 1e-12)
         missed = -np.expm1(-events * each) * (drawn / -np.log1p(-drawn) if drawn else 1)
         rows = self.rows if np.isfinite(self.rows) else len(self.y) + len(self.unlabeled)
