@@ -30,6 +30,8 @@ _MOST_FORCE = 4
 # A step whose energy errs by more than the first is taken again in halves, up to so many times. It
 # has diverged if it then errs by more than the last.
 _IMPRECISE, _MOST_HALVINGS, _DIVERGENCE = 2.0, 2, 10.0
+# R-hat less 1: the classic limit, and that of Vehtari et al. (2021).
+_USUAL_TOL, _STRICT_TOL = 0.1, 0.01
 
 
 class _Point(NamedTuple):
@@ -78,8 +80,8 @@ class Langevin(Solver):
     less 1. Its `divergences` counts the steps after the warm-up whose energy blew up even so: the
     chains have then met a region, such as a funnel's neck, that they cannot enter. Its status is
     CONVERGED if the chains agree within `tol` and no step diverged. If a step blew up before it was
-    retaken, they must agree within `tol` squared. Where the energy is noisy, for a stochastic
-    target or under `least_curvature`, divergences are not counted.
+    retaken, they must agree within 0.01, unless `tol` has been raised. Where the energy is noisy,
+    for a stochastic target or under `least_curvature`, divergences are not counted.
 
     Attributes:
         chains: how many. Each starts from its own `init`, or all from `start`.
@@ -110,7 +112,7 @@ class Langevin(Solver):
     warmup: int | None = static(default=None)
     metropolis: bool = static(default=True)
     step_size: Scalar = 0.6
-    tol: Scalar = 0.1
+    tol: Scalar = _USUAL_TOL
     least_curvature: Scalar | None = None
 
     def check_settings(self) -> None:
@@ -163,7 +165,8 @@ class Langevin(Solver):
         draws = jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), draws)
         loss = jnp.mean(ends.energies) / data.count
         # A narrow region is entered so seldom that chains which roughly agree may all miss it.
-        tol = self.tol * jnp.where(jnp.any(ends.retaken), jnp.minimum(self.tol, 1), 1)
+        strict = jnp.any(ends.retaken) & (self.tol <= _USUAL_TOL)
+        tol = jnp.where(strict, jnp.minimum(self.tol, _STRICT_TOL), self.tol)
         solution = Solution.judge(draws, loss, split_r_hat(ends.draws) - 1, tol, self.steps)
         if target.stochastic or self.least_curvature is not None:
             return solution
