@@ -36,7 +36,7 @@ def test_a_killed_run_carries_on_to_the_same_student(tmp_path):
     command = ["distill", "sketch", data, "--teacher", teacher, "--out", out, *flags.split()]
     process = subprocess.Popen([sys.executable, "-m", "jaxpretrain", *command])
     try:
-        while not list(out.glob("checkpoints/student/[2-9]")):
+        while not (out / "checkpoints/student/checkpoint.safetensors").exists():
             assert process.poll() is None
             time.sleep(0.01)
     finally:
