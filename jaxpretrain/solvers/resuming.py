@@ -44,14 +44,16 @@ class RunStore:
 
     def resume(self, like: PyTree, notes: PyTree) -> Checkpoint | None:
         """The stored state, if there is one. That of another run is refused."""
-        if (found := self.checkpoints.resume(like, notes)) is None:
+        folder = self.checkpoints.folder
+        found = self.checkpoints.resume(
+            like, notes, lambda run: check_same(folder, run["settings"], self.settings)
+        )
+        if found is None:
             return None
-        folder, done = self.checkpoints.folder, int(found.state.step)
+        done = int(found.state.step)
         if found.run is None:
             message = f"{folder} has no record of its run, so it is taken for this one's."
             warnings.warn(message, stacklevel=1)
-        else:
-            check_same(folder, found.run["settings"], self.settings)
         planned = found.run["steps"] if found.run else max(self.steps, done)
         if done > self.steps or not self._same_rates(planned, done):
             cause = (

@@ -53,13 +53,17 @@ class Checkpoints:
         for left_by_a_kill in self.folder.glob(".*.partial.safetensors"):
             left_by_a_kill.unlink(missing_ok=True)
 
-    def resume(self, like: PyTree, notes: PyTree) -> Checkpoint | None:
+    def resume(
+        self, like: PyTree, notes: PyTree, check: Callable[[Run], None] = lambda _: None
+    ) -> Checkpoint | None:
         """The last state saved, and `notes` overwritten as far as the stored ones reach; or None.
 
-        So a run can carry on with more steps than it began with, or begin to keep notes.
+        So a run can carry on with more steps than it began with, or begin to keep notes. `check`
+        may refuse the run's record, which says more than a mismatch of shapes can.
         """
         if self._path.exists():
             stored, run = self._read()
+            check(run)
         elif self._of_version_1():
             stored, run = self._read_version_1(), None
         else:

@@ -30,6 +30,7 @@ def train(**changes):
         ({"solver": jp.Training(3, 10, 0.1)}, "6 are done"),
         ({"key": jax.random.key(1)}, "key.1 was"),
         ({"target": jp.Factor(1, bound=1.0)}, "bound was"),
+        ({"target": jp.Factor(2)}, "rank was"),
         ({"start": jp.FactorParams(np.ones((3, 1), np.float32))}, "start"),
     ],
 )
