@@ -62,7 +62,7 @@ class Optax(Solver):
         learning_rate: for a factory: a number, or an optax schedule of the step. L-BFGS needs none.
         batch_size: rows a step, shuffled anew on each pass. None takes all of them.
         tol: by default 1e-4 in float32, 1e-8 in float64, and 1e-3 with minibatches. It is less
-            where the data's scale makes the gradient small even far from the minimum.
+            where the whole gradient is small at a start that is far from the minimum.
         max_steps: the most updates to make.
         patience: halve the steps after this many checks in which neither the loss nor the residual
             reached a new low; without that, minibatch noise would never die down. By default 40,
@@ -194,11 +194,11 @@ class Optax(Solver):
 
         point = measure(params)
         usual = by_precision(point.loss.dtype, single=1e-4, double=1e-8) if full_batch else 1e-3
-        tol = self.tol
-        if tol is None:
-            tol = usual * _gradient_scale(
-                point, lambda at: loss_on(data, check_key)(project(at))[0]
-            )
+        tol = (
+            usual * _gradient_scale(point, lambda at: loss_on(data, check_key)(project(at))[0])
+            if self.tol is None
+            else self.tol
+        )
         patience = (40 if full_batch else 10) if self.patience is None else self.patience
 
         least_damping = _LEAST_NOISY_DAMPING if target.stochastic else _LEAST_DAMPING
