@@ -148,6 +148,40 @@ def test_a_slope_under_unequal_weights():
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("after", [False, True])
+def test_rare_cases_that_were_hunted_before_the_draw_or_after_it(after):
+    y, covered = Z[:, 3] > 1.4, []
+    for rng in map(np.random.default_rng, range(SAMPLES)):
+        order = rng.permutation(ROWS)
+        hunted = np.setdiff1d(np.flatnonzero(Z[:, 3] > 1.5), order[: 100 * after])
+        rows = np.r_[hunted, order[~np.isin(order, hunted)][:100]]
+        found = mean(X, y, rows, suggested=hunted)
+        covered.append(found.low[1] <= y.mean() <= found.high[1])
+    assert np.mean(covered) >= LEAST_COVERAGE
+
+
+def test_a_quantile_allows_for_high_values_that_were_hunted_after_the_draw():
+    y, truth = Z[:, 3], np.quantile(Z[:, 3], 0.8)
+    hunted = 300 + np.argsort(y[300:])[-200:]
+    estimate, low, high = parameter(Quantile(0.8), X, y, np.r_[:300, hunted], suggested=hunted)[0]
+    assert truth - 0.4 < low < truth < estimate < high
+
+
+def test_a_share_is_no_less_than_the_cases_that_are_labeled():
+    y = np.isin(np.arange(ROWS), [0, *range(100, 128)])
+    found = mean(X, y, np.arange(128), suggested=np.arange(100, 128))
+    assert found.low[1] == pytest.approx(29 / ROWS)
+    assert found.high[0] == pytest.approx(1 - 29 / ROWS)
+
+
+def test_the_quantile_of_ratings_is_a_rating_and_no_class_number():
+    found = jp.estimate_parameter(
+        Quantile(), X, known(RATING, range(200)), learner=Regression(), progress=False
+    )
+    assert found.estimate == pytest.approx(np.median(RATING), abs=0.01)
+
+
+@pytest.mark.slow
 def test_the_coefficient_of_a_rare_category():
     x = np.c_[np.arange(ROWS) < 75, X]
     y = VALUE + 2 * x[:, 0]

@@ -33,13 +33,14 @@ _FALSE_VERDICTS, _FALSE_DOUBTS = 1e-6, 0.004
 
 
 class CrossFit(NamedTuple):
-    """Each random label's held-out prediction, and each fold's predictions of unlabeled rows."""
+    """Each random label's held-out prediction, and each fold's predictions of the other rows."""
 
     design: Design
     fold: Int[np.ndarray, " n"]
     held_out: Float[np.ndarray, "n outputs"]
     unlabeled: Float[np.ndarray, "folds m outputs"]
     chance_if_random: float = 1.0  # of labeled rows that differ so much from the others
+    suggested: Float[np.ndarray, "folds s outputs"] | None = None
 
     @property
     def told_apart(self) -> bool:
@@ -49,6 +50,14 @@ class CrossFit(NamedTuple):
     def warnings(self) -> list[str]:
         doubted = self.chance_if_random < _FALSE_DOUBTS
         return [_NOT_RANDOM if self.told_apart else _DOUBTFUL] if doubted else []
+
+    def lead_of_suggested(self, within: Bool[np.ndarray, " rows"]) -> np.ndarray | float:
+        """The predictions of a part's labeled suggested rows, less those of its unlabeled ones."""
+        design = self.design
+        if self.suggested is None or not (others := within[design.unlabeled]).any():
+            return 0.0
+        known = self.suggested[:, (within & design.data.labeled)[design.suggested]]
+        return known.mean(axis=0) - self.unlabeled[:, others].mean(axis=(0, 1))
 
     def sample(
         self, y: Float[np.ndarray, "n outputs"], within: Bool[np.ndarray, " rows"], rows: float
@@ -73,7 +82,7 @@ class CrossFit(NamedTuple):
             clusters[len(y) :][others],
             len(names),
             rows,
-            -np.sort(-weights[weights > design.weight[ours].max(initial=0)]),
+            int(np.sum(weights > design.weight[ours].max(initial=0))),
         )
 
 
@@ -118,7 +127,8 @@ def cross_fit_heads(
     # Not stratified: a fold's rows must be a random sample, whatever their labels.
     names, cluster = np.unique(design.clusters[design.random], return_inverse=True)
     fold = (np.random.default_rng(seed).permutation(len(names)) % FOLDS)[cluster]
-    x = pretrained.encoded.features(np.r_[design.random, design.unlabeled])
+    x = pretrained.encoded.features(np.r_[design.random, design.unlabeled, design.suggested])
+    others = slice(n, n + len(design.unlabeled))
     labeled = np.flatnonzero(design.data.labeled)
 
     def without(index: int) -> np.ndarray:
@@ -134,8 +144,9 @@ def cross_fit_heads(
             predictions.append(predicted)
             advance(1)
     each = np.array(predictions)
-    chance = _chance_if_random(design, x[:n], x[n:]) if design.is_simple else 1.0
-    return CrossFit(design, fold, each[fold, np.arange(n)], each[:, n:], chance)
+    chance = _chance_if_random(design, x[:n], x[others]) if design.is_simple else 1.0
+    held_out = each[fold, np.arange(n)]
+    return CrossFit(design, fold, held_out, each[:, others], chance, each[:, others.stop :])
 
 
 def _chance_if_random(design: Design, drawn: np.ndarray, others: np.ndarray) -> float:

@@ -21,7 +21,7 @@ class Design(NamedTuple):
     Attributes:
         random: those drawn at random, the skipped ones included.
         unlabeled: the others that were open to the draw, or a sample if there are many.
-        suggested: those that were kept out of it, labeled or not. Each counts for itself alone.
+        suggested: those that were picked otherwise, labeled or not. Each counts for itself alone.
         undrawn: those of the strata that have no random label.
         weights: for each row, 1 over its chance of being drawn, or NaN if that is unknown.
         is_simple: whether, within a stratum, rows were drawn singly and with equal chances.

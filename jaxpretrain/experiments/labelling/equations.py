@@ -101,6 +101,20 @@ class Equations:
         known = self.of_labels(at, along, self.fitted.design.suggested)
         return self.part_sampled * sample.estimate(lambda_) + known.sum(axis=0) / len(self.x)
 
+    def counted_twice(self, at: Vectors, along: Vectors, lambda_: float, sample: Sample) -> Sizes:
+        """By how much `mean` is too high, if the suggested rows were labeled after the draw."""
+        fitted, design = self.fitted, self.fitted.design
+        answered = design.data.labeled[design.suggested]
+        if not (answered.any() and len(design.unlabeled)):
+            return np.zeros(len(along))
+        rows = design.suggested[answered]
+        excess = self.of_labels(at, along, rows) - sample.estimate(lambda_)
+        if lambda_ and fitted.suggested is not None:
+            own = self._of_predictions(at, along, rows, fitted.suggested[:, answered])
+            others = self._of_predictions(at, along, design.unlabeled, fitted.unlabeled)
+            excess -= lambda_ * (own.mean(axis=0) - others.mean(axis=(0, 1)))
+        return excess.sum(axis=0) / len(self.x)
+
     def hessian(self, at: Vector, basis: Vectors, lambda_: float = 0.0) -> Float[np.ndarray, "k k"]:
         """In the coordinates of `basis`."""
         design = self.fitted.design

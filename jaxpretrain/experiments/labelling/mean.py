@@ -132,7 +132,7 @@ def estimate_mean(
         by: a column's name, or (rows,). Each of its values gets an estimate too.
         groups: likewise, if labels were drawn by patient or by site. Intervals are cluster-robust.
         weight: likewise, if labels were drawn with unequal chances: 1 over each one's chance.
-        suggested: the positions of rows that were kept out of the random draw, such as those from
+        suggested: the positions of rows that were not drawn at random, such as those from
             `suggest`. The model learns from their labels, and each counts for its own row alone.
         strata: a column's name, or (rows,), if each of its values had a random draw of its own.
         skipped: the positions of rows that were drawn and got no label. The interval holds whatever

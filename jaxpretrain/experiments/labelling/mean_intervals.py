@@ -85,8 +85,10 @@ class Means:
         if not (lambda_ := tune_lambda(usable) if usable else 0.0):
             return 0.0
         # The least variance need not give the narrowest interval, once skew is allowed for.
+        design = self.fitted.design
+        jumps = self._jumps(design.random[design.data.labeled[design.random]])
         helped, alone = (
-            sum(margins(sample, each, self.level, None).sum() for sample in usable)
+            sum(margins(sample, each, self.level, jumps).sum() for sample in usable)
             for each in (lambda_, 0.0)
         )
         return lambda_ if helped <= alone else 0.0
@@ -107,7 +109,23 @@ class Means:
             spread = (1 if self.beyond_table else share) * (end - guess) if share else 0
             reach = sum(p * (value - guess) for p, value in zip(unknown, held, strict=True) if p)
             ends.append(np.clip(estimate + spread + reach, *self._limits))
+        if share:
+            # Rows that were suggested after the draw were open to it, and so have counted twice.
+            lead = lambda_ * self.fitted.lead_of_suggested(part)
+            excess = np.sum(known - lead - guess, axis=0) / size
+            least, most = self._attainable(part, self._range)
+            ends[0] = np.fmin(ends[0], np.maximum(ends[0] - excess, least))
+            ends[1] = np.fmax(ends[1], np.minimum(ends[1] - excess, most))
+        if not self.beyond_table:
+            least, most = self._attainable(part, self._limits)
+            ends = list(np.clip(ends, np.fmin(least, estimate), np.fmax(most, estimate)))
         return sampled._replace(estimate=estimate, low=ends[0], high=ends[1])
+
+    def _attainable(self, part: Part, ends: tuple[float, float]) -> list[Each]:
+        """The mean if every row with no label were at one of the `ends`, or at the other."""
+        labeled = self.fitted.design.data.labeled
+        total, others = self._values[part & labeled].sum(axis=0), np.sum(part & ~labeled)
+        return [(total + (others * end if others else 0)) / part.sum() for end in ends]
 
     def _open_rows(self, part: Part) -> int:
         design = self.fitted.design
@@ -166,7 +184,7 @@ class Means:
         if n == sample.rows:
             return np.full(sample.y.shape[1], float(n))
         single = {"weight": np.ones(n), "clusters": np.arange(n), "strata": np.zeros(n, int)}
-        simple = sample._replace(cluster_count=n, heavier=np.zeros(0), **single)  # type: ignore[arg-type]
+        simple = sample._replace(cluster_count=n, heavier=0, **single)  # type: ignore[arg-type]
         with np.errstate(invalid="ignore", divide="ignore"):
             effect = (reach.sum(axis=0) / margins(simple, 0, self.level, jumps).sum(axis=0)) ** 2
         return 1 / (np.nan_to_num(effect, nan=1) * (1 - n / sample.rows) / n + 1 / sample.rows)

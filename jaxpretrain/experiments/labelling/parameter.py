@@ -10,9 +10,11 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 from jax.flatten_util import ravel_pytree
 
 from jaxpretrain.columns.cells import AnyTable, Matrix, Name, take
+from jaxpretrain.columns.labels import infer_task, unmasked
 from jaxpretrain.columns.vectors import Embed
 from jaxpretrain.core.data import as_data
 from jaxpretrain.core.solution import Status
@@ -37,12 +39,13 @@ MOST_PARAMETERS = 200
 _PILOT = Optax(max_steps=200)
 _NO_BOUNDS = np.tile([[0], [-np.inf], [np.inf]], (2, 1, 1))
 _SKIPPED = (
-    "{:,} of the rows drawn were skipped. They could hold anything, so the intervals are wider, "
-    "and for a real target they may have no ends without bounds=. Label those rows."
+    "{:,} of the rows drawn were skipped. They could hold anything, so the intervals are wider. "
+    "Label those rows."
 )
+_GIVE_BOUNDS = " Or, for the intervals to have ends, give the values that they can take: bounds=."
 _UNBOUNDED = (
-    "The labels set no bound on {:,} parameter(s), as where a category has few labels or none, or "
-    "a column separates the classes. Label more rows, or leave such columns out."
+    "The labels set no bound on {:,} parameter(s), as where a category has few labels or none, a "
+    "column separates the classes, or few labels lie beyond a quantile. Label more rows."
 )
 
 
@@ -94,7 +97,8 @@ def estimate_parameter(
             kinks, as a quantile's has. y holds values, or class numbers in the classes' order.
         columns: those that make x, by default all. A category gives one indicator for each value.
             The predictions use every column, and help most when some are not in x.
-        task: by default "classification" for a target with `classes`, and else inferred.
+        task: by default "classification" for a target with `classes`. Otherwise numbers are values,
+            unless there are just two, or they count from 0.
         X, y, and the rest: as for `estimate_mean`.
 
     >>> x = np.random.default_rng(0).normal(size=(300, 2))
@@ -106,9 +110,9 @@ def estimate_parameter(
     check_request(level, seed)
     if not isinstance(target, Target):
         raise TypeError(f"target must be a jp.Target, such as jp.Linear(), not {target!r}.")
-    if task is None and hasattr(target, "predict"):
+    if task is None and (hasattr(target, "predict") or getattr(target, "classes", None)):
         task = "classification" if getattr(target, "classes", None) else "regression"
-    data = PartlyLabeled.read(X, y, task)
+    data = PartlyLabeled.read(X, y, task or _task_of(y))
     design = Design.read(data, groups, weight, suggested, strata, skipped, bounds)
     kinds = design.data.kinds_among(column_kinds, data)
     x = _covariates(data.table if columns else design.data.table, columns)
@@ -116,6 +120,16 @@ def estimate_parameter(
     return solve_equations(
         target, x, cross_fit(pipeline, design, seed, progress), level, beyond_table
     )
+
+
+def _task_of(y: Targets) -> str:
+    """Ratings such as 1 to 5 are values: as classes, the loss would see them as 0 to 4."""
+    labels = pd.Series(np.asarray(unmasked(y), object).ravel()).dropna().infer_objects()
+    if labels.dtype.kind not in "iuf":
+        return "classification"
+    distinct = np.unique(labels[labels != -1])
+    numbered = len(distinct) <= 2 or np.array_equal(distinct, np.arange(len(distinct)))
+    return infer_task(y) if numbered else "regression"
 
 
 def _covariates(table: AnyTable, columns: Sequence[Name] | None) -> Matrix:
@@ -156,8 +170,12 @@ def solve_equations(
         found = _estimates(equations, np.asarray(ravel_pytree(first)[0]), np.asarray(start), level)
         helped, alone = ([jax.device_get(unravel(jnp.asarray(v))) for v in ends] for ends in found)
     unbounded = np.isinf(found[0]).any(axis=0).sum() * (not fitted.told_apart)
-    warnings = fitted.warnings + [_SKIPPED.format(len(design.skipped))] * bool(len(design.skipped))
-    warnings += [_UNBOUNDED.format(unbounded)] * bool(unbounded)
+    warnings, skipped = fitted.warnings, len(design.skipped)
+    if skipped and unbounded and not design.data.classes and design.bounds is None:
+        warnings.append(_SKIPPED.format(skipped) + _GIVE_BOUNDS)
+    else:
+        warnings += [_SKIPPED.format(skipped)] * bool(skipped)
+        warnings += [_UNBOUNDED.format(unbounded)] * bool(unbounded)
     return ParameterEstimate(*helped, tuple(alone), warnings)  # type: ignore[arg-type, call-arg]
 
 

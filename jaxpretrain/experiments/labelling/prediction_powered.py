@@ -31,7 +31,7 @@ class Sample(NamedTuple):
         strata: a number for each row. Each stratum's total weight is known, and is no estimate.
         unlabeled, unlabeled_clusters: the same for those unlabeled rows that were predicted.
         rows: how many rows the sample was drawn from; infinity for a population.
-        heavier: the weights of the rows that weigh more than any that was drawn, in falling order.
+        heavier: how many rows weigh more than any that was drawn.
     """
 
     y: Float[np.ndarray, "n outputs"]
@@ -43,7 +43,7 @@ class Sample(NamedTuple):
     unlabeled_clusters: Int[np.ndarray, " m"]
     cluster_count: int
     rows: float
-    heavier: Float[np.ndarray, " heavier"]
+    heavier: int
 
     @property
     def shares(self) -> Float[np.ndarray, " n"]:
@@ -89,7 +89,7 @@ class Sample(NamedTuple):
         """The largest share of the rows that a sample like this may well miss altogether.
 
         That is the mid-p bound after no event, or the rule of three: 3 / n at 95%, for equal
-        weights.
+        weights. The rows that weigh more than any that was drawn are known to have been missed.
 
         Args:
             each: the share of the rows that one draw stands for.
@@ -98,9 +98,7 @@ class Sample(NamedTuple):
         drawn = min(1 / (each * self.rows), 1 - 1e-12)
         missed = -np.expm1(-events * each) * (drawn / -np.log1p(-drawn) if drawn else 1)
         rows = self.rows if np.isfinite(self.rows) else len(self.y) + len(self.unlabeled)
-        so_heavy = np.arange(1, len(self.heavier) + 1) / rows
-        heavy = np.minimum(events * self.heavier / self.weight.sum(), so_heavy).max(initial=0)
-        return min(max(missed, heavy), 1 - len(self.y) / self.rows)
+        return min(max(missed, self.heavier / rows), 1 - len(self.y) / self.rows)
 
 
 def tune_lambda(samples: list[Sample], scale: np.ndarray | None = None) -> float:

@@ -146,7 +146,8 @@ class Search:
             at = theta + size[:, None] * paths
             sample = equations.sample(at, along, lambda_ > 0)
             margin = margins(sample, lambda_, level, self._jumps(at, along, sample))[0]
-            return equations.mean(at, along, lambda_, sample), equations.narrowing * margin
+            doubt = equations.counted_twice(at, along, lambda_, sample).clip(0)
+            return equations.mean(at, along, lambda_, sample), equations.narrowing * margin + doubt
 
         least = (
             np.finfo(float).eps * np.tile(np.abs(theta[places]), 2) + np.finfo(float).tiny ** 0.1
