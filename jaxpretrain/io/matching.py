@@ -47,7 +47,7 @@ class _Column(NamedTuple):
     def at(self, rows: Rows) -> "_Column":
         return _Column(*(field[..., rows] for field in self))
 
-    def contradicts(self, copied: "_Column", verbatim: Filled) -> Filled:
+    def contradicts(self, copied: "_Column", verbatim: Bool[np.ndarray, " #n"]) -> Filled:
         """Cell by cell, or every cell beside one copy. A fragile cell counts only if `verbatim`."""
         with np.errstate(invalid="ignore"):
             gaps = np.abs(self.numbers[:, None] - copied.numbers)

@@ -3,7 +3,7 @@
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import UInt32
+from jaxtyping import Shaped, UInt32
 
 from jaxpretrain.core.data import Batch
 from jaxpretrain.core.struct import Array, PyTree
@@ -121,5 +121,5 @@ def _seeds(rows: PyTree) -> UInt32[Array, "n 2"]:
     return hashes.at[order, 0].add(earlier)
 
 
-def _as_key(seeds: UInt32[Array, "... 2"]) -> Key:
+def _as_key(seeds: UInt32[Array, "*rows 2"]) -> Shaped[Array, "*rows"]:
     return jax.random.wrap_key_data(seeds, impl="threefry2x32")

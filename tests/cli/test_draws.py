@@ -212,8 +212,8 @@ def test_hard_input_74_labels_of_one_class_bound_the_share_of_any_other():
     draw(count=40, truth=np.full(1500, "no"))
     found = estimate("--labels r.csv --by site")
     assert (found["classes"], found["estimate"]) == (["no", "(any other)"], [1, 0])
-    # The most cases among 500 rows that 40 labels miss altogether in 1 draw of 40.
-    most = np.argmax(stats.hypergeom.pmf(0, 500, np.arange(500), 40) < 0.025) / 500
+    # The mid-p bound: the most cases among 500 rows that 40 labels miss altogether in 1 draw of 20.
+    most = np.argmax(stats.hypergeom.pmf(0, 500, np.arange(500), 40) < 0.05) / 500
     assert found["high"][1] == pytest.approx(most, abs=0.003)
 
 

@@ -2,10 +2,14 @@
 
 import jax
 import numpy as np
-from jaxtyping import Bool
+from jaxtyping import Bool, Float
 
 from jaxpretrain.columns.cells import sample
 from jaxpretrain.experiments.labelling.equations import Equations, Vector, Vectors
+
+# Directions that are kept, and those that nothing bounds.
+Free = Float[np.ndarray, "free p"]
+Split = tuple[Float[np.ndarray, "kept p"], Free]
 
 _MOST_ROWS = 10_000
 # A singular value below this share of the largest is rounding.
@@ -16,7 +20,7 @@ _NEGLIGIBLE = 1e-3
 _FLAT = 1e-5
 
 
-def identified(equations: Equations, theta: Vector) -> tuple[Vectors, Vectors]:
+def identified(equations: Equations, theta: Vector) -> Split:
     """A basis of the directions that the labeled rows inform, and one of those that only others do.
 
     The rows' gradients are white in these, whatever the columns' units and origins. What no row of
@@ -75,9 +79,7 @@ def _lengths(equations: Equations) -> Vector:
     return np.repeat(np.where(free, 1e-6, 1.0), [np.size(leaf) for _, leaf in leaves])
 
 
-def without_flat(
-    equations: Equations, start: Vector, theta: Vector, basis: Vectors
-) -> tuple[Vectors, Vectors]:
+def without_flat(equations: Equations, start: Vector, theta: Vector, basis: Vectors) -> Split:
     """`basis` split in two: the rest, and where the loss falls for ever, as if classes separate."""
     values, axes = np.linalg.eigh(
         equations.hessian(theta, basis) - _FLAT * equations.hessian(start, basis)
@@ -86,6 +88,6 @@ def without_flat(
     return axes.T[~flat] @ basis, axes.T[flat] @ basis
 
 
-def takes_part(free: Vectors, basis: Vectors) -> Bool[np.ndarray, " p"]:
+def takes_part(free: Free, basis: Vectors) -> Bool[np.ndarray, " p"]:
     """For each parameter, whether it moves along the directions `free`, or along none at all."""
     return np.linalg.norm(free, axis=0) >= _NEGLIGIBLE * np.linalg.norm(basis, axis=0)

@@ -11,6 +11,7 @@ from jaxpretrain.experiments.labelling.cross_fitting import CrossFit
 from jaxpretrain.experiments.labelling.prediction_powered import (
     Both,
     Each,
+    Jumps,
     Sample,
     is_mostly_tied,
     margins,
@@ -167,7 +168,7 @@ class Means:
         estimate = np.clip(sample.estimate(lambda_), *self._limits)
         return estimate / estimate.sum() if len(estimate) > 1 else estimate
 
-    def _jumps(self, answered: np.ndarray) -> Both | None:
+    def _jumps(self, answered: np.ndarray) -> Jumps | None:
         """Among classes or ties, a row that the sample missed may hold any of the values."""
         design, y = self.fitted.design, self._values[answered]
         strata, weights = design.strata[answered], design.weights[answered]
@@ -178,7 +179,7 @@ class Means:
             return None
         return np.array([y.max(axis=0) - self._range[0], self._range[1] - y.min(axis=0)])
 
-    def _worth(self, sample: Sample, lambda_: float, jumps: Both | None, reach: Both) -> Each:
+    def _worth(self, sample: Sample, lambda_: float, jumps: Jumps | None, reach: Both) -> Each:
         """By the design effect: the squared width over that of as many single labels alone."""
         n = len(sample.y)
         if n == sample.rows:

@@ -15,6 +15,8 @@ from scipy import special
 Each = Float[np.ndarray, " outputs"]
 # Downwards and upwards.
 Both = Float[np.ndarray, "2 outputs"]
+# The same, where one pair may serve all outputs.
+Jumps = Float[np.ndarray, "2 #outputs"]
 
 # A stratum with fewer labels is too small to have a mean of its own taken out of the variance.
 _LEAST_IN_STRATUM = 10
@@ -124,7 +126,7 @@ def is_mostly_tied(y: Float[np.ndarray, " n"]) -> bool:
     return bool(2 * np.unique(y, return_counts=True)[1].max() >= len(y))
 
 
-def margins(sample: Sample, lambda_: float, level: float, jumps: Both | None) -> Both:
+def margins(sample: Sample, lambda_: float, level: float, jumps: Jumps | None) -> Both:
     """How far the interval reaches below and above the estimate: the larger of two distances.
 
     The first is a score interval's. A mean d away would have the variance v + k d, where k is the

@@ -22,6 +22,7 @@ from jaxpretrain.experiments.labelling.equations import (
 )
 from jaxpretrain.experiments.labelling.prediction_powered import (
     Both,
+    Jumps,
     Sample,
     is_mostly_tied,
     margins,
@@ -223,7 +224,7 @@ class Search:
         limited = design.data.classes or design.bounds is not None
         return bool(len(design.skipped)) and not (limited or self._has_bounded_slopes)
 
-    def _jumps(self, at: Vectors, along: Vectors, sample: Sample) -> Both | None:
+    def _jumps(self, at: Vectors, along: Vectors, sample: Sample) -> Jumps | None:
         """The fall and the rise of a row's slope under another label, weighted by their squares."""
         if (labels := self._other_labels) is None:
             return None
