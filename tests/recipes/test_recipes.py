@@ -79,7 +79,12 @@ def test_a_finished_run_given_more_epochs_ends_as_a_fresh_one(tmp_path, monkeypa
     recipes.run_recipe(short, data, out := tmp_path / "longer", **options)
 
     save = Checkpoints.save
-    monkeypatch.setattr(Checkpoints, "save", lambda *given: steps.append(given[1]) or save(*given))
+
+    def note_the_step(checkpoints, state, notes, run):
+        steps.append(int(state.step))
+        save(checkpoints, state, notes, run)
+
+    monkeypatch.setattr(Checkpoints, "save", note_the_step)
     monkeypatch.setattr("jaxpretrain.cli.distill.start_jax", lambda: None)
     flags = "--loss cmc --network conv --size 8 --epochs 8 --no-baseline --save-seconds 0"
     command = ["distill", "sketch", data, "--teacher", teacher, "--out", out, *flags.split()]
