@@ -7,7 +7,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from scipy import stats
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, QuantileRegressor
 
 import jaxpretrain as jp
 from jaxpretrain.experiments.labelling import cross_fitting
@@ -216,10 +216,47 @@ def test_hard_input_75_the_interval_of_a_slope_only_changes_its_unit(target, y):
         return unit * ends[:, 0 if target is LINE else 1]
 
     plain = slope(0, 1)
-    # A loss with kinks is minimised only to within a part of its standard error.
-    tolerance = (0.2 if isinstance(target, Quantile) else 0.01) * np.ptp(plain)
     for origin, unit in (5e4, 2e4), (2010, 5), (1.7e9, 1e4), (0, 1e-7):
-        np.testing.assert_allclose(slope(origin, unit), plain, atol=tolerance)
+        np.testing.assert_allclose(slope(origin, unit), plain, atol=0.01 * np.ptp(plain))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", [4, 37, 56])
+def test_a_median_line_is_scikit_learns_even_where_the_solver_runs_off(seed):
+    rows = simple(np.random.default_rng(seed))
+    peer = QuantileRegressor(alpha=0).fit(X[rows, :1], VALUE[rows])
+
+    def slope(x, y):
+        settings = {"columns": [0], "learner": Regression(), "progress": False}
+        found = jp.estimate_parameter(Quantile(slopes=True), x, known(y, rows), **settings)
+        return np.array([*found[:3], *found.labels_only])[:, 1]
+
+    plain = slope(X, VALUE)
+    assert plain[3] == pytest.approx(peer.coef_[0], abs=1e-4)
+    seconds = X * [1e4, 1, 1] + [1.7e9, 0, 0]
+    for same in 1e4 * slope(seconds, VALUE), 1e7 * slope(X, 1e-7 * VALUE), slope(X, VALUE + 1e4):
+        np.testing.assert_allclose(same, plain, atol=0.005)
+
+
+class CloseQuantiles(jp.Target):
+    """Two lines in one loss, which are told apart by only a few rows."""
+
+    def init(self, key, data):
+        return jax.numpy.zeros((2, 2))
+
+    def loss(self, coef, data):
+        return Quantile(0.55).loss(coef[0], data) + Quantile(0.62).loss(coef[1], data)
+
+
+@pytest.mark.slow
+def test_two_close_quantiles_are_no_better_known_than_each_alone():
+    density = stats.norm.pdf(stats.norm.ppf(0.62)) / np.std(VALUE - X[:, 0])
+    asymptotic = 2 * 1.96 * np.sqrt(0.62 * 0.38 / 100) / density
+    settings = {"columns": [0], "learner": Regression(), "progress": False}
+    for rng in map(np.random.default_rng, range(6)):
+        found = jp.estimate_parameter(CloseQuantiles(), X, known(VALUE, simple(rng)), **settings)
+        _, low, high = found.labels_only
+        assert 0.6 < (high - low)[1, 1] / asymptotic < 2.5
 
 
 def test_what_the_labels_do_not_bound_is_unbounded_and_the_rest_is_not():

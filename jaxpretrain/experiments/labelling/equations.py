@@ -115,6 +115,12 @@ class Equations:
             excess -= lambda_ * (own.mean(axis=0) - others.mean(axis=(0, 1)))
         return excess.sum(axis=0) / len(self.x)
 
+    def loss(self, at: Vector) -> float:
+        """On the random labels."""
+        design = self.fitted.design
+        rows = self.x[design.random], design.data.y[design.random]
+        return float(_loss(self.target, self.template, at, rows, design.weight))
+
     def hessian(self, at: Vector, basis: Vectors, lambda_: float = 0.0) -> Float[np.ndarray, "k k"]:
         """In the coordinates of `basis`."""
         design = self.fitted.design
@@ -147,6 +153,7 @@ def first_crossing(crossed: Callable[[Sizes], Bool[np.ndarray, " k"]], guess: Si
     return np.where(found, high, np.inf)
 
 
+@bounded_jit()
 def _loss(target: Target, template: PyTree, theta: Array, rows: PyTree, weight: Array) -> Array:
     return target.loss(ravel_pytree(template)[1](theta), target.prepare(Batch(rows, weight)))
 

@@ -8,8 +8,9 @@ from jaxpretrain.columns.cells import sample
 from jaxpretrain.experiments.labelling.equations import Equations, Vector, Vectors
 
 # Directions that are kept, and those that nothing bounds.
+Kept = Float[np.ndarray, "kept p"]
 Free = Float[np.ndarray, "free p"]
-Split = tuple[Float[np.ndarray, "kept p"], Free]
+Split = tuple[Kept, Free]
 
 _MOST_ROWS = 10_000
 # A singular value below this share of the largest is rounding.
@@ -18,6 +19,7 @@ _NULL = 1e-11
 _NEGLIGIBLE = 1e-3
 # Where the curvature has fallen to this share of that at the start, the loss has no minimum.
 _FLAT = 1e-5
+_BESIDE_LABELS = 1e-3
 
 
 def identified(equations: Equations, theta: Vector) -> Split:
@@ -49,16 +51,35 @@ def identified(equations: Equations, theta: Vector) -> Split:
     return axes[informed] @ basis, axes[~informed] @ basis
 
 
+def canonical(equations: Equations, theta: Vector, basis: Vectors) -> Vectors:
+    """The same directions, with axes that are set by the labeled rows and not by the columns.
+
+    A white basis is unique only up to a rotation, which matters to a search among kinks. Fixed
+    random sums of the rows' gradients pick one.
+    """
+    changes = _gradient_changes(equations, theta, equations.fitted.design.random)
+    white, scales = np.linalg.qr(np.concatenate(changes) @ basis.T)
+    if np.linalg.matrix_rank(scales) < len(basis):
+        return basis
+    rotation, sums = np.linalg.qr(white.T @ np.random.default_rng(0).normal(size=white.shape))
+    return (rotation * np.sign(np.diag(sums))).T @ np.linalg.solve(scales.T, basis)
+
+
 def _gradient_changes(equations: Equations, theta: Vector, rows: np.ndarray) -> np.ndarray:
     """How the rows' gradients differ between some labels, and among the rows: (sets, rows, p)."""
     data = equations.fitted.design.data
     y = data.y[data.labeled]
     if data.classes:
-        labels = np.arange(data.classes)
+        labels = np.arange(data.classes)[:, None]
     else:
         far = 1e6 * (np.ptp(y) + np.abs(y).max() + 1)
-        labels = np.r_[np.quantile(y, [0, 0.25, 0.5, 0.75, 1]), y.min() - far, y.max() + far]
-    gradients = np.nan_to_num(equations.slopes(theta, np.eye(len(theta)), rows, labels[:, None]))
+        fixed = np.r_[np.quantile(y, [0, 0.25, 0.5, 0.75, 1]), y.min() - far, y.max() + far]
+        # Only the rows' own labels may fall between two kinks that lie close together.
+        own = np.resize(data.y[equations.fitted.design.random], len(rows))
+        labels = np.r_[np.tile(fixed[:, None], len(rows)), own[None]]
+        # A label itself may lie on a kink, where rounding would pick the gradient.
+        labels = labels + _BESIDE_LABELS * (y.mean() - labels)
+    gradients = np.nan_to_num(equations.slopes(theta, np.eye(len(theta)), rows, labels))
     first = gradients[0] - gradients[0, :1]
     changes = np.r_[first[None], gradients[1:] - gradients[:1]]
     # What is left of two equal gradients is rounding, which must not pass for a direction.
@@ -85,6 +106,8 @@ def without_flat(equations: Equations, start: Vector, theta: Vector, basis: Vect
         equations.hessian(theta, basis) - _FLAT * equations.hessian(start, basis)
     )
     flat = values < -_NULL * np.abs(values).max(initial=0)
+    if not flat.any():
+        return basis, basis[:0]
     return axes.T[~flat] @ basis, axes.T[flat] @ basis
 
 

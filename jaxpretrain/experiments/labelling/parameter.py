@@ -24,7 +24,14 @@ from jaxpretrain.core.types import RowSelection, TableLike, Targets
 from jaxpretrain.experiments.labelling.cross_fitting import CrossFit, check_request, cross_fit
 from jaxpretrain.experiments.labelling.design import Design
 from jaxpretrain.experiments.labelling.equations import Equations, Vector, Vectors
-from jaxpretrain.experiments.labelling.identification import identified, takes_part, without_flat
+from jaxpretrain.experiments.labelling.identification import (
+    Free,
+    Kept,
+    canonical,
+    identified,
+    takes_part,
+    without_flat,
+)
 from jaxpretrain.experiments.labelling.score_intervals import Search, is_smooth
 from jaxpretrain.learners.base import Learner
 from jaxpretrain.learners.default import default_learner
@@ -197,14 +204,16 @@ def _estimates(equations: Equations, first: Vector, pilot: Vector, level: float)
         first, pilot: where the solver started, and where it ended.
     """
     fitted, slack = equations.fitted, 0 * pilot
-    basis, blind = identified(equations, pilot)
+    # The solver works in the columns' own units, where it may run off from its start.
+    start = min(pilot, first, key=equations.loss)
+    basis, blind = identified(equations, start)
     if not len(basis):
         return pilot + _NO_BOUNDS
-    smooth = is_smooth(equations, pilot, basis) or is_smooth(equations, first, basis)
-    if not smooth and len(basis) > 1 and not fitted.design.data.classes:
-        equations, slack = _without_ties(equations, pilot, basis)
-    # The solver works in the columns' own units, where it may run off from its start.
-    start = min(pilot, first, key=lambda at: np.linalg.norm(equations.mean(at, basis, 0.0)))
+    smooth = is_smooth(equations, start, basis) or is_smooth(equations, first, basis)
+    if not smooth:
+        if len(basis) > 1 and not fitted.design.data.classes:
+            equations, slack = _without_ties(equations, start, basis)
+        start, basis, blind = _settled(equations, start, basis)
     theta, _ = Search(equations, basis, smooth).root(start, 0.0)
     basis, flat = without_flat(equations, first, theta, basis)
     bounded = ~takes_part(np.r_[blind, flat], basis)
@@ -222,6 +231,18 @@ def _estimates(equations: Equations, first: Vector, pilot: Vector, level: float)
     # With few labels the corrected equations may have no root. The labels' own then stands.
     helped, found = search.root(theta, lambda_) if lambda_ else (theta, False)
     return np.array([with_ends(helped, lambda_) if found else alone, alone])
+
+
+def _settled(equations: Equations, theta: Vector, basis: Vectors) -> tuple[Vector, Kept, Free]:
+    """For a loss with kinks: the labels' root, and the informed and blind directions there.
+
+    Kinks that coincide at the start, as two quantiles' do, hide directions until they part.
+    """
+    searched = 0
+    while len(basis) > searched:
+        theta, searched = Search(equations, basis, False).root(theta, 0.0)[0], len(basis)
+        basis, blind = identified(equations, theta)
+    return theta, canonical(equations, theta, basis), blind
 
 
 def _without_ties(equations: Equations, theta: Vector, basis: Vectors) -> tuple[Equations, Vector]:

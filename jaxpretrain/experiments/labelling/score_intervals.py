@@ -31,11 +31,13 @@ from jaxpretrain.experiments.labelling.prediction_powered import (
 
 Square = Float[np.ndarray, "k k"]
 
-_MOST_STEPS, _ENDS_AT_ONCE = 20, 32
-# A search ends within this many standard errors of the root; with kinks it can come no nearer.
-_SMOOTH_TOL, _KINKED_TOL = 1e-6, 0.1
+_MOST_STEPS, _FEW_DIRECTIONS, _ENDS_AT_ONCE = 20, 4, 32
+# A search ends within this many standard errors of the root.
+_TOL = 1e-6
 # A loss with kinks has its slope measured over this many standard errors of the mean gradient.
-_SECANT_ERRORS = 2.5
+_SECANT_ERRORS, _SECANT_ROUNDS = 2.5, 3
+# About this many standard errors: far above rounding, and far below what matters.
+_OFF_KINKS = 1e-6
 
 
 def is_smooth(equations: Equations, theta: Vector, basis: Vectors) -> bool:
@@ -52,6 +54,14 @@ def _errors(sample: Sample) -> Sizes:
     return np.sqrt(sample.shares**2 @ (sample.y - sample.shares @ sample.y) ** 2)
 
 
+def _bfgs_update(inverse: Square, step: Sizes, change: Sizes) -> Square:
+    """The inverse Hessian, mended so that it takes the gradient's `change` to `step`."""
+    if (curvature := step @ change) <= 0:
+        return inverse
+    left = np.eye(len(step)) - np.outer(step, change) / curvature
+    return left @ inverse @ left.T + np.outer(step, step) / curvature
+
+
 @dataclasses.dataclass(frozen=True)
 class Search:
     """The equations, within the directions `basis`."""
@@ -61,26 +71,56 @@ class Search:
     smooth: bool
 
     def root(self, theta: Vector, lambda_: float) -> tuple[Vector, bool]:
-        """By Newton's method, or with kinks by steepest descent; and whether it was found."""
-        equations, size = self.equations, 1.0
+        """The root that is reached from `theta`, and whether one was found."""
+        return (self._newton if self.smooth else self._bfgs)(theta, lambda_)
+
+    def _gradient(self, theta: Vector, lambda_: float) -> tuple[Sizes, float]:
+        """The mean gradient, and the length of its standard errors."""
+        sample = self.equations.sample(theta, self.basis, lambda_ > 0)
+        gradient = self.equations.mean(theta, self.basis, lambda_, sample)
+        return gradient, float(np.linalg.norm(_errors(sample)))
+
+    def _newton(self, theta: Vector, lambda_: float) -> tuple[Vector, bool]:
         for _ in range(_MOST_STEPS):
-            sample = equations.sample(theta, self.basis, lambda_ > 0)
-            gradient = equations.mean(theta, self.basis, lambda_, sample)
-            tol = _SMOOTH_TOL if self.smooth else _KINKED_TOL
-            if np.linalg.norm(gradient) <= tol * np.linalg.norm(_errors(sample)):
+            gradient, error = self._gradient(theta, lambda_)
+            if np.linalg.norm(gradient) <= _TOL * error:
                 return theta, True
-            if self.smooth:
-                hessian = equations.hessian(theta, self.basis, lambda_)
-                step, size = -np.linalg.pinv(hessian, hermitian=True) @ gradient, 1.0
-            else:
-                step = -gradient / np.linalg.norm(gradient)
-            size = self._step_size(theta, step @ self.basis, step @ gradient, size, lambda_)
+            hessian = self.equations.hessian(theta, self.basis, lambda_)
+            step = -np.linalg.pinv(hessian, hermitian=True) @ gradient
+            size = self._step_size(theta, step @ self.basis, step @ gradient, 1.0, lambda_)
             if not np.isfinite(size):
                 return theta, False
             theta, before = theta + size * step @ self.basis, theta
             if np.allclose(theta, before, 1e-12, 0):
                 return theta, True
-        return theta, not self.smooth or np.linalg.norm(gradient) <= np.linalg.norm(_errors(sample))
+        return theta, bool(np.linalg.norm(gradient) <= error)
+
+    def _bfgs(self, theta: Vector, lambda_: float) -> tuple[Vector, bool]:
+        """BFGS follows the ridges between kinks (Lewis and Overton, 2013)."""
+        size, inverse = self._spread, self._spread * np.eye(len(self.basis))
+        gradient, error = self._gradient(theta, lambda_)
+        # With predictions each step reads the whole table, but the search starts near the root.
+        directions = min(len(self.basis), _FEW_DIRECTIONS) if lambda_ else len(self.basis)
+        for _ in range(_MOST_STEPS * (1 + directions)):
+            if np.linalg.norm(gradient) <= _TOL * error or not np.any(inverse @ gradient):
+                break
+            step = -inverse @ gradient / np.linalg.norm(inverse @ gradient)
+            size = self._step_size(theta, step @ self.basis, step @ gradient, size, lambda_)
+            if not np.isfinite(size):
+                return theta, False
+            theta, before, last = theta + size * step @ self.basis, theta, gradient
+            if np.allclose(theta, before, 1e-12, 0):
+                break
+            gradient, error = self._gradient(theta, lambda_)
+            inverse = _bfgs_update(inverse, size * step, gradient - last)
+        # Some rows lie exactly on their kinks at the root, where rounding would pick their slopes.
+        return theta + _OFF_KINKS * self._spread * self.basis.sum(axis=0), True
+
+    @functools.cached_property
+    def _spread(self) -> float:
+        """A first size for a step. With kinks the gradients need not show the labels' unit."""
+        design = self.equations.fitted.design
+        return float(np.std(design.data.y[design.random])) or 1.0
 
     def _step_size(
         self, theta: Vector, step: Vector, slope: float, guess: float, lambda_: float
@@ -94,24 +134,36 @@ class Search:
 
     def curvature(self, theta: Vector, lambda_: float) -> Square:
         """The Hessian, or with kinks the central secants of the gradient (Siddiqui, 1960)."""
-        equations, basis = self.equations, self.basis
         if self.smooth:
-            return equations.hessian(theta, basis, lambda_)
-        along = np.r_[basis, -basis]
+            return self.equations.hessian(theta, self.basis, lambda_)
+        # A stiff direction shortens every step that has a part in it, so use the principal axes.
+        axes = np.eye(len(self.basis))
+        for _ in range(min(len(axes), _SECANT_ROUNDS)):
+            curvature = axes.T @ self._secants(theta, axes @ self.basis) @ axes
+            axes = np.linalg.eigh(curvature)[1].T
+        return curvature
+
+    def _secants(self, theta: Vector, basis: Vectors) -> Square:
+        equations, along = self.equations, np.r_[basis, -basis]
         centre = equations.mean(theta, along, 0)
         far = equations.mean(theta + 1e30 * along, along, 0) - centre
         wanted = np.fmin(_SECANT_ERRORS * _errors(equations.sample(theta, along, False)), 0.9 * far)
         sizes = first_crossing(
             lambda size: equations.mean(theta + size[:, None] * along, along, 0) - centre >= wanted,
-            np.ones(len(along)),
+            np.full(len(along), self._spread),
         )
-        sizes = np.nan_to_num(sizes, posinf=1).reshape(2, -1)
-        ends = (equations.mean(at, basis, 0) for at in theta + sizes.reshape(-1, 1) * along)
+        sizes = np.nan_to_num(sizes, posinf=self._spread)
+        ends = (equations.mean(at, basis, 0) for at in theta + sizes[:, None] * along)
         above, below = np.reshape(list(ends), (2, len(basis), -1))
-        secants = (above - below) / sizes.sum(axis=0)[:, None]
-        # The basis is white, so a far smaller curvature in one direction is the secants' noise.
-        values, axes = np.linalg.eigh((secants + secants.T) / 2)
-        return axes * np.maximum(values, np.abs(values).mean() / 10) @ axes.T
+        # The symmetric matrix that fits the changes best, by least squares.
+        lengths = sizes.reshape(2, -1).sum(axis=0)[:, None]
+        changes = (above - below) * lengths
+        secants = (changes + changes.T) / (lengths**2 + lengths.T**2)
+        # Between the axes, a far smaller curvature than along them is the secants' noise.
+        diagonal = np.abs(np.diag(secants))
+        scale = np.sqrt(np.outer(diagonal, diagonal))
+        values, axes = np.linalg.eigh((secants / np.where(scale, scale, 1)).clip(-1, 1))
+        return scale * (axes * np.maximum(values, 0.1) @ axes.T)
 
     def tuned_lambda(self, theta: Vector) -> float:
         """That of the least expected loss, which no change of units alters."""
