@@ -15,7 +15,7 @@ import jaxpretrain as jp
 from jaxpretrain.runtime.threads import one_blas_thread
 
 # The folders whose tests call only what users call.
-PUBLIC_TESTS = ("cli", "experiments", "learners", "recipes", "sklearn")
+PUBLIC_TESTS = ("cli", "comparison", "labelling", "learners", "recipes", "sklearn", "sweeps")
 
 
 def pytest_addoption(parser):

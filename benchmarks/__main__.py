@@ -70,9 +70,9 @@ def main() -> None:
     if "JAX_NUM_CPU_DEVICES" not in os.environ:
         jax.config.update("jax_num_cpu_devices", joblib.cpu_count())
     from benchmarks.tools import markdown
-    from jaxpretrain.experiments.throughput.measure import describe_host
     from jaxpretrain.runtime.versions import environment
     from jaxpretrain.storage.files import write_json, write_text
+    from jaxpretrain.sweeps.throughput.measure import describe_host
 
     machine = describe_host(jax.default_backend())
     print(machine | environment())

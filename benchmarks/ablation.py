@@ -10,7 +10,7 @@ import pandas as pd
 import jaxpretrain as jp
 from benchmarks.suite import BUDGETS, OURS, Table, ours, pretrained_on, read_tables
 from benchmarks.tools import Row
-from jaxpretrain.tables import Pretrained
+from jaxpretrain.tables.pipeline import Pretrained
 
 DRAWS = 1
 # The prior of a logarithm that is pinned far below zero. Priors are traced, so nothing recompiles.

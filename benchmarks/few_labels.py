@@ -15,8 +15,8 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.semi_supervised import LabelSpreading
 
 from benchmarks.tools import Row, load_table
-from jaxpretrain.experiments.comparison.splits import stratified_order
-from jaxpretrain.tables import Pipeline, phase_keys
+from jaxpretrain.tables.comparison.splits import stratified_order
+from jaxpretrain.tables.pipeline import Pipeline, phase_keys
 
 BUDGETS = (20, 50, 100)
 MOST_ROWS = 4000

@@ -13,7 +13,7 @@ from benchmarks.fashion import PACKAGED, read_split
 from benchmarks.suite import LABELED_ONLY, OURS, as_table, ours, pretrained_on
 from benchmarks.text import logistic
 from benchmarks.tools import Row, mean_and_error
-from jaxpretrain.columns.embedders import load_embedder
+from jaxpretrain.tables.columns.embedders import load_embedder
 
 RESNET, IMAGES, LABELS, DRAWS = "timm/resnet18.a1_in1k", 2000, 50, 8
 

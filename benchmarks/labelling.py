@@ -12,13 +12,13 @@ from sklearn.preprocessing import StandardScaler
 
 from benchmarks.suite import Table, pretrained_on, read_tables, scores_of
 from benchmarks.tools import Row, installed
-from jaxpretrain.experiments.labelling.active_learning import CANDIDATES, choose
-from jaxpretrain.experiments.labelling.cross_fitting import cross_fit_heads
-from jaxpretrain.experiments.labelling.design import Design
-from jaxpretrain.experiments.labelling.mean import summarise
 from jaxpretrain.runtime.threads import one_blas_thread
-from jaxpretrain.tables import Pretrained, phase_keys
+from jaxpretrain.tables.labelling.active_learning import CANDIDATES, choose
+from jaxpretrain.tables.labelling.cross_fitting import cross_fit_heads
+from jaxpretrain.tables.labelling.design import Design
+from jaxpretrain.tables.labelling.mean import summarise
 from jaxpretrain.tables.labels import PartlyLabeled
+from jaxpretrain.tables.pipeline import Pretrained, phase_keys
 
 KEY = phase_keys(0)[1]
 FIRST, BATCH, BATCHES, DRAWS = 20, 10, 3, 4

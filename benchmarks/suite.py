@@ -15,7 +15,8 @@ from sklearn.preprocessing import StandardScaler
 
 from benchmarks.tools import Row
 from jaxpretrain.runtime.threads import in_threads, one_blas_thread
-from jaxpretrain.tables import Pipeline, Pretrained, TableFit, phase_keys
+from jaxpretrain.tables.fit import TableFit
+from jaxpretrain.tables.pipeline import Pipeline, Pretrained, phase_keys
 
 BUDGETS, DRAWS = (20, 50, 100), 4
 OURS, LABELED_ONLY = "default", "no unlabeled rows"

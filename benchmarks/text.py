@@ -22,8 +22,8 @@ from benchmarks.suite import (
     pretrained_on,
 )
 from benchmarks.tools import Row
-from jaxpretrain.columns.embedders import load_embedder
-from jaxpretrain.columns.vectors import GOOD_MODEL
+from jaxpretrain.tables.columns.embedders import load_embedder
+from jaxpretrain.tables.columns.vectors import GOOD_MODEL
 
 # These two chose no setting.
 UNSEEN = ("banking", "questions")

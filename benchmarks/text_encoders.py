@@ -13,9 +13,9 @@ import numpy as np
 from benchmarks.suite import Table
 from benchmarks.text import read_texts
 from benchmarks.tools import Row, at_best_threads, installed, timed
-from jaxpretrain.columns.embedders import load_embedder
-from jaxpretrain.columns.vectors import GOOD_MODEL
 from jaxpretrain.sklearn import PretrainedClassifier
+from jaxpretrain.tables.columns.embedders import load_embedder
+from jaxpretrain.tables.columns.vectors import GOOD_MODEL
 
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 MODELS = (GOOD_MODEL, MULTILINGUAL, "intfloat/e5-small-v2")

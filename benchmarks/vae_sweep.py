@@ -20,7 +20,7 @@ from benchmarks.tools import (
     product_share,
     timed,
 )
-from jaxpretrain.experiments.sweeps.trials import draw
+from jaxpretrain.sweeps.trials import draw
 
 M, N, BATCH, RATE = 2048, 50, 128, 1e-2
 

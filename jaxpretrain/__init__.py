@@ -5,7 +5,4 @@ Names load on first use, so that the command line can start without importing JA
 
 import lazy_loader
 
-from jaxpretrain._moved import forward_old_paths as _forward_old_paths
-
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
-_forward_old_paths()

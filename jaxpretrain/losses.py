@@ -6,9 +6,9 @@ from jax import lax
 from jaxtyping import ArrayLike, Float, Int, Num, Shaped
 
 from jaxpretrain.core.checks import as_floats, as_matrix, check_positive
+from jaxpretrain.core.floats import divide, precise, unit_rows
 from jaxpretrain.core.struct import Array
 from jaxpretrain.core.types import Value
-from jaxpretrain.numerics.floats import divide, precise, unit_rows
 
 __all__ = [
     "cmc",

@@ -13,7 +13,7 @@ from sklearn.model_selection import GridSearchCV
 
 import jaxpretrain as jp
 from jaxpretrain.sklearn import PretrainedRegressor
-from jaxpretrain.sources import source
+from jaxpretrain.solvers.streams import source
 
 
 class PoissonMixture(jp.Model):

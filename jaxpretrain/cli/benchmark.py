@@ -32,8 +32,8 @@ def run(
     """Time the hot paths, beside a matrix product."""
     # Without the cache, so that the compile times are real.
     start_jax(device_a_core=True, cache=False)
-    from jaxpretrain.experiments.throughput import measure_throughput
-    from jaxpretrain.io.throughput import machine_name
+    from jaxpretrain.reports.throughput import machine_name
+    from jaxpretrain.sweeps.throughput import measure_throughput
 
     written = [out / "throughput.json", out / "throughput.png"]
     with replacing(written, outputs.BENCHMARK_RUN, force=force):
@@ -82,7 +82,7 @@ def _set_side_by_side(files: list[Path], out: Path) -> None:
     import pandas as pd
 
     from jaxpretrain import plots
-    from jaxpretrain.io.throughput import machine_name
+    from jaxpretrain.reports.throughput import machine_name
     from jaxpretrain.storage.files import write_csv, write_figure
 
     results = {}

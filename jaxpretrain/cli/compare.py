@@ -26,8 +26,8 @@ from jaxpretrain.cli.tables import (
 from jaxpretrain.storage.outputs import replacing
 
 if TYPE_CHECKING:
-    from jaxpretrain.experiments.comparison import Comparison
-    from jaxpretrain.io.tables import Table
+    from jaxpretrain.tables.comparison import Comparison
+    from jaxpretrain.tables.reading.table import Table
 
 
 class Example(enum.StrEnum):
@@ -83,7 +83,7 @@ def compare(
         if skipped := source.labeled.sampling.skipped.sum():
             data.notes.append(f"The scores are of rows that get a label: {skipped:,} were skipped.")
             print(data.notes[-1])
-        from jaxpretrain.experiments.comparison import compare
+        from jaxpretrain.tables.comparison import compare
 
         with request.needing_random_labels(source):
             result = compare(
@@ -134,7 +134,7 @@ def _print(result: "Comparison") -> None:
 def _digits() -> "Table":
     from sklearn.datasets import load_digits
 
-    from jaxpretrain.io.tables import Table
+    from jaxpretrain.tables.reading.table import Table
 
     credit = "Handwritten digits by Alpaydin and Kaynak (UCI), as shipped with scikit-learn."
     return Table(

@@ -28,8 +28,8 @@ from jaxpretrain.storage.outputs import replacing
 if TYPE_CHECKING:
     import pandas as pd
 
-    from jaxpretrain.experiments.labelling.mean import Figure, MeanEstimate
-    from jaxpretrain.io.features import Dataset
+    from jaxpretrain.tables.labelling.mean import Figure, MeanEstimate
+    from jaxpretrain.tables.reading.dataset import Dataset
 
 FORMAT_VERSION = 1
 _MOST_PRINTED_PAIRS, _MOST_PRINTED_ROWS = 15, 5
@@ -121,8 +121,8 @@ def _estimate(
     beyond_table: bool,
     bounds: tuple[float, float] | None,
 ) -> "MeanEstimate":
-    from jaxpretrain.experiments.labelling import estimate_mean
-    from jaxpretrain.experiments.labelling.design import LEAST_LABELS
+    from jaxpretrain.tables.labelling import estimate_mean
+    from jaxpretrain.tables.labelling.design import LEAST_LABELS
     from jaxpretrain.tables.labels import TooFewRandomLabels
 
     data, sampling = source.data, source.labeled.sampling

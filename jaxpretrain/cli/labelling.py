@@ -77,7 +77,7 @@ def suggest(
 
 
 def _choose(source: Source, count: int, seed: int) -> "np.ndarray":
-    from jaxpretrain.experiments.labelling import suggest
+    from jaxpretrain.tables.labelling import suggest
 
     print("Pretraining and choosing rows...", file=sys.stderr)
     data, listed = source.data, source.in_data(source.labeled.listed)
@@ -91,7 +91,7 @@ def _draw(
 ) -> tuple["np.ndarray", list[str]]:
     import numpy as np
 
-    from jaxpretrain.io.draws import draw_rows
+    from jaxpretrain.tables.label_files.draws import draw_rows
 
     labeled, folder = source.labeled, Path(request.path or "").parent
     among = np.ones(len(labeled.free), bool)

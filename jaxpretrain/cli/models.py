@@ -28,7 +28,7 @@ from jaxpretrain.cli.tables import (
 from jaxpretrain.storage.outputs import replacing
 
 if TYPE_CHECKING:
-    from jaxpretrain.io.features import Dataset
+    from jaxpretrain.tables.reading.dataset import Dataset
 
 _BATCH_ROWS = 20_000
 # The estimator knows a label by its line in the table, and not by the file that it came from.
@@ -74,10 +74,10 @@ def fit(
 
 
 def _score_by_group(data: "Dataset", group: str, seed: int) -> str:
-    from jaxpretrain.experiments.labelling.cross_fitting import grouped_scores
-    from jaxpretrain.experiments.labelling.design import FOLDS, LEAST_LABELS
-    from jaxpretrain.tables import Pipeline
+    from jaxpretrain.tables.labelling.cross_fitting import grouped_scores
+    from jaxpretrain.tables.labelling.design import FOLDS, LEAST_LABELS
     from jaxpretrain.tables.labels import PartlyLabeled
+    from jaxpretrain.tables.pipeline import Pipeline
 
     known = PartlyLabeled.read(data.frame, data.y, data.task)
     labels, groups = known.labeled.sum(), data.frame[group][known.labeled].nunique()
@@ -111,8 +111,8 @@ def predict(
     start_jax()
     import pandas as pd
 
-    from jaxpretrain.io.embedding import encoder_folders, with_encoders
     from jaxpretrain.storage.files import FOR_EXCEL, write_csv_batches
+    from jaxpretrain.tables.reading.embedding import encoder_folders, with_encoders
 
     loaded = io.load_model(model)
     fitted: Any = loaded if isinstance(loaded, io.TableModel) else io.TableModel.around(loaded)

@@ -24,7 +24,7 @@ def reproduce(
 ) -> None:
     """Test each claim of the two papers by simulation."""
     start_jax(device_a_core=True)
-    from jaxpretrain.experiments import reproduction
+    from jaxpretrain.sweeps import reproduction
 
     experiments = parse_list("--only", only, str.lower)
     written = ["claims.csv", "settings.json", *(f"{name}.png" for name in experiments)]

@@ -81,8 +81,7 @@ def _run(
     check_writable(out)
     start_jax(device_a_core=True, float64=float64)
     leader = join_cluster(cluster, coordinator, processes, process)
-    from jaxpretrain import io
-    from jaxpretrain.experiments import sweeps
+    from jaxpretrain import io, sweeps
 
     written = [out / name for name in ("trials.csv", "summary.csv", "settings.json", "risk.png")]
     with replacing(written if leader else [], outputs.SWEEP, force=force) as foreign:

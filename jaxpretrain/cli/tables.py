@@ -18,11 +18,11 @@ from jaxpretrain.cli.common import options_of, parse_list, with_options
 if TYPE_CHECKING:
     import numpy as np
 
-    from jaxpretrain.io.features import Dataset
-    from jaxpretrain.io.grids import ReadOptions
-    from jaxpretrain.io.label_files import LabelFiles
-    from jaxpretrain.io.labels import Labeled
-    from jaxpretrain.io.tables import Table
+    from jaxpretrain.tables.label_files.files import LabelFiles
+    from jaxpretrain.tables.label_files.merging import Labeled
+    from jaxpretrain.tables.reading.dataset import Dataset
+    from jaxpretrain.tables.reading.grids import ReadOptions
+    from jaxpretrain.tables.reading.table import Table
 
 app = typer.Typer()
 
@@ -157,7 +157,7 @@ class Request:
 
     @property
     def inputs(self) -> list[Path | None]:
-        from jaxpretrain.io.embedding import encoder_folders
+        from jaxpretrain.tables.reading.embedding import encoder_folders
 
         return [self.path, *self.labels, *encoder_folders(self.reading["embed"] or ())]
 
@@ -183,7 +183,7 @@ class Request:
         return dataclasses.replace(table, dropped=whole[left_out]) if len(left_out) else table
 
     def label_files(self) -> "LabelFiles":
-        from jaxpretrain.io.label_files import LabelFiles
+        from jaxpretrain.tables.label_files.files import LabelFiles
 
         table = _with_target(self._for_keys(self.read()), self.target, True, True)
         return LabelFiles(table, table.require(self.target, "--target"))
@@ -197,7 +197,7 @@ class Request:
             to_label: rows are to be picked for labelling, so there need be no label yet.
             one_class: the labels may all be alike.
         """
-        from jaxpretrain.io.labels import add_labels
+        from jaxpretrain.tables.label_files.merging import add_labels
 
         table = table or self.read()
         table = self._for_keys(table) if self.labels or to_label else table
@@ -237,7 +237,7 @@ class Request:
     @contextlib.contextmanager
     def needing_random_labels(self, source: Source) -> Iterator[None]:
         """Say how many random labels are lacking, and with which command to draw them."""
-        from jaxpretrain.io.labels import OUTDATED
+        from jaxpretrain.tables.label_files.merging import OUTDATED
         from jaxpretrain.tables.labels import TooFewRandomLabels
 
         labeled = source.labeled

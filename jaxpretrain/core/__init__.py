@@ -1,1 +1,1 @@
-"""Pytree base, data containers, solutions and the numerics that every layer shares."""
+"""Pytrees, weighted rows, solutions and the protocols. It imports nothing else of ours."""

@@ -10,11 +10,8 @@ import numpy as np
 from jax import lax
 
 from jaxpretrain.core.checks import as_array, as_floats, concrete
-from jaxpretrain.core.struct import Array, PyTree, Scalar, Struct
-from jaxpretrain.core.types import DType, Flag, Unlabeled, Weights
-from jaxpretrain.numerics import lapack
-from jaxpretrain.numerics.floats import divide, epsilon, precise, unless
-from jaxpretrain.runtime.devices import (
+from jaxpretrain.core.decompositions import cholesky, triangle
+from jaxpretrain.core.devices import (
     Device,
     host_device,
     local_devices,
@@ -22,6 +19,9 @@ from jaxpretrain.runtime.devices import (
     row_sharding,
     sum_over_shards,
 )
+from jaxpretrain.core.floats import divide, epsilon, precise, unless
+from jaxpretrain.core.struct import Array, PyTree, Scalar, Struct
+from jaxpretrain.core.types import DType, Flag, Unlabeled, Weights
 
 T = TypeVar("T")
 
@@ -85,7 +85,7 @@ class Moments(Struct):
             ]
         )
         if len(root) > len(gap):
-            root = lapack.triangle(root)
+            root = triangle(root)
         return Moments(self.mean + share * gap, root, count)
 
 
@@ -210,9 +210,9 @@ class Batch(Struct):
         if self.size <= len(origin):
             return Moments(origin + offset, whole(share), self.count)
         covariance = self.mean_of(scatter, (origin, offset), len(origin))
-        root = lapack.cholesky(covariance).T
+        root = cholesky(covariance).T
         sound = sound_root(root, covariance, root.dtype)
-        root = unless(sound, root, lambda share: lapack.triangle(whole(share)), share)
+        root = unless(sound, root, lambda share: triangle(whole(share)), share)
         return Moments(origin + offset, root, self.count)
 
 

@@ -7,10 +7,10 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxpretrain.core.data import Batch, Data
+from jaxpretrain.core.devices import sum_over_shards
+from jaxpretrain.core.floats import precise
 from jaxpretrain.core.struct import PyTree
 from jaxpretrain.core.types import Key, Value
-from jaxpretrain.numerics.floats import precise
-from jaxpretrain.runtime.devices import sum_over_shards
 
 if TYPE_CHECKING:
     from jaxpretrain.core.target import Target

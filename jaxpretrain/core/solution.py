@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import ArrayLike
 
-from jaxpretrain.core.struct import Array, PyTree, Struct, later
-from jaxpretrain.numerics.floats import all_finite
+from jaxpretrain.core.floats import all_finite
+from jaxpretrain.core.struct import Array, PyTree, Struct
 
 
 class Status(enum.IntEnum):
@@ -84,11 +84,11 @@ class Solution(Struct):
     status: Array
     boundary: Array | None = None
     differentiable: Array | None = None
-    history: PyTree = later(default=None)
-    validation_history: PyTree = later(default=None)
-    state: PyTree = later(default=None)
-    term_history: dict[str, Array] | None = later(default=None)
-    divergences: Array | None = later(default=None)
+    history: PyTree = None
+    validation_history: PyTree = None
+    state: PyTree = None
+    term_history: dict[str, Array] | None = None
+    divergences: Array | None = None
 
     @classmethod
     def judge(

@@ -23,15 +23,7 @@ def static(*, default: Any = dataclasses.MISSING) -> Any:
     return dataclasses.field(default=default, metadata={"static": True})
 
 
-def later(*, default: Any, static: bool = False) -> Any:
-    """Declare a field that is newer than its class.
-
-    At its default it stays out of the repr, by which stored sweeps know their learners.
-    """
-    return dataclasses.field(default=default, metadata={"static": static, "later": True})
-
-
-@dataclass_transform(frozen_default=True, field_specifiers=(static, later))
+@dataclass_transform(frozen_default=True, field_specifiers=(static,))
 class Struct:
     """Base of every model, head, solver and result. Fields are traced unless `static`.
 
@@ -43,7 +35,7 @@ class Struct:
     """
 
     def __init_subclass__(cls) -> None:
-        dataclasses.dataclass(frozen=True, repr=False)(cls)
+        dataclasses.dataclass(frozen=True)(cls)
         fields = dataclasses.fields(cls)  # type: ignore[arg-type]
         fixed = [field.name for field in fields if field.metadata.get("static")]
         traced = [field.name for field in fields if field.name not in fixed]
@@ -76,14 +68,6 @@ class Struct:
                 whole = type(field.default) is int and float(value).is_integer()
                 object.__setattr__(self, field.name, int(float(value)) if whole else float(value))
         self.check_settings()
-
-    def __repr__(self) -> str:
-        shown = []
-        for field in dataclasses.fields(self):  # type: ignore[arg-type]
-            text = repr(getattr(self, field.name))
-            if field.repr and not (field.metadata.get("later") and text == repr(field.default)):
-                shown.append(f"{field.name}={text}")
-        return f"{type(self).__qualname__}({', '.join(shown)})"
 
     @property
     def compiles_lightly(self) -> bool:

@@ -14,8 +14,8 @@ from jaxpretrain.core.struct import PyTree, Scalar, Struct
 from jaxpretrain.core.types import Count, Flag, Key, Value
 
 if TYPE_CHECKING:
-    from jaxpretrain.sources.outline import Outline
-    from jaxpretrain.sources.source import Source
+    from jaxpretrain.solvers.streams.outline import Outline
+    from jaxpretrain.solvers.streams.source import Source
 
 T = TypeVar("T")
 # A `Batch`, or `Moments`. Each target narrows this to the kind that it takes.

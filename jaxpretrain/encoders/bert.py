@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Num
 
 from jaxpretrain.core.checks import check_choice
-from jaxpretrain.numerics.floats import unit_rows
+from jaxpretrain.core.floats import unit_rows
 
 States = Float[Array, "rows length width"]
 

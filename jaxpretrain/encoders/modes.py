@@ -8,9 +8,9 @@ import flax.linen as nn
 import jax
 from jaxtyping import Array
 
+from jaxpretrain.core.floats import users_precision
 from jaxpretrain.core.struct import PyTree
 from jaxpretrain.core.types import Key
-from jaxpretrain.numerics.floats import users_precision
 
 # Each argument's value in training.
 _FLAGS = {

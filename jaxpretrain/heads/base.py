@@ -47,7 +47,7 @@ class Head(Target):
         y = y.astype(dtype) if jnp.issubdtype(y.dtype, jnp.floating) else y
         return Batch((z.astype(dtype), y), data.weight.astype(dtype))
 
-    def reading(self, blocks: Blocks | None) -> Self:
+    def with_blocks(self, blocks: Blocks | None) -> Self:
         """This head, set up for features in the blocks that a model names, if it names any."""
         return self
 

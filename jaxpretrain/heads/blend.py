@@ -9,8 +9,9 @@ from jax import lax
 
 from jaxpretrain.core.checks import check_count
 from jaxpretrain.core.data import Batch
+from jaxpretrain.core.floats import divide, epsilon, precise
 from jaxpretrain.core.solution import Solution
-from jaxpretrain.core.struct import Array, later, static
+from jaxpretrain.core.struct import Array, static
 from jaxpretrain.core.target import Solver
 from jaxpretrain.core.types import Blocks
 from jaxpretrain.heads.base import Head, as_classes, as_targets, one_hot, testable_weight
@@ -18,7 +19,6 @@ from jaxpretrain.heads.linear import LinearParams
 from jaxpretrain.heads.logistic import cross_validated_path
 from jaxpretrain.heads.spectrum import Spectrum
 from jaxpretrain.models.ensemble import Ensemble
-from jaxpretrain.numerics.floats import divide, epsilon, precise
 from jaxpretrain.solvers import Exact
 
 Mix = tuple[float, dict[str, float]]
@@ -76,8 +76,8 @@ class Blend(Head):
     """
 
     classes: int | None = static(default=None)
-    only: tuple[str, ...] | None = later(default=None, static=True)
-    blocks: Blocks | None = later(default=None, static=True)
+    only: tuple[str, ...] | None = static(default=None)
+    blocks: Blocks | None = static(default=None)
 
     compiles_lightly = True
 
@@ -110,7 +110,7 @@ class Blend(Head):
             raise ValueError(f"only must name one of {', '.join(mixes)}, not {self.only}.")
         return chosen
 
-    def reading(self, blocks: Blocks | None) -> Self:
+    def with_blocks(self, blocks: Blocks | None) -> Self:
         return self if blocks is None else self.replace(blocks=blocks)
 
     def _columns(self, width: int) -> np.ndarray:

@@ -8,12 +8,12 @@ import numpy as np
 from jax import lax
 
 from jaxpretrain.core.data import Batch
+from jaxpretrain.core.floats import precise
 from jaxpretrain.core.solution import Solution
 from jaxpretrain.core.struct import Array
 from jaxpretrain.core.target import Solver
 from jaxpretrain.heads.base import ClassHead, one_hot
 from jaxpretrain.losses import zero_one
-from jaxpretrain.numerics.floats import precise
 from jaxpretrain.solvers import Exact
 
 _MOST_LABELINGS = 4096

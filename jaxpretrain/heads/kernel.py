@@ -5,12 +5,12 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxpretrain.core.data import Batch
+from jaxpretrain.core.floats import divide, precise, take_best
 from jaxpretrain.core.solution import Solution
 from jaxpretrain.core.struct import Array, Struct
 from jaxpretrain.core.target import Solver
 from jaxpretrain.heads.base import ClassHead, one_hot
 from jaxpretrain.numerics import lapack
-from jaxpretrain.numerics.floats import divide, precise, take_best
 from jaxpretrain.solvers import Exact
 
 _SHARPNESS = (0.5, 1.5, 4.0, 10.0)

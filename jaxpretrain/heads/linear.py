@@ -8,12 +8,12 @@ from jax import lax
 
 from jaxpretrain.core.checks import check_positive
 from jaxpretrain.core.data import Batch, Data
+from jaxpretrain.core.floats import epsilon, precise
 from jaxpretrain.core.solution import Solution
 from jaxpretrain.core.struct import Array, Scalar, Struct, static
 from jaxpretrain.core.target import Solver
 from jaxpretrain.heads.base import Head, as_targets
 from jaxpretrain.heads.spectrum import Spectrum
-from jaxpretrain.numerics.floats import epsilon, precise
 from jaxpretrain.numerics.linalg import project_ball
 from jaxpretrain.solvers import Exact
 

@@ -8,11 +8,11 @@ from jax import lax
 
 from jaxpretrain.core.checks import check_positive
 from jaxpretrain.core.data import Batch
+from jaxpretrain.core.floats import divide, precise
 from jaxpretrain.core.struct import Array, Scalar
 from jaxpretrain.heads.base import ClassHead, one_hot, testable_weight
 from jaxpretrain.heads.linear import LinearParams
 from jaxpretrain.heads.spectrum import Spectrum
-from jaxpretrain.numerics.floats import divide, precise
 
 # scikit-learn's C, for standardised features.
 _STRENGTHS = (0.03, 0.3, 3.0, 30.0)

@@ -6,11 +6,11 @@ import jax
 import jax.numpy as jnp
 
 from jaxpretrain.core.data import Batch, Data
+from jaxpretrain.core.floats import divide
 from jaxpretrain.core.struct import Array, static
 from jaxpretrain.core.target import Solver
 from jaxpretrain.heads.base import ClassHead
 from jaxpretrain.heads.linear import LinearParams
-from jaxpretrain.numerics.floats import divide
 from jaxpretrain.solvers import Training
 
 Maps = tuple[Array, ...]

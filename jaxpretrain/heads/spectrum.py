@@ -6,9 +6,9 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxpretrain.core.data import Batch
+from jaxpretrain.core.floats import divide, epsilon
 from jaxpretrain.core.struct import Array, Scalar
 from jaxpretrain.numerics import lapack
-from jaxpretrain.numerics.floats import divide, epsilon
 
 _NEWTON_STEPS = 30
 

@@ -11,12 +11,12 @@ from jaxtyping import Bool
 
 from jaxpretrain.core.checks import check_count, check_positive
 from jaxpretrain.core.data import Batch, Data
+from jaxpretrain.core.floats import divide, take_best
 from jaxpretrain.core.struct import Array, Scalar, static
 from jaxpretrain.core.target import Solver
 from jaxpretrain.core.types import Key, PerRow, Value
 from jaxpretrain.heads.linear import AffineHead, Linear, LinearParams, ball
 from jaxpretrain.losses import truncated_squared
-from jaxpretrain.numerics.floats import divide, take_best
 from jaxpretrain.solvers import EM
 
 _TRIAL_STEPS = 2

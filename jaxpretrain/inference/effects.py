@@ -8,11 +8,11 @@ from jax import lax
 from jaxtyping import Array, Bool, Float
 
 from jaxpretrain.core.data import as_data
+from jaxpretrain.core.floats import precise
 from jaxpretrain.core.struct import PyTree
 from jaxpretrain.core.types import Key, Labels, PerRow, Rows, Unlabeled, Value
 from jaxpretrain.inference.resampling import Function, refitter
 from jaxpretrain.learners.two_phase import TwoPhase, TwoPhaseFit
-from jaxpretrain.numerics.floats import precise
 
 _OUTPUTS_AT_ONCE = 16
 _LEAST_FREEDOM = 2.5

@@ -7,12 +7,12 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Num
 
+from jaxpretrain.core.floats import divide
 from jaxpretrain.core.struct import PyTree, Scalar
 from jaxpretrain.core.types import Key, Labels, Rows, Unlabeled
 from jaxpretrain.inference.effects import Effects, effects_of
 from jaxpretrain.inference.resampling import Function, check_level
 from jaxpretrain.learners.two_phase import TwoPhase
-from jaxpretrain.numerics.floats import divide
 
 
 class Estimate(NamedTuple):

@@ -98,10 +98,6 @@ class EndToEnd(Target):
         return TwoPhaseFit(self.model, self.head, first, second)
 
 
-# Its name in earlier releases.
-Joint = EndToEnd
-
-
 def fine_tune(
     key: Key,
     fit: TwoPhaseFit,

@@ -9,13 +9,14 @@ from jaxtyping import Array, Float, Int
 
 from jaxpretrain.core.checks import as_matrix, check_count
 from jaxpretrain.core.data import Batch
+from jaxpretrain.core.devices import on_cpu
 from jaxpretrain.core.solution import FitError, Status
 from jaxpretrain.core.struct import PyTree
 from jaxpretrain.core.target import Solver
 from jaxpretrain.core.types import Key, Rows, Value
 from jaxpretrain.models import Model
-from jaxpretrain.runtime.devices import lanes_for, on_cpu, over_seeds
 from jaxpretrain.runtime.kept_programs import bounded_jit
+from jaxpretrain.runtime.lanes import lanes_for, over_seeds
 from jaxpretrain.runtime.progress import progress_bar
 from jaxpretrain.runtime.threads import in_threads
 from jaxpretrain.solvers import solve

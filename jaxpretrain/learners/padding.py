@@ -17,7 +17,7 @@ from jaxpretrain.learners.base import Fit, Learner, SupportsPretraining, takes
 from jaxpretrain.runtime.compiling import jit_by_effort
 from jaxpretrain.runtime.threads import in_threads
 from jaxpretrain.solvers import solve
-from jaxpretrain.sources.pieces import pad, padded_size
+from jaxpretrain.solvers.streams.pieces import pad, padded_size
 
 Table = Shaped[np.ndarray, "_ d"]
 Weight = Float[np.ndarray, " n"]

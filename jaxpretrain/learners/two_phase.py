@@ -28,8 +28,8 @@ from jaxpretrain.runtime.compiling import jit_by_effort
 from jaxpretrain.solvers import solve
 from jaxpretrain.solvers.monitoring import validating_on
 from jaxpretrain.solvers.solve import check_key
-from jaxpretrain.sources.outline import open_source
-from jaxpretrain.sources.source import Source
+from jaxpretrain.solvers.streams.outline import open_source
+from jaxpretrain.solvers.streams.source import Source
 
 _NO_SPREAD = "spread of its own. Use the default learner, or jp.inference"
 
@@ -202,7 +202,7 @@ class TwoPhase(Struct):
         """Run phase 2 alone, on the result of `solve`, so that many heads share one pretraining."""
         x, y = as_labeled(x, y)
         z = _transform(self.model, pretraining.params, x)
-        head = self.head.reading(self.model.blocks(pretraining.params))
+        head = self.head.with_blocks(self.model.blocks(pretraining.params))
         encode = functools.partial(_transform, self.model, pretraining.params)
         solver = validating_on(self.head_solver, encode)
         downstream = solve(key, head, (z, y), solver, weight=weight)

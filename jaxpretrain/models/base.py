@@ -10,12 +10,12 @@ from jaxtyping import Array, Float
 from jaxpretrain.core.checks import as_rows
 from jaxpretrain.core.data import Batch
 from jaxpretrain.core.em import SupportsEM
+from jaxpretrain.core.floats import precise
 from jaxpretrain.core.solution import Solution
 from jaxpretrain.core.struct import PyTree
 from jaxpretrain.core.target import Solver, Target, unwritten
 from jaxpretrain.core.types import Blocks, Features, Key, PerRow, Row, Rows, Value
 from jaxpretrain.models.optional import Choice, Identification, Representation, Sampling
-from jaxpretrain.numerics.floats import precise
 from jaxpretrain.solvers import EM, Exact, Optax
 from jaxpretrain.solvers.multistart import best_after_short_em
 from jaxpretrain.solvers.traced import Traced

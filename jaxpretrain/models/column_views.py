@@ -10,16 +10,16 @@ from jaxtyping import Array, Float, Int
 
 from jaxpretrain.core.checks import as_matrix, as_row, check_count
 from jaxpretrain.core.data import Batch, Data, rows_at_once
+from jaxpretrain.core.floats import divide, precise
 from jaxpretrain.core.solution import Solution
-from jaxpretrain.core.struct import later, static
+from jaxpretrain.core.struct import static
 from jaxpretrain.core.types import Blocks, Features, Key, Row, Rows, Value
-from jaxpretrain.features.dependence import Dependence
-from jaxpretrain.features.embeddings import VIEWS, VectorViews
-from jaxpretrain.features.marginals import Margins, as_groups, group_scale, harmonics, shuffled
-from jaxpretrain.features.principal import FACTORS, denoiser, principal_axes
 from jaxpretrain.models.base import Featurizer
+from jaxpretrain.models.dependence import Dependence
 from jaxpretrain.models.eigenmap import Eigenmap, fit_eigenmap
-from jaxpretrain.numerics.floats import divide, precise
+from jaxpretrain.numerics.embeddings import VIEWS, VectorViews
+from jaxpretrain.numerics.marginals import Margins, as_groups, group_scale, harmonics, shuffled
+from jaxpretrain.numerics.principal import FACTORS, denoiser, principal_axes
 
 _MIXTURE_DIMENSIONS = 64
 _ISLANDS = 3
@@ -53,7 +53,7 @@ class ColumnViews(Featurizer):
     - excess (d): how far each cell lies outside its column's range.
     - dependence (d): how strongly each column is tied to the others; the same for every row.
     - strength (1): how much more the rows cluster than one normal law would; likewise the same.
-    - vectors, principal and neighbours, for each embedding: see `features.embeddings`.
+    - vectors, principal and neighbours, for each embedding: see `numerics.embeddings`.
 
     It is a featuriser, with no likelihood or derivative. It needs no scaling, and takes NaN.
 
@@ -74,7 +74,7 @@ class ColumnViews(Featurizer):
     groups: Int[Array, " d"] | None = None
     members: int = static(default=4)
     most_rows: int = static(default=16_384)
-    vectors: tuple[tuple[int, int], ...] = later(default=(), static=True)
+    vectors: tuple[tuple[int, int], ...] = static(default=())
 
     compiles_lightly = True
 

@@ -11,10 +11,10 @@ from jaxtyping import Num
 
 from jaxpretrain.core.checks import as_floats, check_encoder, check_positive, concrete
 from jaxpretrain.core.data import Batch, Data
+from jaxpretrain.core.floats import precise
 from jaxpretrain.core.struct import Array, PyTree, Scalar, static
 from jaxpretrain.core.types import Features, Key, PerRow, Rows, Value
 from jaxpretrain.models.base import Model
-from jaxpretrain.numerics.floats import precise
 
 if TYPE_CHECKING:
     from jaxpretrain.encoders.modes import Encoder

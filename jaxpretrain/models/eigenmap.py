@@ -15,11 +15,11 @@ import numpy as np
 from jax import lax
 
 from jaxpretrain.core.data import Batch
+from jaxpretrain.core.floats import divide
 from jaxpretrain.core.struct import Array
-from jaxpretrain.features.principal import leading_eigenpairs
 from jaxpretrain.models.mixture.starts import lloyd
 from jaxpretrain.numerics import lapack
-from jaxpretrain.numerics.floats import divide
+from jaxpretrain.numerics.principal import leading_eigenpairs
 
 _FEWEST_CLUSTERS, _MOST_CLUSTERS, _ROWS_A_CLUSTER = 100, 500, 2.5
 # Posteriors are softened to this share of the usual gap between a row's two nearest centres.

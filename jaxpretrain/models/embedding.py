@@ -17,13 +17,13 @@ from jaxpretrain.core.checks import (
     check_positive,
 )
 from jaxpretrain.core.data import Batch, Data
+from jaxpretrain.core.floats import precise
 from jaxpretrain.core.struct import Array, PyTree, Scalar, Struct, static
 from jaxpretrain.core.target import Solver
 from jaxpretrain.core.types import Features, Key, Rows, Value
 from jaxpretrain.losses import cmc, cmd, info_nce
 from jaxpretrain.models.base import Model
 from jaxpretrain.models.views import Jitter
-from jaxpretrain.numerics.floats import precise
 from jaxpretrain.solvers import Training
 
 if TYPE_CHECKING:

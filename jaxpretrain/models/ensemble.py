@@ -8,15 +8,15 @@ from jax import lax
 
 from jaxpretrain.core.checks import as_matrix, as_row, check_count
 from jaxpretrain.core.data import Batch, Data
+from jaxpretrain.core.floats import divide, precise
 from jaxpretrain.core.solution import Solution
 from jaxpretrain.core.struct import Array, static
 from jaxpretrain.core.types import Blocks, Rows
-from jaxpretrain.features.principal import FACTORS, denoiser, principal_axes
 from jaxpretrain.models.base import Featurizer
 from jaxpretrain.models.eigenmap import Eigenmap, fit_eigenmap, squared_distances
 from jaxpretrain.models.factor import Factor, FactorParams
 from jaxpretrain.numerics import lapack
-from jaxpretrain.numerics.floats import divide, precise
+from jaxpretrain.numerics.principal import FACTORS, denoiser, principal_axes
 
 CLUSTERS, KERNEL = 200, 300
 LEARNED_BLOCKS = ("factors", FACTORS), ("clusters", CLUSTERS), ("kernel", KERNEL)

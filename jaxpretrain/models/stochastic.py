@@ -6,11 +6,11 @@ from jax import lax
 from jaxtyping import Shaped, UInt32
 
 from jaxpretrain.core.data import Batch
+from jaxpretrain.core.floats import precise
 from jaxpretrain.core.struct import Array, PyTree
 from jaxpretrain.core.target import Objective, Solver, TrainingLoss, unwritten
 from jaxpretrain.core.types import Key, PerRow, Value
 from jaxpretrain.models.base import Model
-from jaxpretrain.numerics.floats import precise
 from jaxpretrain.solvers import Training
 
 Terms = dict[str, Array]

@@ -5,9 +5,9 @@ import jax.numpy as jnp
 from jaxtyping import Float
 
 from jaxpretrain.core.checks import check_positive
+from jaxpretrain.core.floats import precise
 from jaxpretrain.core.struct import Array, Scalar, Struct
 from jaxpretrain.core.types import Key
-from jaxpretrain.numerics.floats import precise
 
 
 class Jitter(Struct):

@@ -12,9 +12,9 @@ import jaxlib
 import numpy as np
 
 from jaxpretrain.core.checks import check_choice
+from jaxpretrain.core.devices import host_device
 from jaxpretrain.core.struct import PyTree
 from jaxpretrain.native.build import FOLDER, LIBRARY
-from jaxpretrain.runtime.devices import host_device
 
 _HANDLERS = ("MixturePass", "Normals", "SmallMatrices", "Seeds", "Merging", "Misfit")
 _SETTING = "JAXPRETRAIN_KERNEL"

@@ -12,10 +12,10 @@ import jax.numpy as jnp
 from jax.extend.core import Primitive
 from jax.interpreters import batching, mlir
 
+from jaxpretrain.core.devices import on_cpu
+from jaxpretrain.core.floats import precise
 from jaxpretrain.core.struct import Array, PyTree
 from jaxpretrain.native import library
-from jaxpretrain.numerics.floats import precise
-from jaxpretrain.runtime.devices import on_cpu
 
 T = TypeVar("T")
 Flat = Callable[..., Sequence[Array]]

@@ -1,1 +1,1 @@
-"""Floating-point helpers, and matrix decompositions that are safe under vmap."""
+"""Linear algebra that is safe under vmap, and statistics of columns."""

@@ -5,10 +5,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxpretrain.core.floats import divide, epsilon, unless
 from jaxpretrain.core.struct import Array, Scalar
 from jaxpretrain.core.types import DType
 from jaxpretrain.numerics import lapack
-from jaxpretrain.numerics.floats import divide, epsilon, unless
 
 _SUBSPACE_ROUNDS = 12
 

@@ -7,8 +7,8 @@ whole batch with elementwise kernels and `eigh`. Larger shapes go to JAX's own f
 import jax.numpy as jnp
 from jax import lax
 
+from jaxpretrain.core.floats import divide, epsilon, precise
 from jaxpretrain.core.struct import Array
-from jaxpretrain.numerics.floats import divide, epsilon, precise
 
 _BATCHED_SIDE = 32
 # With more columns, one matrix alone keeps a device busy.

@@ -10,7 +10,7 @@ from matplotlib.ticker import NullFormatter
 from jaxpretrain.plots.style import COLOURS, figure, tidy
 
 if TYPE_CHECKING:
-    from jaxpretrain.experiments.reproduction import Claim
+    from jaxpretrain.sweeps.reproduction import Claim
 
 
 def rates(claims: Sequence["Claim"]) -> Figure:

@@ -7,12 +7,12 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from jaxpretrain.experiments.comparison.metrics import METRICS, metrics_for
-from jaxpretrain.experiments.comparison.sentences import PARTS
 from jaxpretrain.plots.style import COLOURS, figure, literal, tidy
+from jaxpretrain.tables.comparison.metrics import METRICS, metrics_for
+from jaxpretrain.tables.comparison.sentences import PARTS
 
 if TYPE_CHECKING:
-    from jaxpretrain.experiments.comparison import Comparison
+    from jaxpretrain.tables.comparison import Comparison
 
 _OURS = {"pretrained": (COLOURS[0], "-", "o"), "labels only": (COLOURS[5], "--", "s")}
 _OTHERS = [

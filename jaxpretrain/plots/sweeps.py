@@ -12,7 +12,7 @@ from jaxpretrain.plots.style import COLOURS, figure, literal, tidy
 if TYPE_CHECKING:
     import pandas as pd
 
-    from jaxpretrain.experiments.sweeps import SweepResult
+    from jaxpretrain.sweeps import SweepResult
 
 _NAMES = {"m": "unlabeled rows, m", "n": "labeled rows, n"}
 _MOST_PANELS = 24

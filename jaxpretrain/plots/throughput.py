@@ -6,8 +6,8 @@ from typing import Any
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from jaxpretrain.experiments.throughput.workloads import REFERENCE
 from jaxpretrain.plots.style import COLOURS, figure, literal, tidy
+from jaxpretrain.sweeps.throughput.workloads import REFERENCE
 
 _SIZES = ("m", "seeds", "d", "devices")
 
@@ -15,7 +15,7 @@ _SIZES = ("m", "seeds", "d", "devices")
 def throughput(results: Mapping[str, dict[str, Any]]) -> Figure:
     """Return a row of panels for each workload. Bars run from the slowest repeat to the fastest.
 
-    >>> from jaxpretrain.experiments.throughput import measure_throughput
+    >>> from jaxpretrain.sweeps.throughput import measure_throughput
     >>> result = measure_throughput("cpu", [], scale=0.001, scaling=False, progress=False)
     >>> figure = jp.plots.throughput({"this machine": result})
     """

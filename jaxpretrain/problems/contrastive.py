@@ -4,14 +4,14 @@ import jax
 import jax.numpy as jnp
 
 from jaxpretrain.core.checks import check_count, check_positive
-from jaxpretrain.core.struct import Array, Scalar, later, static
+from jaxpretrain.core.floats import precise
+from jaxpretrain.core.struct import Array, Scalar, static
 from jaxpretrain.core.types import Key, Value
 from jaxpretrain.learners.base import Fit
 from jaxpretrain.learners.two_phase import TwoPhase
 from jaxpretrain.losses import contrastive_level
 from jaxpretrain.models import Contrastive, Model, Pairs
 from jaxpretrain.native.normals import normal
-from jaxpretrain.numerics.floats import precise
 from jaxpretrain.problems.base import (
     Labeled,
     Problem,
@@ -61,13 +61,13 @@ class ContrastiveProblem(Problem):
     head: str = static(default="least-squares")
     bound: Scalar | None = None
     test_rows: int = static(default=2000)
-    solver: str = later(default="default", static=True)
-    level: Scalar | None = later(default=None)
-    tails: Scalar | None = later(default=None)
-    outliers: Scalar | None = later(default=None)
-    outlier_size: Scalar = later(default=10.0)
-    shift: Scalar | None = later(default=None)
-    fit_rank: int | None = later(default=None, static=True)
+    solver: str = static(default="default")
+    level: Scalar | None = None
+    tails: Scalar | None = None
+    outliers: Scalar | None = None
+    outlier_size: Scalar = 10.0
+    shift: Scalar | None = None
+    fit_rank: int | None = static(default=None)
 
     def check_settings(self) -> None:
         for name, least in (("dim", 1), ("rank", 1), ("hidden", 0), ("test_rows", 1)):

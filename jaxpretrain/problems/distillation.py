@@ -5,6 +5,7 @@ import math
 import jax.numpy as jnp
 
 from jaxpretrain.core.checks import check_choice, check_count, check_positive, concrete
+from jaxpretrain.core.floats import precise
 from jaxpretrain.core.struct import Array, Scalar, static
 from jaxpretrain.core.types import Key, Value
 from jaxpretrain.heads import Linear
@@ -13,7 +14,6 @@ from jaxpretrain.learners.two_phase import TwoPhase
 from jaxpretrain.models import Student, TeacherPairs
 from jaxpretrain.models.embedding import OBJECTIVES
 from jaxpretrain.native.normals import normal
-from jaxpretrain.numerics.floats import precise
 from jaxpretrain.problems.base import Labeled, Problem, Truth, orthonormal, squared_regret
 from jaxpretrain.solvers import Training
 

@@ -6,7 +6,8 @@ import numpy as np
 
 from jaxpretrain.core.checks import check_choice, check_count, check_positive, concrete
 from jaxpretrain.core.data import Data, Moments, as_data
-from jaxpretrain.core.struct import Array, Scalar, later, static
+from jaxpretrain.core.floats import precise
+from jaxpretrain.core.struct import Array, Scalar, static
 from jaxpretrain.core.types import Key, Value
 from jaxpretrain.learners.base import Fit
 from jaxpretrain.learners.baselines import BestOf, LabeledOnly
@@ -14,7 +15,6 @@ from jaxpretrain.learners.two_phase import TwoPhase
 from jaxpretrain.losses import factor_level
 from jaxpretrain.models import Factor, FactorParams, Model
 from jaxpretrain.numerics import lapack
-from jaxpretrain.numerics.floats import precise
 from jaxpretrain.problems.base import (
     Labeled,
     Learner,
@@ -66,13 +66,13 @@ class FactorProblem(Problem):
     bound: Scalar | None = None
     draw: str = static(default="moments")
     test_rows: int = static(default=2000)
-    solver: str = later(default="default", static=True)
-    level: Scalar | None = later(default=None)
-    tails: Scalar | None = later(default=None)
-    outliers: Scalar | None = later(default=None)
-    outlier_size: Scalar = later(default=10.0)
-    shift: Scalar | None = later(default=None)
-    fit_rank: int | None = later(default=None, static=True)
+    solver: str = static(default="default")
+    level: Scalar | None = None
+    tails: Scalar | None = None
+    outliers: Scalar | None = None
+    outlier_size: Scalar = 10.0
+    shift: Scalar | None = None
+    fit_rank: int | None = static(default=None)
 
     def check_settings(self) -> None:
         for name in ("dim", "rank", "test_rows"):

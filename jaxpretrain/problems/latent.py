@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxpretrain.core.checks import check_count, check_positive
+from jaxpretrain.core.floats import precise
 from jaxpretrain.core.struct import Array, PyTree, Scalar, static
 from jaxpretrain.core.target import Solver
 from jaxpretrain.core.types import Key, Unlabeled, Value
@@ -11,7 +12,6 @@ from jaxpretrain.heads import Head, Linear, TunedRidge
 from jaxpretrain.learners.base import Fit
 from jaxpretrain.learners.two_phase import TwoPhase
 from jaxpretrain.models import Model, Raw
-from jaxpretrain.numerics.floats import precise
 from jaxpretrain.problems.base import Labeled, Learner, Problem, Truth, squared_regret
 
 

@@ -4,7 +4,8 @@ import jax
 import jax.numpy as jnp
 
 from jaxpretrain.core.checks import check_choice, check_count, check_positive, concrete
-from jaxpretrain.core.struct import Array, Scalar, later, static
+from jaxpretrain.core.floats import precise
+from jaxpretrain.core.struct import Array, Scalar, static
 from jaxpretrain.core.types import Key, Value
 from jaxpretrain.heads import ClusterLabels, KernelClassifier, Logistic
 from jaxpretrain.learners.base import Fit
@@ -13,7 +14,6 @@ from jaxpretrain.learners.finetuning import FineTuned
 from jaxpretrain.learners.two_phase import TwoPhase
 from jaxpretrain.models import Mixture, MixtureParams, Model, Raw
 from jaxpretrain.native.normals import normal
-from jaxpretrain.numerics.floats import precise
 from jaxpretrain.problems.base import SOLVERS, Labeled, Learner, Problem, Truth
 from jaxpretrain.problems.departures import check_departures, directions, stretch
 
@@ -46,10 +46,10 @@ class MixtureProblem(Problem):
     noise: Scalar = 0.1
     classes: int = static(default=2)
     test_rows: int = static(default=2000)
-    solver: str = later(default="default", static=True)
-    tails: Scalar | None = later(default=None)
-    shift: Scalar | None = later(default=None)
-    fit_components: int | None = later(default=None, static=True)
+    solver: str = static(default="default")
+    tails: Scalar | None = None
+    shift: Scalar | None = None
+    fit_components: int | None = static(default=None)
 
     def check_settings(self) -> None:
         for name, least in (("dim", 1), ("components", 2), ("classes", 2), ("test_rows", 1)):

@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxpretrain.core.checks import check_count, check_positive
+from jaxpretrain.core.floats import precise
 from jaxpretrain.core.struct import Scalar, static
 from jaxpretrain.core.types import Features, Key, Row, Rows, Value
 from jaxpretrain.heads import GaussianProcess, TunedRidge
@@ -15,7 +16,6 @@ from jaxpretrain.learners.base import Fit, Learner
 from jaxpretrain.learners.two_phase import TwoPhase
 from jaxpretrain.models import VAE, Model, Raw
 from jaxpretrain.native.normals import normal
-from jaxpretrain.numerics.floats import precise
 from jaxpretrain.problems.base import Labeled, Problem, Truth, squared_regret
 from jaxpretrain.solvers import Training
 

@@ -20,7 +20,7 @@ from jaxpretrain.recipes.scores import chance, confusion, score, teacher_scores
 from jaxpretrain.recipes.settings import SOUND, Recipe
 from jaxpretrain.recipes.trained import Trained
 from jaxpretrain.runtime.versions import environment
-from jaxpretrain.solvers.streams import train_stream
+from jaxpretrain.solvers.stream_training import train_stream
 from jaxpretrain.storage.files import PathLike, write_json
 from jaxpretrain.storage.folders import digest
 

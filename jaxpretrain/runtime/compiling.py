@@ -16,7 +16,7 @@ import jax
 import jaxlib
 import numpy as np
 
-from jaxpretrain.runtime.devices import on_cpu
+from jaxpretrain.core.devices import on_cpu
 from jaxpretrain.runtime.kept_programs import is_large, jitted_for
 from jaxpretrain.runtime.threads import with_own_settings
 

@@ -12,8 +12,8 @@ from typing import Any
 
 import jax
 
+from jaxpretrain.core.devices import check_not_forked
 from jaxpretrain.core.struct import Struct
-from jaxpretrain.runtime.devices import check_not_forked
 
 # Those that take a `Struct` which `compiles_lightly` are large: hundreds of maps, and tens of MB.
 MOST_LARGE, MOST_SMALL = 32, 96

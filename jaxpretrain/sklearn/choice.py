@@ -23,11 +23,11 @@ class _SuitedHead(Head):
 
     classes: int | None = static(default=None)
 
-    def reading(self, blocks: Blocks | None) -> Head:  # type: ignore[override]
+    def with_blocks(self, blocks: Blocks | None) -> Head:  # type: ignore[override]
         if dict(blocks or ()).keys() == _BLENDED:
-            return Blend(self.classes).reading(blocks)
+            return Blend(self.classes).with_blocks(blocks)
         if dict(blocks or ()).keys() >= _VIEWS:
-            return GaussianProcess(self.classes).reading(blocks)
+            return GaussianProcess(self.classes).with_blocks(blocks)
         return (
             Logistic().replace(classes=self.classes) if self.classes else TunedRidge(intercept=True)
         )

@@ -10,9 +10,9 @@ import pandas as pd
 from jaxtyping import Float
 from scipy import special, stats
 
-from jaxpretrain.columns.cells import Name
 from jaxpretrain.models.mixed import MixedMixture, MixedParams, information
 from jaxpretrain.sklearn.column_laws import Levels
+from jaxpretrain.tables.columns.cells import Name
 
 # Rows times squared parameters, up to which a fit works out its standard errors.
 _MOST_OPERATIONS, _MOST_PARAMETERS = 1e11, 1000

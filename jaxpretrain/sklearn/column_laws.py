@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
-from jaxpretrain.columns.cells import Name, read_numbers, read_words
-from jaxpretrain.columns.detection import refuse_objects
 from jaxpretrain.core.checks import check_choice
+from jaxpretrain.tables.columns.cells import Name, read_numbers, read_words
+from jaxpretrain.tables.columns.detection import refuse_objects
 
 KINDS = ("gaussian", "binary", "categorical", "count")
 MOST_LEVELS = 200

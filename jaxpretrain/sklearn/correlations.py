@@ -15,9 +15,9 @@ from jaxpretrain.models.factor.information import Information, observed_informat
 from jaxpretrain.models.factor.polychoric import efficiency, polychoric
 from jaxpretrain.models.factor.reported import standardised
 from jaxpretrain.models.factor.saturated import fit_saturated
-from jaxpretrain.sources.moments import stream_moments
-from jaxpretrain.sources.stream import Stream
-from jaxpretrain.sources.survey import survey
+from jaxpretrain.solvers.streams.moments import stream_moments
+from jaxpretrain.solvers.streams.stream import Stream
+from jaxpretrain.solvers.streams.survey import survey
 
 CORRELATIONS = ("pairwise", "polychoric")
 # A fit by EM never forms a d x d matrix, so only a narrow table gets one for its summary.

@@ -28,9 +28,9 @@ from jaxpretrain.sklearn.class_summary import relative_entropy
 from jaxpretrain.sklearn.inputs import answered, keeps_float64, read_fitted
 from jaxpretrain.sklearn.nested import NestedSettings
 from jaxpretrain.solvers import solve
-from jaxpretrain.solvers.streams import Stream, StreamFit
-from jaxpretrain.sources.stream import check_weights, padded_size
-from jaxpretrain.sources.survey import survey
+from jaxpretrain.solvers.streaming import StreamFit
+from jaxpretrain.solvers.streams.stream import Stream, check_weights, padded_size
+from jaxpretrain.solvers.streams.survey import survey
 
 Table: TypeAlias = TableLike
 Sizes: TypeAlias = int | Sequence[int] | str

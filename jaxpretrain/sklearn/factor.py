@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from jaxpretrain.core.checks import check_choice, check_count, check_positive
 from jaxpretrain.core.data import Moments
+from jaxpretrain.core.floats import by_precision
 from jaxpretrain.core.solution import BoundaryWarning
 from jaxpretrain.core.target import Solver
 from jaxpretrain.core.types import Key
@@ -23,7 +24,6 @@ from jaxpretrain.models.factor.criteria import Criterion
 from jaxpretrain.models.factor.model import NOISES, FisherScoring
 from jaxpretrain.models.factor.reported import turned
 from jaxpretrain.models.factor.rotation import check_rotation
-from jaxpretrain.numerics.floats import by_precision
 from jaxpretrain.runtime.compiling import small_job
 from jaxpretrain.sklearn.correlations import (
     CORRELATIONS,
@@ -37,9 +37,10 @@ from jaxpretrain.sklearn.density import DensityEstimator, RowWeights, Seed, Size
 from jaxpretrain.sklearn.factor_summary import FactorSummary, eigenvalues, evidence_of, summarise
 from jaxpretrain.sklearn.inputs import column_name, keeps_float64, key_from, read_stream
 from jaxpretrain.solvers.em import LikelihoodEM
-from jaxpretrain.solvers.streams import Stream, StreamFit
-from jaxpretrain.sources.moments import merge_moments
-from jaxpretrain.sources.survey import survey
+from jaxpretrain.solvers.streaming import StreamFit
+from jaxpretrain.solvers.streams.moments import merge_moments
+from jaxpretrain.solvers.streams.stream import Stream
+from jaxpretrain.solvers.streams.survey import survey
 
 # scikit-learn's tol bounds one EM step's gain, which leaves it well short of the optimum. Scoring
 # bounds all the remaining gain, and by this much less.

@@ -16,7 +16,7 @@ from jaxpretrain.models import FactorMixture, FactorMixtureParams
 from jaxpretrain.sklearn.density import Clustering, RowWeights, Seed, Sizes, Table
 from jaxpretrain.sklearn.inputs import keeps_float64, key_from, read_stream
 from jaxpretrain.solvers.em import LikelihoodEM
-from jaxpretrain.sources.survey import survey
+from jaxpretrain.solvers.streams.survey import survey
 
 
 class MixtureOfFactors(TransformerMixin, Clustering):

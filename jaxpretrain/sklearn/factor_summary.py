@@ -14,7 +14,7 @@ from jaxpretrain.models.factor.parallel import chance_eigenvalues
 from jaxpretrain.models.factor.reported import Method, standard_errors, standardised, turned
 from jaxpretrain.models.factor.rotation import explained
 from jaxpretrain.sklearn.correlations import WIDEST_UNASKED, Evidence
-from jaxpretrain.solvers.streams import StreamFit
+from jaxpretrain.solvers.streaming import StreamFit
 
 _MOST_PARAMETERS = 3000
 _NO_EVIDENCE = (

@@ -11,11 +11,11 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from jaxpretrain.core.devices import widest_floats
 from jaxpretrain.core.struct import Array
 from jaxpretrain.core.types import Seed, TableLike, Weights
-from jaxpretrain.features.ordinal import answer_orders, as_ranks
-from jaxpretrain.runtime.devices import widest_floats
-from jaxpretrain.sources.stream import Stream, check_weights, is_batches
+from jaxpretrain.models.factor.ordinal import answer_orders, as_ranks
+from jaxpretrain.solvers.streams.stream import Stream, check_weights, is_batches
 
 F = TypeVar("F", bound=Callable[..., Any])
 

@@ -12,7 +12,6 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from jaxpretrain.columns.cells import as_table
 from jaxpretrain.core.checks import check_count, check_positive
 from jaxpretrain.core.data import Batch, as_data
 from jaxpretrain.core.solution import BoundaryWarning
@@ -29,8 +28,9 @@ from jaxpretrain.sklearn.column_laws import Named, describe, encode
 from jaxpretrain.sklearn.density import Clustering, RowWeights, Seed, Sizes, Table
 from jaxpretrain.sklearn.inputs import answered, keeps_float64, key_from
 from jaxpretrain.solvers.em import EM, LikelihoodEM
-from jaxpretrain.sources.pieces import pad, padded_size
-from jaxpretrain.sources.stream import Stream, check_weights
+from jaxpretrain.solvers.streams.pieces import pad, padded_size
+from jaxpretrain.solvers.streams.stream import Stream, check_weights
+from jaxpretrain.tables.columns.cells import as_table
 
 
 class LatentClass(Clustering):

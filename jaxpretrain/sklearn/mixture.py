@@ -35,8 +35,8 @@ from jaxpretrain.sklearn.mixture_attributes import (
 )
 from jaxpretrain.solvers import Restarts
 from jaxpretrain.solvers.em import LikelihoodEM
-from jaxpretrain.solvers.streams import StreamFit
-from jaxpretrain.sources.survey import survey
+from jaxpretrain.solvers.streaming import StreamFit
+from jaxpretrain.solvers.streams.survey import survey
 
 _COVARIANCES = {
     "full": "full",

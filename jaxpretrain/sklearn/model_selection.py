@@ -14,9 +14,9 @@ from sklearn.model_selection import BaseCrossValidator, GroupKFold, KFold, Strat
 from sklearn.utils import _safe_indexing
 from sklearn.utils.metadata_routing import MetadataRequest
 
-from jaxpretrain.columns.labels import TASKS, infer_task, read_classes, read_values
 from jaxpretrain.core.checks import check_choice
 from jaxpretrain.core.types import TableLike, Targets, Weights
+from jaxpretrain.tables.columns.labels import TASKS, infer_task, read_classes, read_values
 
 Scorer = Callable[..., float]
 

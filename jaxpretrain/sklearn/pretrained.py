@@ -9,9 +9,6 @@ from sklearn.base import ClassifierMixin, MultiOutputMixin, RegressorMixin
 from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils.metaestimators import available_if
 
-from jaxpretrain.columns.cells import Name
-from jaxpretrain.columns.labels import encode_classes, read_classes, read_values
-from jaxpretrain.columns.vectors import Embed
 from jaxpretrain.core.target import Solver
 from jaxpretrain.core.types import Seed, TableLike, Targets, Weights
 from jaxpretrain.heads import GaussianProcess, Head
@@ -19,7 +16,10 @@ from jaxpretrain.learners.base import Learner
 from jaxpretrain.learners.padding import offers
 from jaxpretrain.models import Model
 from jaxpretrain.sklearn.semisupervised import SemiSupervised
-from jaxpretrain.sources.pieces import check_weights
+from jaxpretrain.solvers.streams.pieces import check_weights
+from jaxpretrain.tables.columns.cells import Name
+from jaxpretrain.tables.columns.labels import encode_classes, read_classes, read_values
+from jaxpretrain.tables.columns.vectors import Embed
 
 
 class PretrainedRegressor(MultiOutputMixin, RegressorMixin, SemiSupervised):

@@ -2,9 +2,9 @@
 
 from sklearn.base import BaseEstimator
 
-from jaxpretrain.columns.encoder import ColumnEncoder
-from jaxpretrain.columns.filling import Filler
-from jaxpretrain.columns.kinds import Number
+from jaxpretrain.tables.columns.encoder import ColumnEncoder
+from jaxpretrain.tables.columns.filling import Filler
+from jaxpretrain.tables.columns.kinds import Number
 from jaxpretrain.tables.encoding import Encoding
 
 

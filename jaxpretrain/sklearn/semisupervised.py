@@ -11,9 +11,6 @@ from jaxtyping import Bool, Float, Int, Num
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from jaxpretrain.columns.cells import AnyTable, Name, as_table
-from jaxpretrain.columns.notes import RowNames, TableWarning, place
-from jaxpretrain.columns.vectors import Embed
 from jaxpretrain.core.struct import Struct
 from jaxpretrain.core.target import Solver
 from jaxpretrain.core.types import Seed, TableLike
@@ -24,8 +21,12 @@ from jaxpretrain.models import Model
 from jaxpretrain.sklearn.choice import choose_learner
 from jaxpretrain.sklearn.nested import NestedSettings
 from jaxpretrain.sklearn.released import version_1_encoding
-from jaxpretrain.tables import Pipeline, TableFit, phase_keys
+from jaxpretrain.tables.columns.cells import AnyTable, Name, as_table
+from jaxpretrain.tables.columns.notes import RowNames, TableWarning, place
+from jaxpretrain.tables.columns.vectors import Embed
 from jaxpretrain.tables.encoding import Encoding
+from jaxpretrain.tables.fit import TableFit
+from jaxpretrain.tables.pipeline import Pipeline, phase_keys
 
 _IMPORTANCE_ROWS, _MOST_WARNINGS = 256, 5
 # A fit sets these only if its learner offers them, so a refit must clear them.

@@ -1,7 +1,7 @@
 """`solve`, and the solvers that it runs."""
 
-from jaxpretrain.solvers.basic import Exact
 from jaxpretrain.solvers.em import EM
+from jaxpretrain.solvers.exact import Exact
 from jaxpretrain.solvers.gradient import Optax
 from jaxpretrain.solvers.langevin import Langevin
 from jaxpretrain.solvers.multistart import Restarts

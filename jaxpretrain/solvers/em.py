@@ -9,11 +9,11 @@ import numpy as np
 from jaxpretrain.core.checks import check_positive, concrete
 from jaxpretrain.core.data import Data
 from jaxpretrain.core.em import SupportsEM
+from jaxpretrain.core.floats import by_precision
 from jaxpretrain.core.solution import Solution
 from jaxpretrain.core.struct import PyTree, Scalar
 from jaxpretrain.core.target import DrivenSolver, Driver, Target
 from jaxpretrain.core.types import Count, DType, Flag, Key, Value
-from jaxpretrain.numerics.floats import by_precision
 from jaxpretrain.solvers.traced import driver_for
 
 # The least change that a mean log-likelihood shows reliably.
@@ -93,12 +93,6 @@ class EM(DrivenSolver):
         before = loss.astype(dtype) if isinstance(loss, jax.Array) else np.asarray(loss, dtype)
         first = Iterate(params, np.int32(0), endless, before, -endless, None, driver.new_log())  # type: ignore[arg-type]
         return driver.loop(unfinished, advance, first)
-
-    def climb(
-        self, target: Target, driver: Driver, params: PyTree, loss: Scalar = np.inf
-    ) -> Iterate:
-        """The released name of `iterate`."""
-        return self.iterate(driver, params, loss)
 
     def _conclude(self, driver: Driver, last: Iterate) -> Solution:
         tol, loss = self.tolerance(_dtype(last.params)), driver.loss(last.params)

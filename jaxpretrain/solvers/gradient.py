@@ -10,11 +10,11 @@ from jax import lax
 
 from jaxpretrain.core.checks import check_count, check_positive
 from jaxpretrain.core.data import Batch, Data
+from jaxpretrain.core.floats import all_floats, by_precision, select
 from jaxpretrain.core.solution import Solution
-from jaxpretrain.core.struct import Array, PyTree, Scalar, later, static
+from jaxpretrain.core.struct import Array, PyTree, Scalar, static
 from jaxpretrain.core.target import Solver, Target, is_running_statistic
 from jaxpretrain.core.types import Count, Key, Value
-from jaxpretrain.numerics.floats import all_floats, by_precision, select
 from jaxpretrain.solvers import monitoring, optimizers
 from jaxpretrain.solvers.shuffling import shuffle
 
@@ -82,11 +82,11 @@ class Optax(Solver):
     tol: Scalar | None = None
     max_steps: Scalar = 10_000
     patience: Scalar | None = None
-    history: bool = later(default=False, static=True)
-    validation: PyTree = later(default=None)
-    stop_after: Scalar = later(default=10)
-    callback: monitoring.Callback | None = later(default=None, static=True)
-    every: Scalar = later(default=10)
+    history: bool = static(default=False)
+    validation: PyTree = None
+    stop_after: Scalar = 10
+    callback: monitoring.Callback | None = static(default=None)
+    every: Scalar = 10
 
     def check_settings(self) -> None:
         rate = self.learning_rate

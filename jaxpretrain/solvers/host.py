@@ -11,21 +11,21 @@ import numpy as np
 
 from jaxpretrain.core.data import Batch, Data
 from jaxpretrain.core.em import SupportsEM, check_em, expectation, maximisation
+from jaxpretrain.core.floats import precise
 from jaxpretrain.core.solution import Solution
 from jaxpretrain.core.struct import Array, PyTree
 from jaxpretrain.core.target import Solver, Target
 from jaxpretrain.core.types import Flag, Key, Value
-from jaxpretrain.numerics.floats import precise
 from jaxpretrain.runtime.compiling import jit_by_effort
 from jaxpretrain.runtime.progress import progress_bar
 from jaxpretrain.runtime.threads import in_threads, one_blas_thread
 from jaxpretrain.solvers.multistart import best_after_short_em
+from jaxpretrain.solvers.streams.moments import stream_moments
+from jaxpretrain.solvers.streams.outline import Outline, is_surveyed, outline
+from jaxpretrain.solvers.streams.source import Source
+from jaxpretrain.solvers.streams.stream import Stream
 from jaxpretrain.solvers.traced import solve_traced
 from jaxpretrain.solvers.unrolled import run_unrolled
-from jaxpretrain.sources.moments import stream_moments
-from jaxpretrain.sources.outline import Outline, is_surveyed, outline
-from jaxpretrain.sources.source import Source
-from jaxpretrain.sources.stream import Stream
 
 T = TypeVar("T")
 

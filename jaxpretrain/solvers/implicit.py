@@ -19,9 +19,9 @@ from jax import lax
 from jax.flatten_util import ravel_pytree
 
 from jaxpretrain.core.data import Data
+from jaxpretrain.core.floats import all_floats, epsilon, precise
 from jaxpretrain.core.struct import Array, PyTree
 from jaxpretrain.core.target import Target
-from jaxpretrain.numerics.floats import all_floats, epsilon, precise
 from jaxpretrain.numerics.linalg import least_squares
 
 _DENSE_LIMIT = 256

@@ -11,12 +11,12 @@ from jaxtyping import Array, Float, Int
 
 from jaxpretrain.core.checks import check_count, check_positive
 from jaxpretrain.core.data import Data
+from jaxpretrain.core.floats import all_floats, divide
 from jaxpretrain.core.solution import Solution, Status
 from jaxpretrain.core.struct import PyTree, Scalar, static
 from jaxpretrain.core.target import Solver, Target
 from jaxpretrain.core.types import Key, Value
-from jaxpretrain.numerics.floats import all_floats, divide
-from jaxpretrain.runtime.devices import map_lanes
+from jaxpretrain.runtime.lanes import map_lanes
 
 Vector = Float[Array, " p"]
 Energy = Callable[[Vector, PyTree, Int[Array, ""]], tuple[Value, PyTree]]

@@ -14,16 +14,16 @@ from jax import lax
 from jaxtyping import Float, Int
 
 from jaxpretrain.core.data import Batch, as_data
+from jaxpretrain.core.floats import precise, select
 from jaxpretrain.core.struct import Array, PyTree, Scalar, Struct
 from jaxpretrain.core.target import Target
 from jaxpretrain.core.types import Count, Flag, Key, PerRow, Value
-from jaxpretrain.numerics.floats import precise, select
 from jaxpretrain.runtime.kept_programs import bounded_jit
 from jaxpretrain.runtime.threads import in_threads
 from jaxpretrain.solvers import monitoring
 from jaxpretrain.solvers.resuming import RunStore
 from jaxpretrain.solvers.shuffling import minibatch, shuffle
-from jaxpretrain.sources.source import Source
+from jaxpretrain.solvers.streams.source import Source
 
 T = TypeVar("T")
 

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from jaxpretrain.core.struct import Array, PyTree
-from jaxpretrain.sources.source import Source
+from jaxpretrain.solvers.streams.source import Source
 from jaxpretrain.storage.checkpoints import Checkpoint, Checkpoints
 from jaxpretrain.storage.fingerprint import fingerprint
 from jaxpretrain.storage.folders import another_run, check_same

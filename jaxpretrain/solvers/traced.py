@@ -8,13 +8,13 @@ from jax import lax
 
 from jaxpretrain.core.data import Data
 from jaxpretrain.core.em import expectation, maximisation
+from jaxpretrain.core.floats import all_finite, all_floats, precise
 from jaxpretrain.core.solution import Solution, Status
 from jaxpretrain.core.struct import PyTree, Scalar
 from jaxpretrain.core.target import Driver, Solver, Target
 from jaxpretrain.core.types import Flag, Key, Value
-from jaxpretrain.numerics.floats import all_finite, all_floats, precise
 from jaxpretrain.runtime.compiling import is_outermost, jit_by_effort
-from jaxpretrain.runtime.devices import map_lanes
+from jaxpretrain.runtime.lanes import map_lanes
 from jaxpretrain.solvers.implicit import at_optimum
 
 T = TypeVar("T")

@@ -11,17 +11,17 @@ import optax
 
 from jaxpretrain.core.checks import check_count
 from jaxpretrain.core.data import Batch, Data
+from jaxpretrain.core.floats import all_finite, select
 from jaxpretrain.core.solution import Solution, Status
-from jaxpretrain.core.struct import Array, PyTree, Scalar, later, static
+from jaxpretrain.core.struct import Array, PyTree, Scalar, static
 from jaxpretrain.core.target import Solver, StreamDriver, Target
 from jaxpretrain.core.types import Flag, Key, PerRow, Value
-from jaxpretrain.numerics.floats import all_finite, select
 from jaxpretrain.runtime.progress import progress_bar
 from jaxpretrain.solvers import minibatches, monitoring, optimizers
 from jaxpretrain.solvers.minibatches import Job, Run, TrainingState
 from jaxpretrain.solvers.monitoring import Monitor
 from jaxpretrain.solvers.resuming import RunStore
-from jaxpretrain.sources.source import Source
+from jaxpretrain.solvers.streams.source import Source
 
 _RATE = 1e-3
 
@@ -80,12 +80,12 @@ class Training(Solver):
     learning_rate: optimizers.Rate = _RATE
     optimizer: optimizers.Optimizer = static(default=optax.adam)
     schedule: Callable[[Array], Array] = static(default=cosine)
-    history: bool = later(default=False, static=True)
-    validation: PyTree = later(default=None)
-    stop_after: Scalar = later(default=10)
-    callback: monitoring.Callback | None = later(default=None, static=True)
-    every: Scalar = later(default=10)
-    differentiable: bool = later(default=False, static=True)
+    history: bool = static(default=False)
+    validation: PyTree = None
+    stop_after: Scalar = 10
+    callback: monitoring.Callback | None = static(default=None)
+    every: Scalar = 10
+    differentiable: bool = static(default=False)
 
     def check_settings(self) -> None:
         rate = self.learning_rate

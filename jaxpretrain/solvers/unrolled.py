@@ -13,11 +13,11 @@ import numpy as np
 import optax
 
 from jaxpretrain.core.data import Batch, Data, as_data
+from jaxpretrain.core.floats import precise
 from jaxpretrain.core.solution import Solution
 from jaxpretrain.core.struct import Array, PyTree, static
 from jaxpretrain.core.target import Solver, StreamDriver, Target, TrainingLoss
 from jaxpretrain.core.types import Count, Key, PerRow, Value
-from jaxpretrain.numerics.floats import precise
 
 
 def run_unrolled(host: StreamDriver, solver: Solver, key: Key, start: PyTree | None) -> Solution:

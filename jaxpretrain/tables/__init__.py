@@ -1,9 +1,8 @@
-"""The one pipeline from a user's table to a fit that predicts from tables.
+"""All that concerns a user's table. `pipeline.py` is the one way from a table to a fit.
 
-The estimators, the commands and the benchmarks all use it, so what is scored is what is saved.
+The estimators, the commands and the benchmarks all take it, so what is scored is what is saved.
 """
 
-from jaxpretrain.tables.fit import TableFit
-from jaxpretrain.tables.pipeline import Pipeline, Pretrained, phase_keys
+import lazy_loader
 
-__all__ = ["Pipeline", "Pretrained", "TableFit", "phase_keys"]
+__getattr__, __dir__, __all__ = lazy_loader.attach(__name__, (), {"pipeline": ["Pipeline"]})

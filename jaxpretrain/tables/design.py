@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int
 
-from jaxpretrain.columns.cells import AnyTable, read_numbers
-from jaxpretrain.columns.dates import parse_dates
 from jaxpretrain.core.types import Targets
+from jaxpretrain.tables.columns.cells import AnyTable, read_numbers
+from jaxpretrain.tables.columns.dates import parse_dates
 
 Codes = Int[np.ndarray, " rows"]
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int, Num
 
-from jaxpretrain.columns.cells import Matrix
+from jaxpretrain.tables.columns.cells import Matrix
 
 # Beyond this mean weight, equal rows are taken for repeated trials, each of which is evidence.
 _MOST_COPIES = 5

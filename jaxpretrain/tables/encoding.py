@@ -7,9 +7,9 @@ from typing import Self
 import numpy as np
 from jaxtyping import Float, Int
 
-from jaxpretrain.columns.cells import AnyTable, Matrix, Name, sample, take
-from jaxpretrain.columns.encoder import ColumnEncoder
-from jaxpretrain.columns.vectors import Embed
+from jaxpretrain.tables.columns.cells import AnyTable, Matrix, Name, sample, take
+from jaxpretrain.tables.columns.encoder import ColumnEncoder
+from jaxpretrain.tables.columns.vectors import Embed
 
 ENCODER_ROWS = 2**15
 _LEAST_WIDTH, _WIDTH_STEP = 16, 8

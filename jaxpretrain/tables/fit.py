@@ -10,16 +10,16 @@ from jaxtyping import Bool, Float, Num
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import r2_score
 
-from jaxpretrain.columns.cells import AnyTable, Matrix, Name, as_table, take
-from jaxpretrain.columns.importances import permutation_importances
+from jaxpretrain.core.devices import widest_floats
 from jaxpretrain.core.solution import FitError, Solution, Status
 from jaxpretrain.core.struct import Struct
 from jaxpretrain.core.types import TableLike
 from jaxpretrain.learners.base import Fit
 from jaxpretrain.learners.padding import apply_rows, ask, offers
 from jaxpretrain.runtime.compiling import small_job
-from jaxpretrain.runtime.devices import widest_floats
-from jaxpretrain.sources.pieces import padded_size
+from jaxpretrain.solvers.streams.pieces import padded_size
+from jaxpretrain.tables.columns.cells import AnyTable, Matrix, Name, as_table, take
+from jaxpretrain.tables.columns.importances import permutation_importances
 from jaxpretrain.tables.duplicates import WeightedRows
 from jaxpretrain.tables.encoding import Encoding
 

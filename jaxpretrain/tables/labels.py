@@ -7,8 +7,10 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Num
 
-from jaxpretrain.columns.cells import AnyTable, Name, as_table
-from jaxpretrain.columns.labels import (
+from jaxpretrain.core.checks import check_choice
+from jaxpretrain.core.types import RowSelection, TableLike, Targets
+from jaxpretrain.tables.columns.cells import AnyTable, Name, as_table
+from jaxpretrain.tables.columns.labels import (
     TASKS,
     encode_classes,
     infer_task,
@@ -16,8 +18,6 @@ from jaxpretrain.columns.labels import (
     read_values,
     unmasked,
 )
-from jaxpretrain.core.checks import check_choice
-from jaxpretrain.core.types import RowSelection, TableLike, Targets
 
 
 class PartlyLabeled(NamedTuple):

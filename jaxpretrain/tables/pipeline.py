@@ -11,8 +11,7 @@ from jaxtyping import Float, Int, Num
 from scipy import sparse
 from sklearn.utils import check_random_state
 
-from jaxpretrain.columns.cells import Name, as_table, take
-from jaxpretrain.columns.vectors import Embed
+from jaxpretrain.core.devices import on_cpu, widest_floats
 from jaxpretrain.core.settings import same_settings, settings_of, with_settings
 from jaxpretrain.core.struct import PyTree, Struct
 from jaxpretrain.core.types import Key, Seed, TableLike
@@ -29,7 +28,8 @@ from jaxpretrain.learners.padding import (
 )
 from jaxpretrain.learners.two_phase import TwoPhase
 from jaxpretrain.runtime.compiling import jit_by_effort, small_job, with_compilation_ahead
-from jaxpretrain.runtime.devices import on_cpu, widest_floats
+from jaxpretrain.tables.columns.cells import Name, as_table, take
+from jaxpretrain.tables.columns.vectors import Embed
 from jaxpretrain.tables.duplicates import WeightedRows
 from jaxpretrain.tables.encoding import ENCODER_ROWS, EncodedTable, Encoding
 from jaxpretrain.tables.fit import TableFit

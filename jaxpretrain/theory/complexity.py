@@ -4,9 +4,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Float, Num
 
+from jaxpretrain.core.floats import precise
 from jaxpretrain.core.struct import Array, Scalar
 from jaxpretrain.core.types import Key, Value
-from jaxpretrain.numerics.floats import precise
 from jaxpretrain.theory.divergences import Measured
 
 

@@ -7,11 +7,11 @@ import jax
 import jax.numpy as jnp
 
 from jaxpretrain.core.checks import check_count
+from jaxpretrain.core.floats import divide, precise
 from jaxpretrain.core.struct import Array, PyTree
 from jaxpretrain.core.types import Key
 from jaxpretrain.models import Model
 from jaxpretrain.numerics import lapack
-from jaxpretrain.numerics.floats import divide, precise
 
 Sampler = Callable[[Array, PyTree, int], PyTree]
 

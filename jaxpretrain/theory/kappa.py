@@ -5,11 +5,11 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Float
 
+from jaxpretrain.core.floats import precise
 from jaxpretrain.core.struct import Array, PyTree, Scalar
 from jaxpretrain.core.types import Key, Rows, Value
 from jaxpretrain.models import Contrastive, Model
 from jaxpretrain.numerics import lapack
-from jaxpretrain.numerics.floats import precise
 from jaxpretrain.numerics.linalg import procrustes
 from jaxpretrain.theory.divergences import (
     Measured,

@@ -9,10 +9,10 @@ from jax import lax
 from jaxtyping import Float
 
 from jaxpretrain.core.data import Batch
+from jaxpretrain.core.floats import precise
 from jaxpretrain.core.struct import Array, static
 from jaxpretrain.core.types import Key
 from jaxpretrain.models import Model
-from jaxpretrain.numerics.floats import precise
 
 _SUPPORT = 33
 

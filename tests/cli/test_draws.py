@@ -13,8 +13,8 @@ from typer.testing import CliRunner
 
 from jaxpretrain.cli import app
 from jaxpretrain.cli.tables import Request, read_options
-from jaxpretrain.io.draws import draw_rows
-from jaxpretrain.io.row_keys import row_keys
+from jaxpretrain.tables.label_files.draws import draw_rows
+from jaxpretrain.tables.label_files.row_keys import row_keys
 from tests.cheap import as_default
 
 RNG, NEW = np.random.default_rng(0), np.arange(1500) >= 500
@@ -28,7 +28,7 @@ DRAW = "suggest t.csv --target y --random"
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("jax.config.update", lambda *_: None)
-    monkeypatch.setattr("jaxpretrain.experiments.labelling.mean.default_learner", as_default)
+    monkeypatch.setattr("jaxpretrain.tables.labelling.mean.default_learner", as_default)
     save(TABLE[:500])
 
 

@@ -11,8 +11,8 @@ from typer.testing import CliRunner
 
 import jaxpretrain as jp
 from jaxpretrain.cli import app
-from jaxpretrain.io.features import to_frame
 from jaxpretrain.sklearn import PretrainedRegressor
+from jaxpretrain.tables.reading.dataset import to_frame
 
 
 @pytest.fixture
@@ -125,7 +125,7 @@ def test_groups_and_weights_reach_the_score_and_the_estimate(run, rng):
 @pytest.mark.slow
 def test_predict_streams(run, rng, monkeypatch):
     monkeypatch.setattr("jaxpretrain.cli.models._BATCH_ROWS", 500)
-    monkeypatch.setattr("jaxpretrain.io.layout._BLOCK_CELLS", 2000)
+    monkeypatch.setattr("jaxpretrain.tables.reading.layout._BLOCK_CELLS", 2000)
     table = patients(rng, 20_000)
     estimator = PretrainedRegressor(jp.Raw(), jp.Linear(1e-9))
     jp.io.save_model(estimator.fit(table[["a", "b"]][:9], 2 * table["a"][:9]), "t.model")

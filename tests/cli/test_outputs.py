@@ -90,7 +90,7 @@ def model(monkeypatch):
     fitted = PretrainedRegressor(jp.Raw(), jp.Linear()).fit(pd.DataFrame({"x": [1, 2]}), [2, 4])
     jp.io.save_model(fitted, "t.model")
     monkeypatch.setattr(jp.io.TableModel, "fit", lambda *_: jp.io.TableModel.around(fitted))
-    monkeypatch.setattr("jaxpretrain.experiments.labelling.mean.default_learner", as_default)
+    monkeypatch.setattr("jaxpretrain.tables.labelling.mean.default_learner", as_default)
 
 
 @pytest.fixture(params=["with receipts", "from another machine"])

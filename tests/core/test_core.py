@@ -14,8 +14,8 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import jaxpretrain as jp
 from jaxpretrain.core.data import as_data
+from jaxpretrain.core.floats import unless
 from jaxpretrain.numerics import lapack, thin
-from jaxpretrain.numerics.floats import unless
 from jaxpretrain.numerics.linalg import project_spectral, top_singular
 from jaxpretrain.runtime.threads import one_blas_thread
 

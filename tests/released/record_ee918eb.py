@@ -64,7 +64,7 @@ def write_photographs(folder):
 
 
 def store_embedded_models():
-    from tests.columns.test_embedding import FRUIT, TOOLS, write_bert
+    from tests.tables.columns.test_embedding import FRUIT, TOOLS, write_bert
 
     # ee918eb ignored these settings, and a model that it fitted must go on ignoring them.
     write_bert(Path("bert"))

@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 
 import jaxpretrain as jp
 from jaxpretrain.cli import app
-from jaxpretrain.io.labels import add_labels
+from jaxpretrain.tables.label_files.merging import add_labels
 
 HERE = Path(__file__).parent
 record = runpy.run_path(HERE / "record_ee918eb.py")

@@ -7,7 +7,7 @@ import pytest
 
 import jaxpretrain as jp
 from jaxpretrain.native import library
-from jaxpretrain.runtime import cluster, devices, versions
+from jaxpretrain.runtime import cluster, memory, versions
 
 V1, V2 = "memory.limit_in_bytes", "memory.max"
 
@@ -25,17 +25,17 @@ def test_the_memory_limit_is_read_from_either_version_of_cgroups(tmp_path, monke
     for name, content in (files | {"own": own}).items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(f"{content}\n")
-    monkeypatch.setattr(devices, "_GROUPS", tmp_path)
-    monkeypatch.setattr(devices, "_OWN_GROUPS", tmp_path / "own")
+    monkeypatch.setattr(memory, "_GROUPS", tmp_path)
+    monkeypatch.setattr(memory, "_OWN_GROUPS", tmp_path / "own")
     with jax.default_device("cpu"):
-        assert devices.device_memory() == 4096 // len(devices.local_devices())
+        assert memory.device_memory() == 4096 // len(devices.local_devices())
         (tmp_path / "own").unlink()
-        assert devices.device_memory() > 2**28
+        assert memory.device_memory() > 2**28
 
 
 @pytest.mark.parametrize(("platform", "dtype"), [("cpu", "f8"), ("gpu", "f8"), ("tpu", "f4")])
 def test_float64_is_asked_for_only_where_the_device_has_it(monkeypatch, platform, dtype):
-    monkeypatch.setattr(devices, "_platform", lambda: platform)
+    monkeypatch.setattr(memory, "_platform", lambda: platform)
     with devices.widest_floats():
         assert jnp.asarray(np.ones(1)).dtype == dtype
 

@@ -6,8 +6,8 @@ from sklearn.linear_model import LogisticRegression, RidgeCV
 from sklearn.metrics import log_loss
 
 import jaxpretrain as jp
-from jaxpretrain.columns.labels import read_classes, read_values
 from jaxpretrain.sklearn import PretrainedClassifier, PretrainedRegressor
+from jaxpretrain.tables.columns.labels import read_classes, read_values
 
 
 def hide(y, keep, mark):

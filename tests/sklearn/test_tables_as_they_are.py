@@ -8,8 +8,8 @@ from typer.testing import CliRunner
 
 import jaxpretrain as jp
 from jaxpretrain.cli import app
-from jaxpretrain.columns.notes import TableWarning
 from jaxpretrain.sklearn import PretrainedClassifier, PretrainedRegressor
+from jaxpretrain.tables.columns.notes import TableWarning
 
 
 def regressor(x, y, labels):

@@ -3,10 +3,10 @@ import numpy as np
 import pytest
 
 import jaxpretrain as jp
-from jaxpretrain.solvers.streams import Stream
-from jaxpretrain.sources import source
-from jaxpretrain.sources.moments import stream_moments
-from jaxpretrain.sources.survey import survey
+from jaxpretrain.solvers.streams import source
+from jaxpretrain.solvers.streams.moments import stream_moments
+from jaxpretrain.solvers.streams.stream import Stream
+from jaxpretrain.solvers.streams.survey import survey
 
 pytestmark = pytest.mark.usefixtures("float64")
 

@@ -12,9 +12,9 @@ from scipy import integrate, special, stats
 
 import jaxpretrain as jp
 from jaxpretrain import theory
-from jaxpretrain.experiments.reproduction import Claim, experiments
-from jaxpretrain.experiments.reproduction.distillation import concentration
 from jaxpretrain.problems import FactorProblem
+from jaxpretrain.sweeps.reproduction import Claim, experiments
+from jaxpretrain.sweeps.reproduction.distillation import concentration
 
 GRID = np.linspace(-15, 15, 6001)
 

@@ -12,11 +12,11 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxpretrain.core.checks import as_matrix, check_count, concrete
 from jaxpretrain.core.data import Batch, Data
+from jaxpretrain.core.floats import divide, precise
 from jaxpretrain.core.solution import Solution
-from jaxpretrain.core.struct import PyTree, Scalar, later, static
+from jaxpretrain.core.struct import PyTree, Scalar, static
 from jaxpretrain.core.target import Objective, Solver
 from jaxpretrain.core.types import Blocks, Features, Key, Predictions, Row, Value
-from jaxpretrain.features.marginals import as_groups, group_sizes, shuffled
 from jaxpretrain.heads.base import Head, as_classes, as_targets
 from jaxpretrain.heads.gp.conditioning import Process, condition_on_draws
 from jaxpretrain.heads.gp.indicators import Indicators
@@ -28,7 +28,7 @@ from jaxpretrain.heads.gp.prior import MOST_PROBIT_CLASSES, KernelPrior
 from jaxpretrain.heads.gp.probit import Probit
 from jaxpretrain.heads.gp.sites import Likelihood, Sites
 from jaxpretrain.heads.gp.warped import WarpedGaussian
-from jaxpretrain.numerics.floats import divide, precise
+from jaxpretrain.numerics.marginals import as_groups, group_sizes, shuffled
 from jaxpretrain.solvers import Langevin, Training
 
 T = TypeVar("T")
@@ -88,8 +88,8 @@ class GaussianProcess(Head):
     anchors: int = static(default=2048)
     optimizer: optax.GradientTransformation | None = static(default=None)
     blocks: Blocks | None = static(default=None)
-    prior: KernelPrior | None = later(default=None)
-    inducing_points: int | None = later(default=None, static=True)
+    prior: KernelPrior | None = None
+    inducing_points: int | None = static(default=None)
 
     compiles_lightly = True
 
@@ -112,7 +112,7 @@ class GaussianProcess(Head):
             self.chains, self.steps, draws, metropolis=False, tol=math.inf, least_curvature=1.0
         )
 
-    def reading(self, blocks: Blocks | None) -> Self:
+    def with_blocks(self, blocks: Blocks | None) -> Self:
         return self.replace(blocks=blocks if "columns" in dict(blocks or ()) else None)
 
     def prepare_labels(self, y: Array) -> Array:

@@ -11,12 +11,12 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
+from jaxpretrain.core.floats import divide
 from jaxpretrain.core.struct import Struct
 from jaxpretrain.core.types import PerRow, Value
 from jaxpretrain.heads.base import one_hot, testable_weight
 from jaxpretrain.heads.gp.posterior import Marginals, Outputs
 from jaxpretrain.heads.gp.sites import Sites
-from jaxpretrain.numerics.floats import divide
 
 # The inverse temperature at which a softmax matches a probit, and its logarithm's prior deviation.
 _INVERSE_TEMPERATURE, _LOG_DEVIATION = 1.7, 0.3

@@ -8,7 +8,7 @@ from jaxtyping import Array, Float, Int
 
 from jaxpretrain.core.data import Batch
 from jaxpretrain.core.types import Blocks, Features, Row
-from jaxpretrain.features.marginals import Margins, harmonics
+from jaxpretrain.numerics.marginals import Margins, harmonics
 
 
 def layout(blocks: Blocks | None, width: int) -> Blocks:

@@ -11,10 +11,10 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
+from jaxpretrain.core.floats import epsilon, precise
 from jaxpretrain.core.types import Features, PerRow, Value
 from jaxpretrain.heads.gp.kernel import Gram, Kernel, Terms
 from jaxpretrain.numerics import lapack
-from jaxpretrain.numerics.floats import epsilon, precise
 
 Outputs = Float[Array, "n outputs"]
 Used = Bool[Array, " n"]

@@ -9,6 +9,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float
 
 from jaxpretrain.core.data import rows_at_once
+from jaxpretrain.core.floats import divide, precise
 from jaxpretrain.core.struct import Scalar
 from jaxpretrain.core.types import Blocks, Features, Row
 from jaxpretrain.heads.gp.conditioning import Process
@@ -17,7 +18,6 @@ from jaxpretrain.heads.gp.inputs import Reader, layout
 from jaxpretrain.heads.gp.kernel import Gram, Kernel, Terms, split
 from jaxpretrain.heads.gp.posterior import Posterior
 from jaxpretrain.heads.gp.prior import ROUNDING
-from jaxpretrain.numerics.floats import divide, precise
 
 
 class ProcessParams(NamedTuple):

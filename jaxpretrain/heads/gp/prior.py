@@ -7,12 +7,12 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
+from jaxpretrain.core.floats import divide
 from jaxpretrain.core.struct import Scalar, Struct
 from jaxpretrain.core.types import Features
-from jaxpretrain.features.embeddings import VIEWS
-from jaxpretrain.features.marginals import group_sizes
 from jaxpretrain.heads.gp.kernel import Kernel, Terms, split
-from jaxpretrain.numerics.floats import divide
+from jaxpretrain.numerics.embeddings import VIEWS
+from jaxpretrain.numerics.marginals import group_sizes
 
 # In the non-centred parameterisation: the prior is standard normal. The first entry belongs to the
 # likelihood, and the last ones are the columns' ARD logits.

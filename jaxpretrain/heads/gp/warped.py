@@ -10,13 +10,13 @@ from jax.scipy.special import ndtri
 from jaxtyping import Array, Bool, Float
 
 from jaxpretrain.core.data import Batch
+from jaxpretrain.core.floats import divide, epsilon, square_root
 from jaxpretrain.core.struct import Scalar
 from jaxpretrain.core.types import PerRow, Value
-from jaxpretrain.features.marginals import Sorted
 from jaxpretrain.heads.gp.posterior import Marginals, Outputs
 from jaxpretrain.heads.gp.prior import KernelPrior
 from jaxpretrain.heads.gp.sites import Sites
-from jaxpretrain.numerics.floats import divide, epsilon, square_root
+from jaxpretrain.numerics.marginals import Sorted
 
 PerOutput = Float[Array, " outputs"]
 Spread = Float[Array, "n #outputs"]

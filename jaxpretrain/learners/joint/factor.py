@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxpretrain.core.data import Batch, Data, Moments
+from jaxpretrain.core.floats import precise
 from jaxpretrain.core.struct import Scalar
 from jaxpretrain.core.target import Solver
 from jaxpretrain.core.types import Key, Value
@@ -16,7 +17,6 @@ from jaxpretrain.models.factor import incomplete
 from jaxpretrain.models.factor.density import infer
 from jaxpretrain.models.floors import column_scales
 from jaxpretrain.numerics import lapack
-from jaxpretrain.numerics.floats import precise
 from jaxpretrain.solvers import EM
 
 # The least variance of y given z, as a share of y's own.

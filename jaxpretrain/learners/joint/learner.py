@@ -15,7 +15,7 @@ from jaxpretrain.learners.joint.mixture import MixtureWithClasses
 from jaxpretrain.learners.two_phase import TwoPhase, TwoPhaseFit, as_labeled
 from jaxpretrain.models import Model
 from jaxpretrain.solvers import solve
-from jaxpretrain.sources.source import Source
+from jaxpretrain.solvers.streams.source import Source
 
 _WITH_EM = (FactorWithResponse, MixtureWithClasses)
 

@@ -8,6 +8,7 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from jaxpretrain.core.data import Batch, Data
+from jaxpretrain.core.floats import precise
 from jaxpretrain.core.solution import Solution
 from jaxpretrain.core.struct import PyTree
 from jaxpretrain.core.target import Solver
@@ -17,7 +18,6 @@ from jaxpretrain.heads.base import one_hot
 from jaxpretrain.learners.joint.likelihood import JointTarget
 from jaxpretrain.learners.two_phase import TwoPhaseFit
 from jaxpretrain.models import MixedMixture, Mixture, Model
-from jaxpretrain.numerics.floats import precise
 from jaxpretrain.solvers import EM
 
 # A Dirichlet prior adds this many labels of each class to each cluster, so no chance is zero.

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from jaxpretrain.core.floats import precise
 from jaxpretrain.core.struct import Struct
 from jaxpretrain.core.types import Row, Value
 from jaxpretrain.numerics import lapack
-from jaxpretrain.numerics.floats import precise
 
 
 class FactorParams(Struct):

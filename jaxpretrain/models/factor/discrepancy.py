@@ -10,11 +10,11 @@ from jaxtyping import Array, Float
 
 from jaxpretrain.core.checks import as_row
 from jaxpretrain.core.data import Moments
+from jaxpretrain.core.floats import precise
 from jaxpretrain.core.types import Row, Value
 from jaxpretrain.models.factor.density import FactorParams, infer
 from jaxpretrain.native import discrepancy as native
 from jaxpretrain.native.reference import prefer
-from jaxpretrain.numerics.floats import precise
 
 _MOST_NATIVE_FACTORS = 16  # with more, XLA's products are no longer thin
 

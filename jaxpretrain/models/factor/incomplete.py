@@ -6,10 +6,10 @@ import jax
 import jax.numpy as jnp
 
 from jaxpretrain.core.data import Batch, chunk_rows
+from jaxpretrain.core.floats import divide, epsilon
 from jaxpretrain.core.struct import Array
 from jaxpretrain.models.factor.density import FactorParams, infer
 from jaxpretrain.numerics import lapack
-from jaxpretrain.numerics.floats import divide, epsilon
 
 _CHUNK_NUMBERS = 2**19
 

@@ -9,6 +9,7 @@ from jaxtyping import Array, Bool, Float
 from jaxpretrain.core.checks import as_matrix, as_row, check_choice, check_count, check_positive
 from jaxpretrain.core.data import Batch, Data, Moments
 from jaxpretrain.core.em import Floors
+from jaxpretrain.core.floats import by_precision, precise
 from jaxpretrain.core.solution import Solution
 from jaxpretrain.core.struct import Scalar, static
 from jaxpretrain.core.target import DirectSolver, Solver
@@ -19,7 +20,6 @@ from jaxpretrain.models.factor.density import FactorParams, infer
 from jaxpretrain.models.factor.discrepancy import moment_loss
 from jaxpretrain.models.floors import column_scales, no_floors, on_floor, variance_floors
 from jaxpretrain.native.normals import normal
-from jaxpretrain.numerics.floats import by_precision, precise
 from jaxpretrain.numerics.linalg import fix_signs, procrustes, project_spectral, top_singular
 from jaxpretrain.solvers import EM, Exact
 

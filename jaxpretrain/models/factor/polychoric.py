@@ -8,7 +8,7 @@ from jaxtyping import Float, Num
 from numpy.typing import ArrayLike
 from scipy.special import ndtr, ndtri
 
-from jaxpretrain.sources.pieces import check_weights
+from jaxpretrain.solvers.streams.pieces import check_weights
 
 MOST_LEVELS = 12
 _FAR = 12.0  # stands for an infinite threshold
@@ -42,7 +42,7 @@ def polychoric(
     """
     names = getattr(x, "columns", None) if names is None else names
     if hasattr(x, "iloc"):
-        from jaxpretrain.features.ordinal import answer_orders, as_ranks  # it imports pandas
+        from jaxpretrain.models.factor.ordinal import answer_orders, as_ranks  # it imports pandas
 
         x = as_ranks(x, answer_orders(x)).to_numpy(float, na_value=np.nan)  # type: ignore[arg-type,union-attr]
     rows = np.asarray(x, float)

@@ -12,10 +12,10 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int
 
+from jaxpretrain.core.floats import epsilon, take_best
 from jaxpretrain.core.types import Value
 from jaxpretrain.models.factor.criteria import Criterion, Loadings
 from jaxpretrain.numerics import lapack
-from jaxpretrain.numerics.floats import epsilon, take_best
 
 Turn = Float[Array, "r r"]
 

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from jaxpretrain.core.floats import precise
 from jaxpretrain.models.factor import criteria
 from jaxpretrain.models.factor.criteria import Criterion, Loadings
 from jaxpretrain.models.factor.density import FactorParams
@@ -14,7 +15,6 @@ from jaxpretrain.models.factor.information import Information
 from jaxpretrain.models.factor.projection import Rotations, Turn
 from jaxpretrain.models.factor.rotation import CLASSICAL, rotate
 from jaxpretrain.numerics import lapack
-from jaxpretrain.numerics.floats import precise
 from jaxpretrain.numerics.linalg import fix_signs
 from jaxpretrain.runtime.kept_programs import bounded_jit
 

@@ -7,11 +7,11 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Float
 
 from jaxpretrain.core.checks import as_matrix, check_choice, check_count
+from jaxpretrain.core.floats import divide, epsilon, precise
 from jaxpretrain.models.factor import criteria
 from jaxpretrain.models.factor.criteria import Criterion, Loadings
 from jaxpretrain.models.factor.projection import Rotations, Turn
 from jaxpretrain.numerics import lapack
-from jaxpretrain.numerics.floats import divide, epsilon, precise
 from jaxpretrain.runtime.kept_programs import bounded_jit
 
 _NAMED = {

@@ -11,10 +11,10 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jaxpretrain.core.floats import divide, epsilon, take_best
 from jaxpretrain.core.struct import Array, Scalar
 from jaxpretrain.models.floors import column_scales
 from jaxpretrain.numerics import lapack
-from jaxpretrain.numerics.floats import divide, epsilon, take_best
 from jaxpretrain.numerics.linalg import fix_signs, fixed_block, top_singular
 
 _LONGEST_LOG_STEP = 3.0

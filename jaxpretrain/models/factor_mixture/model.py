@@ -9,6 +9,7 @@ from jaxtyping import Array, Bool, Float
 from jaxpretrain.core.checks import as_matrix, as_row, check_choice, check_count, check_positive
 from jaxpretrain.core.data import Batch, Data
 from jaxpretrain.core.em import Floors, expectation
+from jaxpretrain.core.floats import by_precision, divide, epsilon, precise
 from jaxpretrain.core.solution import Solution
 from jaxpretrain.core.struct import Scalar, static
 from jaxpretrain.core.types import Blocks, Key, Row, Rows, Value
@@ -29,7 +30,6 @@ from jaxpretrain.models.floors import column_scales, no_floors, on_floor, varian
 from jaxpretrain.models.matching import matching_order
 from jaxpretrain.models.mixture.starts import partition
 from jaxpretrain.native.normals import normal
-from jaxpretrain.numerics.floats import by_precision, divide, epsilon, precise
 from jaxpretrain.numerics.linalg import procrustes
 from jaxpretrain.solvers.multistart import successive_halving
 

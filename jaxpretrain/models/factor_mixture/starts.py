@@ -6,13 +6,13 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from jaxpretrain.core.data import Batch
+from jaxpretrain.core.floats import divide
 from jaxpretrain.core.types import Key
 from jaxpretrain.models.factor_mixture.statistics import FactorMixtureParams
 from jaxpretrain.models.mixture.starts import partition
 from jaxpretrain.numerics import lapack
-from jaxpretrain.numerics.floats import divide
 from jaxpretrain.numerics.linalg import fixed_block
-from jaxpretrain.runtime.devices import map_lanes
+from jaxpretrain.runtime.lanes import map_lanes
 
 _POWER_STEPS = 4
 _LEAST_NOISE = 1e-3

@@ -12,7 +12,7 @@ from jaxpretrain.core.struct import Struct
 from jaxpretrain.core.types import PerRow, Row, Value
 from jaxpretrain.models.factor import FactorParams, incomplete
 from jaxpretrain.models.factor.density import infer
-from jaxpretrain.runtime.devices import map_lanes
+from jaxpretrain.runtime.lanes import map_lanes
 
 _CHUNK_NUMBERS = 2**15
 

@@ -10,6 +10,7 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxpretrain.core.checks import as_matrix, as_row, check_count, check_positive, concrete
 from jaxpretrain.core.data import Batch, Data
 from jaxpretrain.core.em import expectation
+from jaxpretrain.core.floats import by_precision, divide, epsilon, precise
 from jaxpretrain.core.solution import Solution
 from jaxpretrain.core.struct import Scalar, static
 from jaxpretrain.core.types import Key, Row, Rows, Value
@@ -20,7 +21,6 @@ from jaxpretrain.models.mixed import starts
 from jaxpretrain.models.mixed.columns import Kind, Layout, MixedParams, layout_of
 from jaxpretrain.models.mixed.statistics import Design, Statistics, expect, log_factorials
 from jaxpretrain.models.mixture.covariances import LOG_2PI
-from jaxpretrain.numerics.floats import by_precision, divide, epsilon, precise
 from jaxpretrain.solvers.multistart import successive_halving
 
 _ROUNDS = (20, 100, 500)

@@ -5,10 +5,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from jaxpretrain.core.floats import divide
 from jaxpretrain.core.types import Features, Key, PerRow
 from jaxpretrain.models.mixed.statistics import Design
 from jaxpretrain.models.mixture.starts import partition
-from jaxpretrain.numerics.floats import divide
 
 _SEED_ROWS = 3
 _LEAK = 0.01  # of each row into every class: a probability that starts at zero stays there

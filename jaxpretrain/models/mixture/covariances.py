@@ -13,10 +13,10 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
+from jaxpretrain.core.floats import divide, epsilon, precise, unit_rows
 from jaxpretrain.core.struct import Scalar, Struct
 from jaxpretrain.models.floors import on_floor
 from jaxpretrain.numerics import lapack
-from jaxpretrain.numerics.floats import divide, epsilon, precise, unit_rows
 from jaxpretrain.numerics.linalg import project_spectral
 
 _WIDE, _NEGLIGIBLE_FLOOR = 256, 1e8

@@ -10,6 +10,7 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxpretrain.core.checks import as_matrix, as_row, check_choice, check_count, check_positive
 from jaxpretrain.core.data import Batch, Data
 from jaxpretrain.core.em import Floors, expectation
+from jaxpretrain.core.floats import by_precision, divide, precise, take_best
 from jaxpretrain.core.solution import Solution
 from jaxpretrain.core.struct import Scalar, static
 from jaxpretrain.core.target import Solver
@@ -22,7 +23,6 @@ from jaxpretrain.models.mixture.starts import STARTS, least_gaussian_view, parti
 from jaxpretrain.models.mixture.statistics import Statistics, expect
 from jaxpretrain.native.normals import normal
 from jaxpretrain.numerics import lapack
-from jaxpretrain.numerics.floats import by_precision, divide, precise, take_best
 from jaxpretrain.numerics.linalg import project_ball
 from jaxpretrain.solvers import EM, Restarts
 

@@ -7,12 +7,12 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxpretrain.core.data import Batch
+from jaxpretrain.core.floats import divide
 from jaxpretrain.core.struct import Array
 from jaxpretrain.native import starts as native
 from jaxpretrain.native.mixture import Form, fused_pass
 from jaxpretrain.native.reference import prefer
 from jaxpretrain.numerics import lapack
-from jaxpretrain.numerics.floats import divide
 
 STARTS = ("merge", "kmeans", "kmeans++", "random")
 _SURPLUS = 4

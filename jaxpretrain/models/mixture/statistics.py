@@ -9,6 +9,7 @@ import numpy as np
 from jax import lax
 
 from jaxpretrain.core.data import Batch, chunk_rows
+from jaxpretrain.core.floats import epsilon
 from jaxpretrain.core.struct import Array
 from jaxpretrain.models.mixture.covariances import (
     LOG_2PI,
@@ -21,8 +22,7 @@ from jaxpretrain.models.mixture.covariances import (
 from jaxpretrain.native import library
 from jaxpretrain.native.mixture import Form, fused_pass
 from jaxpretrain.native.reference import prefer
-from jaxpretrain.numerics.floats import epsilon
-from jaxpretrain.runtime.devices import map_lanes
+from jaxpretrain.runtime.lanes import map_lanes
 
 # Numbers held for one chunk of rows; more would fall out of a processor's cache, and rows a power
 # of two apart would evict each other.

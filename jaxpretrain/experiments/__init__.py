@@ -1,1 +1,0 @@
-"""Many fits that answer one question: sweeps, comparisons, reproduction and throughput."""

@@ -1,1 +1,0 @@
-"""Feature engineering that needs no labels: what `ColumnViews` and the Gaussian process share."""

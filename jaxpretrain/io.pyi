@@ -1,0 +1,13 @@
+from .reports.claims import save_claims as save_claims
+from .reports.comparison import save_comparison as save_comparison
+from .reports.sweep import load_sweep as load_sweep
+from .reports.sweep import save_sweep as save_sweep
+from .reports.throughput import load_throughput as load_throughput
+from .reports.throughput import save_throughput as save_throughput
+from .sklearn.table_model import TableModel as TableModel
+from .storage.models import load_model as load_model
+from .storage.models import save_model as save_model
+from .tables.reading.dataset import to_dataset as to_dataset
+from .tables.reading.files import read_batches as read_batches
+from .tables.reading.files import read_table as read_table
+from .tables.reading.grids import ReadOptions as ReadOptions

@@ -1,0 +1,91 @@
+"""How the columns depend on each other: a normal law whose covariance is low rank plus a ridge."""
+
+from typing import NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float, Int
+
+from jaxpretrain.core.data import Batch
+from jaxpretrain.core.floats import divide
+from jaxpretrain.core.types import Key, Row, Value
+from jaxpretrain.numerics.marginals import group_sizes
+from jaxpretrain.numerics.principal import principal_axes
+
+_RANK = 128
+# Added to every variance, with columns / rows, so that chance dependence is not believed.
+_RIDGE = 0.05
+_FILL_ROUNDS, _FILL_STEPS = 4, 16
+
+
+class Dependence(NamedTuple):
+    """The precision of a row of scores is proportional to I - axes diag(explained) axes'."""
+
+    axes: Float[Array, "d rank"]
+    variances: Float[Array, " rank"]
+    explained: Float[Array, " rank"]
+
+    @classmethod
+    def of(cls, key: Key, data: Batch) -> tuple[Self, Float[Array, "m d"]]:
+        """By iterative PCA imputation of centred rows with NaN cells. Also returns them filled."""
+        columns, dtype = data.rows.shape[1], data.rows.dtype
+        rank, rows = min(columns, _RANK), jnp.sum(data.weight > 0).astype(dtype)
+        share = jnp.sqrt(data.weight / data.count)[:, None]
+
+        def refit(_: int, state: tuple[Self, Array]) -> tuple[Self, Array]:
+            root = share * state[1]
+            variances, axes = principal_axes(root, state[0].axes)
+            varying = jnp.sum(jnp.any(root != 0, axis=0)).astype(dtype)
+            rest = divide(jnp.sum(root**2) - jnp.sum(variances), (varying - rank).clip(0)).clip(0)
+            ridge = _RIDGE + varying / rows
+            fit = cls(axes, variances, (1 - (rest + ridge) / (variances + ridge)).clip(0))
+            return fit, jax.vmap(fit.fill)(data.rows)
+
+        blank = jnp.zeros(rank, dtype)
+        start = cls(jax.random.normal(key, (columns, rank), dtype), blank, blank)
+        rounds = jnp.where(jnp.any(jnp.isnan(share * data.rows) & (share > 0)), _FILL_ROUNDS, 1)
+        return lax.fori_loop(0, rounds, refit, (start, jnp.nan_to_num(data.rows)))
+
+    def residuals(self, scores: Row) -> Row:
+        """Up to a factor for each column: its score less what the other columns predict of it."""
+        return scores - self.axes @ (self.explained * (scores @ self.axes))
+
+    def fill(self, scores: Row) -> Row:
+        """Each NaN replaced by its conditional mean, at which its residual is zero."""
+        missing = jnp.isnan(scores)
+
+        # Conjugate gradients. A complete row takes no step.
+        def step(state: tuple[Array, Row, Row, Row]) -> tuple[Array, Row, Row, Row]:
+            count, filled, residual, direction = state
+            change = missing * self.residuals(direction)
+            alpha = divide(residual @ residual, direction @ change)
+            next_residual = residual - alpha * change
+            next_direction = (
+                next_residual
+                + divide(next_residual @ next_residual, residual @ residual) * direction
+            )
+            return count + 1, filled + alpha * direction, next_residual, next_direction
+
+        def unfinished(state: tuple[Array, Row, Row, Row]) -> Array:
+            return (state[0] < _FILL_STEPS) & (state[2] @ state[2] > 1e-10)
+
+        filled = jnp.nan_to_num(scores)
+        residual = -self.residuals(filled) * missing
+        return lax.while_loop(unfinished, step, (jnp.zeros((), int), filled, residual, residual))[1]
+
+    def log_strength(self, variance: Row, groups: Int[Array, " d"], rows: Value) -> Row:
+        """The log of each group's squared correlations with the others, beyond chance; centred."""
+        varies = variance > 0
+        loadings = divide(self.axes * jnp.sqrt(self.variances), jnp.sqrt(variance)[:, None])
+        sizes = group_sizes(varies, groups)
+
+        def of_column(column: tuple[Array, Array]) -> Value:
+            others = varies & (groups != column[1])
+            return jnp.maximum(others @ ((loadings @ column[0]) ** 2 - 1 / rows), 0)
+
+        totals = varies * lax.map(of_column, (loadings, groups), batch_size=min(len(groups), 512))
+        logs = jnp.log(
+            0.1 + divide(jax.ops.segment_sum(totals, groups, len(groups))[groups], sizes)
+        )
+        return varies * (logs - Batch(logs, divide(varies * 1.0, sizes)).average(logs))

@@ -1,0 +1,1 @@
+"""Results as folders of tables, figures and pages."""

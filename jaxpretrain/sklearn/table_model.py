@@ -1,0 +1,127 @@
+"""A fitted estimator together with the way to read a table's columns for it."""
+
+import contextlib
+import dataclasses
+import warnings
+from collections.abc import Sequence
+from typing import Self
+
+import numpy as np
+
+from jaxpretrain.learners.padding import offers
+from jaxpretrain.sklearn import PretrainedClassifier, PretrainedRegressor
+from jaxpretrain.tables.columns.kinds import Kind
+from jaxpretrain.tables.columns.notes import TableWarning
+from jaxpretrain.tables.reading.dataset import Column, Dataset, to_features, to_frame
+from jaxpretrain.tables.reading.table import Table
+
+Estimator = PretrainedClassifier | PretrainedRegressor
+
+_LEADING = 5
+
+
+@dataclasses.dataclass(frozen=True)
+class TableModel:
+    """A fitted estimator, with the way from a table's columns to its input and back to labels.
+
+    Attributes:
+        columns: those that a table must have.
+
+    >>> import pandas as pd
+    >>> from jaxpretrain.sklearn import PretrainedRegressor
+    >>> estimator = PretrainedRegressor(jp.Raw(), jp.Linear(1e-9))
+    >>> model = jp.io.TableModel.around(estimator.fit(pd.DataFrame({"size": [1, 2]}), [2, 4]))
+    >>> _ = open("new.csv", "w").write("side,Size\\nup,3\\n")
+    >>> model.predict(jp.io.read_table("new.csv"))["prediction"].round(2)
+    array([6.])
+    """
+
+    estimator: Estimator
+    columns: Sequence[Kind | Column]
+    target: str
+    classes: list[str] | None
+
+    @classmethod
+    def fit(cls, dataset: Dataset, seed: int = 0) -> Self:
+        """Return the default learner, fitted to what `to_dataset` gave."""
+        kind = PretrainedRegressor if dataset.classes is None else PretrainedClassifier
+        estimator = kind(column_kinds=dataset.kinds or None, embed=dataset.embed, random_state=seed)
+        with _said_in_notes():
+            estimator.fit(dataset.frame, dataset.y)
+        return cls(estimator, _needed(estimator), dataset.target, dataset.classes)
+
+    @classmethod
+    def around(cls, estimator: Estimator) -> Self:
+        """Return the model for an estimator that was fitted in Python, on a data frame."""
+        if not isinstance(estimator, PretrainedClassifier | PretrainedRegressor):
+            raise ValueError(f"This model is a {type(estimator).__name__}. Use it from Python.")
+        if not hasattr(estimator, "feature_names_in_"):
+            raise ValueError(
+                "This model has no column names. Fit it on a DataFrame, or use Python."
+            )
+        classes = [str(name) for name in getattr(estimator, "classes_", ())]
+        return cls(estimator, _needed(estimator), "y", classes or None)
+
+    def summary(self, score: str | None = None) -> list[str]:
+        """Return sentences on outlying labels, the cross-validated score and leading columns.
+
+        Args:
+            score: a sentence in place of that on the leave-one-out score.
+        """
+        fitted = self.estimator
+        lines = fitted.notes_[len(fitted.encoder_.notes) :] if hasattr(fitted, "notes_") else []
+        if score is not None:
+            lines.append(score)
+        elif hasattr(fitted, "left_out_score_"):
+            lines.append(
+                f"Cross-validated {'accuracy' if self.classes else 'R^2'} on {fitted.n_labeled_:,} "
+                f"labels: {fitted.left_out_score_:.3f}. A constant guess gets "
+                f"{fitted.constant_score_:.3f}. This is optimistic with few labels, or with "
+                "several rows of one subject: --group holds out whole subjects."
+            )
+        if hasattr(fitted, "feature_importances_"):
+            shares, names = fitted.feature_importances_, fitted.encoder_.names
+            leading = [at for at in np.argsort(-shares)[:_LEADING] if shares[at]]
+            listed = ", ".join(f"{names[at]!r} {shares[at]:.0%}" for at in leading)
+            lines.append(f"Leading columns: {listed}.")
+        return lines
+
+    def predict(self, table: Table, level: float = 0.9) -> dict[str, np.ndarray]:
+        """Return the column "prediction", and each class's probability or "low" and "high".
+
+        Args:
+            level: the chance that a row's value lies between its "low" and its "high".
+        """
+        fitted = self.estimator
+        if hasattr(fitted, "feature_names_in_"):
+            X = to_frame(table, self.columns).reindex(columns=fitted.feature_names_in_)
+        else:
+            X = to_features(table, self.columns)
+        with _said_in_notes():
+            if self.classes is None:
+                answers = {"prediction": np.asarray(fitted.predict(X))}
+                if offers(fitted.fit_, "predict_interval") and fitted._knows_spread:
+                    ends = fitted.predict_interval(X, level)
+                    answers |= {"low": ends[..., 0], "high": ends[..., 1]}
+                return {
+                    f"{name} {index + 1}" if index else name: column
+                    for name, values in answers.items()
+                    for index, column in enumerate(values.reshape(len(X), -1).T)
+                }
+            if not hasattr(fitted, "predict_proba"):
+                return {"prediction": np.asarray(fitted.predict(X))}
+            chances = fitted.predict_proba(X)
+        columns = {
+            f"probability {name}": p for name, p in zip(self.classes, chances.T, strict=True)
+        }
+        return {"prediction": np.array(self.classes, object)[chances.argmax(axis=1)], **columns}
+
+
+def _needed(estimator: Estimator) -> list[Kind | Column]:
+    if not hasattr(estimator, "encoder_"):
+        return [Column(name) for name in estimator.feature_names_in_]
+    return [column for column in estimator.encoder_.columns if column.parts]
+
+
+def _said_in_notes() -> contextlib.AbstractContextManager:
+    return warnings.catch_warnings(action="ignore", category=TableWarning)

@@ -1,0 +1,83 @@
+"""What a fit learns of a source in one pass, before it begins."""
+
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from jaxpretrain.core.data import Batch, Data
+from jaxpretrain.core.target import Target
+from jaxpretrain.core.types import RowSource, Weights
+from jaxpretrain.solvers.streams.pieces import Piece, join
+from jaxpretrain.solvers.streams.source import Source
+from jaxpretrain.solvers.streams.stream import Stream
+from jaxpretrain.solvers.streams.survey import survey
+
+_SAMPLE_NUMBERS, _LEAST_SAMPLE = 2**22, 64
+
+
+class Outline(NamedTuple):
+    sample: Batch  # for a start
+    spread: Data  # for floors and constraints
+    weight: float  # of all the rows
+    complete: bool  # whether the sample is every row
+
+
+def open_source(target: Target, source: RowSource, weight: Weights | None) -> Source:
+    """A `Stream` for a target that is surveyed, and for any other the rows in their own types."""
+    table = target.start_rows is not None or target.takes_moments
+    if not isinstance(source, Source):
+        return (Stream if table else Source)(source, weight)
+    if weight is not None:
+        raise ValueError("A Stream carries its own weights: leave weight out.")
+    return source.or_parts() if isinstance(source, Stream) and not table else source
+
+
+def is_surveyed(target: Target, source: Source) -> bool:
+    """Whether the target, by its `start_rows`, says that a weighted, padded sample will do."""
+    return target.start_rows is not None and isinstance(source, Stream)
+
+
+def outline(target: Target, source: Source) -> Outline:
+    """Raises if the target refuses these rows."""
+    if is_surveyed(target, source):
+        spread, sample, missing, rows = survey(source, target.start_rows)  # type: ignore[arg-type]
+        # Without its padding, which would hide too few rows from the target.
+        shown = jax.tree.map(
+            lambda a: jax.ShapeDtypeStruct((min(rows, len(a)), *a.shape[1:]), a.dtype), sample
+        )
+        jax.eval_shape(target.prepare, shown)
+        result = Outline(sample, spread, float(spread.count), False)
+    else:
+        piece, count, rows, missing = _plain_sample(source, target.most_rows)
+        sample = target.prepare(source.to_device(*piece, len(piece[1])))
+        result = Outline(sample, sample, count, rows == len(piece[1]))
+    if missing and not target.accepts_nan:
+        remedy = "Give the model missing=True" if hasattr(target, "missing") else "Fill it in"
+        raise ValueError(f"The data holds NaN. {remedy}.")
+    return result
+
+
+def _plain_sample(source: Source, size: int | None) -> tuple[Piece, float, int, bool]:
+    """Rows drawn evenly and kept in order, the total weight, the row count, and whether any is NaN.
+
+    Up to the sample's size that is all the rows, so a start is the same as it is in memory.
+    """
+    numbers = sum(part.size for part in jax.tree.leaves(source.first_row))
+    size = size or max(_SAMPLE_NUMBERS // numbers, _LEAST_SAMPLE)
+    rng, lots, count, rows, missing = np.random.default_rng(0), np.empty(0), 0.0, 0, False
+    kept: list[Piece] = []
+    for piece in source.pieces():
+        for part in jax.tree.leaves(piece[0]):
+            if np.isinf(part).any():
+                raise ValueError("The data holds infinity. Drop those rows.")
+            missing |= bool(np.isnan(part).any())
+        count, rows = count + piece[1].sum(), rows + len(piece[1])
+        # A row without weight is the first to give up its place.
+        lots = np.append(lots, rng.random(len(piece[1])) + (piece[1] == 0))
+        chosen = np.sort(np.argpartition(lots, min(size, len(lots)) - 1)[:size])
+        kept = [jax.tree.map(lambda part, at=chosen: part[at], join([*kept, piece]))]
+        lots = lots[chosen]
+    if not count:
+        raise ValueError("Every weight is zero. At least one must be positive.")
+    return kept[0], count, rows, missing

@@ -1,1 +1,0 @@
-"""Rows that stay on the host, and reach a device a batch at a time."""

@@ -1,0 +1,7 @@
+"""Simulation over sizes, settings, learners and seeds."""
+
+from jaxpretrain.sweeps.grid import sweep
+from jaxpretrain.sweeps.result import SweepResult
+from jaxpretrain.sweeps.trials import Trial, trial
+
+__all__ = ["SweepResult", "Trial", "sweep", "trial"]

@@ -1,0 +1,118 @@
+"""What a sweep measures of each trial, besides its excess risk."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float
+
+from jaxpretrain.core.checks import check_choice
+from jaxpretrain.core.floats import precise
+from jaxpretrain.core.types import Value
+from jaxpretrain.inference import predict_interval
+from jaxpretrain.numerics import lapack
+from jaxpretrain.sweeps.trials import Purpose, Trial, built, key_for
+
+Metric: TypeAlias = str | Callable[[Trial], ArrayLike]
+_COVERED_ROWS = 16
+
+
+def _pretraining_steps(trial: Trial, *_: object) -> Array:
+    return trial.fit.pretraining.steps
+
+
+def _head_steps(trial: Trial, *_: object) -> Array:
+    return trial.fit.downstream.steps
+
+
+def _steps(trial: Trial, *_: object) -> Array:
+    return _pretraining_steps(trial) + _head_steps(trial)
+
+
+def _subspace_error(trial: Trial, problem: Any, *_: object) -> Value:
+    """|P - P*|_F / sqrt(2), for the projections onto what the two representations read of x."""
+    model = problem.true_model(len(trial.y))
+    if not (model.affine and trial.fit.model.affine):
+        raise AttributeError("subspace_error is for representations that are linear in x.")
+
+    def projection(transform: Callable[[Array], Array]) -> Float[Array, "d d"]:
+        _, sizes, axes = lapack.svd(jax.jacfwd(lambda x: transform(x[None])[0])(0 * trial.x[0]))
+        return (axes.T * (sizes > 1e-5 * sizes[0])) @ axes
+
+    true = projection(lambda x: model.transform(trial.truth.model, x))
+    return jnp.linalg.norm(projection(trial.fit.transform) - true) / 2**0.5
+
+
+def _coverage(trial: Trial, problem: Any, learner: Any, seed: Array) -> Value:
+    """The share of fresh labels within their 95% intervals; NaN where those are not valid."""
+    learner = built(learner, problem, trial.truth, len(trial.y))
+    x, y = problem.labeled(key_for(seed, Purpose.TEST), trial.truth, _COVERED_ROWS)
+    data = trial.x_unlabeled, trial.x, trial.y
+    result = predict_interval(key_for(seed, Purpose.FIT), learner, x, *data)
+    return jnp.where(result.valid, jnp.mean((result.low <= y) & (y <= result.high)), jnp.nan)
+
+
+METRICS: dict[str, Callable[..., Array]] = {
+    "steps": _steps,
+    "pretraining_steps": _pretraining_steps,
+    "head_steps": _head_steps,
+    "subspace_error": _subspace_error,
+    "coverage": _coverage,
+}
+
+
+def as_metrics(
+    metrics: Sequence[str] | Mapping[str, Metric] | None, taken: Iterable[str]
+) -> dict[str, Metric]:
+    """Check them. `taken` are the columns that the tables have already."""
+    if not isinstance(metrics, Mapping):
+        names = [metrics] if isinstance(metrics, str) or callable(metrics) else metrics or ()
+        if not all(isinstance(name, str) for name in names):
+            raise TypeError("Give your own metric a name: metrics={'mine': function}.")
+        metrics = {name: name for name in names}
+    for name, metric in metrics.items():
+        if not isinstance(name, str) or name in taken:
+            raise ValueError(f"A metric cannot be called {name!r}. Choose another name.")
+        if not callable(metric):
+            check_choice("A metric that is no function", metric, METRICS)
+    return dict(metrics)
+
+
+@precise
+def measure(
+    metrics: Sequence[tuple[str, Metric]],
+    problem: Any,
+    trials: Sequence[tuple[Any, Trial]],
+    seed: Array,
+    alone: bool,
+) -> Float[Array, "learners metrics"]:
+    """Each metric of each (learner, trial); NaN where the fit lacks what the metric reads.
+
+    If these learners are `alone` in their sweep, a metric that suits none of them is an error.
+    """
+    columns = []
+    for name, metric in metrics:
+        values, lacks = [], []
+        for learner, trial in trials:
+            try:
+                values.append(_one(name, metric, trial, problem, learner, seed))
+            except AttributeError as error:
+                values.append(jnp.full((), jnp.nan, float))
+                lacks.append(error)
+        if alone and len(lacks) == len(trials):
+            raise ValueError(f"The metric {name!r} suits no learner: {lacks[0]}") from lacks[0]
+        columns.append(jnp.stack(values))
+    return jnp.stack(columns, axis=1) if columns else jnp.zeros((len(trials), 0))
+
+
+def _one(name: str, metric: Metric, trial: Trial, *context: Any) -> Value:
+    try:
+        value = metric(trial) if callable(metric) else METRICS[metric](trial, *context)
+    except (jax.errors.ConcretizationTypeError, jax.errors.TracerArrayConversionError) as error:
+        raise TypeError(
+            f"The metric {name!r} runs under jit: write it with jax.numpy, without float() or if."
+        ) from error
+    if jnp.size(value) != 1:
+        raise ValueError(f"The metric {name!r} must give one number, not {jnp.shape(value)}.")
+    return jnp.asarray(value, float).reshape(())

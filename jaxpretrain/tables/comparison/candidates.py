@@ -1,0 +1,148 @@
+"""The learners of one comparison, on one fold."""
+
+import copy
+import dataclasses
+from collections.abc import Callable, Collection, Mapping
+from typing import cast
+
+import numpy as np
+from jaxtyping import Float, Int, Num
+from sklearn.base import BaseEstimator
+
+from jaxpretrain.core.checks import check_choice
+from jaxpretrain.core.types import Key
+from jaxpretrain.heads import Blend
+from jaxpretrain.learners.base import Learner
+from jaxpretrain.learners.two_phase import TwoPhase
+from jaxpretrain.models import Ensemble
+from jaxpretrain.sklearn.semisupervised import SemiSupervised
+from jaxpretrain.tables.comparison.peers import Peer, from_estimator, outside_baselines
+from jaxpretrain.tables.comparison.ranking import (
+    BEST,
+    LABELS_ONLY,
+    ON_TFIDF,
+    ON_VECTORS,
+    PRETRAINED,
+)
+from jaxpretrain.tables.comparison.text_peers import on_tfidf, on_vectors
+from jaxpretrain.tables.fit import TableFit
+from jaxpretrain.tables.labels import PartlyLabeled
+from jaxpretrain.tables.pipeline import Pipeline, Pretrained, phase_keys
+
+# Ridge fits to some of a representation's blocks. The kernel's needs no pretraining.
+_ONE_KIND = {
+    "factors only": ("factors",),
+    "mixtures only": ("clusters", "clusters and kernel", "kernel and clusters"),
+}
+_RIDGES = {"kernel": ("kernel",), "linear + kernel": ("linear", "logistic", "kernel")}
+# They are quick enough at this size that one compilation can serve every smaller budget.
+_RIDGE_LABELS = 256
+
+
+@dataclasses.dataclass(frozen=True)
+class Candidate:
+    """A learner on one fold's training rows, ready for draws of labels.
+
+    Attributes:
+        key: for phase 2.
+        semi_supervised: whether it learns from the unlabeled rows, beyond scaling by them.
+        weigh: from a draw's labels to their weights, for an estimator with class weights.
+    """
+
+    pretrained: Pretrained
+    key: Key
+    is_baseline: bool
+    semi_supervised: bool = True
+    weigh: Callable[[np.ndarray], Float[np.ndarray, " n"] | None] = lambda y: None
+
+    def fit(self, rows: Int[np.ndarray, " n"], y: Num[np.ndarray, " n"]) -> TableFit:
+        # A copy, since a plain learner may keep its fit in itself while another thread fits too.
+        own = self.pretrained.replace(learner=copy.copy(self.pretrained.learner))
+        return own.fit_head(self.key, rows, y, self.weigh(y))
+
+
+def candidates(
+    pipeline: Pipeline,
+    data: PartlyLabeled,
+    train: Int[np.ndarray, " m"],
+    added: Mapping[str, Learner | BaseEstimator],
+    baselines: Collection[str] | None,
+    seed: int,
+) -> tuple[Pretrained, dict[str, Candidate]]:
+    """The training rows as the default pipeline encodes them, and each candidate by name."""
+    for name in added.keys() & {LABELS_ONLY, BEST}:
+        raise ValueError(f"The name {name!r} is taken. Give your learner another.")
+    weight, (first, second) = np.bincount(train, minlength=len(data.y)), phase_keys(seed)
+    weight, classes = weight.astype(float), data.classes
+    default = pipeline.prepare(first, data.table, weight)
+
+    def on_default_columns(peer: Peer) -> Candidate:
+        return Candidate(default.replace(learner=peer), second, True, peer.semi_supervised)
+
+    def given(learner: Learner | BaseEstimator) -> Candidate:
+        if isinstance(learner, SemiSupervised):
+            return _our_estimator(learner, pipeline, data, weight, seed)
+        if hasattr(learner, "get_params"):
+            return on_default_columns(from_estimator(learner, classes))
+        own = dataclasses.replace(pipeline, learner=learner, plain=True)
+        return Candidate(own.prepare(first, data.table, weight), second, False)
+
+    def ridge(blocks: tuple[str, ...], is_baseline: bool) -> Candidate:
+        model = Ensemble(missing=default.encoded.encoding.encoder.missing)
+        learner = TwoPhase(model, Blend(classes, blocks))
+        own = default.replace(learner=learner, least_labels=_RIDGE_LABELS)
+        return Candidate(own, second, is_baseline, not is_baseline)
+
+    main = given(added[PRETRAINED]) if PRETRAINED in added else Candidate(default, second, False)
+    alone = main.pretrained.replace(labeled_only=True)
+    chosen = {
+        PRETRAINED: dataclasses.replace(main, is_baseline=False),
+        LABELS_ONLY: dataclasses.replace(
+            main, pretrained=alone, is_baseline=True, semi_supervised=False
+        ),
+    }
+    peers = outside_baselines(classes, len(default.encoded.rows), seed)
+    built_in = {name: on_default_columns(peer) for name, peer in peers.items()}
+    if peer := on_vectors(default.encoded, classes):
+        built_in[ON_VECTORS] = on_default_columns(peer)
+    if peer := on_tfidf(default.encoded, classes):
+        positions = np.arange(len(weight), dtype=float)[:, None]
+        shown = np.bincount(default.encoded.rows, minlength=len(weight)).astype(float)
+        built_in[ON_TFIDF] = Candidate(
+            Pipeline(cast(Learner, peer), classes=classes).prepare(first, positions, shown),
+            second,
+            True,
+            False,
+        )
+    built_in |= {name: ridge(blocks, True) for name, blocks in _RIDGES.items()}
+    spelling = {name.lower(): name for name in built_in}
+    for asked in built_in if baselines is None else baselines:
+        check_choice("Each of baselines", name := spelling.get(asked.lower(), asked), built_in)
+        chosen[name] = built_in[name]
+    if baselines is None and PRETRAINED not in added:
+        chosen |= {name: ridge(blocks, False) for name, blocks in _ONE_KIND.items()}
+    return default, chosen | {name: given(own) for name, own in added.items() if name != PRETRAINED}
+
+
+def _our_estimator(
+    estimator: SemiSupervised,
+    pipeline: Pipeline,
+    data: PartlyLabeled,
+    weight: Float[np.ndarray, " rows"],
+    seed: int,
+) -> Candidate:
+    """The estimator's own pipeline and keys, on the table as the user gave it."""
+    if hasattr(estimator, "class_weight") != bool(data.classes):
+        raise ValueError(f"The task is {data.task}, which {estimator!r} does not do.")
+    own = estimator._pipeline(data.classes)
+    own = dataclasses.replace(
+        own,
+        column_kinds=own.column_kinds or pipeline.column_kinds,
+        embed=own.embed or pipeline.embed,
+    )
+    first, second = phase_keys(seed if estimator.random_state is None else estimator.random_state)
+
+    def weigh(y: np.ndarray) -> Float[np.ndarray, " n"]:
+        return estimator._label_weights(y, np.ones(len(y)), data.names)
+
+    return Candidate(own.prepare(first, data.table, weight), second, True, weigh=weigh)

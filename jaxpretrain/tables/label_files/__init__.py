@@ -1,0 +1,1 @@
+"""The files that `suggest` writes, a person fills in, and `--labels` reads back."""

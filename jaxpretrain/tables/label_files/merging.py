@@ -1,0 +1,152 @@
+"""A table together with the labels of its label files."""
+
+import itertools
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from jaxpretrain.tables.label_files.draws import Mask, Sampling, sampling_of
+from jaxpretrain.tables.label_files.files import LabelFiles
+from jaxpretrain.tables.labelling.design import LEAST_LABELS
+from jaxpretrain.tables.reading.respelling import respelt_numbers
+from jaxpretrain.tables.reading.table import Table
+from jaxpretrain.tables.reading.targets import label_words, portable_labels, refuse_respelt
+
+SKIP = "skip"
+OUTDATED = (
+    "The table has been reordered since the draw, and has also grown or had its cells changed, so "
+    "old rows cannot be told from new ones. With the old rows in their order and any new ones at "
+    "either end, the labels would count again."
+)
+_TABLE = "the table"
+
+
+class Labeled(NamedTuple):
+    """A table with its label files' labels in it.
+
+    Attributes:
+        listed: the rows that some label file holds, labeled or not.
+        given: each label, with its `row`, its `source` and its `line` there.
+    """
+
+    table: Table
+    files: LabelFiles
+    sampling: Sampling
+    listed: Mask
+    given: pd.DataFrame
+
+    @property
+    def answered(self) -> Mask:
+        return np.isin(np.arange(len(self.listed)), self.given["row"])
+
+    @property
+    def random(self) -> Mask:
+        """The labeled rows that were drawn at random."""
+        return self.answered & ~self.sampling.suggested
+
+    @property
+    def free(self) -> Mask:
+        """The rows that have no label, and are in no label file."""
+        return ~self.answered & ~self.listed
+
+    def new_rows(self) -> tuple[Mask, int]:
+        """The rows that the draws left with too few random labels, and how many to draw of them.
+
+        That is as large a share as was drawn of the others, but no more labels than those have.
+        """
+        strata, random = self.sampling.strata, self.random
+        counts, free = np.bincount(strata, random), np.bincount(strata, self.free)
+        new = ((counts < LEAST_LABELS) & (free > 0) & strata.any())[strata]
+        drawn = random[~new].sum()
+        share = min(drawn, round(drawn / max((~new).sum(), 1) * new.sum()))
+        return new, int(min(max(share, LEAST_LABELS), self.free[new].sum()))
+
+    def train_only(self) -> Mask:
+        """The labeled rows to leave out of a test, so that each stratum has its due share in it."""
+        strata, random = self.sampling.strata, self.random
+        counts, sizes = np.bincount(strata, random), np.bincount(strata)
+        rate = np.min(counts / sizes, where=counts > 0, initial=1)
+        order = np.random.default_rng(0).permutation(np.flatnonzero(random))
+        places = pd.Series(strata[order]).groupby(strata[order]).cumcount().to_numpy()
+        kept = order[places < np.round(rate * sizes)[strata[order]]]
+        return self.answered & ~np.isin(np.arange(len(strata)), kept)
+
+    def check_spellings(self) -> None:
+        """Refuse classes such as 01 in the table and 1 in a label file."""
+        if self.given["source"].nunique() < 2:
+            return
+        keys = self.table.keys(self.given["label"].astype("string"))
+        for (_, ours), (_, theirs) in itertools.combinations(keys.groupby(self.given["source"]), 2):
+            for pair in respelt_numbers(ours, theirs):
+                rows = [self.given["row"][keys == key].iloc[0] for key in pair]
+                cells = self.table.cells[self.files.target]
+                refuse_respelt(self.table, self.files.target, cells.iloc[rows])
+
+
+def add_labels(
+    table: Table, paths: Sequence[Path], target: str, identifier: str | None, marks: Sequence[str]
+) -> Labeled:
+    """Fill in the table's target, in memory.
+
+    A label in the table itself counts as random, unless only files of suggested rows list its row.
+    """
+    index, nothing = table.cells.index, np.zeros(len(table.cells), bool)
+    given = pd.DataFrame(columns=["row", "label", "source", "line"])
+
+    def name(line: int) -> str:
+        return f"{identifier} {table.cells[identifier][line]!r}"
+
+    def place(line: int) -> str:
+        own = given[(given["row"] == index.get_loc(line)) & (given["source"] != _TABLE)]
+        if own.empty:
+            return f"on line {line}" + (f" ({name(line)})" if identifier else "")
+        row = name(line) if identifier else f"the table's line {line}"
+        return f"on line {own['line'].iloc[0]} of {own['source'].iloc[0]} ({row})"
+
+    table.conventions.places[target] = place
+    if not paths:
+        words = label_words(table, target, marks)[1]
+        given = pd.DataFrame({"row": np.flatnonzero(words.notna()), "source": _TABLE})
+        everywhere = Sampling(np.zeros(len(index), int), nothing, nothing, nothing, [])
+        return Labeled(table, LabelFiles(table, target, identifier), everywhere, nothing, given)
+    own = portable_labels(table, target, marks).dropna()
+    # Where the table has a class of that name, `read_target` asks what it means.
+    skips = [] if (table.keys(own) == SKIP).any() else [SKIP]
+    files = LabelFiles(table, target, identifier, [*marks, *skips])
+    listed = pd.concat(list(map(files.read, paths)), ignore_index=True)
+    typed = {"row": index.get_indexer(own.index), "label": own.array, "line": own.index}
+    parts = pd.DataFrame(typed).assign(source=_TABLE), listed[given.columns].dropna(subset="label")
+    given = pd.concat(parts, ignore_index=True)
+    _refuse_disagreement(table, given, identifier)
+
+    labels = given.drop_duplicates("row").set_index("row")["label"].astype("string")
+    labels = labels.reindex(range(len(index)))
+    sampling = sampling_of(listed, files.keys_by_file, labels.notna().to_numpy())
+    for source in sampling.outdated:
+        table.note(f"{source}: its labels no longer count as random. {OUTDATED}")
+    cells = table.cells.assign(**{target: labels.fillna("").array})
+    in_files = np.isin(np.arange(len(index)), listed["row"])
+    return Labeled(table.with_cells(cells), files, sampling, in_files, given)
+
+
+def _refuse_disagreement(table: Table, given: pd.DataFrame, identifier: str | None) -> None:
+    repeated = given[given["row"].duplicated(keep=False)]
+    words = repeated["label"].astype("string")
+    numbers = table.parse(words).mask(words.str.match(r"0\d"))
+    keys = table.keys(words).mask(numbers.notna(), numbers.astype("string"))
+    torn = repeated[keys.groupby(repeated["row"]).transform("nunique") > 1]
+    if len(torn):
+        cases = [
+            f"line {table.cells.index[row]} "
+            + (f"({identifier} {table.cells[identifier].iloc[row]!r}) " if identifier else "")
+            + "is "
+            + " and ".join(f"{each.label!r} in {each.source}" for each in rows.itertuples())
+            for row, rows in torn.groupby("row")
+        ]
+        raise ValueError(
+            f"The labels of {len(cases):,} row(s) of the table disagree: {'; '.join(cases[:10])}. "
+            "Correct or empty the wrong ones."
+        )

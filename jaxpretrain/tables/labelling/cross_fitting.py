@@ -1,0 +1,156 @@
+"""Predictions for a table in which no random label is predicted by a fit that saw it.
+
+This is the cross-prediction of Zrnic and Candes (2024).
+"""
+
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Bool, Float, Int
+from sklearn.metrics import r2_score
+
+from jaxpretrain.core.checks import check_count
+from jaxpretrain.core.types import Key, Targets
+from jaxpretrain.runtime.progress import progress_bar
+from jaxpretrain.runtime.threads import in_threads, one_blas_thread
+from jaxpretrain.tables.labelling.design import FOLDS, Design
+from jaxpretrain.tables.labelling.prediction_powered import Sample
+from jaxpretrain.tables.labelling.randomness import chance_if_random
+from jaxpretrain.tables.labels import PartlyLabeled
+from jaxpretrain.tables.pipeline import Pipeline, Pretrained, phase_keys
+
+_NOT_RANDOM = (
+    "The labeled rows can be told from the unlabeled ones, so they were not drawn at random, and "
+    "they bound nothing but themselves. Label a random sample, and estimate from that alone."
+)
+_DOUBTFUL = (
+    "The labeled rows differ from the unlabeled ones by more than all but 1 random sample in 250 "
+    "would. The intervals hold only if they were drawn at random."
+)
+# The chances that a random sample gets each of those.
+_FALSE_VERDICTS, _FALSE_DOUBTS = 1e-6, 0.004
+
+
+class CrossFit(NamedTuple):
+    """Each random label's held-out prediction, and each fold's predictions of the other rows."""
+
+    design: Design
+    fold: Int[np.ndarray, " n"]
+    held_out: Float[np.ndarray, "n outputs"]
+    unlabeled: Float[np.ndarray, "folds m outputs"]
+    chance_if_random: float = 1.0  # of labeled rows that differ so much from the others
+    suggested: Float[np.ndarray, "folds s outputs"] | None = None
+
+    @property
+    def told_apart(self) -> bool:
+        return self.chance_if_random < _FALSE_VERDICTS
+
+    @property
+    def warnings(self) -> list[str]:
+        doubted = self.chance_if_random < _FALSE_DOUBTS
+        return [_NOT_RANDOM if self.told_apart else _DOUBTFUL] if doubted else []
+
+    def lead_of_suggested(self, within: Bool[np.ndarray, " rows"]) -> np.ndarray | float:
+        """The predictions of a part's labeled suggested rows, less those of its unlabeled ones."""
+        design = self.design
+        if self.suggested is None or not (others := within[design.unlabeled]).any():
+            return 0.0
+        known = self.suggested[:, (within & design.data.labeled)[design.suggested]]
+        return known.mean(axis=0) - self.unlabeled[:, others].mean(axis=(0, 1))
+
+    def sample(
+        self, y: Float[np.ndarray, "n outputs"], within: Bool[np.ndarray, " rows"], rows: float
+    ) -> Sample:
+        """The sample for a subgroup of `rows` rows, with y in place of the labels."""
+        design = self.design
+        ours, others = within[design.random], within[design.unlabeled]
+        unlabeled = self.unlabeled[:, others]
+        centres = unlabeled.mean(axis=1) if others.any() else None
+        predicted = 0 * y if centres is None else self.held_out - centres[self.fold]
+        used = design.clusters[np.r_[design.random, design.unlabeled]]
+        names, clusters = np.unique(used, return_inverse=True)
+        weights = np.nan_to_num(design.weights[within])
+        return Sample(
+            y[ours],
+            predicted[ours],
+            design.weight[ours],
+            clusters[: len(y)][ours],
+            # How a subgroup's rows fall among the strata is itself estimated.
+            design.strata[design.random][ours] * within.all(),
+            unlabeled.mean(axis=0) - (0 if centres is None else centres.mean(axis=0)),
+            clusters[len(y) :][others],
+            len(names),
+            rows,
+            int(np.sum(weights > design.weight[ours].max(initial=0))),
+        )
+
+
+def check_request(level: float, seed: int) -> None:
+    if not 0 < level < 1:
+        raise ValueError(f"level must lie between 0 and 1, such as 0.95, not {level}.")
+    check_count("seed", seed, least=0)
+
+
+def cross_fit(pipeline: Pipeline, design: Design, seed: int, progress: bool) -> CrossFit:
+    """Pretrain once, and fit a head without each fold of the random labels in turn."""
+    data, (first, second) = design.data, phase_keys(seed % 2**32)
+    if not len(design.unlabeled) or not np.ptp(data.y[data.labeled]):
+        n, width = len(design.random), 1 if data.names is None else len(data.names)
+        nothing = np.zeros((FOLDS, len(design.unlabeled), width))
+        return CrossFit(design, np.zeros(n, int), np.zeros((n, width)), nothing)
+    return cross_fit_heads(pipeline.prepare(first, data.table), second, design, seed, progress)
+
+
+def grouped_scores(
+    pipeline: Pipeline, data: PartlyLabeled, groups: str | Targets, seed: int
+) -> tuple[float, float]:
+    """The accuracy or R^2 on labeled groups that are held out in turn, and a constant guess's."""
+    design = Design.read(data, groups, None, None)
+    first, second = phase_keys(seed % 2**32)
+    pretrained = pipeline.prepare(first, design.data.table)
+    design = design._replace(unlabeled=design.unlabeled[:0])
+    held_out, y = (
+        cross_fit_heads(pretrained, second, design, seed, False).held_out,
+        data.y[design.random],
+    )
+    if data.classes is None:
+        return float(r2_score(y, held_out)), 0.0
+    return float(np.mean(held_out.argmax(axis=1) == y)), float(np.bincount(y).max() / len(y))
+
+
+def cross_fit_heads(
+    pretrained: Pretrained, key: Key, design: Design, seed: int, progress: bool
+) -> CrossFit:
+    """`cross_fit`, given phase 1."""
+    y, n = design.data.y, len(design.random)
+    # Not stratified: a fold's rows must be a random sample, whatever their labels.
+    names, cluster = np.unique(design.clusters[design.random], return_inverse=True)
+    fold = (np.random.default_rng(seed).permutation(len(names)) % FOLDS)[cluster]
+    x = pretrained.encoded.features(np.r_[design.random, design.unlabeled, design.suggested])
+    others = slice(n, n + len(design.unlabeled))
+    labeled = np.flatnonzero(design.data.labeled)
+
+    def without(index: int) -> np.ndarray:
+        held = design.clusters[design.random[fold == index]]
+        rows = labeled[~np.isin(design.clusters[labeled], held)]
+        predicted = pretrained.fit_head(jax.random.fold_in(key, index), rows, y[rows]).outputs(x)
+        # No label would correct an extreme prediction for an unlabeled row.
+        return predicted if design.data.classes else predicted.clip(y[rows].min(), y[rows].max())
+
+    predictions = []
+    with one_blas_thread(), progress_bar("Folds", FOLDS, progress) as advance:
+        for predicted in in_threads(without, range(FOLDS)):
+            predictions.append(predicted)
+            advance(1)
+    each = np.array(predictions)
+    chance = _chance_if_random(design, x[:n], x[others]) if design.is_simple else 1.0
+    held_out = each[fold, np.arange(n)]
+    return CrossFit(design, fold, held_out, each[:, others], chance, each[:, others.stop :])
+
+
+def _chance_if_random(design: Design, drawn: np.ndarray, others: np.ndarray) -> float:
+    ours, theirs = design.strata[design.random], design.strata[design.unlabeled]
+    shared = np.intersect1d(ours, theirs)
+    chances = [chance_if_random(drawn[ours == each], others[theirs == each]) for each in shared]
+    return min(chances) * len(chances) if chances else 1.0

@@ -1,0 +1,263 @@
+"""Prediction-powered inference for the minimiser of a convex loss (Angelopoulos et al., 2023).
+
+The minimiser is the root of a mean of gradients, so the interval for a mean serves.
+"""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+from jax.flatten_util import ravel_pytree
+
+from jaxpretrain.core.data import as_data
+from jaxpretrain.core.devices import widest_floats
+from jaxpretrain.core.solution import Status
+from jaxpretrain.core.struct import PyTree
+from jaxpretrain.core.target import Target
+from jaxpretrain.core.types import RowSelection, TableLike, Targets
+from jaxpretrain.learners.base import Learner
+from jaxpretrain.learners.default import default_learner
+from jaxpretrain.solvers import Optax, solve
+from jaxpretrain.tables.columns.cells import AnyTable, Matrix, Name, take
+from jaxpretrain.tables.columns.labels import infer_task, unmasked
+from jaxpretrain.tables.columns.vectors import Embed
+from jaxpretrain.tables.encoding import Encoding
+from jaxpretrain.tables.labelling.cross_fitting import CrossFit, check_request, cross_fit
+from jaxpretrain.tables.labelling.design import Design
+from jaxpretrain.tables.labelling.equations import Equations, Vector, Vectors
+from jaxpretrain.tables.labelling.identification import (
+    Free,
+    Kept,
+    canonical,
+    identified,
+    takes_part,
+    without_flat,
+)
+from jaxpretrain.tables.labelling.score_intervals import Search, is_smooth
+from jaxpretrain.tables.labels import PartlyLabeled
+from jaxpretrain.tables.pipeline import Pipeline
+
+MOST_PARAMETERS = 200
+# On a loss with kinks L-BFGS never converges, and the search for the root finishes its work.
+_PILOT = Optax(max_steps=200)
+_NO_BOUNDS = np.tile([[0], [-np.inf], [np.inf]], (2, 1, 1))
+_SKIPPED = (
+    "{:,} of the rows drawn were skipped. They could hold anything, so the intervals are wider. "
+    "Label those rows."
+)
+_GIVE_BOUNDS = " Or, for the intervals to have ends, give the values that they can take: bounds=."
+_UNBOUNDED = (
+    "The labels set no bound on {:,} parameter(s), as where a category has few labels or none, a "
+    "column separates the classes, or few labels lie beyond a quantile. Label more rows."
+)
+
+
+class ParameterEstimate(NamedTuple):
+    """What `estimate_parameter` returns. Each figure is a pytree like the target's parameters.
+
+    Attributes:
+        estimate, low, high: with the model's help.
+        labels_only: the same three, from the labels alone.
+        warnings: why an interval is unbounded, or is not to be trusted.
+    """
+
+    estimate: PyTree
+    low: PyTree
+    high: PyTree
+    labels_only: tuple[PyTree, PyTree, PyTree]
+    warnings: list[str]
+
+
+def estimate_parameter(
+    target: Target,
+    X: TableLike,
+    y: Targets,
+    level: float = 0.95,
+    seed: int = 0,
+    *,
+    columns: Sequence[Name] | None = None,
+    task: str | None = None,
+    beyond_table: bool = False,
+    groups: str | Targets = None,
+    weight: str | Targets = None,
+    suggested: RowSelection = None,
+    column_kinds: Mapping[Name, str] | None = None,
+    learner: Learner | None = None,
+    embed: Embed = None,
+    progress: bool = True,
+    strata: str | Targets = None,
+    skipped: RowSelection = None,
+    bounds: tuple[float, float] | None = None,
+) -> ParameterEstimate:
+    """Return theta = argmin `target.loss` over all rows, as if all were labeled, with intervals.
+
+    theta solves mean_labeled[grad l(y) - lambda grad l(f)] + lambda mean_all[grad l(f)] = 0, where
+    f are cross-fitted predictions. Each interval holds the values that a score test does not
+    reject, so an end is infinite where the labels set no bound.
+
+    Args:
+        target: convex, with a loss that is a weighted mean over `data.rows` = (x, y). It may have
+            kinks, as a quantile's has. y holds values, or class numbers in the classes' order.
+        columns: those that make x, by default all. A category gives one indicator for each value.
+            The predictions use every column, and help most when some are not in x.
+        task: by default "classification" for a target with `classes`. Otherwise numbers are values,
+            unless there are just two, or they count from 0.
+        X, y, and the rest: as for `estimate_mean`.
+
+    >>> x = np.random.default_rng(0).normal(size=(300, 2))
+    >>> y, ridge = np.where(np.arange(300) < 60, x @ [2, 1], np.nan), jp.TunedRidge()
+    >>> settings = {"columns": [0], "learner": jp.TwoPhase(jp.Raw(), ridge), "progress": False}
+    >>> jp.estimate_parameter(jp.Linear(), x, y, **settings).estimate.coef.round()
+    array([2.])
+    """
+    check_request(level, seed)
+    if not isinstance(target, Target):
+        raise TypeError(f"target must be a jp.Target, such as jp.Linear(), not {target!r}.")
+    if task is None and (hasattr(target, "predict") or getattr(target, "classes", None)):
+        task = "classification" if getattr(target, "classes", None) else "regression"
+    data = PartlyLabeled.read(X, y, task or _task_of(y))
+    design = Design.read(data, groups, weight, suggested, strata, skipped, bounds)
+    kinds = design.data.kinds_among(column_kinds, data)
+    x = _covariates(data.table if columns else design.data.table, columns)
+    pipeline = Pipeline(learner or default_learner, kinds, embed, classes=data.classes)
+    return solve_equations(
+        target, x, cross_fit(pipeline, design, seed, progress), level, beyond_table
+    )
+
+
+def _task_of(y: Targets) -> str:
+    """Ratings such as 1 to 5 are values: as classes, the loss would see them as 0 to 4."""
+    labels = pd.Series(np.asarray(unmasked(y), object).ravel()).dropna().infer_objects()
+    if labels.dtype.kind not in "iuf":
+        return "classification"
+    distinct = np.unique(labels[labels != -1])
+    numbered = len(distinct) <= 2 or np.array_equal(distinct, np.arange(len(distinct)))
+    return infer_task(y) if numbered else "regression"
+
+
+def _covariates(table: AnyTable, columns: Sequence[Name] | None) -> Matrix:
+    if columns is not None:
+        names = list(getattr(table, "columns", range(table.shape[1])))
+        if unknown := [name for name in columns if name not in names]:
+            raise ValueError(f"columns names {unknown[0]!r}, which is no column of X.")
+        places = [names.index(name) for name in columns]
+        table = getattr(table, "iloc", table)[:, places]
+    rows = np.arange(table.shape[0])
+    return Encoding.fit(table, rows, None, plain=True)(take(table, rows))
+
+
+def solve_equations(
+    target: Target, x: Matrix, fitted: CrossFit, level: float, beyond_table: bool = False
+) -> ParameterEstimate:
+    """The estimate from cross-fitted predictions, starting from the labels' own fit."""
+    fitted = _with_guesses(fitted)
+    design, y = fitted.design, fitted.design.data.y
+    with widest_floats():
+        rows = x[design.random], y[design.random]
+        own = type(target).default_solver is not Target.default_solver
+        pilot = solve(
+            jax.random.key(0), target, rows, None if own else _PILOT, weight=design.weight
+        )
+        if pilot.status == Status.NON_FINITE:
+            raise ValueError(
+                "The target's loss is not finite. If X has missing cells, fill them in, or name "
+                "complete columns in columns=."
+            )
+        start, unravel = ravel_pytree(pilot.params)
+        if len(start) > MOST_PARAMETERS:
+            raise ValueError(
+                f"The target has {len(start):,} parameters; the most is {MOST_PARAMETERS}."
+            )
+        first = target.rough_init(jax.random.key(0), target.prepare(as_data(rows, design.weight)))
+        equations = Equations(target, pilot.params, x, fitted, beyond_table)
+        found = _estimates(equations, np.asarray(ravel_pytree(first)[0]), np.asarray(start), level)
+        helped, alone = ([jax.device_get(unravel(jnp.asarray(v))) for v in ends] for ends in found)
+    unbounded = np.isinf(found[0]).any(axis=0).sum() * (not fitted.told_apart)
+    warnings, skipped = fitted.warnings, len(design.skipped)
+    if skipped and unbounded and not design.data.classes and design.bounds is None:
+        warnings.append(_SKIPPED.format(skipped) + _GIVE_BOUNDS)
+    else:
+        warnings += [_SKIPPED.format(skipped)] * bool(skipped)
+        warnings += [_UNBOUNDED.format(unbounded)] * bool(unbounded)
+    return ParameterEstimate(*helped, tuple(alone), warnings)  # type: ignore[arg-type, call-arg]
+
+
+def _with_guesses(fitted: CrossFit) -> CrossFit:
+    """The estimate takes a skipped row at its prediction, and a suggested one at the median."""
+    design, data = fitted.design, fitted.design.data
+    guess = np.full_like(data.y, np.quantile(data.y[data.labeled], 0.5, method="lower"))
+    if fitted.held_out.any():
+        predicted = fitted.held_out
+        guess[design.random] = predicted.argmax(axis=1) if data.classes else predicted[:, 0]
+    data = data._replace(y=np.where(data.labeled, data.y, guess))
+    return fitted._replace(design=design._replace(data=data))
+
+
+def _estimates(equations: Equations, first: Vector, pilot: Vector, level: float) -> np.ndarray:
+    """The estimate and its ends, with predictions and without: (2, 3, p).
+
+    Args:
+        first, pilot: where the solver started, and where it ended.
+    """
+    fitted, slack = equations.fitted, 0 * pilot
+    # The solver works in the columns' own units, where it may run off from its start.
+    start = min(pilot, first, key=equations.loss)
+    basis, blind = identified(equations, start)
+    if not len(basis):
+        return pilot + _NO_BOUNDS
+    smooth = is_smooth(equations, start, basis) or is_smooth(equations, first, basis)
+    if not smooth:
+        if len(basis) > 1 and not fitted.design.data.classes:
+            equations, slack = _without_ties(equations, start, basis)
+        start, basis, blind = _settled(equations, start, basis)
+    theta, _ = Search(equations, basis, smooth).root(start, 0.0)
+    basis, flat = without_flat(equations, first, theta, basis)
+    bounded = ~takes_part(np.r_[blind, flat], basis)
+    bounded &= not (fitted.told_apart or len(fitted.design.undrawn))
+    if not len(basis):
+        return theta + _NO_BOUNDS
+    search = Search(equations, basis, smooth)
+    bounded &= not search.needs_bounds
+
+    def with_ends(theta: Vector, lambda_: float) -> np.ndarray:
+        below, above = search.reach(theta, lambda_, level, bounded) + slack
+        return np.array([theta, theta - below, theta + above])
+
+    alone, lambda_ = with_ends(theta, 0.0), search.tuned_lambda(theta)
+    # With few labels the corrected equations may have no root. The labels' own then stands.
+    helped, found = search.root(theta, lambda_) if lambda_ else (theta, False)
+    return np.array([with_ends(helped, lambda_) if found else alone, alone])
+
+
+def _settled(equations: Equations, theta: Vector, basis: Vectors) -> tuple[Vector, Kept, Free]:
+    """For a loss with kinks: the labels' root, and the informed and blind directions there.
+
+    Kinks that coincide at the start, as two quantiles' do, hide directions until they part.
+    """
+    searched = 0
+    while len(basis) > searched:
+        theta, searched = Search(equations, basis, False).root(theta, 0.0)[0], len(basis)
+        basis, blind = identified(equations, theta)
+    return theta, canonical(equations, theta, basis), blind
+
+
+def _without_ties(equations: Equations, theta: Vector, basis: Vectors) -> tuple[Equations, Vector]:
+    """Tied labels spread over the gaps between them, and how far that can move each parameter.
+
+    With many rows on one kink, the parameters have no linear path to follow each other on. The
+    jitter is that of Machado and Santos Silva (2005).
+    """
+    design = equations.fitted.design
+    values, places = np.unique(design.data.y[design.random], return_inverse=True)
+    if not 1 < len(values) < 0.8 * len(places):
+        return equations, 0 * theta
+    gap = np.median(np.diff(values)[np.minimum(places, len(values) - 2)])
+    y = design.data.y + gap * np.random.default_rng(0).uniform(-0.5, 0.5, len(design.data.y))
+    fitted = equations.fitted._replace(design=design._replace(data=design.data._replace(y=y)))
+    x = np.subtract(*equations.slopes(theta, basis, design.random, np.array([[-1e100], [1e100]])))
+    slack = gap / 2 * np.abs(basis.T @ np.linalg.pinv(x)).sum(axis=1)
+    return dataclasses.replace(equations, fitted=fitted), slack
