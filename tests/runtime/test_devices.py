@@ -7,7 +7,8 @@ import pytest
 
 import jaxpretrain as jp
 from jaxpretrain.native import library
-from jaxpretrain.runtime import cluster, memory, versions
+from jaxpretrain.core import devices
+from jaxpretrain.runtime import cluster, lanes, memory, versions
 
 V1, V2 = "memory.limit_in_bytes", "memory.max"
 
@@ -35,15 +36,15 @@ def test_the_memory_limit_is_read_from_either_version_of_cgroups(tmp_path, monke
 
 @pytest.mark.parametrize(("platform", "dtype"), [("cpu", "f8"), ("gpu", "f8"), ("tpu", "f4")])
 def test_float64_is_asked_for_only_where_the_device_has_it(monkeypatch, platform, dtype):
-    monkeypatch.setattr(memory, "_platform", lambda: platform)
+    monkeypatch.setattr(devices, "_platform", lambda: platform)
     with devices.widest_floats():
         assert jnp.asarray(np.ones(1)).dtype == dtype
 
 
 def test_one_raw_key_is_not_taken_for_two_seeds():
     with pytest.raises(ValueError, match="looks like one PRNG key"):
-        devices.over_seeds(jax.random.normal)(jax.random.PRNGKey(0))
-    assert devices.over_seeds(lambda seed: seed + 1)(np.uint32([3, 4])).tolist() == [4, 5]
+        lanes.over_seeds(jax.random.normal)(jax.random.PRNGKey(0))
+    assert lanes.over_seeds(lambda seed: seed + 1)(np.uint32([3, 4])).tolist() == [4, 5]
 
 
 def test_rows_are_sharded_where_jax_has_no_cpu_backend(monkeypatch):
