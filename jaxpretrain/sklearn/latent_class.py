@@ -59,8 +59,6 @@ class LatentClass(Clustering):
     [0, 0, 0, 0, 1, 1]
     """
 
-    _evidence: ClassEvidence | None = None  # for files that are older than it
-
     def __init__(
         self,
         n_components: Sizes = 2,

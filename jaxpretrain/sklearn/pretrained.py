@@ -114,8 +114,6 @@ class PretrainedClassifier(ClassifierMixin, SemiSupervised):
     ['low', 'low', 'high', 'high']
     """
 
-    class_weight = None
-
     def __init__(
         self,
         model: Model | None = None,

@@ -20,7 +20,6 @@ from jaxpretrain.learners.padding import trait
 from jaxpretrain.models import Model
 from jaxpretrain.sklearn.choice import choose_learner
 from jaxpretrain.sklearn.nested import NestedSettings
-from jaxpretrain.sklearn.released import version_1_encoding
 from jaxpretrain.tables.columns.cells import AnyTable, Name, as_table
 from jaxpretrain.tables.columns.notes import RowNames, TableWarning, place
 from jaxpretrain.tables.columns.vectors import Embed
@@ -35,10 +34,6 @@ _OPTIONAL = ("feature_importances_", "left_out_score_", "constant_score_", "outl
 
 class SemiSupervised(NestedSettings):
     """An estimator around any `Learner`."""
-
-    # For pickles that are older than these arguments.
-    solver = head_solver = learner = column_kinds = None
-    embed: Embed = None
 
     def __init__(
         self,
@@ -143,9 +138,8 @@ class SemiSupervised(NestedSettings):
         ]
 
     def _table_fit(self) -> TableFit:
-        """The pipeline's fit, from the attributes that a model file or a pickle holds."""
-        current = hasattr(self, "encoder_")
-        encoding = Encoding(self.encoder_, self._width) if current else version_1_encoding(self)
+        """The pipeline's fit, from the fitted attributes."""
+        encoding = Encoding(self.encoder_, self._width)
         classes = len(getattr(self, "classes_", ())) or None
         return TableFit(encoding, self.fit_, classes, self.__sklearn_tags__().input_tags.allow_nan)
 

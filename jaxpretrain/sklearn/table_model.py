@@ -12,7 +12,7 @@ from jaxpretrain.learners.padding import offers
 from jaxpretrain.sklearn import PretrainedClassifier, PretrainedRegressor
 from jaxpretrain.tables.columns.kinds import Kind
 from jaxpretrain.tables.columns.notes import TableWarning
-from jaxpretrain.tables.reading.dataset import Column, Dataset, to_features, to_frame
+from jaxpretrain.tables.reading.dataset import Dataset, to_frame
 from jaxpretrain.tables.reading.table import Table
 
 Estimator = PretrainedClassifier | PretrainedRegressor
@@ -37,7 +37,7 @@ class TableModel:
     """
 
     estimator: Estimator
-    columns: Sequence[Kind | Column]
+    columns: Sequence[Kind]
     target: str
     classes: list[str] | None
 
@@ -69,7 +69,7 @@ class TableModel:
             score: a sentence in place of that on the leave-one-out score.
         """
         fitted = self.estimator
-        lines = fitted.notes_[len(fitted.encoder_.notes) :] if hasattr(fitted, "notes_") else []
+        lines = fitted.notes_[len(fitted.encoder_.notes) :]
         if score is not None:
             lines.append(score)
         elif hasattr(fitted, "left_out_score_"):
@@ -93,10 +93,7 @@ class TableModel:
             level: the chance that a row's value lies between its "low" and its "high".
         """
         fitted = self.estimator
-        if hasattr(fitted, "feature_names_in_"):
-            X = to_frame(table, self.columns).reindex(columns=fitted.feature_names_in_)
-        else:
-            X = to_features(table, self.columns)
+        X = to_frame(table, self.columns).reindex(columns=fitted.feature_names_in_)
         with _said_in_notes():
             if self.classes is None:
                 answers = {"prediction": np.asarray(fitted.predict(X))}
@@ -117,9 +114,7 @@ class TableModel:
         return {"prediction": np.array(self.classes, object)[chances.argmax(axis=1)], **columns}
 
 
-def _needed(estimator: Estimator) -> list[Kind | Column]:
-    if not hasattr(estimator, "encoder_"):
-        return [Column(name) for name in estimator.feature_names_in_]
+def _needed(estimator: Estimator) -> list[Kind]:
     return [column for column in estimator.encoder_.columns if column.parts]
 
 

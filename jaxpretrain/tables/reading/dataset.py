@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,28 +10,13 @@ from jaxtyping import Float
 
 from jaxpretrain.tables.columns.cells import Matrix, Name
 from jaxpretrain.tables.columns.encoder import ColumnEncoder, encode, with_zeros_for_unknown
-from jaxpretrain.tables.columns.kinds import Category, Kind, Number
+from jaxpretrain.tables.columns.kinds import Kind
 from jaxpretrain.tables.columns.vectors import Embed
 from jaxpretrain.tables.reading.embedding import embedded_cells, embedded_columns
 from jaxpretrain.tables.reading.frames import frame_for, typed_frame
 from jaxpretrain.tables.reading.grids import MOST_COLUMNS
 from jaxpretrain.tables.reading.table import Table
 from jaxpretrain.tables.reading.targets import read_target
-
-
-class Column(NamedTuple):
-    """A column as format version 1 held it: numbers, or one indicator for each of `categories`."""
-
-    name: str
-    categories: list[str] | None = None
-
-
-def as_kinds(columns: Sequence[Kind | Column]) -> list[Kind]:
-    """The columns, with those of version 1 as the kinds that read them alike."""
-    return [
-        c if isinstance(c, Kind) else Category(*c) if c.categories else Number(c.name)  # type: ignore[arg-type]
-        for c in columns
-    ]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -118,14 +102,9 @@ def to_dataset(
     return Dataset(frame, y, columns, target, task, classes, table.notes, kinds, embed or None)
 
 
-def to_features(table: Table, columns: Sequence[Kind | Column]) -> Matrix:
-    """The matrix (rows, features) for columns chosen earlier, matched by name."""
-    return encode(as_kinds(columns), to_frame(table, columns))
-
-
-def to_frame(table: Table, columns: Sequence[Kind | Column]) -> pd.DataFrame:
-    """The same columns, typed but not yet encoded."""
-    frame = frame_for(table, as_kinds(columns))
+def to_frame(table: Table, columns: Sequence[Kind]) -> pd.DataFrame:
+    """The columns that a model was fitted on, matched by name, and read as they were then."""
+    frame = frame_for(table, columns)
     empty = frame.isna().to_numpy()
     _note_gaps(table, empty.sum())
     if len(blank := frame.index[empty.all(axis=1)]):

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from jaxpretrain.io import ReadOptions, read_table, to_dataset
-from jaxpretrain.tables.reading.dataset import to_features
+from jaxpretrain.tables.reading.dataset import to_frame
 
 ROWS = [["x", "y"], [1.5, "a"], [2.5, "b"], [4, "a"]]
 
@@ -111,7 +111,7 @@ def test_dates_that_read_both_ways_ask_for_the_flag(text):
         data = to_dataset(text(content, dates=order), "y")
         assert data.frame["when"].iloc[0] == pd.Timestamp(first)
     with pytest.raises(ValueError, match=r"--dates day-first"):
-        to_features(text(content), data.columns)
+        to_frame(text(content), data.columns)
     with pytest.raises(ValueError, match=r"'31/02/2024' on line 4, where dates belong"):
         to_dataset(text(content.replace("-", "31/02/2024"), dates="day-first"), "y")
 
