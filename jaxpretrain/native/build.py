@@ -17,7 +17,7 @@ from pathlib import Path
 FOLDER = Path(__file__).parent
 LIBRARY = "kernels.lib.so"  # with a second dot, or Python would take it for a module
 
-KERNELS = ("pass", "normals", "small", "starts", "misfit")
+KERNELS = ("pass", "normals", "small", "starts", "discrepancy")
 # These keep NaN and infinity, and let loops with roots and choices be vectorised.
 _ARITHMETIC = ("-ffp-contract=fast", "-fno-math-errno", "-fno-trapping-math")
 FLAGS = ("-std=c++17", "-O3", "-fPIC", "-fvisibility=hidden", *_ARITHMETIC)

@@ -38,7 +38,7 @@ inline void Tridiagonalise(const Matrices<double>& a, const Matrices<double>& ba
   const int64_t side = a.width;
   const Wide zero = {};
   for (int64_t step = 0; step + 1 < side; ++step) {
-    // The column ends as the mirror's normal v, scaled so that the reflection is I - v v'.
+    // The column ends as the Householder vector v, scaled so that the reflection is I - v v'.
     Wide* const normal = a[step];
     const int64_t top = step + 1, count = side - top;
     const Wide head = normal[top], norm = Sqrt<double>(Dot<double>(normal + top, normal + top, count));
@@ -69,7 +69,7 @@ inline void Tridiagonalise(const Matrices<double>& a, const Matrices<double>& ba
 }
 
 // The QL algorithm with explicit Wilkinson shifts, for a matrix of norm about 1. The rotations
-// gather in `basis`. Lanes that have converged turn by no angle.
+// gather in `basis`. In a lane that has converged they are the identity.
 inline void Diagonalise(Wide* diagonal, Wide* off, const Matrices<double>& basis) {
   const int64_t side = basis.width;
   const Wide zero = {}, one = zero + 1;
@@ -103,7 +103,7 @@ inline void Diagonalise(Wide* diagonal, Wide* off, const Matrices<double>& basis
   }
 }
 
-// By selection, so that each column moves at most once in each lane.
+// A selection sort, so that each column moves at most once in each lane.
 inline void SortFalling(Wide* values, const Matrices<double>& vectors) {
   for (int64_t place = 0; place < vectors.width; ++place) {
     Wide largest = values[place];

@@ -7,7 +7,7 @@
 #include <mutex>
 #include <vector>
 
-#include "misfit.h"
+#include "discrepancy.h"
 #include "normals.h"
 #include "pass.h"
 #include "small.h"
@@ -145,8 +145,8 @@ ffi::Error OnMerging(ffi::AnyBuffer rows, ffi::AnyBuffer weight, ffi::Result<ffi
   return ffi::Error::Success();
 }
 
-ffi::Error OnMisfit(ffi::AnyBuffer root, ffi::AnyBuffer offset, ffi::AnyBuffer scale,
-                    ffi::AnyBuffer loadings, ffi::RemainingRets results, int64_t level) {
+ffi::Error OnDiscrepancy(ffi::AnyBuffer root, ffi::AnyBuffer offset, ffi::AnyBuffer scale,
+                         ffi::AnyBuffer loadings, ffi::RemainingRets results, int64_t level) {
   const auto run = [&](auto zero) {
     using T = decltype(zero);
     const auto result = [&](size_t index) {
@@ -154,9 +154,9 @@ ffi::Error OnMisfit(ffi::AnyBuffer root, ffi::AnyBuffer offset, ffi::AnyBuffer s
     };
     const auto shape = root.dimensions();
     const int64_t count = results.get<ffi::AnyBuffer>(0).value()->element_count();
-    JAXPRETRAIN_AT(level, Measure<T>)({root.typed_data<T>(), offset.typed_data<T>(), scale.typed_data<T>(),
-                                       loadings.typed_data<T>(), count, shape[shape.size() - 2], shape.back(),
-                                       loadings.dimensions().back(), result(0), result(1), result(2), result(3)});
+    JAXPRETRAIN_AT(level, Evaluate<T>)({root.typed_data<T>(), offset.typed_data<T>(), scale.typed_data<T>(),
+                                        loadings.typed_data<T>(), count, shape[shape.size() - 2], shape.back(),
+                                        loadings.dimensions().back(), result(0), result(1), result(2), result(3)});
   };
   root.element_type() == ffi::F32 ? run(0.f) : run(0.);
   return ffi::Error::Success();
@@ -209,7 +209,7 @@ XLA_FFI_DEFINE_HANDLER_SYMBOL(Merging, jaxpretrain::OnMerging,
                                   .Ret<ffi::AnyBuffer>()
                                   .Attr<int64_t>("level"));
 
-XLA_FFI_DEFINE_HANDLER_SYMBOL(Misfit, jaxpretrain::OnMisfit,
+XLA_FFI_DEFINE_HANDLER_SYMBOL(Misfit, jaxpretrain::OnDiscrepancy,
                               ffi::Ffi::Bind()
                                   .Arg<ffi::AnyBuffer>()
                                   .Arg<ffi::AnyBuffer>()

@@ -161,7 +161,7 @@ void Apply(const Pass<T>& pass, const T* rows, int64_t count, const T* rules, co
   for (int64_t row = 0; row < count; ++row) features[row * stride] = 1;
 }
 
-// Turns each row's scores into its weight's shares, and returns the weighted log-likelihood.
+// Turns each row's scores into weighted responsibilities, and returns the weighted log-likelihood.
 template <class T>
 double Share(Vector<T>* scores, int64_t vectors, const T* weight, int64_t count, bool nearest) {
   T peaks[kTile], totals[kTile];
@@ -175,7 +175,7 @@ double Share(Vector<T>* scores, int64_t vectors, const T* weight, int64_t count,
   for (int64_t row = 0; row < count; ++row) {
     Vector<T>*const own = scores + row * vectors, total = {};
     if (nearest) {
-      // Minus the place of the first best component.
+      // Minus the index of the first best component.
       Vector<T> first = total - T(INFINITY);
       for (int64_t part = vectors; part--;) {
         first = own[part] >= peaks[row] ? -(lanes + T(part * kLanes<T>)) : first;
@@ -226,7 +226,7 @@ void Run(const Pass<T>& pass, int64_t begin, int64_t end, double* totals) {
     memcpy(coefficients.data() + feature * lanes, pass.coefficients + feature * pass.components,
            pass.components * sizeof(T));
   }
-  // The spare lanes are components that take no share of any row.
+  // The spare lanes are components with zero responsibility.
   for (int64_t lane = pass.components; lane < lanes; ++lane) coefficients.data()[lane] = -INFINITY;
 
   for (int64_t start = begin, tiles = 1; start < end; start += kTile, ++tiles) {

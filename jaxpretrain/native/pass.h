@@ -1,7 +1,7 @@
 // One pass of a mixture's E-step, or of k-means, over some rows.
 //
 // With f(x) the features of a row, each component's score is coefficients' f(x - origin). The pass
-// returns the weighted sum of logsumexp(scores), and of f times each component's share of the row.
+// returns the weighted sum of logsumexp(scores), and of f times each component's responsibility.
 #pragma once
 
 #include <cstdint>

@@ -9,7 +9,7 @@ namespace {
 
 constexpr int kMostSweeps = 30;
 
-// Householder's method, with LAPACK's signs. Each column of `a` ends as the normal of its mirror.
+// Householder's method, with LAPACK's signs. Each column of `a` ends as its Householder vector.
 template <class T>
 void Qr(const Matrices<T>& a, const Matrices<T>& basis, const Matrices<T>& upper, Vector<T>* strengths) {
   const Vector<T> zero = {};
@@ -36,9 +36,9 @@ void Qr(const Matrices<T>& a, const Matrices<T>& basis, const Matrices<T>& upper
   }
 }
 
-// Turns two columns until they are orthogonal. Returns whether any lane had to.
+// A Jacobi rotation that makes two columns orthogonal. Returns whether any lane needed one.
 template <class T>
-bool Turn(const Matrices<T>& a, const Matrices<T>& right, int64_t p, int64_t q) {
+bool Rotate(const Matrices<T>& a, const Matrices<T>& right, int64_t p, int64_t q) {
   const Vector<T> zero = {}, cross = Dot<T>(a[p], a[q], a.height);
   const Vector<T> first = Dot<T>(a[p], a[p], a.height), second = Dot<T>(a[q], a[q], a.height);
   constexpr T kEpsilon = sizeof(T) == 4 ? 0x1p-23 : 0x1p-52;
@@ -65,14 +65,14 @@ template <class T>
 void Svd(const Matrices<T>& a, Vector<T>* values, const Matrices<T>& right) {
   const Vector<T> size = Normalise<T>(a[0], a.height * a.width);
   right.SetIdentity();
-  bool turned = true;
-  for (int sweep = 0; turned && sweep < kMostSweeps; ++sweep) {
-    turned = false;
+  bool rotated = true;
+  for (int sweep = 0; rotated && sweep < kMostSweeps; ++sweep) {
+    rotated = false;
     for (int64_t p = 0; p < a.width; ++p) {
-      for (int64_t q = p + 1; q < a.width; ++q) turned |= Turn(a, right, p, q);
+      for (int64_t q = p + 1; q < a.width; ++q) rotated |= Rotate(a, right, p, q);
     }
   }
-  // Below this, a column's squares vanish, so it was never turned.
+  // Below this, a column's squares vanish, so it was never rotated.
   constexpr T kLeast = sizeof(T) == 4 ? 1e-9 : 1e-75;
   for (int64_t column = 0; column < a.width; ++column) {
     const Vector<T> length = Sqrt<T>(Dot<T>(a[column], a[column], a.height));

@@ -1,4 +1,4 @@
-// The two steps of a mixture's start that take many small turns: spreading seeds, and merging them.
+// A mixture's start: k-means++ seeding and Ward linkage, both long loops of small steps.
 #pragma once
 
 #include <cstdint>
@@ -7,7 +7,7 @@
 
 namespace jaxpretrain {
 
-// From `size` weighted points, `count` of them.
+// `size` weighted points in, `count` centres out.
 template <class T>
 struct Points {
   const T* rows;   // (size, width)

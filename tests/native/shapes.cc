@@ -3,7 +3,7 @@
 #include <cstdio>
 #include <vector>
 
-#include "misfit.h"
+#include "discrepancy.h"
 #include "normals.h"
 #include "pass.h"
 #include "small.h"
@@ -75,22 +75,22 @@ int CheckStarts(int64_t size, int64_t width, T mass) {
   return seeds == merged && seeds.back() == 2;
 }
 
-// With no loadings, the value is half the sum of squares, and the slope in the offset is the offset.
+// With no loadings, the value is half the sum of squares, and the gradient in the offset is the offset.
 template <class T>
-int CheckMisfits(int64_t rows, int64_t width, int64_t rank) {
+int CheckDiscrepancies(int64_t rows, int64_t width, int64_t rank) {
   const std::vector<T> root(2 * rows * width, 1), ones(2 * width, 1), loadings(2 * width * rank);
   std::vector<T> value(2), by_offset(2 * width), by_scale(by_offset), by_loadings(loadings);
-  INSTRUCTIONS::Measure(Misfits<T>{root.data(), ones.data(), ones.data(), loadings.data(), 2, rows, width, rank,
+  INSTRUCTIONS::Evaluate(Discrepancies<T>{root.data(), ones.data(), ones.data(), loadings.data(), 2, rows, width, rank,
                                    value.data(), by_offset.data(), by_scale.data(), by_loadings.data()});
   return value[1] == T(rows + 1) * width / 2 && by_offset == ones;
 }
 
 int main() {
-  int passes = 0, draws = 0, stacks = 0, starts = 0, misfits = 0;
+  int passes = 0, draws = 0, stacks = 0, starts = 0, discrepancies = 0;
   for (int64_t rows : {0, 1, 3, 4, 21})
     for (int64_t width : {1, 7, 15, 16, 31, 47, 70})
       for (int64_t rank : {1, 2, 16})
-        misfits += CheckMisfits<float>(rows, width, rank) + CheckMisfits<double>(rows, width, rank);
+        discrepancies += CheckDiscrepancies<float>(rows, width, rank) + CheckDiscrepancies<double>(rows, width, rank);
   for (int64_t size : {1, 2, 15, 16, 17, 33})
     for (int64_t width : {1, 4, 7})
       for (float mass : {0.f, 1.f, NAN})
@@ -114,5 +114,5 @@ int main() {
         for (int64_t components : {1, 8, 16, 17, 32, 33})
           passes += Check<float>(form, rows, columns, components) +
                     Check<double>(form, rows, columns, components);
-  std::printf("%d passes, %d draws, %d stacks, %d starts, %d misfits\n", passes, draws, stacks, starts, misfits);
+  std::printf("%d passes, %d draws, %d stacks, %d starts, %d discrepancies\n", passes, draws, stacks, starts, discrepancies);
 }

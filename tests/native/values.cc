@@ -4,7 +4,7 @@
 #include <random>
 #include <vector>
 
-#include "misfit.h"
+#include "discrepancy.h"
 #include "normals.h"
 #include "pass.h"
 #include "small.h"
@@ -84,9 +84,9 @@ void Likelihoods(int64_t width, int64_t rank) {
   const auto root = Uniform<T>(count * rows * width, -1, 1), offset = Uniform<T>(count * width, -1, 1);
   const auto scale = Uniform<T>(count * width, 0.5, 2), loadings = Uniform<T>(count * width * rank, -1, 1);
   std::vector<T> value(count), by_offset(offset), by_scale(scale), by_loadings(loadings);
-  INSTRUCTIONS::Measure(Misfits<T>{root.data(), offset.data(), scale.data(), loadings.data(), count, rows, width, rank,
+  INSTRUCTIONS::Evaluate(Discrepancies<T>{root.data(), offset.data(), scale.data(), loadings.data(), count, rows, width, rank,
                                    value.data(), by_offset.data(), by_scale.data(), by_loadings.data()});
-  for (const auto& result : {value, by_offset, by_scale, by_loadings}) Print<T>("misfit", result);
+  for (const auto& result : {value, by_offset, by_scale, by_loadings}) Print<T>("discrepancy", result);
 }
 
 template <class T>

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import jaxpretrain as jp
-from jaxpretrain.native import library
 from jaxpretrain.core import devices
+from jaxpretrain.native import library
 from jaxpretrain.runtime import cluster, lanes, memory, versions
 
 V1, V2 = "memory.limit_in_bytes", "memory.max"
