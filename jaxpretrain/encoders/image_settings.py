@@ -31,21 +31,27 @@ def check_is_plain(source: PathLike) -> None:
     require_settings(source, config, plain | _PLAIN)
 
 
-def image_preprocessing(source: PathLike) -> Preprocessing:
-    """As timm or transformers prepares an image; for bare weights, as torchvision does."""
+def image_preprocessing(source: PathLike, size: int | None = None) -> Preprocessing:
+    """As timm or transformers prepares an image; for bare weights, as torchvision does.
+
+    Args:
+        size: the side of the result, if not the published one. The crop keeps its share.
+    """
     config = read_json(source, "config.json")
     if "architecture" in config:
-        return _of_timm(source, config.get("pretrained_cfg", config))
+        return _of_timm(source, config.get("pretrained_cfg", config), size)
     if processor := read_json(source, "preprocessor_config.json"):
-        return _of_transformers(source, processor)
-    return Preprocessing(224, resized=256, keeps_shape=True)
+        return _of_transformers(source, processor, size)
+    size = size or 224
+    return Preprocessing(size, resized=int(size / _USUAL_CROP), keeps_shape=True)
 
 
-def _of_timm(source: PathLike, settings: dict[str, Any]) -> Preprocessing:
-    size, mode = settings.get("input_size", [3, 224, 224])[1], settings.get("crop_mode")
+def _of_timm(source: PathLike, settings: dict[str, Any], size: int | None) -> Preprocessing:
+    own, mode = settings.get("input_size", [3, 224, 224])[1], settings.get("crop_mode")
+    size = size or own
     resampling = settings.get("interpolation", "bicubic")
     known = resampling.upper() in Image.Resampling.__members__
-    wanted = {"input_size": [3, size, size], "crop_mode": mode if mode == "squash" else "center"}
+    wanted = {"input_size": [3, own, own], "crop_mode": mode if mode == "squash" else "center"}
     require_settings(
         source, settings, wanted | {"interpolation": resampling if known else "bicubic"}
     )
@@ -59,17 +65,18 @@ def _of_timm(source: PathLike, settings: dict[str, Any]) -> Preprocessing:
     )
 
 
-def _of_transformers(source: PathLike, settings: dict[str, Any]) -> Preprocessing:
+def _of_transformers(source: PathLike, settings: dict[str, Any], size: int | None) -> Preprocessing:
     kind = settings.get("image_processor_type") or settings.get("feature_extractor_type")
-    size = settings.get("size", _SQUASHED_FROM)
-    size = size.get("shortest_edge") if isinstance(size, dict) else size
-    if not (str(kind).startswith("ConvNext") and isinstance(size, int)):
+    own = settings.get("size", _SQUASHED_FROM)
+    own = own.get("shortest_edge") if isinstance(own, dict) else own
+    if not (str(kind).startswith("ConvNext") and isinstance(own, int)):
         raise ValueError(
             f"{source} has the image processor {kind} with size {settings.get('size')}, and only "
             "ConvNext's with a shortest edge is supported. Pass a function as embed=."
         )
     require_settings(source, settings, _STEPS)
-    cropped, normalised = size < _SQUASHED_FROM, settings.get("do_normalize", True)
+    size = size or own
+    cropped, normalised = own < _SQUASHED_FROM, settings.get("do_normalize", True)
     return Preprocessing(
         size,
         int(size / (settings.get("crop_pct") or _USUAL_CROP)) if cropped else size,

@@ -11,6 +11,7 @@ from jaxtyping import Num
 
 from jaxpretrain.recipes.settings import MASK, Modality
 from jaxpretrain.runtime.progress import progress_bar
+from jaxpretrain.storage.images import MissingDecoder, Preprocessing
 
 MOST_NAMED = 5
 _KEPT_BYTES = 2**27
@@ -22,7 +23,7 @@ class Files:
 
     paths: Sequence[Path]
     modality: Modality
-    size: int
+    size: int | Preprocessing
     _kept: dict[int, np.ndarray] = dataclasses.field(default_factory=dict)
 
     def __len__(self) -> int:
@@ -39,6 +40,22 @@ class Files:
         return row
 
 
+def check_decoders(columns: Iterable[Files]) -> None:
+    """Read one file of each format, so that a missing package is reported at once."""
+    for column in columns:
+        for number in {path.suffix: at for at, path in enumerate(column.paths)}.values():
+            _row_or_fault(column, number)
+
+
+def _row_or_fault(column: Files, number: int) -> np.ndarray | str:
+    try:
+        return column[[number]]
+    except MissingDecoder:
+        raise
+    except ValueError as error:
+        return str(error)
+
+
 def read_all(columns: list[Files], title: str | bool) -> tuple[str, int]:
     """A digest of what the files hold, and the largest class in a mask."""
     digest, last_class = hashlib.sha256(), 0
@@ -46,10 +63,8 @@ def read_all(columns: list[Files], title: str | bool) -> tuple[str, int]:
     with progress_bar(str(title), sum(map(len, columns)), bool(title)) as advance:
         for column in columns:
             for number, path in enumerate(column.paths):
-                try:
-                    row = column[[number]]
-                except ValueError as error:
-                    faults.append(str(error))
+                if isinstance(row := _row_or_fault(column, number), str):
+                    faults.append(row)
                     continue
                 digest.update(os.fsencode(f"{path.parent.name}/{path.name}") + row.tobytes())
                 last_class = max(last_class, int(row.max()) if column.modality is MASK else 0)

@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Int
 
 from jaxpretrain.recipes import media
-from jaxpretrain.recipes.files import MOST_NAMED, Files, read_all
+from jaxpretrain.recipes.files import MOST_NAMED, Files, check_decoders, read_all
 from jaxpretrain.recipes.settings import IMAGE, MASK, VIDEO, Modality, Recipe
 
 _NOTES = (".txt", ".md", ".csv", ".json", ".db", ".ini")
@@ -69,6 +69,8 @@ def read_folder(root: Path, recipe: Recipe, progress: bool) -> Folder:
         classes, train, test = _with_classes(splits[0], splits[1], task.target, size)
     labeled_sources = _with_sources(root, {"train": train, "test": test}, recipe)
     files = [column for column in (*columns, *train, *test) if isinstance(column, Files)]
+    optional = [split.x for split in labeled_sources]
+    check_decoders(files + optional)
     fingerprint, last_class = read_all(files, progress and "Checking files")
     if task.dense:
         if not 0 < last_class < _MOST_CLASSES:
@@ -80,7 +82,7 @@ def read_folder(root: Path, recipe: Recipe, progress: bool) -> Folder:
     folder = Folder(list(sources), columns[0], columns[1], group, train, test, classes, fingerprint)
     if not labeled_sources:
         return folder
-    own, _ = read_all([split.x for split in labeled_sources], progress and "Checking sources/")
+    own, _ = read_all(optional, progress and "Checking sources/")
     return folder._replace(labeled_sources=labeled_sources, sources_fingerprint=own)
 
 

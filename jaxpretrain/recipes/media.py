@@ -1,6 +1,8 @@
 """Images, depth maps, videos and sounds, as arrays of one size."""
 
+import contextlib
 import re
+import wave
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,8 +12,7 @@ from jaxtyping import Float, Int, Shaped
 from PIL import Image
 
 from jaxpretrain.recipes.maps import stored_values
-from jaxpretrain.storage.images import colours_of, naming
-from jaxpretrain.storage.images import read_image as read_image
+from jaxpretrain.storage.images import Preprocessing, colours_of, read_image, reading
 
 if TYPE_CHECKING:
     from av import AudioFrame
@@ -34,7 +35,7 @@ def natural_order(path: Path) -> list[int | str]:
 
 def read_map(path: Path) -> Shaped[np.ndarray, "height width"]:
     """One number a pixel, as stored."""
-    with naming(path):
+    with reading(path):
         values = stored_values(path)
         if values.ndim == 3:
             colours = values[..., :3]
@@ -72,7 +73,7 @@ def read_mask(path: Path, size: int) -> Int[np.ndarray, "size size"]:
     return np.where((mask < 0) | (mask == _NO_LABEL), -1, mask)
 
 
-def read_video(path: Path, size: int) -> Float[np.ndarray, "12 size size 3"]:
+def read_video(path: Path, size: int | Preprocessing) -> Float[np.ndarray, "12 size size 3"]:
     """Evenly spaced frames of a video, or of a folder of images."""
 
     def chosen(count: int) -> np.ndarray:
@@ -84,7 +85,7 @@ def read_video(path: Path, size: int) -> Float[np.ndarray, "12 size size 3"]:
         frames = (f for f in path.glob("[!.]*") if f.suffix.lower() in IMAGES)
         files = sorted(frames, key=natural_order)
         return np.stack([read_image(files[index], size) for index in chosen(len(files))])
-    with naming(path):
+    with reading(path):
         # Counted in a first pass, so that a long video is never held whole.
         wanted = chosen(sum(1 for _ in _decoded(path, "video")))
         kept = {
@@ -97,18 +98,35 @@ def read_video(path: Path, size: int) -> Float[np.ndarray, "12 size size 3"]:
 
 def read_sound(path: Path, size: int) -> Float[np.ndarray, "size size 1"]:
     """The standardised log spectrogram of the whole clip, in mono at 16 kHz."""
-    import av
-
-    with naming(path):
-        resampler = av.AudioResampler("flt", "mono", _SAMPLE_RATE)
-        frames = (*map(_mixable, _decoded(path, "audio")), None)
-        wave = np.hstack([p.to_ndarray()[0] for frame in frames for p in resampler.resample(frame)])
-    wave = np.pad(wave, (0, max(0, _WINDOW - len(wave))))
-    windows = np.lib.stride_tricks.sliding_window_view(wave, _WINDOW)[:: _WINDOW // 2]
+    with reading(path):
+        samples = _plain_wav(path)
+        samples = samples if len(samples) else _resampled(path)
+    samples = np.pad(samples, (0, max(0, _WINDOW - len(samples))))
+    windows = np.lib.stride_tricks.sliding_window_view(samples, _WINDOW)[:: _WINDOW // 2]
     power = np.abs(np.fft.rfft(windows * np.hanning(_WINDOW))).T ** 2
     power = _resized(power / (power.mean() or 1), size, Image.Resampling.BILINEAR)
     level = np.log(power + 1e-4)
     return ((level - level.mean()) / (level.std() or 1))[..., None]
+
+
+def _plain_wav(path: Path) -> Float[np.ndarray, " samples"]:
+    """The samples of a 16-bit mono WAV file at 16 kHz, as FFmpeg gives them; of others, none.
+
+    Another resampler would make a sound's numbers depend on what is installed.
+    """
+    unfit = wave.Error, EOFError, RuntimeError, ValueError
+    with contextlib.suppress(*unfit), wave.open(str(path)) as file:
+        if (file.getsampwidth(), file.getnchannels(), file.getframerate()) == (2, 1, _SAMPLE_RATE):
+            return np.frombuffer(file.readframes(file.getnframes()), np.int16) / np.float32(2**15)
+    return np.empty(0)
+
+
+def _resampled(path: Path) -> Float[np.ndarray, " samples"]:
+    import av
+
+    resampler = av.AudioResampler("flt", "mono", _SAMPLE_RATE)
+    frames = (*map(_mixable, _decoded(path, "audio")), None)
+    return np.hstack([p.to_ndarray()[0] for frame in frames for p in resampler.resample(frame)])
 
 
 def _mixable(frame: "AudioFrame") -> "AudioFrame":

@@ -1,6 +1,7 @@
 """Teacher, student and head, from files on disk to a score beside the baselines."""
 
 import dataclasses
+import json
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ import numpy as np
 from jaxpretrain.core.struct import PyTree
 from jaxpretrain.core.target import Target
 from jaxpretrain.core.types import Key
+from jaxpretrain.encoders.images import ImageEncoder
 from jaxpretrain.learners.finetuning import EndToEnd
 from jaxpretrain.models import Paired, Student
 from jaxpretrain.models.views import Crop
@@ -23,6 +25,7 @@ from jaxpretrain.runtime.versions import environment
 from jaxpretrain.solvers.stream_training import train_stream
 from jaxpretrain.storage.files import PathLike, write_json
 from jaxpretrain.storage.folders import digest
+from jaxpretrain.storage.images import Preprocessing
 
 FORMAT_VERSION = 1
 
@@ -58,25 +61,30 @@ def run_recipe(
     >>> jp.recipes.run_recipe(recipe, "data", "run", baseline=False, progress=False)["chance"]
     0.16666666666666666
     """
+    out = Path(out)
     # The teacher comes first: checking the files takes long.
-    given = teachers.given_teacher(recipe)
-    out, folder = Path(out), read_folder(Path(data), recipe, progress)
-    teacher = (
-        teachers.in_source_order(given, folder, recipe.teacher)
-        if isinstance(given, dict)
-        else given
-    )
-    digests = {"the data's digest": folder.fingerprint, "the teacher's digest": digest(teacher)}
+    as_published = work.follows_publisher(out)
+    teacher: PyTree = teachers.given_teacher(recipe, as_published)
+    folder = read_folder(Path(data), recipe, progress)
+    if isinstance(teacher, dict):
+        teacher = teachers.in_source_order(teacher, folder, recipe.teacher)
+    published = isinstance(teacher, ImageEncoder)
+    settings = dataclasses.asdict(recipe) | {
+        "the data's digest": folder.fingerprint,
+        "the teacher's digest": digest(teacher.variables if published else teacher),
+    }
+    if published and as_published:
+        settings[work.PREPROCESSING] = json.loads(json.dumps(teacher.preprocessing._asdict()))
     others = [reuse] if isinstance(reuse, str) or not isinstance(reuse, Iterable) else reuse
-    work.prepare(out, dataclasses.asdict(recipe) | digests, map(Path, others))
+    work.prepare(out, settings, map(Path, others))
     teacher_key, student_key, head_key = jax.random.split(jax.random.key(recipe.seed), 3)
     trainer = _Trainer(recipe, out, save_seconds, progress)
 
     if teacher is None:
         model = teachers.self_supervised(recipe, recipe.kind.source)
-        teacher = teachers.Network(
-            model, trainer.fit("teacher", teacher_key, model, folder.sources)
-        )
+        params = trainer.fit("teacher", teacher_key, model, folder.sources)
+        preprocessing = Preprocessing(recipe.teacher_size or recipe.size)
+        teacher = ImageEncoder(model.encoder, params["encoder"], preprocessing)
     embeddings = teachers.embed_sources(teacher, folder.sources, out / work.EMBEDDINGS, progress)
     student = Student(
         recipe.encoder(),
@@ -104,6 +112,11 @@ def run_recipe(
         title = progress and "The teacher's head"
         return train_stream(head_key, joint, tuple(rows), solver, progress=title).params
 
+    # Before the student trains: the teacher's crop may refuse a file that the check accepted.
+    of_teacher = {}
+    if baseline and isinstance(teacher, ImageEncoder):
+        stored = out / work.TEACHER_SCORES
+        of_teacher = teacher_scores(recipe, folder, teacher, teachers_head, stored, progress)
     distilled = with_head("distilled", trainer.fit("student", student_key, student, pairs))
     distilled.save(out / "student.safetensors")
     counts = tested(distilled)
@@ -114,10 +127,7 @@ def run_recipe(
         learned = trainer.fit("self-supervised", student_key, alone, folder.targets)
         for name, start in (("from scratch", None), ("self-supervised", learned)):
             scores[name] = score(recipe, tested(with_head(name, start)))
-        if isinstance(teacher, teachers.Network):
-            stored = out / work.TEACHER_SCORES
-            scores |= teacher_scores(recipe, folder, teacher, teachers_head, stored, progress)
-    scores["chance"] = chance(recipe, counts)
+    scores |= of_teacher | {"chance": chance(recipe, counts)}
     report = {**scores, "loss by epoch": trainer.losses, "environment": environment()}
     write_json(out / "scores.json", {"format_version": FORMAT_VERSION, **report})
     return scores

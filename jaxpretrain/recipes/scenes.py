@@ -136,14 +136,11 @@ def _depth(rng: np.random.Generator, scene: Scene, stem: Path) -> None:
 
 
 def _video(rng: np.random.Generator, scene: Scene, stem: Path) -> None:
-    import av
-
-    with av.open(stem.with_suffix(".mp4"), "w") as container:
-        stream = container.add_stream("mpeg4", rate=FRAMES, width=_SIDE, height=_SIDE)
-        for frame in range(FRAMES):
-            turned = _picture(rng, scene._replace(angle=scene.angle + 0.1 * frame))
-            container.mux(stream.encode(av.VideoFrame.from_image(turned)))  # type: ignore[attr-defined]
-        container.mux(stream.encode())  # type: ignore[attr-defined]
+    """A folder of frames, which needs no video codec."""
+    stem.mkdir(exist_ok=True)
+    for frame in range(FRAMES):
+        turned = _picture(rng, scene._replace(angle=scene.angle + 0.1 * frame))
+        turned.save(stem / f"{frame}.png")
 
 
 def _sound(rng: np.random.Generator, scene: Scene, stem: Path) -> None:

@@ -10,16 +10,19 @@ from jaxtyping import Int
 from jaxpretrain.core.data import as_data
 from jaxpretrain.core.struct import PyTree
 from jaxpretrain.core.target import Target
+from jaxpretrain.encoders.images import ImageEncoder
 from jaxpretrain.heads.logistic import cross_validated_path
 from jaxpretrain.learners.finetuning import EndToEnd
+from jaxpretrain.models.embedding import Embedding
 from jaxpretrain.recipes.files import Files
 from jaxpretrain.recipes.folders import Folder, Labeled
-from jaxpretrain.recipes.settings import VIDEO, Modality, Recipe
-from jaxpretrain.recipes.teachers import Network
+from jaxpretrain.recipes.settings import IMAGE, VIDEO, Modality, Recipe
+from jaxpretrain.recipes.teachers import embed
 from jaxpretrain.recipes.trained import predicted_numbers
 from jaxpretrain.runtime.kept_programs import bounded_jit
 from jaxpretrain.storage.files import write_json
 from jaxpretrain.storage.folders import read_versioned
+from jaxpretrain.storage.images import Preprocessing
 
 FORMAT_VERSION = 1
 
@@ -54,7 +57,7 @@ def chance(recipe: Recipe, counts: Confusion) -> float:
 def teacher_scores(
     recipe: Recipe,
     folder: Folder,
-    teacher: Network,
+    teacher: ImageEncoder,
     train_head: Callable[[Target, Labeled], PyTree],
     stored: Path,
     progress: bool,
@@ -64,25 +67,29 @@ def teacher_scores(
     if kept.get("sources") == folder.sources_fingerprint:
         return kept["scores"]
     views = {
-        "teacher on targets": [_as_sources(recipe, part) for part in (folder.train, folder.test)],
-        "teacher on sources": list(folder.labeled_sources),
+        "teacher on targets": (_as_sources(recipe), (folder.train, folder.test)),
+        "teacher on sources": (recipe.kind.source, folder.labeled_sources),
     }
     scores = {}
-    for name, (train, test) in (view for view in views.items() if view[1]):
+    for name, (modality, splits) in views.items():
+        if not splits:
+            continue
+        train, test = (
+            Labeled(Files(x.paths, modality, teacher.preprocessing), y) for x, y in splits
+        )
         title = progress and name.capitalize()
         if recipe.kind.dense:
-            model, head = (
-                teacher.model.replace(dense=True),
-                recipe.downstream(len(folder.classes))[1],
-            )
-            params = train_head(EndToEnd(model, head, teacher.params, frozen=True), train)
+            model = Embedding(teacher.network, dense=True)
+            _, head = recipe.downstream(len(folder.classes))
+            start = {"encoder": teacher.variables, "projection": None}
+            params = train_head(EndToEnd(model, head, start, frozen=True), train)
             predicted = predicted_numbers(model, head, params, test.x, title)
         else:
             # Embeddings fit in memory, so this head is solved, at a cross-validated penalty.
-            data = as_data((teacher.embed(train.x, title), np.asarray(train.y, np.float32)))
+            data = as_data((embed(teacher, train.x, title), np.asarray(train.y, np.float32)))
             path = jax.device_get(_logistic_path(data, len(folder.classes)))
             best = path.held_out.argmax()
-            logits = teacher.embed(test.x, title) @ path.coef[best] + path.intercept[best]
+            logits = embed(teacher, test.x, title) @ path.coef[best] + path.intercept[best]
             predicted = iter([logits.argmax(axis=1)])
         scores[name] = score(recipe, confusion(folder, predicted))
     content = {"sources": folder.sources_fingerprint, "scores": scores}
@@ -93,13 +100,13 @@ def teacher_scores(
 _logistic_path = bounded_jit(static_argnums=(1,))(cross_validated_path)
 
 
-def _as_sources(recipe: Recipe, labeled: Labeled) -> Labeled:
+def _as_sources(recipe: Recipe) -> Modality:
     """Targets in the form that the teacher takes: three channels, and one frame of a video."""
     task = recipe.kind
 
-    def read(path: Path, size: int) -> np.ndarray:
+    def read(path: Path, preprocessing: Preprocessing) -> np.ndarray:
+        size = preprocessing.size
         image = np.broadcast_to(task.target.read(path, size), (size, size, 3))
         return image[None] if task.source is VIDEO else image
 
-    modality = Modality(task.target.suffixes, read)
-    return labeled._replace(x=Files(labeled.x.paths, modality, recipe.teacher_size or recipe.size))
+    return IMAGE if task.target is IMAGE else Modality(task.target.suffixes, read)

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import optax
@@ -16,6 +16,7 @@ from jaxpretrain.heads import Head, Logistic, PixelLogistic
 from jaxpretrain.models.embedding import OBJECTIVES, Embedding
 from jaxpretrain.recipes import media
 from jaxpretrain.solvers.training import Drops, Training
+from jaxpretrain.storage.images import read_image
 
 NETWORKS = ("resnet18", "resnet50", "conv")
 # Epochs 60, 70 and 80 of 100. The paper does not give the factor; 0.1 is PyTorch's default.
@@ -23,17 +24,18 @@ _DROPS = Drops((0.6, 0.7, 0.8), 0.1)
 _STUDENT_RATE = 0.1
 
 
-def _sparing_adam(rate: optax.ScalarOrSchedule) -> optax.GradientTransformation:
-    """Slower on the student than on its head: at the head's rate few labels erase what it knew."""
+def _discriminative_adam(rate: optax.ScalarOrSchedule) -> optax.GradientTransformation:
+    """A lower rate for the student than for its head, against catastrophic forgetting."""
     return optax.chain(optax.adam(rate), optax.masked(optax.scale(_STUDENT_RATE), (True, False)))
 
 
 class Modality(NamedTuple):
     suffixes: tuple[str, ...]
-    read: Callable[[Path, int], Num[np.ndarray, "..."]]
+    # From a path and a side in pixels. For images and videos, a `Preprocessing` may replace it.
+    read: Callable[[Path, Any], Num[np.ndarray, "..."]]
 
 
-IMAGE = Modality(media.IMAGES, media.read_image)
+IMAGE = Modality(media.IMAGES, read_image)
 DEPTH = Modality(media.MAPS, media.read_depth)
 MASK = Modality(media.MAPS, media.read_mask)
 VIDEO = Modality(media.VIDEOS, media.read_video)
@@ -134,6 +136,6 @@ class Recipe:
         if phase != "pretraining":
             rate = self.downstream_rate or self.kind.downstream_rate
             epochs, schedule = self.downstream_epochs or epochs, _DROPS
-        optimizer = _sparing_adam if phase == "fine-tuning" else optax.adam
+        optimizer = _discriminative_adam if phase == "fine-tuning" else optax.adam
         steps = epochs * -(-rows // batch_size)
         return Training(steps, batch_size, rate, optimizer, schedule, history=True)

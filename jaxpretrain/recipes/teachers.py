@@ -3,43 +3,35 @@
 import os
 import zipfile
 from pathlib import Path
-from typing import NamedTuple
 
-import jax
 import numpy as np
 from jaxtyping import Float
 
 from jaxpretrain import encoders
-from jaxpretrain.core.struct import PyTree
 from jaxpretrain.encoders.image_settings import image_preprocessing
-from jaxpretrain.models.embedding import Embedding, InfoNCE
+from jaxpretrain.encoders.images import ImageEncoder
+from jaxpretrain.models.embedding import InfoNCE
 from jaxpretrain.models.views import Crop
 from jaxpretrain.recipes.files import Files
 from jaxpretrain.recipes.folders import Folder, plain_name, refuse
 from jaxpretrain.recipes.settings import VIDEO, Modality, Recipe
-from jaxpretrain.recipes.trained import in_batches
-from jaxpretrain.runtime.kept_programs import bounded_jit
+from jaxpretrain.runtime.progress import progress_bar
 from jaxpretrain.storage.files import atomic
-from jaxpretrain.storage.images import IMAGENET_DEVIATION, IMAGENET_MEAN
+from jaxpretrain.storage.images import Preprocessing
 
 _PROJECTED = 128
 
 Embeddings = Float[np.ndarray, "n width"]
 
 
-class Network(NamedTuple):
-    model: Embedding
-    params: PyTree
+def given_teacher(
+    recipe: Recipe, as_published: bool = True
+) -> dict[str, np.ndarray] | ImageEncoder | None:
+    """Embeddings by name, or a published network, or None for a teacher to be trained.
 
-    def embed(self, files: Files, title: str | bool) -> Embeddings:
-        params = jax.device_put(self.params)
-        return np.concatenate(
-            list(in_batches(lambda x: _transform(self.model, params, x), files, title))
-        )
-
-
-def given_teacher(recipe: Recipe) -> dict[str, np.ndarray] | Network | None:
-    """Embeddings by name, or a published network, or None for a teacher to be trained."""
+    Args:
+        as_published: whether a network gets its publisher's preprocessing, or the student's.
+    """
     if recipe.teacher == "infonce":
         return None
     if recipe.teacher.lower().endswith(".npz"):
@@ -49,19 +41,18 @@ def given_teacher(recipe: Recipe) -> dict[str, np.ndarray] | Network | None:
             f"The teacher {recipe.teacher!r} is not infonce, a file, or a Hugging Face name such "
             "as timm/resnet18.a1_in1k."
         )
-    encoder: PyTree
-    encoder, variables = encoders.load_resnet(recipe.teacher)
-    # The teacher must see all that the student sees, so it is given the image uncropped.
-    wanted = image_preprocessing(recipe.teacher)
-    if not np.allclose([wanted.mean, wanted.deviation], [IMAGENET_MEAN, IMAGENET_DEVIATION]):
-        raise ValueError(
-            f"{recipe.teacher} wants colours less {wanted.mean}, over {wanted.deviation}, and a "
-            "teacher gets ImageNet's. Embed the sources with it, and pass an .npz file."
-        )
+    resnet, variables = encoders.load_resnet(recipe.teacher)
+    size = recipe.teacher_size or recipe.size
+    preprocessing = (
+        image_preprocessing(recipe.teacher, size) if as_published else Preprocessing(size)
+    )
+    if recipe.kind.dense:
+        # A crop would shift the teacher's feature maps against the labels, which cover the image.
+        preprocessing = preprocessing._replace(resized=None, keeps_shape=False)
     if recipe.kind.source is VIDEO:
-        encoder = encoders.FramePool(encoder)
         variables = {name: {"encoder": collection} for name, collection in variables.items()}
-    return Network(Embedding(encoder), {"encoder": variables, "projection": None})
+        return ImageEncoder(encoders.FramePool(resnet), variables, preprocessing)
+    return ImageEncoder(resnet, variables, preprocessing)
 
 
 def self_supervised(recipe: Recipe, modality: Modality) -> InfoNCE:
@@ -70,21 +61,28 @@ def self_supervised(recipe: Recipe, modality: Modality) -> InfoNCE:
     return InfoNCE(encoder, _PROJECTED, views=Crop(), temperature=recipe.temperature)
 
 
+def embed(teacher: ImageEncoder, files: Files, title: str | bool) -> Embeddings:
+    """The files' vectors. A false `title` hides the progress."""
+    batches = []
+    with progress_bar(str(title), len(files), bool(title)) as advance:
+        for places, vectors in teacher.embed(files.paths, files.modality.read):
+            batches.append(vectors)
+            advance(len(places))
+    return np.concatenate(batches)
+
+
 def embed_sources(
-    teacher: Network | Embeddings, sources: Files, stored: Path, progress: bool
+    teacher: ImageEncoder | Embeddings, sources: Files, stored: Path, progress: bool
 ) -> Embeddings:
-    """The embeddings about their mean: rectified features all point much the same way."""
+    """The embeddings, centred: ReLU features are nonnegative, so all their cosines are high."""
     if stored.exists():
         return np.load(stored, allow_pickle=False)
-    if isinstance(teacher, Network):
-        teacher = teacher.embed(sources, progress and "Embedding sources")
+    if isinstance(teacher, ImageEncoder):
+        teacher = embed(teacher, sources, progress and "Embedding sources")
     embeddings = (teacher - teacher.mean(axis=0)).astype(np.float32)
     with atomic(stored) as partial:
         np.save(partial, embeddings)
     return embeddings
-
-
-_transform = bounded_jit()(Embedding.transform)
 
 
 def _read_embeddings(path: Path) -> dict[str, np.ndarray]:

@@ -2,18 +2,19 @@
 
 import dataclasses
 import json
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import jax
 import numpy as np
 import safetensors
 import safetensors.numpy
-from jaxtyping import Int, Num, Shaped
+from jaxtyping import Int, Shaped
 
 from jaxpretrain.core.data import as_data
 from jaxpretrain.core.struct import PyTree
 from jaxpretrain.core.types import Predictions, Rows
+from jaxpretrain.encoders.batches import batched
 from jaxpretrain.heads import Head
 from jaxpretrain.learners.finetuning import EndToEnd
 from jaxpretrain.models import Model
@@ -30,23 +31,17 @@ FORMAT_VERSION = 1
 _BATCH = 16
 
 
-def in_batches(
-    function: Callable[[Rows], Predictions], files: Files, title: str | bool | None
-) -> Iterator[Num[np.ndarray, "batch ..."]]:
-    """`function` of the files' rows, a batch at a time. A false `title` hides the progress."""
-    batches = np.split(np.arange(len(files)), range(_BATCH, len(files), _BATCH))
-    with progress_bar(str(title), len(files), bool(title)) as advance:
-        for rows in in_threads(files.__getitem__, batches):
-            # The last batch is filled up, so that it needs no compilation of its own.
-            yield np.asarray(function(np.resize(rows, (_BATCH, *rows.shape[1:]))))[: len(rows)]
-            advance(len(rows))
-
-
 def predicted_numbers(
-    model: Model, head: Head, params: PyTree, files: Files, title: str | bool | None
+    model: Model, head: Head, params: PyTree, files: Files, title: str | bool
 ) -> Iterator[Int[np.ndarray, "batch ..."]]:
+    """The files' class numbers, a batch at a time. A false `title` hides the progress."""
     params = jax.device_put(params)
-    return in_batches(lambda x: _predict(model, head, params, x), files, title)
+    with progress_bar(str(title), len(files), bool(title)) as advance:
+        for rows in in_threads(files.__getitem__, batched(range(len(files)), _BATCH)):
+            # The last batch is filled up, so that it needs no compilation of its own.
+            filled = np.resize(rows, (_BATCH, *rows.shape[1:]))
+            yield np.asarray(_predict(model, head, params, filled))[: len(rows)]
+            advance(len(rows))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,7 +61,7 @@ class Trained:
     params: PyTree
 
     def numbers(
-        self, files: Files, title: str | bool | None = None
+        self, files: Files, title: str | bool = False
     ) -> Iterator[Int[np.ndarray, "batch ..."]]:
         """Yield the predicted class numbers, a batch at a time."""
         model, head = self.recipe.downstream(len(self.classes))

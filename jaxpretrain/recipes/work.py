@@ -14,17 +14,23 @@ from jaxpretrain.storage.folders import check_same, read_versioned
 
 FORMAT_VERSION = 1
 EMBEDDINGS, TEACHER_SCORES = "teacher.npy", "teacher.json"
+PREPROCESSING = "the teacher's preprocessing"
 
 Settings = dict[str, Any]
 
 _EPOCHS = ("epochs", "downstream_epochs")
 _HEAD = {"downstream_rate", "downstream_epochs", "frozen"}
-_TEACHING = {"teacher", "teacher_size", "the teacher's digest", "loss"}
+_TEACHING = {"teacher", "teacher_size", "the teacher's digest", PREPROCESSING, "loss"}
 _PRETRAINING = {"epochs", "learning_rate", "temperature"}
 
 
 def checkpoint(step: str) -> str:
     return f"checkpoints/{step.replace(' ', '-')}"
+
+
+def follows_publisher(out: Path) -> bool:
+    """False for a run that records no preprocessing: its teacher goes on seeing whole images."""
+    return not (out / "run.json").exists() or PREPROCESSING in _settings_in(out)
 
 
 def prepare(out: Path, settings: Settings, reuse: Iterable[Path]) -> None:

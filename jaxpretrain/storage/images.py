@@ -46,17 +46,27 @@ class Preprocessing(NamedTuple):
         return (pixels / 255 - np.array(self.mean, "f")) / np.array(self.deviation, "f")
 
 
+class MissingDecoder(ValueError):
+    """A file's format needs a package of the extra `media`."""
+
+
 @contextlib.contextmanager
-def naming(path: Path) -> Iterator[None]:
+def reading(path: Path) -> Iterator[None]:
+    """Turn a decoder's failure into a ValueError that names the file and the remedy."""
     try:
         yield
+    except ImportError as error:
+        raise MissingDecoder(
+            f"Reading {path} needs the extra `media` ({error}). Install it: "
+            "pip install 'jaxpretrain[media]'"
+        ) from error
     except Exception as error:  # decoders raise many kinds
         raise ValueError(f"Cannot read {path}: {error}. Repair or remove it.") from error
 
 
 def read_image(path: Path, size: int | Preprocessing) -> Float[np.ndarray, "size size 3"]:
     """Standardised colours, upright, on white where it is transparent."""
-    with naming(path), Image.open(path) as image:
+    with reading(path), Image.open(path) as image:
         return colours_of(ImageOps.exif_transpose(image), size)
 
 

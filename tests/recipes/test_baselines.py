@@ -12,11 +12,11 @@ import pytest
 import jaxpretrain as jp
 from jaxpretrain import recipes
 from jaxpretrain.core.target import Target
-from jaxpretrain.models.embedding import Embedding
+from jaxpretrain.encoders.images import ImageEncoder
 from jaxpretrain.recipes import run, work
 from jaxpretrain.recipes.folders import read_folder
 from jaxpretrain.recipes.scores import teacher_scores
-from jaxpretrain.recipes.teachers import Network
+from jaxpretrain.storage.images import Preprocessing
 
 
 class Colour(nn.Module):
@@ -42,7 +42,7 @@ def test_the_teacher_is_scored_on_each_modality(tmp_path, key, task, least):
         solver = jp.Training(200, 12, 0.3)
         return jp.train_stream(key, joint, tuple(rows), solver, progress=False).params
 
-    teacher = Network(Embedding(Colour()), {"encoder": {}, "projection": None})
+    teacher = ImageEncoder(Colour(), {}, Preprocessing(24))
     scores = teacher_scores(recipe, folder, teacher, train, tmp_path / "kept.json", False)
     assert scores["teacher on sources"] > least
     assert scores["teacher on targets"] < 0.35
@@ -51,6 +51,56 @@ def test_the_teacher_is_scored_on_each_modality(tmp_path, key, task, least):
     next(tmp_path.glob("sources/test/**/scene00003.jpg")).unlink()
     with pytest.raises(ValueError, match=r"no source: .*scene00003\.png"):
         read_folder(tmp_path, recipe, False)
+
+
+@pytest.fixture
+def teacher_of_run(tmp_path, monkeypatch):
+    """Starts a run with a published teacher, and returns its preprocessing and embeddings."""
+    settings = {"input_size": [3, 224, 224], "crop_pct": 0.5, "mean": [0.5] * 3}
+    config = {"architecture": "resnet18", "pretrained_cfg": settings}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    monkeypatch.setattr("jaxpretrain.encoders.load_resnet", lambda _: (Colour(), {}))
+    embed = run.teachers.embed_sources
+
+    def stop(teacher, *others):
+        raise StopIteration((teacher.preprocessing, embed(teacher, *others)))
+
+    monkeypatch.setattr(run.teachers, "embed_sources", stop)
+
+    def start(task, out, **options):
+        if not (data := tmp_path / task).exists():
+            recipes.write_scenes(task, data, pairs=2, labels=1, tests=1, progress=False)
+        recipe = recipes.Recipe(task, tmp_path, size=8)
+        with pytest.raises(StopIteration) as stopped:
+            recipes.run_recipe(recipe, data, tmp_path / out, progress=False, **options)
+        return stopped.value.value
+
+    return start
+
+
+def test_a_published_teacher_gets_its_own_crop_unless_the_labels_are_pixels(teacher_of_run):
+    cropped = Preprocessing(8, 16, True, "bicubic", (0.5,) * 3)
+    for task in ("sketch", "audio"):
+        preprocessing, embeddings = teacher_of_run(task, f"{task}-run")
+        assert (preprocessing, embeddings.shape) == (cropped, (2, 3))
+    assert teacher_of_run("depth", "run")[0] == cropped._replace(resized=None, keeps_shape=False)
+
+
+def test_a_run_that_recorded_no_preprocessing_keeps_its_own_and_lends_none(
+    teacher_of_run, tmp_path
+):
+    published, cropped = teacher_of_run("sketch", "old")
+    stored = json.loads((tmp_path / "old/run.json").read_text())
+    del stored["settings"][work.PREPROCESSING]
+    (tmp_path / "old/run.json").write_text(json.dumps(stored))
+    (tmp_path / "old/teacher.npy").unlink()
+    for _ in range(2):
+        preprocessing, whole = teacher_of_run("sketch", "old")
+        assert preprocessing == Preprocessing(8)
+        assert not np.allclose(whole, cropped)
+    for _ in range(2):
+        found = teacher_of_run("sketch", "new", reuse=tmp_path / "old")
+        np.testing.assert_equal(found, (published, cropped))
 
 
 class RowMean(Target):
@@ -121,6 +171,7 @@ def test_more_epochs_drop_the_work_that_they_outdate(tmp_path, teacher, change, 
         ("a/b", {"seed": 1}, "embeddings scores"),
         ("a/b", {"epochs": 99}, "embeddings scores"),
         ("a/b", {"the teacher's digest": "b"}, "alone alone+head scratch"),
+        ("a/b", {work.PREPROCESSING: {"size": 224}}, "alone alone+head scratch"),
         ("a/b", {"the data's digest": "b"}, ""),
     ],
 )

@@ -1,5 +1,6 @@
 import shutil
 
+import av
 import numpy as np
 import pytest
 from PIL import Image
@@ -9,11 +10,47 @@ from jaxpretrain import recipes
 from jaxpretrain.recipes import media
 from jaxpretrain.recipes.folders import read_folder
 from jaxpretrain.recipes.teachers import given_teacher, in_source_order
+from jaxpretrain.storage.images import read_image
 
 
 def scenes(task, root):
     recipes.write_scenes(task, root, pairs=3, labels=1, tests=1, progress=False)
     return lambda **settings: read_folder(root, recipes.Recipe(task, size=16, **settings), False)
+
+
+def write_video(path, levels):
+    with av.open(path, "w") as container:
+        stream = container.add_stream("mpeg4", rate=12, width=16, height=16)
+        for level in levels:
+            image = Image.new("RGB", (16, 16), (level,) * 3)
+            container.mux(stream.encode(av.VideoFrame.from_image(image)))
+        container.mux(stream.encode())
+    return path
+
+
+@pytest.mark.parametrize("task", ["sketch", "depth", "audio"])
+def test_the_scenes_need_no_extra(tmp_path, task, without_media):
+    assert len(scenes(task, tmp_path)().sources) == 3
+
+
+@pytest.mark.parametrize(
+    ("task", "old", "suffix"),
+    [
+        ("depth", "pairs/target/scene00001.png", ".tif"),
+        ("depth", "test/labels/scene00001.png", ".pgm"),
+        ("audio", "pairs/target/scene00001.wav", ".flac"),
+        ("audio", "sources/test/star/scene00003", ".mp4"),
+    ],
+)
+def test_a_missing_extra_is_named_before_the_files_are_checked(
+    tmp_path, monkeypatch, task, old, suffix, without_media
+):
+    read, old = scenes(task, tmp_path), tmp_path / old
+    shutil.rmtree(old) if old.is_dir() else old.unlink()
+    old.with_suffix(suffix).touch()
+    monkeypatch.delattr("jaxpretrain.recipes.folders.read_all")
+    with pytest.raises(ValueError, match=rf"{suffix} needs .* pip install 'jaxpretrain\[media\]'$"):
+        read()
 
 
 def test_targets_find_their_source_whatever_the_case_and_the_litter(tmp_path):
@@ -39,7 +76,7 @@ def test_targets_find_their_source_whatever_the_case_and_the_litter(tmp_path):
         ("depth", "test/labels/scene00003.png", "delete", "no partner: .*target/scene00003.png"),
         ("depth", "train/labels/scene00000.png", "shrink", r"differ in size: .*\(64, 64\).*\(9, 9"),
         ("sketch", "pairs/target/scene00000-1.png", "cut", "Cannot read .*scene00000-1.png"),
-        ("audio", "pairs/source/scene00000.mp4", "cut", "Cannot read .*scene00000.mp4"),
+        ("audio", "pairs/source/scene00000/3.png", "cut", "Cannot read .*scene00000/3.png"),
         ("sketch", "pairs/source/scene00001.png", "add", "one name: .*scene00001.jpg"),
         ("sketch", "pairs/source/extra.heic", "add", "another kind: .*extra.heic"),
         ("sketch", "train/loose.png", "add", "no class: .*loose.png"),
@@ -85,7 +122,7 @@ def test_an_image_reads_alike_however_it_was_saved(tmp_path, rng):
     expected = ((1 - ink / 255)[..., None] - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
     for name, (image, options) in forms.items():
         image.save(tmp_path / name, **options)
-        np.testing.assert_allclose(media.read_image(tmp_path / name, 8), expected, atol=1e-5)
+        np.testing.assert_allclose(read_image(tmp_path / name, 8), expected, atol=1e-5)
 
 
 def test_depth_is_free_of_its_unit_and_masks_keep_their_numbers(tmp_path, rng):
@@ -110,9 +147,14 @@ def test_a_tone_lies_at_its_pitch(tmp_path, rate, channels, dtype):
     assert set(media.read_sound(tmp_path / "a.wav", 16)[..., 0].argmax(axis=0)) == {2250 // 500}
 
 
+def test_a_plain_wav_gives_ffmpegs_samples_to_the_bit(tmp_path, rng):
+    wavfile.write(path := tmp_path / "a.wav", 16_000, rng.integers(-(2**15), 2**15, 9001, "i2"))
+    np.testing.assert_array_equal(media._plain_wav(path), media._resampled(path), strict=True)
+
+
 def test_a_folder_of_frames_is_a_video_in_natural_order(tmp_path):
     read, clip = scenes("audio", tmp_path), tmp_path / "pairs/source/scene00001"
-    clip.with_suffix(".mp4").unlink()
+    shutil.rmtree(clip)
     clip.mkdir()
     for frame in range(23):
         Image.new("L", (8, 8), 10 * frame).save(clip / f"frame{frame}.png")
@@ -122,9 +164,18 @@ def test_a_folder_of_frames_is_a_video_in_natural_order(tmp_path):
     )
 
 
+def test_a_video_gives_evenly_spaced_frames_and_a_cut_one_is_refused(tmp_path):
+    path = write_video(tmp_path / "a.mp4", range(0, 230, 10))
+    levels = (media.read_video(path, 8)[:, 0, 0, 0] * 0.229 + 0.485) * 255
+    np.testing.assert_allclose(levels, 20 * np.arange(12), atol=4)
+    path.write_bytes(path.read_bytes()[:90])
+    with pytest.raises(ValueError, match=r"Cannot read .*a\.mp4"):
+        media.read_video(path, 8)
+
+
 def test_a_playlist_cannot_reach_other_files(tmp_path):
-    scenes("audio", tmp_path)
-    playlist = tmp_path / "pairs/source/list.mp4"
+    write_video(tmp_path / "scene00000.mp4", [0, 100])
+    playlist = tmp_path / "list.mp4"
     playlist.write_text("ffconcat version 1.0\nfile scene00000.mp4\n")
     with pytest.raises(ValueError, match="Cannot read"):
         media.read_video(playlist, 8)

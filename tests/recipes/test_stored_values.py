@@ -3,7 +3,9 @@
 import struct
 import zlib
 
+import imagecodecs
 import numpy as np
+import png
 import pytest
 import tifffile
 from hypothesis import given
@@ -12,6 +14,8 @@ from PIL import Image, ImageOps
 from scipy.io import wavfile
 
 from jaxpretrain.recipes import media
+from jaxpretrain.recipes.maps import stored_values
+from jaxpretrain.storage.images import read_image
 
 GREY, RGB, PALETTE, GREY_ALPHA, RGBA = 0, 2, 3, 4, 6
 CHANNELS = {GREY: 1, RGB: 3, PALETTE: 1, GREY_ALPHA: 2, RGBA: 4}
@@ -71,10 +75,25 @@ def test_hard_input_33_depths_keep_their_order_and_ratios(tmp_path):
     + [(kind, bits) for kind in (RGB, GREY_ALPHA, RGBA) for bits in (8, 16)]
     + [(GREY, 16)],
 )
-def test_every_kind_of_png_gives_its_samples(tmp_path, rng, kind, bits):
+def test_every_kind_of_png_gives_its_samples(tmp_path, rng, kind, bits, without_media):
     values = rng.integers(2**bits, size=(3, 5))
     path = write_png(tmp_path / "a.png", values, bits, kind)
     np.testing.assert_array_equal(media.read_map(path), values)
+
+
+@pytest.mark.parametrize("channels", [2, 3, 4])
+def test_16_bit_colour_survives_filters_interlacing_and_many_chunks(tmp_path, rng, channels):
+    values = rng.integers(3000, size=(11, 9, channels)).cumsum(axis=0).astype("u2")
+    (tmp_path / "filtered.png").write_bytes(imagecodecs.png_encode(values))
+    kind = {"greyscale": channels == 2, "alpha": channels != 3}
+    writer = png.Writer(9, 11, bitdepth=16, interlace=True, chunk_limit=64, **kind)
+    with (tmp_path / "interlaced.png").open("wb") as file:
+        writer.write(file, values.reshape(11, -1).tolist())
+    for path in tmp_path.glob("*.png"):
+        np.testing.assert_array_equal(stored_values(path), values[..., : 1 if channels == 2 else 3])
+        path.write_bytes(path.read_bytes()[:-100])
+        with pytest.raises(ValueError, match=r"Cannot read .*(truncated|not enough)"):
+            media.read_map(path)
 
 
 @given(largest=st.integers(1, 300) | st.integers(1, 65535), text=st.booleans())
@@ -129,7 +148,7 @@ def test_what_is_not_one_exact_map_is_refused_by_name(tmp_path):
             media.read_mask(tmp_path / name, 8)
     tifffile.imwrite(tmp_path / "deep.tif", np.full((2, 2), 70000, "i4"))
     with pytest.raises(ValueError, match=r"deep\.tif: .*8 or 16 bits"):
-        media.read_image(tmp_path / "deep.tif", 8)
+        read_image(tmp_path / "deep.tif", 8)
     tifffile.imwrite(tmp_path / "huge.tif", np.full((2, 2), 2**31 + 1, "u4"))
     assert media.read_mask(tmp_path / "huge.tif", 2).min() > 1000
 

@@ -1,7 +1,6 @@
 """Pretrained encoders as functions from cells to vectors. No cell is embedded twice."""
 
 import abc
-import contextlib
 import functools
 import hashlib
 import json
@@ -15,14 +14,13 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
-from jaxpretrain.core.devices import on_cpu
-from jaxpretrain.core.floats import precise
 from jaxpretrain.core.struct import PyTree
 from jaxpretrain.encoders import hub, load_resnet, sentences
+from jaxpretrain.encoders.batches import batch_size, batched, forward
 from jaxpretrain.encoders.image_settings import image_preprocessing
+from jaxpretrain.encoders.images import ImageEncoder
 from jaxpretrain.encoders.text_settings import basic_settings, text_settings
 from jaxpretrain.encoders.weights import as_plain_resnet
-from jaxpretrain.runtime.kept_programs import bounded_jit
 from jaxpretrain.runtime.progress import progress_bar
 from jaxpretrain.runtime.threads import in_threads
 from jaxpretrain.storage.files import file_checksum
@@ -35,7 +33,7 @@ Vectors = Float[np.ndarray, "n width"]
 Batches = Iterator[tuple[Sequence[int], Vectors]]
 
 _LENGTHS = np.array([8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512])
-_TOKENS_AT_ONCE, _IMAGES_AT_ONCE, _MORE_ON_ACCELERATORS = 1024, 8, 16
+_TOKENS_AT_ONCE = 1024
 _CELLS_A_WRITE, _SHOW_PROGRESS_FROM = 512, 64
 
 
@@ -114,12 +112,13 @@ class TextEmbedder(Embedder):
         sizes = np.append(_LENGTHS[most > _LENGTHS], most)
         lengths, jobs = sizes[np.searchsorted(sizes, list(map(len, tokens)))], []
         for length in np.unique(lengths):
-            places, rows = np.flatnonzero(lengths == length), _at_once(_TOKENS_AT_ONCE) // length
-            jobs += [(part, max(rows, 1), length) for part in _pieces(places, max(rows, 1))]
+            rows = max(batch_size(_TOKENS_AT_ONCE) // length, 1)
+            places = np.flatnonzero(lengths == length)
+            jobs += [(part, rows, length) for part in batched(places, rows)]
 
         def embed(job: tuple[Sequence[int], int, int]) -> tuple[Sequence[int], Vectors]:
             batch = sentences.pad_tokens([tokens[at] for at in job[0]], *job[1:])
-            return job[0], np.asarray(_apply(self.bert, variables, batch), np.float32)
+            return job[0], np.asarray(forward(self.bert, variables, batch), np.float32)
 
         return in_threads(embed, jobs)
 
@@ -135,25 +134,27 @@ class ImageEmbedder(Embedder):
     noun = "images"
 
     def __init__(self, source: str, basic: bool) -> None:
-        self.resnet, self._variables = (as_plain_resnet if basic else load_resnet)(source)
-        self._preprocessing = Preprocessing(224) if basic else image_preprocessing(source)
-        super().__init__(source, self._preprocessing._asdict())
-        self.width = self.resnet.width * (512 if self.resnet.depth == 18 else 2048)
+        resnet, variables = (as_plain_resnet if basic else load_resnet)(source)
+        preprocessing = Preprocessing(224) if basic else image_preprocessing(source)
+        super().__init__(source, preprocessing._asdict())
+        self.encoder = ImageEncoder(resnet, variables, preprocessing)
+        self.width = resnet.width * (512 if resnet.depth == 18 else 2048)
 
     def content(self, cell: str) -> bytes:
         return Path(cell).read_bytes() if os.path.isfile(cell) and os.access(cell, os.R_OK) else b""  # noqa: PTH113
 
     def compute(self, cells: list[str]) -> Batches:
-        rows, size = _at_once(_IMAGES_AT_ONCE), self._preprocessing.size
+        paths, unread = list(map(Path, cells)), set()
 
-        def embed(places: Sequence[int]) -> tuple[Sequence[int], Vectors]:
-            images, read = np.zeros((rows, size, size, 3), "f"), np.zeros((rows, 1))
-            for row, at in enumerate(places):
-                with contextlib.suppress(ValueError):
-                    images[row], read[row] = read_image(Path(cells[at]), self._preprocessing), 1
-            return places, np.float32(read * _apply(self.resnet, self._variables, images))  # type: ignore[return-value]
+        def read(path: Path, preprocessing: Preprocessing) -> np.ndarray:
+            try:
+                return read_image(path, preprocessing)
+            except ValueError:
+                unread.add(path)
+                return np.zeros((preprocessing.size, preprocessing.size, 3), np.float32)
 
-        return in_threads(embed, _pieces(range(len(cells)), rows))
+        for places, vectors in self.encoder.embed(paths, read):
+            yield places, np.where([[paths[at] in unread] for at in places], 0, vectors)
 
     def note(self, cells: list[str], vectors: Vectors) -> str | None:
         if not (unread := [cell for cell, v in zip(cells, vectors, strict=True) if not v.any()]):
@@ -181,17 +182,3 @@ def load_embedder(source: str, basic: bool = False, prefix: str | None = None) -
 def _load(source: str, basic: bool, prefix: str | None, stamps: object) -> Embedder:
     kind = hub.read_json(source, "config.json").get("model_type", "resnet")
     return ImageEmbedder(source, basic) if kind == "resnet" else TextEmbedder(source, basic, prefix)
-
-
-def _at_once(on_a_cpu: int) -> int:
-    return on_a_cpu * (1 if on_cpu() else _MORE_ON_ACCELERATORS)
-
-
-def _pieces(places: Sequence[int] | np.ndarray, size: int) -> list[Sequence[int]]:
-    return [list(places[start : start + size]) for start in range(0, len(places), size)]
-
-
-@bounded_jit(static_argnums=(0,))
-@precise
-def _apply(network: PyTree, variables: PyTree, inputs: np.ndarray) -> jax.Array:
-    return network.apply(variables, inputs)

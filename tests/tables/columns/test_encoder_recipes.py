@@ -13,6 +13,7 @@ from PIL import Image
 import jaxpretrain as jp
 from jaxpretrain.encoders import hub, load_bert, load_resnet
 from jaxpretrain.encoders.image_settings import image_preprocessing
+from jaxpretrain.recipes.teachers import given_teacher
 from jaxpretrain.storage.images import read_image
 from jaxpretrain.tables.columns.embedders import load_embedder
 from jaxpretrain.tables.columns.encoder import ColumnEncoder
@@ -127,6 +128,9 @@ def test_hard_input_79_photographs_get_their_publishers_vectors(name, tmp_path):
     for image, path in zip(make["photographs"](), paths, strict=True):
         image.save(path)
     np.testing.assert_allclose(from_the_hub(name)(paths), VECTORS[name], 0, 1e-4)
+    teacher = given_teacher(jp.recipes.Recipe("sketch", name))
+    ((_, taught),) = teacher.embed(list(map(Path, paths)), read_image)
+    np.testing.assert_allclose(taught, VECTORS[name], 0, 1e-4)
 
 
 @pytest.mark.parametrize(
