@@ -5,25 +5,14 @@ import enum
 import shlex
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from jaxpretrain import io
 from jaxpretrain.cli import outputs
-from jaxpretrain.cli.common import parse_list, print_table, start_jax, whole_number
-from jaxpretrain.cli.tables import (
-    FORMATS,
-    TARGET,
-    Id,
-    Labels,
-    Request,
-    Seed,
-    TaskFlag,
-    Unlabeled,
-    table_command,
-)
-from jaxpretrain.storage.outputs import replacing
+from jaxpretrain.cli.common import parse_list, print_table, whole_number
+from jaxpretrain.cli.tables import FORMATS, TARGET, Request, table_command
 
 if TYPE_CHECKING:
     from jaxpretrain.tables.comparison import Comparison
@@ -36,6 +25,7 @@ class Example(enum.StrEnum):
 
 @table_command()
 def compare(
+    request: Request,
     out: Annotated[Path, typer.Option(help="The folder for report.html and summary.json.")],
     table: Annotated[Path | None, typer.Argument(help=FORMATS)] = None,
     target: Annotated[str | None, typer.Option(help=TARGET)] = None,
@@ -57,28 +47,18 @@ def compare(
     baselines: Annotated[
         str | None, typer.Option(help="Run only these, such as linear,ExtraTrees.")
     ] = None,
-    labels: Labels = None,
-    identifier: Id = None,
-    task: TaskFlag = None,
-    unlabeled: Unlabeled = None,
-    seed: Seed = 0,
-    force: outputs.Force = False,
-    **reading: Any,
 ) -> None:
     """Measure whether pretraining helps on a table, and how many labels it saves."""
     if (table is None) == (example is None) or (table is None) != (target is None):
         raise ValueError("Give a TABLE with --target COLUMN, or --example digits alone.")
     sizes = None if budgets is None else parse_list("--budgets", budgets, whole_number)
-    start_jax()
-    request = Request(table, target or "digit", labels or [], identifier, task, unlabeled, reading)
+    request = dataclasses.replace(request, target=target or "digit")
     written = [out / name for name in ("report.html", "summary.json", "curves.png")]
-    with replacing(written, outputs.COMPARE, request.inputs, force):
+    with request.writing(written, outputs.COMPARE):
         cells = _digits() if table is None else request.read()
         if group:
-            cells.notes.append(
-                f"Column {group!r} groups the rows. However it is read, it is no feature."
-            )
-        source = request.source(cells)
+            cells.notes.append(f"Column {group!r} groups the rows, and is no feature.")
+        source = request.source(cells, design=[group])
         data, untested = source.data, source.in_data(source.labeled.train_only())
         if skipped := source.labeled.sampling.skipped.sum():
             data.notes.append(f"The scores are of rows that get a label: {skipped:,} were skipped.")
@@ -92,7 +72,7 @@ def compare(
                 task=data.task,
                 budgets=sizes,
                 draws=draws,
-                seed=seed,
+                seed=request.seed,
                 metric=metric and metric.lower().replace("_", "-"),
                 groups=group and source.column(group, "--group"),
                 time=time and source.column(time, "--time"),

@@ -9,21 +9,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from jaxpretrain.cli import outputs
-from jaxpretrain.cli.common import parse_list, print_table, start_jax
-from jaxpretrain.cli.tables import (
-    FORMATS,
-    TARGET,
-    Id,
-    Labels,
-    Request,
-    Seed,
-    Source,
-    TaskFlag,
-    Unlabeled,
-    table_command,
-)
+from jaxpretrain.cli.common import parse_list, print_table
+from jaxpretrain.cli.tables import Request, Source, table_command
 from jaxpretrain.storage.files import write_json
-from jaxpretrain.storage.outputs import replacing
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -38,11 +26,8 @@ _OTHER_CLASSES = "(any other)"
 
 @table_command()
 def estimate(
-    table: Annotated[Path, typer.Argument(help=FORMATS)],
-    target: Annotated[str, typer.Option(help=TARGET)],
+    request: Request,
     out: Annotated[Path, typer.Option(help="The JSON file to write.")],
-    labels: Labels = None,
-    identifier: Id = None,
     by: Annotated[
         str | None,
         typer.Option(help="A column: estimate for each of its values, and compare them."),
@@ -61,22 +46,15 @@ def estimate(
     beyond_table: Annotated[
         bool, typer.Option("--beyond-table", help="For the population that the rows came from.")
     ] = False,
-    task: TaskFlag = None,
-    unlabeled: Unlabeled = None,
-    seed: Seed = 0,
-    force: outputs.Force = False,
-    **reading: Any,
 ) -> None:
     """Estimate the target's mean, or each class's share, over all rows, from random labels."""
-    start_jax()
-    request = Request(table, target, labels or [], identifier, task, unlabeled, reading)
     limits: Any = bounds and tuple(parse_list("--bounds", bounds, float))
-    with replacing([out], outputs.ESTIMATE, request.inputs, force):
-        source = request.source(one_class=True)
+    with request.writing([out], outputs.ESTIMATE):
+        source = request.source(one_class=True, design=[group, weight])
         flags = {"by": by, "group": group, "weight": weight}
         columns = {flag: name and source.column(name, f"--{flag}") for flag, name in flags.items()}
         with request.needing_random_labels(source):
-            found = _estimate(source, columns, level, seed, beyond_table, limits)
+            found = _estimate(source, columns, level, request.seed, beyond_table, limits)
         data, sampling = source.data, source.labeled.sampling
         if data.classes and len(data.classes) == 1:
             found = _with_other_classes(found)
@@ -135,12 +113,11 @@ def _estimate(
         seed,
         task=data.task,
         beyond_table=beyond_table,
-        column_kinds=data.kinds,
+        column_kinds=data.fitted_kinds,
         by=_as_spelt(source, columns["by"]) if columns["by"] else None,
         groups=columns["group"] or None,
         weight=columns["weight"] or None,
         suggested=source.in_data(sampling.suggested),
-        embed=data.embed,
         strata=source.in_data(sampling.strata),
         skipped=source.in_data(sampling.skipped),
         bounds=bounds,

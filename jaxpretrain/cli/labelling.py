@@ -3,25 +3,12 @@
 import os
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from jaxpretrain.cli.common import start_jax
-from jaxpretrain.cli.outputs import Force
-from jaxpretrain.cli.tables import (
-    FORMATS,
-    TARGET,
-    Id,
-    Labels,
-    Request,
-    Seed,
-    Source,
-    TaskFlag,
-    Unlabeled,
-    table_command,
-)
-from jaxpretrain.storage.outputs import Writer, replacing
+from jaxpretrain.cli.tables import TARGET, Request, Source, table_command
+from jaxpretrain.storage.outputs import Writer
 
 if TYPE_CHECKING:
     import numpy as np
@@ -29,7 +16,7 @@ if TYPE_CHECKING:
 
 @table_command()
 def suggest(
-    table: Annotated[Path, typer.Argument(help=FORMATS)],
+    request: Request,
     target: Annotated[str, typer.Option(help=f"{TARGET} It may be empty throughout.")],
     count: Annotated[int, typer.Option(min=1, help="How many rows to pick.")],
     out: Annotated[Path, typer.Option(help="The CSV file to write.")],
@@ -39,28 +26,19 @@ def suggest(
     new_rows: Annotated[
         bool, typer.Option("--new-rows", help="With --random: from the rows added since a draw.")
     ] = False,
-    labels: Labels = None,
-    identifier: Id = None,
-    task: TaskFlag = None,
-    unlabeled: Unlabeled = None,
-    seed: Seed = 0,
-    force: Force = False,
-    **reading: Any,
 ) -> None:
     """Pick the unlabeled rows that are most worth labeling next, or draw them at random."""
     if out.suffix.lower() in (".xlsx", ".parquet", ".pq", ".npz"):
         raise ValueError(f"`suggest` writes CSV. Pass --out {out.with_suffix('.csv')}.")
     if new_rows and not random:
         raise ValueError("--new-rows is for a random draw. Add --random.")
-    start_jax()
-    request = Request(table, target, labels or [], identifier, task, unlabeled, reading)
     writer = Writer("suggest", lambda path: request.label_files().is_unfilled(path))
-    with replacing([out], writer, request.inputs, force):
+    with request.writing([out], writer):
         source = request.source(to_label=True)
         if random:
-            rows, records = _draw(request, source, count, new_rows, seed, out)
+            rows, records = _draw(request, source, count, new_rows, out)
         else:
-            rows, records = _choose(source, count, seed), None
+            rows, records = _choose(source, count, request.seed), None
         # Whoever labels the rows may need the columns that the model must not see.
         source.labeled.files.write(out, request.undropped or source.table, rows, records)
     if random:
@@ -72,7 +50,7 @@ def suggest(
     print(
         f"Wrote {count:,} row(s) to {out}, {order}. {use}\nFill in {source.data.target!r} in that "
         f"file, and pass it to each command from now on, as in:\n  "
-        + request.command("fit", "--out", f"{table.stem}.model", labels=(out,))
+        + request.command("fit", "--out", f"{request.table.stem}.model", labels=(out,))
     )
 
 
@@ -81,19 +59,26 @@ def _choose(source: Source, count: int, seed: int) -> "np.ndarray":
 
     print("Pretraining and choosing rows...", file=sys.stderr)
     data, listed = source.data, source.in_data(source.labeled.listed)
-    settings: dict[str, Any] = {"task": data.task, "column_kinds": data.kinds, "embed": data.embed}
-    places = suggest(data.frame, data.y, count, seed, exclude=listed, **settings)
+    places = suggest(
+        data.frame,
+        data.y,
+        count,
+        seed,
+        task=data.task,
+        column_kinds=data.fitted_kinds,
+        exclude=listed,
+    )
     return source.table.cells.index.get_indexer(data.frame.index[places])
 
 
 def _draw(
-    request: Request, source: Source, count: int, new_rows: bool, seed: int, out: Path
+    request: Request, source: Source, count: int, new_rows: bool, out: Path
 ) -> tuple["np.ndarray", list[str]]:
     import numpy as np
 
     from jaxpretrain.tables.label_files.draws import draw_rows
 
-    labeled, folder = source.labeled, Path(request.path or "").parent
+    labeled, folder = source.labeled, request.table.parent
     among = np.ones(len(labeled.free), bool)
     if new_rows:
         among, lacking = labeled.new_rows()
@@ -106,12 +91,12 @@ def _draw(
     # A row with no feature and no label is in no estimate.
     held = ~labeled.free & ~labeled.sampling.suggested
     held |= ~source.table.cells.index.isin(source.data.frame.index)
-    beside = labeled.files.drawn_beside([out.parent, folder], [out, *request.labels])
+    beside = labeled.files.drawn_beside([out.parent, folder], [out, *request.label_paths])
     for path, rows in beside.items():
         print(
             f"Left out the rows of {path}, an earlier draw. Pass it with --labels once filled in."
         )
         held[rows] = True
     # Each file gets its own order, so that two in different folders are not the same draw.
-    name = f"{seed} {os.path.relpath(out, folder)}"
+    name = f"{request.seed} {os.path.relpath(out, folder)}"
     return draw_rows(labeled.files.keys, among, held, ~labeled.free, count, name)

@@ -1,6 +1,5 @@
 """`jaxpretrain fit` and `predict`."""
 
-import dataclasses
 import re
 import sys
 from collections.abc import Iterator
@@ -12,19 +11,7 @@ import typer
 from jaxpretrain import io
 from jaxpretrain.cli import outputs
 from jaxpretrain.cli.common import start_jax
-from jaxpretrain.cli.tables import (
-    FORMATS,
-    TARGET,
-    Id,
-    Labels,
-    Request,
-    Seed,
-    TaskFlag,
-    Unlabeled,
-    keeping,
-    read_options,
-    table_command,
-)
+from jaxpretrain.cli.tables import FORMATS, ReadingFlags, Request, table_command
 from jaxpretrain.storage.outputs import replacing
 
 if TYPE_CHECKING:
@@ -37,32 +24,18 @@ _LABEL_ON_LINE = r"^(The label (?:\S+ )?)on line (\d+)"
 
 @table_command()
 def fit(
-    table: Annotated[Path, typer.Argument(help=FORMATS)],
-    target: Annotated[str, typer.Option(help=TARGET)],
+    request: Request,
     out: Annotated[Path, typer.Option(help="The model file to write.")],
-    labels: Labels = None,
-    identifier: Id = None,
     group: Annotated[
         str | None, typer.Option(help="A column, such as the subject, to hold out for the score.")
     ] = None,
-    task: TaskFlag = None,
-    unlabeled: Unlabeled = None,
-    seed: Seed = 0,
-    force: outputs.Force = False,
-    **reading: Any,
 ) -> None:
     """Pretrain on every row, fit a head on the labeled ones, and save the model."""
-    start_jax()
-    request = Request(table, target, labels or [], identifier, task, unlabeled, reading)
-    with replacing([out], outputs.FIT, request.inputs, force):
-        source = request.source()
+    with request.writing([out], outputs.FIT):
+        source = request.source(design=[group])
         print("Pretraining and fitting the head...", file=sys.stderr)
-        data, score = source.data, None
-        if group:
-            group = source.column(group, "--group")
-            kinds = {name: kind for name, kind in data.kinds.items() if name != group}
-            score = _score_by_group(dataclasses.replace(data, kinds=kinds), group, seed)
-            data = dataclasses.replace(data, frame=data.frame.drop(columns=group), kinds=kinds)
+        data, seed = source.data, request.seed
+        score = _score_by_group(data, source.column(group, "--group"), seed) if group else None
         model = io.TableModel.fit(data, seed)
         io.save_model(model, out)
 
@@ -84,7 +57,7 @@ def _score_by_group(data: "Dataset", group: str, seed: int) -> str:
     start = f"Column {group!r} groups the rows, and is no feature."
     if groups < FOLDS or labels < LEAST_LABELS:
         return f"{start} A score needs {LEAST_LABELS} labels in {FOLDS} groups. Label more groups."
-    pipeline = Pipeline(column_kinds=data.kinds, embed=data.embed, classes=known.classes)
+    pipeline = Pipeline(column_kinds=data.fitted_kinds, classes=known.classes)
     score, constant = grouped_scores(pipeline, known, group, seed)
     return (
         f"{start}\nCross-validated {'accuracy' if data.classes else 'R^2'} on {labels:,} labels, "
@@ -95,6 +68,7 @@ def _score_by_group(data: "Dataset", group: str, seed: int) -> str:
 
 @table_command("categorical", "keep")
 def predict(
+    reading: ReadingFlags,
     model: Annotated[Path, typer.Argument(help="A file that `fit` wrote.")],
     table: Annotated[Path, typer.Argument(help=FORMATS)],
     out: Annotated[Path, typer.Option(help="The CSV file to write.")],
@@ -105,20 +79,19 @@ def predict(
         str | None, typer.Option("--id", help="A column to copy beside the predictions.")
     ] = None,
     force: outputs.Force = False,
-    **reading: Any,
 ) -> None:
     """Write a prediction for each row of a table, in the rows' order."""
     start_jax()
     import pandas as pd
 
+    from jaxpretrain.cli.embedding import encoder_folders, with_encoders
     from jaxpretrain.storage.files import FOR_EXCEL, write_csv_batches
-    from jaxpretrain.tables.reading.embedding import encoder_folders, with_encoders
 
     loaded = io.load_model(model)
     fitted: Any = loaded if isinstance(loaded, io.TableModel) else io.TableModel.around(loaded)
-    inputs = [table, model, *encoder_folders(reading["embed"] or (), fitted)]
-    fitted = with_encoders(fitted, reading["embed"] or ())
-    batches = io.read_batches(table, keeping(read_options(**reading), identifier), _BATCH_ROWS)
+    inputs = [table, model, *encoder_folders(reading.embed or (), fitted.columns)]
+    fitted = with_encoders(fitted, reading.embed or ())
+    batches = io.read_batches(table, reading.options(identifier), _BATCH_ROWS)
     notes = list[str]()
 
     def predictions() -> Iterator[pd.DataFrame]:

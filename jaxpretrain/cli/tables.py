@@ -5,15 +5,18 @@ import dataclasses
 import difflib
 import enum
 import functools
+import inspect
 import shlex
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import typer
 
 from jaxpretrain import io
-from jaxpretrain.cli.common import options_of, parse_list, with_options
+from jaxpretrain.cli.common import options_of, parse_list, start_jax, with_options
+from jaxpretrain.cli.outputs import Force
+from jaxpretrain.storage.outputs import Writer, replacing
 
 if TYPE_CHECKING:
     import numpy as np
@@ -41,41 +44,31 @@ class Dates(enum.StrEnum):
 FORMATS = "CSV, TSV, Parquet, xlsx or npz."
 TARGET = "The column to predict. An empty cell is an unlabeled row."
 Many = list[str] | None
-TaskFlag = Annotated[Task | None, typer.Option(help="Default: inferred.", case_sensitive=False)]
-Unlabeled = Annotated[
-    Many, typer.Option(help="A target value that marks an unlabeled row. Repeatable.")
-]
-Seed = Annotated[int, typer.Option(min=0, max=2**31 - 1, help="Seeds every random choice.")]
-Labels = Annotated[
-    list[Path] | None, typer.Option(help="A file from `suggest`, filled in. Repeatable.")
-]
-Id = Annotated[
-    str | None, typer.Option("--id", help="A column that identifies the rows. It is no feature.")
-]
 
 
-def read_options(
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ReadingFlags:
+    """How a file is written. Each field is an option of every command that reads a table."""
+
     sep: Annotated[
         str | None, typer.Option(help="The separator, such as ';' or tab. Default: found.")
-    ] = None,
-    decimal: Annotated[str | None, typer.Option(help="The decimal point: . or ,")] = None,
-    encoding: Annotated[
-        str, typer.Option(help="Of a text file, such as cp1252 or utf-16.")
-    ] = "utf-8-sig",
-    skip_rows: Annotated[int, typer.Option(min=0, help="Lines to skip at the top.")] = 0,
-    skip_lines: Annotated[
-        Many, typer.Option(help="Other lines to skip, such as 7,125-127.")
-    ] = None,
-    na: Annotated[Many, typer.Option(help="Another spelling of missing. Repeatable.")] = None,
-    drop: Annotated[Many, typer.Option(help="Columns to leave out, such as id,date.")] = None,
-    categorical: Annotated[Many, typer.Option(help="Columns to read as categories.")] = None,
+    ] = None
+    decimal: Annotated[str | None, typer.Option(help="The decimal point: . or ,")] = None
+    encoding: Annotated[str, typer.Option(help="Of a text file, such as cp1252 or utf-16.")] = (
+        "utf-8-sig"
+    )
+    skip_rows: Annotated[int, typer.Option(min=0, help="Lines to skip at the top.")] = 0
+    skip_lines: Annotated[Many, typer.Option(help="Other lines to skip, such as 7,125-127.")] = None
+    na: Annotated[Many, typer.Option(help="Another spelling of missing. Repeatable.")] = None
+    drop: Annotated[Many, typer.Option(help="Columns to leave out, such as id,date.")] = None
+    categorical: Annotated[Many, typer.Option(help="Columns to read as categories.")] = None
     keep: Annotated[
         Many, typer.Option(help="Columns to use though they look like identifiers.")
-    ] = None,
-    dates: Annotated[Dates | None, typer.Option(help="How to read 01/02/03.")] = None,
+    ] = None
+    dates: Annotated[Dates | None, typer.Option(help="How to read 01/02/03.")] = None
     sheet: Annotated[
         str | None, typer.Option(help="A sheet's name or number. Default: the largest visible.")
-    ] = None,
+    ] = None
     embed: Annotated[
         Many,
         typer.Option(
@@ -83,41 +76,48 @@ def read_options(
             help="Encode the free text, or a column of texts or image paths, with a model: a name "
             "on Hugging Face, or a folder. Repeatable.",
         ),
-    ] = None,
-) -> "ReadOptions":
-    lines: set[int] = set()
-    for text in skip_lines or ():
-        for span in parse_list("--skip-lines", text, lambda span: list(map(int, span.split("-")))):
-            lines.update(range(span[0], min(span[-1], 10**7) + 1))
-    return io.ReadOptions(
-        sep=sep,
-        decimal=decimal,
-        encoding=encoding,
-        skip_rows=skip_rows,
-        skip_lines=lines,
-        na=na or (),
-        drop=drop or (),
-        categorical=categorical or (),
-        keep=keep or (),
-        dates=dates and dates.value,
-        sheet=sheet,
-        embed=embed or (),
-    )
+    ] = None
+
+    def options(self, identifier: str | None) -> "ReadOptions":
+        """The reader's options. `--drop` spares the column of `--id`, whose cells are needed."""
+        flags = {
+            field.name: getattr(self, field.name) for field in dataclasses.fields(ReadingFlags)
+        }
+        lines = flags["skip_lines"] = set[int]()
+        for text in self.skip_lines or ():
+            for span in parse_list("--skip-lines", text, lambda s: list(map(int, s.split("-")))):
+                lines.update(range(span[0], min(span[-1], 10**7) + 1))
+        if identifier is not None:
+            items = [item.split(",") for item in self.drop or () if item != identifier]
+            spared = identifier.casefold()
+            kept = [[part for part in item if part.strip().casefold() != spared] for item in items]
+            flags["drop"] = [",".join(item) for item in kept if item]
+        return io.ReadOptions(**{name: value for name, value in flags.items() if value is not None})
 
 
 def table_command(*without: str) -> Callable[[Callable[..., None]], Any]:
-    """A command that takes `read_options`'s options too."""
-    reading = [option for option in options_of(read_options) if option.name not in without]
-    return lambda own: app.command()(with_options(own, [*options_of(own), *reading]))
+    """Make a command of a function whose first parameter is a `ReadingFlags` or a `Request`.
 
+    That class's fields become options beside the function's other parameters. A parameter with a
+    field's name takes its place in the help.
+    """
 
-def keeping(options: "ReadOptions", name: str | None) -> "ReadOptions":
-    """The options, but without `name` among the columns to drop: `--id` needs its cells."""
-    if name is None:
-        return options
-    items = [[item] if item == name else item.split(",") for item in options.drop]
-    kept = [[part for part in item if part.strip().casefold() != name.casefold()] for item in items]
-    return dataclasses.replace(options, drop=[",".join(item) for item in kept if item])
+    def register(run: Callable[..., None]) -> Any:
+        first, *rest = options_of(run)
+        own = {option.name: option for option in rest}
+        shared = {o.name: o for o in options_of(first.annotation) if o.name not in without}
+
+        def command(**given: Any) -> None:
+            flags = first.annotation(**{name: given[name] for name in shared})
+            run(flags, **{name: given[name] for name in own})
+
+        # The help starts with what is required, and ends with how the file is written.
+        options = [*own.values(), *(o for name, o in shared.items() if name not in own)]
+        reading = ReadingFlags.__annotations__
+        options.sort(key=lambda o: (o.default is not o.empty, o.name in reading))
+        return app.command(run.__name__, help=inspect.getdoc(run))(with_options(command, options))
+
+    return register
 
 
 class Source(NamedTuple):
@@ -143,39 +143,54 @@ class Source(NamedTuple):
         return found
 
 
-@dataclasses.dataclass(frozen=True)
-class Request:
-    """What a command's flags say about its table and the labels."""
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Request(ReadingFlags):
+    """The options that `compare`, `fit`, `suggest` and `estimate` share, and their shared steps."""
 
-    path: Path | None
-    target: str
-    labels: list[Path]
-    identifier: str | None
-    task: Task | None
-    unlabeled: Many
-    reading: dict[str, Any]
+    table: Annotated[Path, typer.Argument(help=FORMATS)]
+    target: Annotated[str, typer.Option(help=TARGET)]
+    labels: Annotated[
+        list[Path] | None, typer.Option(help="A file from `suggest`, filled in. Repeatable.")
+    ] = None
+    identifier: Annotated[
+        str | None,
+        typer.Option("--id", help="A column that identifies the rows. It is no feature."),
+    ] = None
+    task: Annotated[Task | None, typer.Option(help="Default: inferred.", case_sensitive=False)] = (
+        None
+    )
+    unlabeled: Annotated[
+        Many, typer.Option(help="A target value that marks an unlabeled row. Repeatable.")
+    ] = None
+    seed: Annotated[int, typer.Option(min=0, max=2**31 - 1, help="Seeds every random choice.")] = 0
+    force: Force = False
 
     @property
-    def inputs(self) -> list[Path | None]:
-        from jaxpretrain.tables.reading.embedding import encoder_folders
+    def label_paths(self) -> list[Path]:
+        return self.labels or []
 
-        return [self.path, *self.labels, *encoder_folders(self.reading["embed"] or ())]
+    def writing(self, paths: Sequence[Path], writer: Writer) -> contextlib.AbstractContextManager:
+        """Start JAX, and refuse to replace an input or a file that is somebody's work."""
+        start_jax()
+        from jaxpretrain.cli.embedding import encoder_folders
+
+        inputs = [self.table, *self.label_paths, *encoder_folders(self.embed or ())]
+        return replacing(paths, writer, inputs, self.force)
 
     def read(self) -> "Table":
-        options = keeping(read_options(**self.reading), self.identifier)
-        return io.read_table(self.path or "", options)
+        return io.read_table(self.table, self.options(self.identifier))
 
     @functools.cached_property
     def undropped(self) -> "Table | None":
         """The table with the columns of `--drop` too, if there are any and they can be unpacked."""
-        if self.reading["drop"] and self.path and self.path.suffix.lower() != ".npz":
+        if self.drop and self.table and self.table.suffix.lower() != ".npz":
             with contextlib.suppress(ValueError):
-                return dataclasses.replace(self, reading=self.reading | {"drop": None}).read()
+                return dataclasses.replace(self, drop=None).read()
         return None
 
     def _for_keys(self, table: "Table") -> "Table":
         """A row's key takes in the dropped columns, which a Parquet file has left packed."""
-        is_parquet = self.path and self.path.suffix.lower() in (".parquet", ".pq")
+        is_parquet = self.table and self.table.suffix.lower() in (".parquet", ".pq")
         if not is_parquet or self.undropped is None:
             return table
         whole = self.undropped.cells
@@ -189,13 +204,18 @@ class Request:
         return LabelFiles(table, table.require(self.target, "--target"))
 
     def source(
-        self, table: "Table | None" = None, to_label: bool = False, one_class: bool = False
+        self,
+        table: "Table | None" = None,
+        to_label: bool = False,
+        one_class: bool = False,
+        design: Sequence[str | None] = (),
     ) -> Source:
         """Read the table and the label files, and print what was made of them.
 
         Args:
             to_label: rows are to be picked for labelling, so there need be no label yet.
             one_class: the labels may all be alike.
+            design: the columns of `--group` and `--weight`, which give no feature.
         """
         from jaxpretrain.tables.label_files.merging import add_labels
 
@@ -206,11 +226,16 @@ class Request:
         identifier = self.identifier and table.require(self.identifier, "--id")
         if identifier == target:
             raise ValueError("--id names the target. Name another column.")
-        labeled = add_labels(table, self.labels, target, identifier, self.unlabeled or ())
+        labeled = add_labels(table, self.label_paths, target, identifier, self.unlabeled or ())
         features = labeled.table.with_cells(labeled.table.cells.drop(columns=identifier or []))
-        task = self.task and self.task.value
-        few_labels = to_label or one_class
-        data = io.to_dataset(features, target, task, self.unlabeled, few_labels=few_labels)
+        data = io.to_dataset(
+            features,
+            target,
+            self.task and self.task.value,
+            self.unlabeled,
+            few_labels=to_label or one_class,
+            design=list(filter(None, design)),
+        )
         if data.classes:
             labeled.check_spellings()
         print(*data.notes, sep="\n", flush=True)
@@ -218,10 +243,11 @@ class Request:
 
     def command(self, name: str, *more: str, labels: tuple[Path, ...] = ()) -> str:
         """Another command on the same table and labels, for the user to run."""
-        words = ["jaxpretrain", name, str(self.path), "--target", self.target]
-        defaults = {option.name: option.default for option in options_of(read_options)}
-        flags = {"labels": [*self.labels, *labels], "id": self.identifier, "task": self.task}
-        for flag, given in {**flags, "unlabeled": self.unlabeled, **self.reading}.items():
+        words = ["jaxpretrain", name, str(self.table), "--target", self.target]
+        defaults = dataclasses.asdict(ReadingFlags())
+        flags = {"labels": [*self.label_paths, *labels], "id": self.identifier, "task": self.task}
+        flags |= {flag: getattr(self, flag) for flag in ["unlabeled", *defaults]}
+        for flag, given in flags.items():
             if given != defaults.get(flag):
                 for value in given if isinstance(given, list | tuple) else [given]:
                     words += [f"--{flag.replace('_', '-')}", str(value)]

@@ -95,7 +95,10 @@ def relative_entropy(posterior: Float[np.ndarray, "n K"], weight: Float[np.ndarr
 
 
 def by_column(
-    values: information.Table, names: Sequence[Name], kinds: Sequence[str], levels: Sequence[Levels]
+    values: Float[np.ndarray, "K quantities"],
+    names: Sequence[Name],
+    kinds: Sequence[str],
+    levels: Sequence[Levels],
 ) -> pd.DataFrame:
     """`natural_values` or their errors, less the weights, with a row for each column's quantity."""
     g, c, rows = kinds.count("gaussian"), kinds.count("count"), dict[tuple, np.ndarray]()

@@ -10,7 +10,7 @@ from jaxtyping import Float
 
 from jaxpretrain.core.checks import check_choice
 from jaxpretrain.tables.columns.cells import Name, read_numbers, read_words
-from jaxpretrain.tables.columns.detection import refuse_objects
+from jaxpretrain.tables.columns.detection import refuse_objects, value_type
 
 KINDS = ("gaussian", "binary", "categorical", "count")
 MOST_LEVELS = 200
@@ -30,7 +30,7 @@ def describe(table: pd.DataFrame, named: Named) -> tuple[list[str], list[Levels]
         cells = cells.dropna() if cells.dtype.kind != "O" else cells[read_words(cells).notna()]
         if cells.empty:
             raise ValueError(f"Every cell of column {name!r} is missing. Drop the column.")
-        kind = kind or _guess(name, cells)
+        kind = kind or _default_law(name, cells)
         check_choice(f"The kind of column {name!r}", kind, KINDS)
         kinds.append(kind)
         levels.append(_levels(name, cells, kind) if kind in ("binary", "categorical") else None)
@@ -56,15 +56,11 @@ def _given(table: pd.DataFrame, named: Named) -> list[str | None]:
     return given
 
 
-def _guess(name: Name, cells: pd.Series) -> str:
+def _default_law(name: Name, cells: pd.Series) -> str:
     if cells.dtype.kind in "mM":
         raise ValueError(f"Column {name!r} holds dates or times. Turn them into numbers first.")
-    if cells.dtype.kind not in "iufc":
-        words = read_words(cells.drop_duplicates()).drop_duplicates()
-        # One stray word turns a measurement into text. Reading it as numbers names that word.
-        numbers = pd.to_numeric(words, errors="coerce").count()
-        if cells.dtype.name == "category" or numbers <= max(_FEW_VALUES, len(words) / 2):
-            return "binary" if len(words) == 2 else "categorical"
+    if cells.dtype.name == "category" or value_type(name, cells) != "number":
+        return "binary" if read_words(cells).nunique() == 2 else "categorical"
     values = np.unique(read_numbers(name, cells))
     if len(values) == 2:
         return "binary"

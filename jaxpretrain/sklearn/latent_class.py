@@ -16,6 +16,7 @@ from jaxpretrain.core.checks import check_count, check_positive
 from jaxpretrain.core.data import Batch, as_data
 from jaxpretrain.core.solution import BoundaryWarning
 from jaxpretrain.core.target import Solver
+from jaxpretrain.core.types import Seed, TableLike, Weights
 from jaxpretrain.learners.likelihood_ratio import LikelihoodRatio, likelihood_ratio_test
 from jaxpretrain.learners.padding import apply_rows, call
 from jaxpretrain.models import MixedMixture, MixedParams
@@ -25,7 +26,7 @@ from jaxpretrain.runtime.kept_programs import bounded_jit
 from jaxpretrain.sklearn import class_summary
 from jaxpretrain.sklearn.class_summary import ClassEvidence, ClassSummary
 from jaxpretrain.sklearn.column_laws import Named, describe, encode
-from jaxpretrain.sklearn.density import Clustering, RowWeights, Seed, Sizes, Table
+from jaxpretrain.sklearn.density import Clustering, Sizes
 from jaxpretrain.sklearn.inputs import answered, keeps_float64, key_from
 from jaxpretrain.solvers.em import EM, LikelihoodEM
 from jaxpretrain.solvers.streams.pieces import pad, padded_size
@@ -93,23 +94,23 @@ class LatentClass(Clustering):
     def _row_cost(self, missing: bool) -> int:
         return sum(leaf.size for leaf in jax.tree.leaves(self.params_))
 
-    def _frame(self, X: Table, reset: bool) -> pd.DataFrame:
+    def _frame(self, X: TableLike, reset: bool) -> pd.DataFrame:
         if sparse.issparse(X):
             raise TypeError("Sparse input is not supported. Pass X.toarray().")
         table = as_table(X, least_rows=2 if reset else 1)
         validate_data(self, table, reset=reset, skip_check_array=True)
         return pd.DataFrame(table)
 
-    def _read(self, X: Table) -> Float[np.ndarray, "n d"]:
+    def _read(self, X: TableLike) -> Float[np.ndarray, "n d"]:
         check_is_fitted(self)
         return encode(self._frame(X, reset=False), self.kinds_, self.levels_)
 
     @keeps_float64
     def fit(
         self,
-        X: Table,
+        X: TableLike,
         y: None = None,
-        sample_weight: RowWeights = None,
+        sample_weight: Weights | None = None,
         start: ArrayLike | None = None,
     ) -> Self:
         """Return the fit to a table (m, d).
@@ -216,9 +217,9 @@ class LatentClass(Clustering):
     @keeps_float64
     def outcome(
         self,
-        X: Table,
+        X: TableLike,
         y: ArrayLike,
-        sample_weight: RowWeights = None,
+        sample_weight: Weights | None = None,
         *,
         kind: str | None = None,
         level: float = 0.95,
@@ -277,7 +278,7 @@ class LatentClass(Clustering):
                 table[name] = pd.Categorical.from_codes(table[name].astype(int), levels)
         return table
 
-    def impute(self, X: Table) -> pd.DataFrame:
+    def impute(self, X: TableLike) -> pd.DataFrame:
         """Return X with each missing cell at its mean, or its likeliest level, given the others."""
         table = self._decode(super().impute(X))
         return table.set_axis(X.index) if isinstance(X, pd.DataFrame) else table
@@ -293,7 +294,7 @@ class LatentClass(Clustering):
 
     @keeps_float64
     def bootstrap_test(
-        self, X: Table, draws: int = 199, *, progress: bool = True
+        self, X: TableLike, draws: int = 199, *, progress: bool = True
     ) -> LikelihoodRatio:
         """Return the bootstrap likelihood-ratio test of K - 1 classes against this fit's K.
 

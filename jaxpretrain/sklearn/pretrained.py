@@ -150,9 +150,10 @@ class PretrainedClassifier(ClassifierMixin, SemiSupervised):
         self.classes_ = classes
         return self
 
-    def _label_weights(
+    def label_weights(
         self, y: Num[np.ndarray, "n ..."], weight: Float[np.ndarray, " n"], names: np.ndarray | None
     ) -> Float[np.ndarray, " n"]:
+        """Return `weight` times the `class_weight` of each class number in y."""
         present, codes = np.unique(y, return_inverse=True)
         by_class = _class_weights(
             self.class_weight, np.asarray(names)[present], np.bincount(codes, weight)

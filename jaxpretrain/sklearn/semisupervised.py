@@ -74,16 +74,16 @@ class SemiSupervised(NestedSettings):
         validate_data(self, table, reset=reset, skip_check_array=True)
         return table
 
-    def _pipeline(self, classes: int | None) -> Pipeline:
-        """The pipeline that the arguments stand for. `compare` scores this very one."""
+    def as_pipeline(self, classes: int | None) -> Pipeline:
+        """Return the pipeline that the arguments stand for. `compare` scores this very one."""
         factory = functools.partial(choose_learner, self.get_params(deep=False))
         plain = self._own is not None
         return Pipeline(factory, self.column_kinds, self.embed, classes=classes, plain=plain)
 
-    def _label_weights(
+    def label_weights(
         self, y: Num[np.ndarray, "n ..."], weight: Float[np.ndarray, " n"], names: np.ndarray | None
     ) -> Float[np.ndarray, " n"]:
-        """The labels' weights in phase 2, given their rows' weights and the classes' names."""
+        """Return the labels' weights in phase 2, from their rows' and the classes' names."""
         return weight
 
     def _fit(
@@ -95,8 +95,8 @@ class SemiSupervised(NestedSettings):
         weight: Float[np.ndarray, " m"],
     ) -> Self:
         rows, (first, second) = np.flatnonzero(labeled), phase_keys(self.random_state)
-        label_weight = self._label_weights(y, weight[rows], names)
-        pipeline = self._pipeline(None if names is None else len(names))
+        label_weight = self.label_weights(y, weight[rows], names)
+        pipeline = self.as_pipeline(None if names is None else len(names))
         pretrained = pipeline.prepare(first, table, weight).replace(once=True)
         if not self.__sklearn_tags__().input_tags.allow_nan:
             pretrained.encoded.encoding.refuse_nan(pretrained.encoded.x)

@@ -12,7 +12,8 @@ from jaxpretrain.learners.padding import offers
 from jaxpretrain.sklearn import PretrainedClassifier, PretrainedRegressor
 from jaxpretrain.tables.columns.kinds import Kind
 from jaxpretrain.tables.columns.notes import TableWarning
-from jaxpretrain.tables.reading.dataset import Dataset, to_frame
+from jaxpretrain.tables.reading.dataset import Dataset
+from jaxpretrain.tables.reading.frames import frame_for
 from jaxpretrain.tables.reading.table import Table
 
 Estimator = PretrainedClassifier | PretrainedRegressor
@@ -45,9 +46,11 @@ class TableModel:
     def fit(cls, dataset: Dataset, seed: int = 0) -> Self:
         """Return the default learner, fitted to what `to_dataset` gave."""
         kind = PretrainedRegressor if dataset.classes is None else PretrainedClassifier
-        estimator = kind(column_kinds=dataset.kinds or None, embed=dataset.embed, random_state=seed)
+        estimator = kind(column_kinds=dataset.fitted_kinds, embed=dataset.embed, random_state=seed)
         with _said_in_notes():
-            estimator.fit(dataset.frame, dataset.y)
+            estimator.fit(dataset.frame[dataset.encoder.names], dataset.y)
+        # A later fit, on other rows, needs an encoder of its own.
+        estimator.set_params(column_kinds=dataset.kinds or None)
         return cls(estimator, _needed(estimator), dataset.target, dataset.classes)
 
     @classmethod
@@ -93,7 +96,7 @@ class TableModel:
             level: the chance that a row's value lies between its "low" and its "high".
         """
         fitted = self.estimator
-        X = to_frame(table, self.columns).reindex(columns=fitted.feature_names_in_)
+        X = frame_for(table, self.columns).reindex(columns=fitted.feature_names_in_)
         with _said_in_notes():
             if self.classes is None:
                 answers = {"prediction": np.asarray(fitted.predict(X))}

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from jaxpretrain.tables.columns.cells import AnyTable, Matrix, Name, sample, take
-from jaxpretrain.tables.columns.encoder import ColumnEncoder
+from jaxpretrain.tables.columns.encoder import ColumnEncoder, FittedKinds
 from jaxpretrain.tables.columns.vectors import Embed
 
 ENCODER_ROWS = 2**15
@@ -35,10 +35,13 @@ class Encoding:
         embed: Embed = None,
     ) -> Self:
         """Learn from these rows. With `plain`, numbers stay as they are, and nothing is padded."""
-        rows = rows[sample(len(rows), ENCODER_ROWS)]
-        encoder = ColumnEncoder.fit(
-            take(table, rows), column_kinds, plain=plain, positions=rows, embed=embed
-        )
+        if isinstance(column_kinds, FittedKinds):
+            encoder = column_kinds.encoder
+        else:
+            rows = rows[sample(len(rows), ENCODER_ROWS)]
+            encoder = ColumnEncoder.fit(
+                take(table, rows), column_kinds, plain=plain, positions=rows, embed=embed
+            )
         if not (used := len(encoder.groups)):
             raise ValueError(" ".join(["No column is left to learn from.", *encoder.notes]))
         embedded = sum(stop - start for start, stop in encoder.vectors)

@@ -70,12 +70,12 @@ class PartlyLabeled(NamedTuple):
 
     def kinds_among(
         self, kinds: Mapping[Name, str] | None, before: "PartlyLabeled"
-    ) -> dict[Name, str]:
+    ) -> Mapping[Name, str] | None:
         """`kinds`, less those of the columns that have been dropped since `before`."""
-        dropped = set(getattr(before.table, "columns", ())) - set(
-            getattr(self.table, "columns", ())
-        )
-        return {name: kind for name, kind in (kinds or {}).items() if name not in dropped}
+        then, now = (set(getattr(data.table, "columns", ())) for data in (before, self))
+        if kinds is None or not (dropped := kinds.keys() & (then - now)):
+            return kinds
+        return {name: kind for name, kind in kinds.items() if name not in dropped}
 
     def drawn_at_random(self, suggested: RowSelection) -> Bool[np.ndarray, " rows"]:
         """The labeled rows, less those that `suggested` gives as positions or as a mask."""

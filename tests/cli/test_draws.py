@@ -12,7 +12,7 @@ from scipy import stats
 from typer.testing import CliRunner
 
 from jaxpretrain.cli import app
-from jaxpretrain.cli.tables import Request, read_options
+from jaxpretrain.cli.tables import Request
 from jaxpretrain.tables.label_files.draws import draw_rows
 from jaxpretrain.tables.label_files.row_keys import row_keys
 from tests.cheap import as_default
@@ -63,13 +63,7 @@ def covers(found, rows):
 
 
 def labeled(*files):
-    reading = dict.fromkeys(read_options.__annotations__.keys() - {"return"})
-    reading |= {"encoding": "utf-8-sig", "skip_rows": 0}
-    return (
-        Request(Path("t.csv"), "y", list(map(Path, files)), None, None, None, reading)
-        .source()
-        .labeled
-    )
+    return Request(table=Path("t.csv"), target="y", labels=list(map(Path, files))).source().labeled
 
 
 def follow_the_refusal(flags):

@@ -12,7 +12,9 @@ from typer.testing import CliRunner
 import jaxpretrain as jp
 from jaxpretrain.cli import app
 from jaxpretrain.sklearn import PretrainedRegressor
-from jaxpretrain.tables.reading.dataset import to_frame
+from jaxpretrain.tables.columns.encoder import ColumnEncoder
+from jaxpretrain.tables.pipeline import Pretrained
+from jaxpretrain.tables.reading.frames import frame_for
 
 
 @pytest.fixture
@@ -156,5 +158,35 @@ def test_notes_count_over_all_batches(run):
     Path("t.csv").write_text("a,b,y\n" + "1,2,3\n,5,4\n2,1,\n" * 4)
     columns = jp.io.to_dataset(jp.io.read_table("t.csv"), "y").columns
     for batch in jp.io.read_batches("t.csv", rows=3):
-        to_frame(batch, columns)
+        frame_for(batch, columns)
     assert [note[:9] for note in batch.notes] == ["4 feature"]
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "fit",
+        "fit --group Site --keep site",
+        "suggest --count 2",
+        "estimate",
+        "estimate --group site --weight w",
+    ],
+)
+def test_a_command_fits_the_encoder_once(run, rng, monkeypatch, command):
+    x, fits, fit = rng.normal(size=40), [], ColumnEncoder.fit
+    y = np.where(np.arange(40) < 20, x, np.nan)
+    pd.DataFrame({"x": x, "site": np.arange(40) % 8, "w": 1 + x**2, "y": y}).to_csv("t.csv")
+
+    def counted(*arguments, **settings):
+        fits.append(fit(*arguments, **settings))
+        return fits[-1]
+
+    def stop_before_compiling(pretrained, *_):
+        raise NotImplementedError(pretrained.encoded.encoding.encoder)
+
+    monkeypatch.setattr(ColumnEncoder, "fit", counted)
+    monkeypatch.setattr(Pretrained, "fit_head", stop_before_compiling)
+    with pytest.raises(NotImplementedError) as stopped:
+        run(f"{command} t.csv --target y --out written")
+    assert [encoder is stopped.value.args[0] for encoder in fits] == [True]
+    assert ("site" in fits[0].names) == ("--group" not in command)

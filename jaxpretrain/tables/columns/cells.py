@@ -55,6 +55,13 @@ def sample(count: int, most: int) -> Int[np.ndarray, " most"]:
     return np.sort(np.random.default_rng(0).choice(count, most, replace=False))
 
 
+def sample_filled(cells: pd.Series, most: int) -> pd.Series:
+    """At most `most` of the cells that are not empty."""
+    filled = cells.dropna()
+    filled = filled[filled != ""]
+    return filled.iloc[sample(len(filled), most)]
+
+
 def named_columns(table: AnyTable) -> Iterator[tuple[Name, Cells]]:
     """Each column under its name. An array's columns are floats, named by their positions."""
     if isinstance(table, pd.DataFrame):

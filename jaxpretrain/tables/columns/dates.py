@@ -1,4 +1,4 @@
-"""Dates and durations that are written as text."""
+"""Dates and durations that are written as text or as numbers."""
 
 import numpy as np
 import pandas as pd
@@ -53,6 +53,8 @@ def parse_dates(words: pd.Series, order: str | None = None) -> tuple[pd.Series, 
     if texts.str.fullmatch(r"\d{8}").all():
         days = from_digits(texts.to_numpy(float))
         return days.reindex(codes).set_axis(words.index), None
+    if texts.str.fullmatch(r"\d{5}(?:\.\d*)?").all() and are_serial(texts.to_numpy(float)):
+        return from_serial(texts.astype(float)).reindex(codes).set_axis(words.index), None
     parts = texts.str.extract(_IN_DIGITS)
     readings = {name: _days(parts, name) for name in ([order] if order else _orders(texts, parts))}
     best = max(days.count() for days in readings.values())
@@ -86,6 +88,17 @@ def from_digits(numbers: np.ndarray) -> pd.Series:
     fits = (numbers >= 1e7) & (numbers < 1e8) & (numbers % 1 == 0)
     digits = pd.Series(np.where(fits, numbers, 0).astype(int).astype(str), dtype=object)
     return pd.to_datetime(digits, format="%Y%m%d", errors="coerce").dt.as_unit("us")
+
+
+def are_serial(numbers: np.ndarray) -> bool:
+    """Whether, as a spreadsheet's days since 1900, they would all lie between 1954 and 2091."""
+    present = numbers[~np.isnan(numbers)]
+    return bool(len(present) and present.min() > 2e4 and present.max() < 7e4)
+
+
+def from_serial(days: pd.Series) -> pd.Series:
+    """The moments that a spreadsheet stores as these days since 1900."""
+    return pd.to_datetime(days, unit="D", origin="1899-12-30").dt.round("s")
 
 
 def _moments(texts: pd.Series) -> pd.Series:

@@ -1,12 +1,25 @@
-"""Deciding what kind each column is, from its cells alone. No label is looked at."""
+"""The one place that decides a column's kind, from its name and its cells. It sees no label.
 
+The file reader, the column encoder and `LatentClass` all start from `value_type`.
+"""
+
+import re
 from collections.abc import Collection, Mapping
+from typing import Literal
 
 import numpy as np
 import pandas as pd
 
 from jaxpretrain.tables.columns import dates
-from jaxpretrain.tables.columns.cells import Cells, Name, read_numbers, read_words, sample
+from jaxpretrain.tables.columns.cells import (
+    Cells,
+    Name,
+    Numbers,
+    read_numbers,
+    read_words,
+    sample,
+    sample_filled,
+)
 from jaxpretrain.tables.columns.identifiers import is_identifier
 from jaxpretrain.tables.columns.kinds import (
     MOST_CATEGORIES,
@@ -24,6 +37,37 @@ from jaxpretrain.tables.columns.vectors import Coordinate, Embed, Source
 ASKABLE = ("number", "category", "text", "vector")
 IDENTIFIER = "a row identifier"
 _UNSHARED = "text that is different in most rows, such as an identifier"
+_NAMES_A_DATE = re.compile(r"(?i:(?<![a-z])date(?![a-z])|^day$)|[a-z]Date\b")
+
+
+def value_type(
+    name: Name, cells: pd.Series
+) -> Literal["boolean", "number", "date", "duration", "words"]:
+    """What a column's cells are, whether they are stored as that or written as text."""
+    if cells.dtype.kind in "mM":
+        return "date" if cells.dtype.kind == "M" else "duration"
+    stored = cells.cat.categories if isinstance(cells.dtype, pd.CategoricalDtype) else cells
+    held = pd.api.types.infer_dtype(stored, skipna=True)
+    if held.startswith("mixed") or held == "unknown-array":
+        refuse_objects(name, cells)
+    if held in ("boolean", "period"):
+        return "boolean" if held == "boolean" else "date"
+    if cells.dtype.kind in "iufc" or held in ("decimal", "floating", "integer"):
+        return "number"
+    if (few := read_words(sample_filled(cells, 1000)).dropna()).empty:
+        return "words"
+    numbers = pd.to_numeric(few, errors="coerce").dropna()
+    # A word among many numbers is a mistake, which reading will name. Among a few, it is "3+".
+    if len(numbers) == len(few) or (len(numbers) > len(few) / 2 and numbers.nunique() > 10):
+        return "number"
+    if dates.resemble_dates(few):
+        return "date"
+    return "duration" if dates.resemble_durations(few) else "words"
+
+
+def are_serial_dates(name: Name, values: Numbers) -> bool:
+    """Whether a column of numbers holds a spreadsheet's dates. Only its name can tell."""
+    return bool(_NAMES_A_DATE.search(str(name))) and dates.are_serial(values)
 
 
 def detect(name: Name, cells: Cells, asked: str | None, plain: bool) -> Kind:
@@ -41,27 +85,23 @@ def detect(name: Name, cells: Cells, asked: str | None, plain: bool) -> Kind:
         return _category(name, cells)
     if asked or isinstance(cells, np.ndarray):
         return _number(name, cells, plain)
-    categorical = isinstance(cells.dtype, pd.CategoricalDtype)
-    held = pd.api.types.infer_dtype(cells.cat.categories if categorical else cells, skipna=True)
-    if held.startswith("mixed") or held == "unknown-array":
-        refuse_objects(name, cells)
-    numeric = _holds_numbers(cells, held)
-    if plain and (numeric or cells.isna().all()):
+    held = value_type(name, cells)
+    if plain and (held in ("boolean", "number") or cells.isna().all()):
         return Number(name)
     if (distinct := cells.nunique()) == 0:
         return LeftOut(name, "empty")
     # One value among empty cells is a tick mark, which tells rows apart.
     if distinct == 1:
         return _category(name, cells) if cells.hasnans else LeftOut(name, "constant")
-    if categorical:
+    if isinstance(cells.dtype, pd.CategoricalDtype):
         return _category(name, cells)
     if held == "boolean":
         return Boolean(name)
-    if numeric:
+    if held == "number":
         return _named_number(name, cells)
-    if cells.dtype.kind == "M" or held == "period":
-        return Date.fit(name, cells)
-    return Duration.fit(name, cells) if cells.dtype.kind == "m" else _written(name, cells)
+    if held == "words":
+        return _written(name, cells)
+    return Date.fit(name, cells) if held == "date" else Duration.fit(name, cells)
 
 
 def refuse_objects(name: Name, cells: pd.Series) -> None:
@@ -73,21 +113,11 @@ def refuse_objects(name: Name, cells: pd.Series) -> None:
             )
 
 
-def _holds_numbers(cells: pd.Series, held: str) -> bool:
-    if cells.dtype.kind in "biufc" or held in ("boolean", "decimal", "floating", "integer"):
-        return True
-    if held != "string" and not held.startswith("mixed"):
-        return False
-    few = read_words(cells.iloc[sample(len(cells), 1000)]).dropna()
-    numbers = pd.to_numeric(few, errors="coerce").dropna()
-    # A word among many numbers is a mistake, which reading will name. Among a few, it is "3+".
-    return len(numbers) == len(few) > 0 or (len(numbers) > len(few) / 2 and numbers.nunique() > 10)
-
-
 def _named_number(name: Name, cells: pd.Series) -> Kind:
     values = read_numbers(name, cells)
     present = values[~np.isnan(values)]
-    if present.min() > 19e6 and present.max() < 21e6 and not dates.from_digits(present).hasnans:
+    eight_digits = present.min() > 19e6 and present.max() < 21e6
+    if (eight_digits and not dates.from_digits(present).hasnans) or are_serial_dates(name, values):
         return Date.fit(name, cells)
     return LeftOut(name, IDENTIFIER) if is_identifier(name, values) else _number(name, values)
 
@@ -105,10 +135,6 @@ def _written(name: Name, cells: pd.Series) -> Kind:
     present = read_words(cells).dropna()
     if present.empty:
         return LeftOut(name, "empty")
-    if dates.resemble_dates(present):
-        return Date.fit(name, cells)
-    if dates.resemble_durations(present):
-        return Duration.fit(name, cells)
     if _is_prose(present) and (text := Text.fit(name, cells)):
         return text
     return LeftOut(name, _UNSHARED) if _mostly_unique(present) else _category(name, cells)
@@ -119,9 +145,7 @@ def is_free_text(cells: Cells) -> bool:
     if isinstance(cells, np.ndarray) or pd.api.types.infer_dtype(cells, skipna=True) != "string":
         return False
     present = read_words(cells).dropna()
-    if present.empty or dates.resemble_dates(present) or dates.resemble_durations(present):
-        return False
-    return _is_prose(present)
+    return len(present) > 0 and value_type("", present) == "words" and _is_prose(present)
 
 
 def _mostly_unique(present: pd.Series) -> bool:

@@ -194,6 +194,17 @@ class ColumnEncoder:
         return np.repeat(np.arange(len(widths)), np.array(widths, int))
 
 
+class FittedKinds(dict[Name, str]):
+    """A `column_kinds` with the encoder that was already fitted by it, which a pipeline reuses.
+
+    The encoder has seen every row, so this is not for a fit that holds rows out.
+    """
+
+    def __init__(self, kinds: Mapping[Name, str], encoder: ColumnEncoder) -> None:
+        super().__init__(kinds)
+        self.encoder = encoder
+
+
 def encode(
     columns: Sequence[Kind], table: AnyTable, warnings: dict[Name, str] | None = None
 ) -> Matrix:

@@ -4,6 +4,7 @@ import numbers
 import warnings
 
 import numpy as np
+import pandas as pd
 from sklearn.utils.validation import check_array, column_or_1d
 
 from jaxpretrain.core.types import Targets
@@ -24,8 +25,6 @@ def unmasked(y: Targets) -> Targets:
 
 def infer_task(y: Targets) -> str:
     """Text, or up to 20 whole numbers that repeat, are classes."""
-    import pandas as pd
-
     _require(y)
     labels = pd.Series(np.asarray(unmasked(y), object).ravel()).dropna().infer_objects()
     if labels.dtype.kind not in "iuf":
@@ -91,8 +90,6 @@ def read_classes(
 
     None, NaN and the number -1 mark an unlabeled row. `known` are a fitted estimator's classes.
     """
-    import pandas as pd
-
     _require(y)
     y = unmasked(y)
     # Without this NumPy would turn a list's -1 into the text "-1".

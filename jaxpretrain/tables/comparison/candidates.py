@@ -3,19 +3,18 @@
 import copy
 import dataclasses
 from collections.abc import Callable, Collection, Mapping
-from typing import cast
+from typing import Protocol, cast, runtime_checkable
 
 import numpy as np
 from jaxtyping import Float, Int, Num
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, is_classifier
 
 from jaxpretrain.core.checks import check_choice
-from jaxpretrain.core.types import Key
+from jaxpretrain.core.types import Key, Seed
 from jaxpretrain.heads import Blend
 from jaxpretrain.learners.base import Learner
 from jaxpretrain.learners.two_phase import TwoPhase
 from jaxpretrain.models import Ensemble
-from jaxpretrain.sklearn.semisupervised import SemiSupervised
 from jaxpretrain.tables.comparison.peers import Peer, from_estimator, outside_baselines
 from jaxpretrain.tables.comparison.ranking import (
     BEST,
@@ -37,6 +36,19 @@ _ONE_KIND = {
 _RIDGES = {"kernel": ("kernel",), "linear + kernel": ("linear", "logistic", "kernel")}
 # They are quick enough at this size that one compilation can serve every smaller budget.
 _RIDGE_LABELS = 256
+
+
+@runtime_checkable
+class HasPipeline(Protocol):
+    """An estimator that is a `Pipeline` underneath, so that its draws can share a pretraining."""
+
+    random_state: Seed
+
+    def as_pipeline(self, classes: int | None) -> Pipeline: ...
+
+    def label_weights(
+        self, y: Num[np.ndarray, "n ..."], weight: Float[np.ndarray, " n"], names: np.ndarray | None
+    ) -> Float[np.ndarray, " n"]: ...
 
 
 @dataclasses.dataclass(frozen=True)
@@ -80,7 +92,7 @@ def candidates(
         return Candidate(default.replace(learner=peer), second, True, peer.semi_supervised)
 
     def given(learner: Learner | BaseEstimator) -> Candidate:
-        if isinstance(learner, SemiSupervised):
+        if isinstance(learner, HasPipeline):
             return _our_estimator(learner, pipeline, data, weight, seed)
         if hasattr(learner, "get_params"):
             return on_default_columns(from_estimator(learner, classes))
@@ -125,16 +137,16 @@ def candidates(
 
 
 def _our_estimator(
-    estimator: SemiSupervised,
+    estimator: HasPipeline,
     pipeline: Pipeline,
     data: PartlyLabeled,
     weight: Float[np.ndarray, " rows"],
     seed: int,
 ) -> Candidate:
     """The estimator's own pipeline and keys, on the table as the user gave it."""
-    if hasattr(estimator, "class_weight") != bool(data.classes):
+    if is_classifier(estimator) != bool(data.classes):
         raise ValueError(f"The task is {data.task}, which {estimator!r} does not do.")
-    own = estimator._pipeline(data.classes)
+    own = estimator.as_pipeline(data.classes)
     own = dataclasses.replace(
         own,
         column_kinds=own.column_kinds or pipeline.column_kinds,
@@ -143,6 +155,6 @@ def _our_estimator(
     first, second = phase_keys(seed if estimator.random_state is None else estimator.random_state)
 
     def weigh(y: np.ndarray) -> Float[np.ndarray, " n"]:
-        return estimator._label_weights(y, np.ones(len(y)), data.names)
+        return estimator.label_weights(y, np.ones(len(y)), data.names)
 
     return Candidate(own.prepare(first, data.table, weight), second, True, weigh=weigh)

@@ -1,5 +1,6 @@
 """The rows of a CSV, TSV or other delimited file, as the standard library's `csv` parses them."""
 
+import codecs
 import collections
 import contextlib
 import csv
@@ -35,7 +36,9 @@ class DelimitedFile:
     def _raw_lines(self) -> Iterator[str]:
         encoding = self.options.encoding
         try:
-            with self.path.open(encoding=encoding) as file:
+            # Excel starts its UTF-8 with a byte-order mark, which is no part of the first name.
+            codec = "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
+            with self.path.open(encoding=codec) as file:
                 yield from file
         except UnicodeError as error:
             raise ValueError(
@@ -50,7 +53,7 @@ class DelimitedFile:
     def _lines(self) -> Iterator[str]:
         """Skipped lines are left blank, so that the others keep their numbers."""
         lines = self._raw_lines()
-        first = next(lines, "").removeprefix("\ufeff")
+        first = next(lines, "")
         fenced = _CODE_FENCE.fullmatch(first)
         lines = itertools.chain(["\n" if _EXCEL_HINT.fullmatch(first) else first], lines)
         if fenced:
@@ -64,7 +67,7 @@ class DelimitedFile:
             if len(separator := _NAMED_SEPARATORS.get(given, given)) > 1 or separator in '"\r\n':
                 raise ValueError(f"--sep takes one character, tab or space, and not {given!r}.")
             return separator
-        if hint := _EXCEL_HINT.fullmatch(next(self._raw_lines(), "").removeprefix("\ufeff")):
+        if hint := _EXCEL_HINT.fullmatch(next(self._raw_lines(), "")):
             return hint[1]
         sample = list(itertools.islice(filter(str.strip, self._lines()), _SAMPLE_LINES))
         if not sample:

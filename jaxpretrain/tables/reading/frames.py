@@ -1,29 +1,28 @@
-"""A file's cells as a typed data frame, which is what the column encoder takes."""
+"""A file's text as a data frame of values: numbers, booleans, dates, durations and words."""
 
-import re
 from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 
 from jaxpretrain.tables.columns import dates
-from jaxpretrain.tables.columns.cells import Name, sample, some
+from jaxpretrain.tables.columns.cells import Name, sample_filled, some
+from jaxpretrain.tables.columns.detection import are_serial_dates, value_type
 from jaxpretrain.tables.columns.kinds import MOST_CATEGORIES, Category, Kind, Number
 from jaxpretrain.tables.columns.vectors import Embedded
-from jaxpretrain.tables.reading.embedding import embedded_cells
 from jaxpretrain.tables.reading.table import Table
 
 # A column of this many cells with no known category was coded another way.
 _RECODED_ROWS = 5
-_NAMES_A_DATE = re.compile(r"(?i:(?<![a-z])date(?![a-z])|^day$)|[a-z]Date\b")
+_IMAGE_PATH = r"(?i)\.(?:png|jpe?g|bmp|gif|webp|tiff?|p[bgp]m)$"
 
 
-def typed_frame(table: Table, names: Sequence[str], categorical: Sequence[str]) -> pd.DataFrame:
-    """These columns, each as numbers, dates, durations, categories or text."""
-    return _frame(table, {name: _typed(table, name, name in categorical) for name in names})
+def to_values(table: Table, names: Sequence[str], categorical: Sequence[str]) -> pd.DataFrame:
+    """These columns, as a user would hand them to an estimator."""
+    return _frame(table, {name: _values(table, name, name in categorical) for name in names})
 
 
-def _typed(table: Table, name: str, categorical: bool) -> pd.Series | np.ndarray:
+def _values(table: Table, name: str, categorical: bool) -> pd.Series | np.ndarray:
     cells = table.cells[name]
     if getattr(cells.dtype, "ordered", False):
         return cells
@@ -31,17 +30,26 @@ def _typed(table: Table, name: str, categorical: bool) -> pd.Series | np.ndarray
         return table.keys(table.words(name)).astype("category")
     if cells.dtype.kind in "mM":
         return cells
-    if (values := table.plain_numbers(name)) is None:
-        filled = cells[cells.notna() & (cells != "")]
-        few = table.with_cells(filled.iloc[sample(len(filled), 200)].to_frame()).words(name)
-        if dates.resemble_dates(few):
-            return _dates(table, name)
-        if dates.resemble_durations(few):
-            return _durations(table, name)
-        values = table.numbers(name)
-    if values is None:
-        return table.keys(table.words(name))
-    return _dates(table, name) if _NAMES_A_DATE.search(name) and _are_serial(values) else values
+    if (numbers := table.plain_numbers(name)) is None:
+        held = value_type(name, table.with_cells(sample_filled(cells, 200).to_frame()).words(name))
+        if held in ("date", "duration"):
+            return _dates(table, name) if held == "date" else _durations(table, name)
+        numbers = table.numbers(name)
+    if numbers is not None:
+        return _dates(table, name) if are_serial_dates(name, numbers) else numbers
+    words = table.keys(table.words(name))
+    if set(words.dropna().unique()) == {"true", "false"}:
+        return (words == "true").astype("boolean")
+    return words
+
+
+def embedded_cells(table: Table, name: str) -> pd.Series:
+    """The cells as they were typed. An image is looked for beside the table first."""
+    cells = table.words(name)
+    paths = cells.str.contains(_IMAGE_PATH).fillna(False).astype(bool)
+    beside = {cell: table.conventions.folder / cell for cell in cells[paths]}
+    found = cells.map({cell: str(path) for cell, path in beside.items() if path.is_file()})
+    return found.astype("string").fillna(cells)
 
 
 def frame_for(table: Table, columns: Sequence[Kind]) -> pd.DataFrame:
@@ -56,7 +64,15 @@ def frame_for(table: Table, columns: Sequence[Kind]) -> pd.DataFrame:
         if column.name not in warned and (warning := column.warning(cells, column.read(cells))):
             warned.add(str(column.name))
             table.note(warning)
+    empty = frame.isna().to_numpy()
+    note_missing_cells(table, empty.sum())
+    if len(blank := frame.index[empty.all(axis=1)]):
+        table.tally("blank", len(blank), f"row(s) have no feature, first on line {blank[0]}.")
     return frame
+
+
+def note_missing_cells(table: Table, count: int) -> None:
+    table.tally("missing", count, "feature cell(s) are missing, and are filled in by the model.")
 
 
 def _read_as(table: Table, column: Kind) -> pd.Series | np.ndarray | None:
@@ -74,7 +90,7 @@ def _read_as(table: Table, column: Kind) -> pd.Series | np.ndarray | None:
 
 
 def _fitted_on_fractions(table: Table, name: str, column: Kind, values: np.ndarray) -> bool:
-    """Whether the model knows 15% as 0.15, as from a data frame or an old release's workbook."""
+    """Whether the model knows 15% as 0.15, as a data frame would hold it."""
     known = table.conventions
     if known.units.get(name) != "%" or not isinstance(column, Number) or column.fence is None:
         return False
@@ -111,9 +127,10 @@ def _dates(table: Table, name: str) -> pd.Series:
     if table.cells[name].dtype.kind == "M":
         return table.cells[name]
     words = table.words(name, among_numbers=True)
-    if _are_serial((days := table.parse(words)).to_numpy()):
+    days = table.parse(words)
+    if 2 * days.count() > words.count() and dates.are_serial(days.to_numpy()):
         table.note(f"Took the numbers in {name!r} for a spreadsheet's days since 1900.")
-        return pd.to_datetime(days, unit="D", origin="1899-12-30").dt.round("s")
+        return _all_read(name, "dates", words, dates.from_serial(days))
     orders = table.conventions.date_orders
     try:
         moments, order = dates.parse_dates(words, table.options.dates or orders.get(name))
@@ -125,12 +142,6 @@ def _dates(table: Table, name: str) -> pd.Series:
     if order:
         orders[name] = order
     return _all_read(name, "dates", words, moments)
-
-
-def _are_serial(values: np.ndarray) -> bool:
-    """Whether, as a spreadsheet's dates, they would all lie between 1954 and 2091."""
-    present = values[~np.isnan(values)]
-    return bool(len(present) and present.min() > 2e4 and present.max() < 7e4)
 
 
 def _durations(table: Table, name: str) -> pd.Series:

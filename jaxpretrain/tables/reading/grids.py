@@ -60,6 +60,12 @@ class ReadOptions:
         return name in self.drop or name in ",".join(self.drop).split(",")
 
 
+def embed_sources(flags: Sequence[str]) -> dict[str | None, str]:
+    """The model for each column that `ReadOptions.embed` names. None stands for the free text."""
+    pairs = (("", "", flag) if Path(flag).exists() else flag.rpartition("=") for flag in flags)
+    return {name.strip() or None: source.strip() for name, _, source in pairs}
+
+
 def batch_rows(rows: int, columns: int) -> int:
     """A wide table's batches have fewer rows than were asked for."""
     return max(1, min(rows, _BATCH_CELLS // max(columns, 1)))

@@ -9,7 +9,8 @@ import pandas as pd
 import pytest
 
 from jaxpretrain.io import ReadOptions, read_table, to_dataset
-from jaxpretrain.tables.reading.dataset import to_frame
+from jaxpretrain.tables.columns.encoder import ColumnEncoder
+from jaxpretrain.tables.reading.frames import frame_for
 
 ROWS = [["x", "y"], [1.5, "a"], [2.5, "b"], [4, "a"]]
 
@@ -111,7 +112,7 @@ def test_dates_that_read_both_ways_ask_for_the_flag(text):
         data = to_dataset(text(content, dates=order), "y")
         assert data.frame["when"].iloc[0] == pd.Timestamp(first)
     with pytest.raises(ValueError, match=r"--dates day-first"):
-        to_frame(text(content), data.columns)
+        frame_for(text(content), data.columns)
     with pytest.raises(ValueError, match=r"'31/02/2024' on line 4, where dates belong"):
         to_dataset(text(content.replace("-", "31/02/2024"), dates="day-first"), "y")
 
@@ -141,3 +142,32 @@ def test_serial_dates_are_dates_and_a_full_stop_makes_no_class(text):
     )
     assert data.frame.iloc[1].tolist() == [pd.Timestamp("2024-01-09 12:00"), 3e4]
     assert data.y.tolist() == [1, 1, 0]
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_a_file_and_the_equal_data_frame_get_the_same_kinds(tmp_path, rng, suffix):
+    days, flags = pd.date_range("2024-01-01", periods=40), rng.random(40) < 0.5
+    columns = {
+        "size": (rng.normal(size=40), "number"),
+        "paid": (flags, "boolean"),
+        "asked": ([None, *flags[1:].tolist()], "boolean"),
+        "side": (["up", "down"] * 20, "category"),
+        "seen": (days.strftime("%d %b %Y"), "date"),
+        "sent": (days.strftime("%Y%m%d").astype(int), "date"),
+        "sale date": (45292 + np.arange(40), "date"),
+        "wait": ([f"{hour}:30" for hour in range(40)], "duration"),
+        "id": (np.arange(40), "left out"),
+    }
+    frame = pd.DataFrame({name: cells for name, (cells, _) in columns.items()})
+    getattr(frame.assign(y=frame["size"]), f"to_{suffix}")(tmp_path / f"t.{suffix}", index=False)
+    table = read_table(tmp_path / f"t.{suffix}")
+    data, encoder = to_dataset(table, "y"), ColumnEncoder.fit(frame)
+    assert data.encoder.kinds == encoder.kinds == [kind for _, kind in columns.values()]
+    again = frame_for(table, data.columns).reindex(columns=frame.columns)
+    for cells in (data.frame, again):
+        np.testing.assert_allclose(data.encoder.transform(cells), encoder.transform(frame))
+
+
+def test_one_serial_number_among_written_dates_empties_no_other_cell(text):
+    with pytest.raises(ValueError, match="'45294' on line 4, where dates belong"):
+        to_dataset(text("when,y\n2024-01-01,1.5\n2024-01-02,2.5\n45294,3.5\n"), "y")

@@ -9,7 +9,7 @@ from jaxpretrain.io import ReadOptions, read_table, to_dataset
 from jaxpretrain.storage.files import atomic, write_csv
 from jaxpretrain.tables.columns.encoder import encode
 from jaxpretrain.tables.reading import grids
-from jaxpretrain.tables.reading.dataset import to_frame
+from jaxpretrain.tables.reading.frames import frame_for
 
 HEADER = "width,height,colour,kind"
 ROWS = ["1.5,10,red,cat", "2.25,,blue,dog", "-3.5,30,red,", "4,45,green,cat", "5.5,52,blue,dog"]
@@ -71,6 +71,10 @@ ORDINARY = {
 @pytest.mark.parametrize("name", ORDINARY)
 def test_ordinary_files_need_no_flag(load, name):
     assert_clean(load(ORDINARY[name]))
+
+
+def test_a_byte_order_mark_is_no_part_of_a_name_when_utf_8_is_named(load):
+    assert next(iter(load("\ufeff" + CLEAN, encoding="UTF8").frame)) == "width"
 
 
 AMBIGUOUS = {
@@ -193,11 +197,11 @@ def test_prediction_matches_columns_by_name(load, tmp_path):
     (tmp_path / "new.csv").write_text("COLOUR;extra;Height;width\nBlue;x;7;1\npink;y;;2\n")
     table = read_table(tmp_path / "new.csv")
     np.testing.assert_array_equal(
-        encode(columns, to_frame(table, columns)), [[1, 7, 1, 0, 0], [2, np.nan, 0, 0, 0]]
+        encode(columns, frame_for(table, columns)), [[1, 7, 1, 0, 0], [2, np.nan, 0, 0, 0]]
     )
     assert "no category 'pink'" in table.notes[0]
     with pytest.raises(ValueError, match=r"lacks 2 column.*'width', 'colour'"):
-        to_frame(read_table(tmp_path / "new.csv", ReadOptions(drop=["width,colour"])), columns)
+        frame_for(read_table(tmp_path / "new.csv", ReadOptions(drop=["width,colour"])), columns)
 
 
 def test_oversized_files_are_refused_unread(tmp_path, monkeypatch):
@@ -272,4 +276,4 @@ def test_a_column_coded_another_way_is_refused(load, tmp_path):
     columns = load(CLEAN).columns
     (tmp_path / "new.csv").write_text(re.sub("red|blue|green", "7", CLEAN))
     with pytest.raises(ValueError, match="as in training: 'blue', 'green', 'red'"):
-        to_frame(read_table(tmp_path / "new.csv"), columns)
+        frame_for(read_table(tmp_path / "new.csv"), columns)
