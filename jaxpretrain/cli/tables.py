@@ -1,4 +1,4 @@
-"""The flags of every command that reads a table, and the way from them to a dataset."""
+"""The options of every command that reads a table, and the way from them to a dataset."""
 
 import contextlib
 import dataclasses
@@ -114,7 +114,7 @@ def table_command(*without: str) -> Callable[[Callable[..., None]], Any]:
         # The help starts with what is required, and ends with how the file is written.
         options = [*own.values(), *(o for name, o in shared.items() if name not in own)]
         reading = ReadingFlags.__annotations__
-        options.sort(key=lambda o: (o.default is not o.empty, o.name in reading))
+        options.sort(key=lambda o: (o.default is not o.empty, o.name in reading, o.name == "out"))
         return app.command(run.__name__, help=inspect.getdoc(run))(with_options(command, options))
 
     return register

@@ -1,4 +1,4 @@
-"""Which rows are labeled, and with what."""
+"""The array y that a user passes in Python: which rows are labeled, and with what."""
 
 import numbers
 import warnings

@@ -1,4 +1,4 @@
-"""A table's target column: which rows are labeled, and whether with classes or with values."""
+"""A file's target column, from text to the array y: classes or values, and unlabeled rows."""
 
 import dataclasses
 import difflib
