@@ -80,10 +80,10 @@ def _product_jvp(
 ) -> tuple[Array, Array]:
     # The kernel's gradient is x' g. A CPU forms that several times faster from a stored transpose
     # of the narrower factor, which the barriers keep XLA from folding away.
-    (x, kernel), (x_change, change), stored = primals, tangents, lax.optimization_barrier
+    (x, kernel), (dx, dkernel), stored = primals, tangents, lax.optimization_barrier
     with jax.default_matmul_precision(precision):
         if kernel.shape[0] <= kernel.shape[1]:
-            moved = lax.dot_general(stored(x.T), change, (((0,), (0,)), ((), ())))
+            x_dkernel = lax.dot_general(stored(x.T), dkernel, (((0,), (0,)), ((), ())))
         else:
-            moved = stored(lax.dot_general(stored(change.T), x, (((1,), (1,)), ((), ())))).T
-        return x @ kernel, x_change @ kernel + moved
+            x_dkernel = stored(lax.dot_general(stored(dkernel.T), x, (((1,), (1,)), ((), ())))).T
+        return x @ kernel, dx @ kernel + x_dkernel

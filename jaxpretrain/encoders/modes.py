@@ -59,16 +59,14 @@ def run(
     """
     training, changing = key is not None, [name for name in variables if name != "params"]
     options = _flags(encoder, method, training) | ({"method": method} if method else {})
-    if _accepts_rngs(encoder):
-        # flax serves a stream of any other name from "params".
+    if "rngs" in inspect.signature(encoder.apply).parameters:
+        # flax falls back on "params" for a random stream of any other name.
         streams = {"dropout": key, "params": key} if training else {"params": jax.random.key(0)}
         options["rngs"] = streams
-    with nn.intercept_methods(_switch(training)):
+    with nn.intercept_methods(_switch(training)), users_precision():
         if not (training and changing):
-            with users_precision():
-                return encoder.apply(variables, x, **options), variables
-        with users_precision():
-            h, changed = encoder.apply(variables, x, mutable=changing, **options)
+            return encoder.apply(variables, x, **options), variables
+        h, changed = encoder.apply(variables, x, mutable=changing, **options)
     # flax starts running statistics in float32, and float64 rows would change their type in a loop.
     kept = {name: variables[name] for name in changed}
     changed = jax.tree.map(lambda new, old: new.astype(old.dtype), dict(changed), kept)
@@ -78,10 +76,6 @@ def run(
 def trainable(variables: PyTree) -> PyTree:
     """True for each leaf of the "params" collection, and False for the others."""
     return jax.tree.map_with_path(lambda path, _: path[0].key == "params", variables)
-
-
-def _accepts_rngs(encoder: Encoder) -> bool:
-    return "rngs" in inspect.signature(encoder.apply).parameters
 
 
 def _flags(encoder: Any, method: str | None, training: bool) -> dict[str, Any]:

@@ -20,14 +20,14 @@ class Block(nn.Module):
         plain = [(self.width, 3, self.stride), (self.width, 3, 1)]
         narrow = [(self.width, 1, 1), (self.width, 3, self.stride), (4 * self.width, 1, 1)]
         *inner, last = narrow if self.bottleneck else plain
-        change = x
+        residual = x
         for index, layer in enumerate(inner):
-            change = nn.relu(ConvNorm(*layer, name=f"layer{index}")(change))
+            residual = nn.relu(ConvNorm(*layer, name=f"layer{index}")(residual))
         # A block starts as the identity, which lets a deep network train at once.
-        change = ConvNorm(*last, gain=0.0, name=f"layer{len(inner)}")(change)
-        if x.shape[-1] != change.shape[-1] or self.stride > 1:
-            x = ConvNorm(change.shape[-1], 1, self.stride, name="shortcut")(x)
-        return nn.relu(x + change)
+        residual = ConvNorm(*last, gain=0.0, name=f"layer{len(inner)}")(residual)
+        if x.shape[-1] != residual.shape[-1] or self.stride > 1:
+            x = ConvNorm(residual.shape[-1], 1, self.stride, name="shortcut")(x)
+        return nn.relu(x + residual)
 
 
 class ResNet(Staged):

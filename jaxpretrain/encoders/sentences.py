@@ -27,13 +27,9 @@ class Tokenizer(NamedTuple):
     settings: TextSettings
     checksum: str  # of the vocabulary and the rules
 
-    @property
-    def most_tokens(self) -> int:
-        return self.settings.most_tokens
-
     def lists(self, texts: Sequence[str]) -> tuple[list[list[int]], int]:
         """Each text's tokens, and how many were cut short. The opening and closing tokens stay."""
-        most, start = self.most_tokens, self.settings.prompt + self.settings.prefix
+        most, start = self.settings.most_tokens, self.settings.prompt + self.settings.prefix
         reach = _CHARACTERS_A_TOKEN * most
         texts = [start + text.strip() for text in texts]
         if self.settings.cuts_the_start:

@@ -15,7 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 FOLDER = Path(__file__).parent
-LIBRARY = "kernels.lib.so"  # with a second dot, or Python would take it for a module
+LIBRARY = "kernels.lib.so"  # the second dot keeps Python from taking it for a module
 
 KERNELS = ("pass", "normals", "small", "starts", "discrepancy")
 # These keep NaN and infinity, and let loops with roots and choices be vectorised.

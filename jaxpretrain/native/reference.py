@@ -29,7 +29,7 @@ def prefer(kernel: Callable[..., T], reference: Callable[..., T], *arguments: Py
     leaves, structure = jax.tree.flatten(arguments)
     types = [jax.typeof(leaf) for leaf in leaves]
     floats = {kind.dtype.name for kind in types if jnp.issubdtype(kind.dtype, jnp.floating)}
-    plain = floats in (set(), {"float32"}, {"float64"}) and not any(map(_is_spread, types))
+    plain = floats in (set(), {"float32"}, {"float64"}) and not any(map(_is_sharded, types))
     if not (plain and on_cpu() and library.level() is not None):
         return reference(*arguments)
 
@@ -47,7 +47,7 @@ def prefer(kernel: Callable[..., T], reference: Callable[..., T], *arguments: Py
     return jax.tree.unflatten(form, either(*leaves))
 
 
-def _is_spread(kind: Any) -> bool:
+def _is_sharded(kind: Any) -> bool:
     """Whether JAX tracks how this array lies over devices, which a kernel would ignore."""
     mesh = kind.sharding.mesh
     varying = getattr(getattr(kind, "mat", None), "varying", None) or getattr(kind, "vma", None)

@@ -43,8 +43,8 @@ class Folder(NamedTuple):
     test: Labeled
     classes: list[str]
     fingerprint: str
-    labeled_sources: tuple[Labeled, ...] = ()
-    sources_fingerprint: str = ""
+    labeled_sources: tuple[Labeled, ...]
+    sources_fingerprint: str
 
 
 def read_folder(root: Path, recipe: Recipe, progress: bool) -> Folder:
@@ -79,11 +79,9 @@ def read_folder(root: Path, recipe: Recipe, progress: bool) -> Folder:
                 f"1, 2 and so on, below {_MOST_CLASSES}. 255 means no label, not white."
             )
         classes = [str(number) for number in range(last_class + 1)]
-    folder = Folder(list(sources), columns[0], columns[1], group, train, test, classes, fingerprint)
-    if not labeled_sources:
-        return folder
-    own, _ = read_all(optional, progress and "Checking sources/")
-    return folder._replace(labeled_sources=labeled_sources, sources_fingerprint=own)
+    own = read_all(optional, progress and "Checking sources/")[0] if optional else ""
+    pairs = list(sources), columns[0], columns[1], group
+    return Folder(*pairs, train, test, classes, fingerprint, labeled_sources, own)
 
 
 def plain_name(name: str) -> str:

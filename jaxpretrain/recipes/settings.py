@@ -129,7 +129,7 @@ class Recipe:
         return model, Logistic(classes, ridge=0.0)
 
     def solver(self, rows: int, phase: str = "pretraining") -> Training:
-        """Return Adam: steady in "pretraining", and with drops in "fine-tuning" and "scratch"."""
+        """Return Adam. Its rate is constant in "pretraining", and drops in the other phases."""
         check_choice("phase", phase, ("pretraining", "fine-tuning", "scratch"))
         batch_size = self.batch_size or self.kind.batch_size
         rate, epochs, schedule = self.learning_rate, self.epochs, Drops()

@@ -58,7 +58,7 @@ def prepare(out: Path, settings: Settings, reuse: Iterable[Path]) -> None:
 def _still_holds(old: Settings, new: Settings) -> dict[str, bool]:
     """For each piece of work done under `old`, whether a run under `new` would have made it too."""
     changed = {name for name in old | new if old.get(name) != new.get(name)}
-    # Pretraining has a steady rate, so a short run is the start of a long one. A head's rate drops.
+    # Pretraining has a constant rate, so a short run is the start of a long one. A head's drops.
     longer = {"epochs"} if new["epochs"] >= old["epochs"] else set()
     given = new["teacher"] != "infonce"
     teacher = {"loss", *(_PRETRAINING | {"network", "width"} if given else ())}

@@ -37,7 +37,7 @@ _SMALL_JOB = contextvars.ContextVar("small_job", default=False)
 
 @contextlib.contextmanager
 def small_job(small: bool = True) -> Iterator[None]:
-    """Within, `jit_by_effort` compiles about four times as fast, and runs half as long again."""
+    """Within, `jit_by_effort` compiles about four times as fast, and runs 1.5 times as long."""
     token = _SMALL_JOB.set(small)
     try:
         yield

@@ -45,7 +45,7 @@ def jitted_for(
         if (jitted := kept.get(key)) is not None:
             kept.move_to_end(key)
             return jitted
-        # JAX's own caches know a function by its identity, and end with it.
+        # JAX keys its caches by the function, so they are freed along with this fresh wrapper.
         own = functools.wraps(function)(lambda *given, **more: function(*given, **more))
         jitted = kept[key] = jax.jit(own, static_argnums=static_argnums, compiler_options=options)
         while len(kept) > (MOST_LARGE if large else MOST_SMALL):

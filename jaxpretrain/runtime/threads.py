@@ -24,7 +24,7 @@ _limits_lock = threading.Lock()
 @contextlib.contextmanager
 def one_blas_thread() -> Iterator[None]:
     """For small decompositions. After each, BLAS's idle threads spin, and take cores from JAX."""
-    # The limit is the whole process's, so overlapping users undo it in reverse, whoever ends first.
+    # The limit is process-wide. A stack restores the original one in whatever order threads leave.
     with _limits_lock:
         _limits.append(_thread_pools().limit(limits=1, user_api="blas"))
     try:

@@ -189,7 +189,7 @@ def _distinct_rows(source: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _fit_scaler(rows: np.ndarray) -> StandardScaler:
-    # A column with no value at all stands as a constant one.
+    # A column that is all NaN is treated as constant.
     return (
         StandardScaler()
         .set_output(transform="default")
@@ -198,7 +198,7 @@ def _fit_scaler(rows: np.ndarray) -> StandardScaler:
 
 
 def _standardise(scaler: StandardScaler, rows: np.ndarray) -> np.ndarray:
-    # The network learned nothing of a column that was constant, or of a wild value.
+    # Constant columns are zeroed and outliers clipped: training taught the network nothing of them.
     scaled = np.nan_to_num(scaler.transform(rows.astype(float))) * (scaler.var_ > 0)
     return np.clip(scaled, -_LARGEST_DEVIATION, _LARGEST_DEVIATION).astype(np.float32)
 

@@ -108,7 +108,7 @@ class TextEmbedder(Embedder):
 
     def compute(self, cells: list[str]) -> Batches:
         tokens, variables = self.tokenizer.lists(cells)[0], self._variables
-        most = self.tokenizer.most_tokens
+        most = self.tokenizer.settings.most_tokens
         sizes = np.append(_LENGTHS[most > _LENGTHS], most)
         lengths, jobs = sizes[np.searchsorted(sizes, list(map(len, tokens)))], []
         for length in np.unique(lengths):
@@ -123,7 +123,7 @@ class TextEmbedder(Embedder):
         return in_threads(embed, jobs)
 
     def note(self, cells: list[str], vectors: Vectors) -> str | None:
-        most = self.tokenizer.most_tokens
+        most = self.tokenizer.settings.most_tokens
         cut = self.tokenizer.lists([cell for cell in cells if 4 * len(cell) > most])[1]
         return f"{cut:,} text(s) were cut short at the encoder's {most} tokens" if cut else None
 
