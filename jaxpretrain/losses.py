@@ -84,8 +84,8 @@ def cmd(
     a, b, weight = _paired(lax.stop_gradient(as_matrix("teacher", teacher)), student, mask)
     wanted = jax.nn.softmax(_logits(a, a, temperature) + _log(weight))
     logits = _logits(b, b, temperature)
-    surprise = jax.nn.logsumexp(logits + _log(weight), axis=1) - jnp.sum(wanted * logits, axis=1)
-    return _mean(surprise, weight)
+    normaliser = jax.nn.logsumexp(logits + _log(weight), axis=1)
+    return _mean(normaliser - jnp.sum(wanted * logits, axis=1), weight)
 
 
 @precise
@@ -113,10 +113,10 @@ def cmc(
     1.0892
     """
     a, b, weight = _paired(lax.stop_gradient(as_matrix("teacher", teacher)), student, mask)
-    logits, rivals = _logits(b, a, temperature), _rivals(weight, groups)
+    logits, negatives = _logits(b, a, temperature), _negative_weights(weight, groups)
     directions = (logits, logits.T) if symmetric else (logits,)
-    surprises = [_surprise(jnp.diag(logits), scores + rivals) for scores in directions]
-    return _mean(jnp.mean(jnp.stack(surprises), axis=0), weight)
+    losses = [_cross_entropy(jnp.diag(logits), scores + negatives) for scores in directions]
+    return _mean(jnp.mean(jnp.stack(losses), axis=0), weight)
 
 
 @precise
@@ -139,8 +139,8 @@ def info_nce(
     a, b, weight = _paired(as_matrix("view", view), other, mask)
     twins = jnp.tile(jnp.diag(_logits(a, b, temperature)), 2)
     both = jnp.vstack([a, b])
-    scores = _logits(both, both, temperature) + jnp.tile(_rivals(weight, groups), (2, 2))
-    return _mean(_surprise(twins, scores), jnp.tile(weight, 2))
+    scores = _logits(both, both, temperature) + jnp.tile(_negative_weights(weight, groups), (2, 2))
+    return _mean(_cross_entropy(twins, scores), jnp.tile(weight, 2))
 
 
 def _paired(a: Array, b: ArrayLike, mask: ArrayLike | None) -> tuple[Array, Array, Array]:
@@ -171,7 +171,7 @@ def _log(weight: Array) -> Array:
     return jnp.where(weight > 0, jnp.log(jnp.where(weight > 0, weight, 1)), -1e30)
 
 
-def _rivals(weight: Array, groups: ArrayLike | None) -> Array:
+def _negative_weights(weight: Array, groups: ArrayLike | None) -> Array:
     """The log of each column's weight as a negative for each row."""
     groups = jnp.arange(len(weight)) if groups is None else jnp.asarray(groups)
     if groups.shape != weight.shape:
@@ -179,7 +179,7 @@ def _rivals(weight: Array, groups: ArrayLike | None) -> Array:
     return jnp.where(groups[:, None] == groups, -1e30, _log(weight))
 
 
-def _surprise(positive: Array, negatives: Array) -> Array:
+def _cross_entropy(positive: Array, negatives: Array) -> Array:
     return jax.nn.softplus(jax.nn.logsumexp(negatives, axis=1) - positive)
 
 

@@ -75,15 +75,10 @@ def select(condition: Flag, chosen: T, otherwise: T) -> T:
     return jax.tree.map(functools.partial(jnp.where, condition), chosen, otherwise)
 
 
-def least_finite(losses: Any) -> Any:
-    """The place of the least loss, in NumPy or in JAX. A non-finite loss never wins."""
+def take_best(losses: Any, stacked: T) -> T:
+    """Pick the entry of `stacked` with the least finite loss, in NumPy or in JAX."""
     xp = losses.__array_namespace__()
-    return xp.argmin(xp.where(xp.isfinite(losses), losses, xp.inf))
-
-
-def take_best(losses: Array, stacked: T) -> T:
-    """Pick the entry of `stacked` with the least finite loss."""
-    best = least_finite(losses)
+    best = xp.argmin(xp.where(xp.isfinite(losses), losses, xp.inf))
     return jax.tree.map(lambda leaf: leaf[best], stacked)
 
 

@@ -1,6 +1,6 @@
 """What a head is."""
 
-from typing import Self
+from typing import Protocol, Self, runtime_checkable
 
 import jax
 import jax.numpy as jnp
@@ -56,7 +56,7 @@ class Head(Target):
         return y
 
     def leverage(self, params: PyTree, z: Array) -> Array:
-        """Each labeled row's pull on its own prediction: (n,). By default all rows pull alike."""
+        """Each labeled row's leverage on its own prediction: (n,). By default all are equal."""
         size = sum(leaf.size for leaf in jax.tree.leaves(params))
         return jnp.full(len(z), min(size / len(z), 1), z.dtype)
 
@@ -76,6 +76,17 @@ class ClassHead(Head):
 
     def prepare_labels(self, y: Array) -> Array:
         return as_classes(y, self.classes)
+
+
+@runtime_checkable
+class HasClasses(Protocol):
+    @property
+    def classes(self) -> int | None: ...
+
+
+def class_count(head: Head) -> int | None:
+    """How many classes a head tells apart, or None for regression."""
+    return head.classes if isinstance(head, HasClasses) else None
 
 
 def one_hot(y: Array, classes: int) -> Array:

@@ -80,14 +80,11 @@ class Blend(Head):
     blocks: Blocks | None = static(default=None)
 
     compiles_lightly = True
+    differentiable = False
 
     def check_settings(self) -> None:
         if self.classes is not None:
             check_count("classes", self.classes, least=2)
-
-    @property
-    def differentiable(self) -> bool:
-        return False
 
     @property
     def names(self) -> list[str]:

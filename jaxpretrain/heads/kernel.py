@@ -40,12 +40,10 @@ class KernelClassifier(ClassHead):
     [0, 0, 1, 1]
     """
 
+    differentiable = False
+
     def default_solver(self) -> Solver:
         return Exact()
-
-    @property
-    def differentiable(self) -> bool:
-        return False
 
     @precise
     def scores(self, params: KernelParams, z: Array) -> Array:

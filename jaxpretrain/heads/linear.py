@@ -44,6 +44,8 @@ class LinearParams(Struct):
 class AffineHead(Head):
     """What the heads with `LinearParams` share."""
 
+    affine = True
+
     def predict(self, params: LinearParams, z: Array) -> Array:
         """z coef + intercept: (n,), or (n, targets)."""
         return params(z)
@@ -51,13 +53,13 @@ class AffineHead(Head):
     def prepare_labels(self, y: Array) -> Array:
         return as_targets(y)
 
-    @property
-    def affine(self) -> bool:
-        return True
+    def _ridge(self, params: LinearParams) -> Scalar:
+        """The ridge at which `params` were fitted."""
+        return 0.0 if params.ridge is None else params.ridge
 
     def leverage(self, params: LinearParams, z: Array) -> Array:
         """The diagonal of the hat matrix."""
-        ridge = getattr(self, "ridge", 0.0) if params.ridge is None else params.ridge
+        ridge = self._ridge(params)
         data = Batch((z, z[:, 0]), jnp.ones(len(z), z.dtype))
         spectrum = Spectrum.of(data, params.intercept is not None)
         return spectrum.mean_leverage + spectrum.left**2 @ (spectrum.values * spectrum.gain(ridge))
@@ -106,6 +108,9 @@ class Linear(AffineHead):
 
     def projection(self, data: Data) -> Callable[[LinearParams], LinearParams]:
         return ball(self.bound)
+
+    def _ridge(self, params: LinearParams) -> Scalar:
+        return self.ridge
 
     def init(self, key: Array, data: Batch) -> LinearParams:
         z, y = data.rows
@@ -162,8 +167,7 @@ class TunedRidge(AffineHead):
         return _params(spectrum, ridge, data, self.intercept).replace(ridge=ridge)
 
     def loss(self, params: LinearParams, data: Batch) -> Array:
-        ridge = 0.0 if params.ridge is None else lax.stop_gradient(params.ridge)
-        penalty = ridge * jnp.sum(params.coef**2)
+        penalty = lax.stop_gradient(self._ridge(params)) * jnp.sum(params.coef**2)
         return data.average(self.squared_errors(params, data)) + penalty
 
     def exact(self, key: Array, data: Batch) -> Solution:

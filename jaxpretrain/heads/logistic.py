@@ -46,8 +46,8 @@ class Logistic(ClassHead):
 
     def loss(self, params: LinearParams, data: Batch) -> Array:
         z, y = data.rows
-        surprise = -jnp.sum(one_hot(y, self.classes) * jax.nn.log_softmax(params(z)), axis=1)
-        return data.average(surprise) + self.ridge * jnp.sum(params.coef**2)
+        cross_entropy = -jnp.sum(one_hot(y, self.classes) * jax.nn.log_softmax(params(z)), axis=1)
+        return data.average(cross_entropy) + self.ridge * jnp.sum(params.coef**2)
 
     def predict(self, params: LinearParams, z: Array) -> Array:
         """Class numbers (n,)."""

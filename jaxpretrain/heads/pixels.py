@@ -63,9 +63,11 @@ class PixelLogistic(ClassHead):
     def loss(self, params: tuple[LinearParams, ...], data: Batch) -> Array:
         maps, y = data.rows
         log_probs = jax.nn.log_softmax(self._logits(params, maps))
-        surprise = -jnp.sum((y[..., None] == jnp.arange(self.classes)) * log_probs, axis=(1, 2, 3))
+        cross_entropy = -jnp.sum(
+            (y[..., None] == jnp.arange(self.classes)) * log_probs, axis=(1, 2, 3)
+        )
         labeled = jnp.sum(jnp.clip(y + 1, 0, 1), axis=(1, 2))
-        return divide(data.average(surprise), data.average(labeled))
+        return divide(data.average(cross_entropy), data.average(labeled))
 
     def predict(self, params: tuple[LinearParams, ...], z: Any) -> Array:
         """Class numbers (n, *shape)."""

@@ -22,7 +22,7 @@ class Spectrum(NamedTuple):
     labels: Array  # (n, targets)
     feature_mean: Array
     label_mean: Array
-    mean_leverage: Array  # (n,): each row's pull on the intercept
+    mean_leverage: Array  # (n,): the intercept's part of each row's leverage
 
     @classmethod
     def of(cls, data: Batch, intercept: bool, by_gram: bool = False) -> Self:
@@ -54,16 +54,16 @@ class Spectrum(NamedTuple):
         """The least penalty, from `ridge` up, whose coefficients have norm at most `bound`."""
         if bound is None:
             return ridge
-        pull = self.values**2 * jnp.sum((self.left.T @ self.labels) ** 2, axis=1)
+        numerators = self.values**2 * jnp.sum((self.left.T @ self.labels) ** 2, axis=1)
 
         # 1 / norm is concave in the penalty, so Newton's method rises to the root monotonically.
         def newton(_: int, ridge: Array) -> Array:
             curvature = self.values**2 + ridge
-            squares = divide(divide(pull, curvature), curvature)
+            squares = divide(divide(numerators, curvature), curvature)
             excess = jnp.maximum(jnp.sqrt(jnp.sum(squares)) / bound - 1, 0)
             return ridge + excess * divide(jnp.sum(squares), jnp.sum(divide(squares, curvature)))
 
-        return lax.fori_loop(0, _NEWTON_STEPS, newton, jnp.asarray(ridge, pull.dtype))
+        return lax.fori_loop(0, _NEWTON_STEPS, newton, jnp.asarray(ridge, numerators.dtype))
 
     def left_out_errors(self, ridge: Scalar) -> Array:
         """Each row's scaled error (n, targets) when the fit leaves that row out."""

@@ -77,8 +77,8 @@ class Truncated(AffineHead):
 
     def init(self, key: Key, data: Batch) -> LinearParams:
         needed = min(data.rows[0].shape[1] + self.intercept, data.size)
-        lots = jax.random.uniform(key, (self.starts, data.size)) + (data.weight == 0)
-        subsets = (lots <= jnp.sort(lots)[:, needed - 1, None]).at[0].set(True)
+        uniforms = jax.random.uniform(key, (self.starts, data.size)) + (data.weight == 0)
+        subsets = (uniforms <= jnp.sort(uniforms)[:, needed - 1, None]).at[0].set(True)
 
         def trial(kept: Array) -> tuple[Array, LinearParams]:
             params = jax.lax.fori_loop(
@@ -94,12 +94,12 @@ class Truncated(AffineHead):
     def rough_init(self, key: Key, data: Batch) -> LinearParams:
         needed = min(data.rows[0].shape[1] + self.intercept, data.size)
 
-        def trial(lots: PerRow) -> tuple[Value, LinearParams]:
-            params = self._least_squares(data.take(lax.top_k(lots, needed)[1]), jnp.array(True))
+        def trial(uniforms: PerRow) -> tuple[Value, LinearParams]:
+            params = self._least_squares(data.take(lax.top_k(uniforms, needed)[1]), jnp.array(True))
             return self.loss(params, data), params
 
-        lots = jax.random.uniform(key, (self.starts, data.size)) + (data.weight > 0)
-        return take_best(*jax.vmap(trial)(lots))
+        uniforms = jax.random.uniform(key, (self.starts, data.size)) + (data.weight > 0)
+        return take_best(*jax.vmap(trial)(uniforms))
 
     def for_errors(self) -> "Smoothed":
         """Return the head whose derivative gives this one's standard errors."""
@@ -126,7 +126,7 @@ class Smoothed(Truncated):
         residuals = (y - self.predict(params, z)).reshape(len(y), -1)
         fixed, still = lax.stop_gradient((residuals, (self, params, data)))
         inside = jnp.sum(fixed**2, axis=1, keepdims=True) < still[0].level
-        # Zero in value, with the truncated loss's slope and the expected loss's curvature.
+        # Zero in value, with the truncated loss's gradient and the expected loss's curvature.
         moved = residuals - fixed
         change = inside * moved * (2 * fixed + Smoothed.curvature(*still).ratio * moved)
         return Truncated.loss(*still) + data.average(jnp.sum(change, axis=1))

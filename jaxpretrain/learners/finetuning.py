@@ -1,11 +1,11 @@
 """Phase 2 with the model's parameters free: fine-tuning, or training from scratch."""
 
-import inspect
 from collections.abc import Callable
 
 import jax
 
 from jaxpretrain.core.data import Batch, Data
+from jaxpretrain.core.protocols import FitOptions, SupportsConditioning
 from jaxpretrain.core.solution import Solution
 from jaxpretrain.core.struct import PyTree, Struct, static
 from jaxpretrain.core.target import Solver, Target
@@ -71,15 +71,6 @@ class EndToEnd(Target):
 
         return project
 
-    def unconditioned(self, params: tuple[PyTree, PyTree]) -> tuple[PyTree, PyTree]:
-        return params[0], self.head.unconditioned(params[1])
-
-    def conditioned(self, params: tuple[PyTree, PyTree], data: Batch, draws: bool) -> PyTree:
-        if type(self.head).conditioned is Target.conditioned:
-            return params
-        features = self._features(self.model.transform(params[0], data.rows[0]), data)
-        return params[0], self.head.conditioned(params[1], features, draws)
-
     def loss(self, params: tuple[PyTree, PyTree], data: Batch) -> Value:
         z = self.model.transform(params[0], data.rows[0])
         z = jax.lax.stop_gradient(z) if self.frozen else z
@@ -88,14 +79,25 @@ class EndToEnd(Target):
     def training_loss(self, params: PyTree, batch: Batch, key: Key) -> tuple[Value, PyTree]:
         if self.frozen:
             return self.loss(params, batch), params
-        transform = self.model.training_transform
-        random = {"key": key} if "key" in inspect.signature(transform).parameters else {}
-        z, refreshed = transform(params[0], batch.rows[0], **random)
+        z, refreshed = self.model.training_transform(params[0], batch.rows[0], key)
         return self.head.loss(params[1], self._features(z, batch)), (refreshed, params[1])
 
     def as_fit(self, solution: Solution) -> TwoPhaseFit:
         first, second = (solution.replace(params=part) for part in solution.params)
         return TwoPhaseFit(self.model, self.head, first, second)
+
+
+class ConditionedEndToEnd(EndToEnd):
+    """`EndToEnd` with the head's `conditioned`, which needs all the rows at once."""
+
+    def unconditioned(self, params: tuple[PyTree, PyTree]) -> tuple[PyTree, PyTree]:
+        return params[0], FitOptions(self.head).unconditioned(params[1])
+
+    def conditioned(self, params: tuple[PyTree, PyTree], data: Batch, draws: bool) -> PyTree:
+        if not isinstance(self.head, SupportsConditioning):
+            return params
+        features = self._features(self.model.transform(params[0], data.rows[0]), data)
+        return params[0], self.head.conditioned(params[1], features, draws)
 
 
 def fine_tune(
@@ -125,7 +127,7 @@ def fine_tune(
     model, params = fit.model, fit.pretraining.params
     while isinstance(model, Frozen):
         params, model = model.params, model.model
-    target, start = EndToEnd(model, fit.head), (params, fit.downstream.params)
+    target, start = ConditionedEndToEnd(model, fit.head), (params, fit.downstream.params)
     solution = solve(key, target, as_labeled(x, y), solver, weight=weight, start=start)
     # The moved parameters are no optimum of phase 1, so its own flag no longer holds.
     first = fit.pretraining.replace(

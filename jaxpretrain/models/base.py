@@ -1,16 +1,16 @@
 """The base classes of phase 1, and two representations that need no fitting."""
 
-import inspect
 from typing import NoReturn
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxpretrain.core.checks import as_rows
-from jaxpretrain.core.data import Batch
+from jaxpretrain.core.checks import as_matrix, as_rows
+from jaxpretrain.core.data import Batch, Data
 from jaxpretrain.core.em import SupportsEM
 from jaxpretrain.core.floats import precise
+from jaxpretrain.core.protocols import EMOptions, StreamOptions
 from jaxpretrain.core.solution import Solution
 from jaxpretrain.core.struct import PyTree
 from jaxpretrain.core.target import Solver, Target, unwritten
@@ -44,8 +44,9 @@ class Model(Target, Sampling, Identification, Choice, Representation):
     def init(self, key: Key, data: Batch) -> PyTree:
         """Return starting parameters: by default the best of `candidate_starts`."""
         sample_key, start_key = jax.random.split(key)
-        sample = data if self.start_rows is None else data.subsample(sample_key, self.start_rows)
-        if (starts := self.candidate_starts(start_key, sample)) is None:
+        rows = StreamOptions(self).start_rows
+        sample = data if rows is None else data.subsample(sample_key, rows)
+        if (starts := EMOptions(self).candidate_starts(start_key, sample)) is None:
             return super().init(key, data)
         return best_after_short_em(Traced(self, sample), starts)
 
@@ -60,12 +61,15 @@ class Model(Target, Sampling, Identification, Choice, Representation):
     @precise
     def log_probs(self, params: PyTree, rows: PyTree) -> PerRow:
         """Return `log_prob` of each row."""
-        if "key" in inspect.signature(self.log_prob).parameters:
+        try:
+            values = jax.vmap(self.log_prob, (None, 0))(params, rows)
+        except TypeError as error:
+            if "log_prob() missing" not in str(error) or "'key'" not in str(error):
+                raise
             raise TypeError(
                 f"{type(self).__name__}.log_prob takes a key. For a likelihood that is estimated, "
                 "inherit from jp.StochasticModel, and call the method estimate_log_prob."
-            )
-        values = jax.vmap(self.log_prob, (None, 0))(params, rows)
+            ) from error
         if values.ndim != 1:
             raise ValueError(f"log_prob must return a scalar, not shape {values.shape[1:]}.")
         return values
@@ -82,6 +86,20 @@ class Model(Target, Sampling, Identification, Choice, Representation):
     def default_solver(self) -> Solver:
         """Return `EM` for a model that supports it, and otherwise L-BFGS."""
         return EM() if isinstance(self, SupportsEM) else Optax()
+
+
+def as_float_rows(data: Data) -> Batch:
+    """The rows as floats of shape (m, d), with weights of their type: the usual `prepare`."""
+    rows = as_matrix("The unlabeled data", data.rows)
+    return Batch(rows, data.weight.astype(rows.dtype))
+
+
+def as_mixture_rows(data: Data, components: int) -> Batch:
+    """`as_float_rows`, with at least one row for each component."""
+    batch = as_float_rows(data)
+    if components > batch.size:
+        raise ValueError(f"components={components} is more than the {batch.size} rows.")
+    return batch
 
 
 def chunked_loss(model: Model, params: PyTree, data: Batch, numbers_a_row: int) -> Array:
@@ -110,13 +128,8 @@ class Featurizer(Model):
     [2.0]
     """
 
-    @property
-    def has_loss(self) -> bool:
-        return False
-
-    @property
-    def differentiable(self) -> bool:
-        return False
+    has_loss = False
+    differentiable = False
 
     def default_solver(self) -> Solver:
         return Exact()
@@ -151,6 +164,8 @@ class Raw(Featurizer):
     (4, 3)
     """
 
+    differentiable = True  # there is nothing to fit
+
     def encode(self, params: PyTree, x: Array) -> Array:
         return x.ravel()
 
@@ -159,10 +174,6 @@ class Raw(Featurizer):
 
     def loss(self, params: PyTree, data: Batch) -> Value:
         return jnp.zeros(())
-
-    @property
-    def differentiable(self) -> bool:
-        return True  # there is nothing to fit
 
     @property
     def affine(self) -> bool:

@@ -117,8 +117,8 @@ class Contrastive(Model):
     def training_loss(self, params: PyTree, batch: Batch, key: Key) -> tuple[Value, PyTree]:
         x, other, similar = batch.rows
         logits, refreshed = self._logits(params, x, other, key)
-        surprise = -batch.average(jax.nn.log_sigmoid(similar * logits))
-        return surprise + self._penalty(params), refreshed
+        cross_entropy = -batch.average(jax.nn.log_sigmoid(similar * logits))
+        return cross_entropy + self._penalty(params), refreshed
 
     def sample_pairs(self, key: Key, params: PyTree, x: Array, other: Array) -> Pairs:
         """Return pairs with a drawn `similar` (m,), for given rows x and `other`, both (m, ...)."""

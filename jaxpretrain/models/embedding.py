@@ -52,14 +52,12 @@ class Embedding(Model):
     projected: int | None = static(default=None)
     dense: bool = static(default=False)
 
+    differentiable = False
+
     def check_settings(self) -> None:
         check_encoder(self.encoder)
         if self.projected is not None:
             check_count("projected", self.projected)
-
-    @property
-    def differentiable(self) -> bool:
-        return False
 
     def default_solver(self) -> Solver:
         return Training()
@@ -97,17 +95,15 @@ class Embedding(Model):
     def training_transform(
         self, params: PyTree, x: Array, key: Key | None = None
     ) -> tuple[Features, PyTree]:
-        return self._run(params, as_floats("x", x), _mode(True, key), self.dense)
+        return self._run(params, as_floats("x", x), key, self.dense)
 
     def encode(self, params: PyTree, x: Array) -> Array:
         """h(x): (width,)."""
         return jax.tree.map(lambda h: h[0], self.transform(params, jnp.asarray(x)[None]))
 
-    def embed(
-        self, params: PyTree, x: Array, *, training: bool = False, key: Key | None = None
-    ) -> tuple[Features, PyTree]:
-        """Return what the loss sees, and `params` with their running statistics."""
-        h, params = self._run(params, x, _mode(training, key), dense=False)
+    def embed(self, params: PyTree, x: Array, key: Key | None = None) -> tuple[Features, PyTree]:
+        """Return what the loss sees, and `params` with their running statistics. A key trains."""
+        h, params = self._run(params, x, key, dense=False)
         return (h if params["projection"] is None else h @ params["projection"]), params
 
     def compare(
@@ -152,7 +148,7 @@ class InfoNCE(Embedding):
         self, params: PyTree, batch: Batch, key: Key, training: bool
     ) -> tuple[Value, PyTree]:
         views = self.views(key, jnp.concatenate([batch.rows, batch.rows]))
-        h, params = self.embed(params, views, training=training, key=key)
+        h, params = self.embed(params, views, key if training else None)
         view, other = jnp.split(h, 2)
         return info_nce(view, other, self.temperature, mask=batch.weight), params
 
@@ -228,15 +224,10 @@ class Student(Embedding):
         x, teacher, groups = batch.rows
         if training and self.views is not None:
             x = self.views(key, x)
-        h, params = self.embed(params, x, training=training, key=key)
+        h, params = self.embed(params, x, key if training else None)
         if self.objective == "cmd":
             return cmd(teacher, h, self.temperature, mask=batch.weight), params
         return cmc(teacher, h, self.temperature, mask=batch.weight, groups=groups), params
-
-
-def _mode(training: bool, key: Key | None) -> Key | None:
-    """The key that `modes.run` takes."""
-    return (jax.random.key(0) if key is None else key) if training else None
 
 
 def _check_views(views: object) -> None:

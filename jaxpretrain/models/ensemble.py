@@ -8,19 +8,18 @@ from jax import lax
 
 from jaxpretrain.core.checks import as_matrix, as_row, check_count
 from jaxpretrain.core.data import Batch, Data
+from jaxpretrain.core.em import em_step
 from jaxpretrain.core.floats import divide, precise
 from jaxpretrain.core.solution import Solution
 from jaxpretrain.core.struct import Array, static
 from jaxpretrain.core.types import Blocks, Rows
-from jaxpretrain.models.base import Featurizer
+from jaxpretrain.models.base import Featurizer, as_float_rows
 from jaxpretrain.models.eigenmap import Eigenmap, fit_eigenmap, squared_distances
 from jaxpretrain.models.factor import Factor, FactorParams
 from jaxpretrain.numerics import lapack
 from jaxpretrain.numerics.principal import FACTORS, denoiser, principal_axes
 
 CLUSTERS, KERNEL = 200, 300
-LEARNED_BLOCKS = ("factors", FACTORS), ("clusters", CLUSTERS), ("kernel", KERNEL)
-LEARNED_WIDTH = FACTORS + CLUSTERS + KERNEL
 _MIXTURE_DIMENSIONS = 50
 _IMPUTER_RANK, _IMPUTER_STEPS, _IMPUTER_ROWS = 10, 20, 4096
 
@@ -74,8 +73,7 @@ class Ensemble(Featurizer):
         return self.missing
 
     def prepare(self, data: Data) -> Batch:
-        rows = as_matrix("The unlabeled data", data.rows)
-        return Batch(rows, data.weight.astype(rows.dtype))
+        return as_float_rows(data)
 
     @precise
     def encode(self, params: EnsembleParams, x: Array) -> Array:
@@ -87,7 +85,7 @@ class Ensemble(Featurizer):
     @staticmethod
     def layout(columns: int) -> Blocks:
         """The blocks for a table of so many columns."""
-        return *LEARNED_BLOCKS, ("raw", columns)
+        return ("factors", FACTORS), ("clusters", CLUSTERS), ("kernel", KERNEL), ("raw", columns)
 
     def blocks(self, params: EnsembleParams) -> Blocks:
         return self.layout(params.mean.shape[-1])
@@ -170,7 +168,7 @@ def _fit_imputer(key: Array, data: Batch) -> FactorParams:
     model = Factor(rank, "diagonal", missing=True, floor=1e-4)
     start = model.replace(noise="isotropic").init(key, data)
     start = start.replace(log_noise=jnp.log(start.noise_variance))
-    return lax.fori_loop(0, _IMPUTER_STEPS, lambda _, params: model.em_step(params, data)[0], start)
+    return lax.fori_loop(0, _IMPUTER_STEPS, lambda _, params: em_step(model, params, data), start)
 
 
 def _fit_kernel(landmarks: Batch) -> tuple[Array, Array, Array]:

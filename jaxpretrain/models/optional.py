@@ -62,6 +62,8 @@ class Representation:
         """Whether `encode` is affine in x, which gives risks a closed form."""
         return False
 
-    def training_transform(self: Any, params: PyTree, x: Array) -> tuple[PyTree, PyTree]:
+    def training_transform(
+        self: Any, params: PyTree, x: Array, key: Key | None = None
+    ) -> tuple[PyTree, PyTree]:
         """`transform` during training, and `params` with their running statistics."""
         return self.transform(params, x), params

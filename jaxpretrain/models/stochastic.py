@@ -37,13 +37,8 @@ class StochasticModel(Model):
     2.0
     """
 
-    @property
-    def stochastic(self) -> bool:
-        return True
-
-    @property
-    def differentiable(self) -> bool:
-        return False
+    stochastic = True
+    differentiable = False
 
     def default_solver(self) -> Solver:
         return Training(steps=2000, learning_rate=1e-2)

@@ -12,6 +12,7 @@ from jaxpretrain.core.data import Batch, Data
 from jaxpretrain.core.struct import PyTree, Scalar, static
 from jaxpretrain.core.target import TrainingLoss
 from jaxpretrain.core.types import Features, Key, PerRow, Row, Rows, Value
+from jaxpretrain.models.base import as_float_rows
 from jaxpretrain.models.floors import column_scales
 from jaxpretrain.models.stochastic import StochasticModel, Terms
 from jaxpretrain.native.normals import normal
@@ -81,8 +82,7 @@ class VAE(StochasticModel):
         return encoder, self.decoder or MLP((*self.hidden[::-1], columns))
 
     def prepare(self, data: Data) -> Batch:
-        rows = as_matrix("The unlabeled data", data.rows)
-        return Batch(rows, data.weight.astype(rows.dtype))
+        return as_float_rows(data)
 
     def init(self, key: Key, data: Batch) -> VAEParams:
         from jaxpretrain.encoders import initialise, run

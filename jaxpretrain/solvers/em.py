@@ -8,8 +8,9 @@ import numpy as np
 
 from jaxpretrain.core.checks import check_positive, concrete
 from jaxpretrain.core.data import Data
-from jaxpretrain.core.em import SupportsEM
+from jaxpretrain.core.em import check_em
 from jaxpretrain.core.floats import by_precision
+from jaxpretrain.core.protocols import SupportsEMStep
 from jaxpretrain.core.solution import Solution
 from jaxpretrain.core.struct import PyTree, Scalar
 from jaxpretrain.core.target import DrivenSolver, Driver, Target
@@ -68,16 +69,18 @@ class EM(DrivenSolver):
         """Steps from `params`, whose last known loss is `loss`, until the stopping rule is met."""
         target, dtype = driver.target, _dtype(params)
         tol = self.tolerance(dtype)
-        whole_step = not isinstance(target, SupportsEM) or (
-            type(target).em_step is not Target.em_step
-        )
+        if whole_step := isinstance(target, SupportsEMStep):
+            rows = driver.all_rows(f"Unlike jp.Optax(), {type(target).__name__}.em_step")
+        else:
+            check_em(target)
 
         def unfinished(state: Iterate) -> Flag:
             return self._unconverged(state, tol) & (state.steps < self.max_steps)
 
         def advance(state: Iterate) -> Iterate:
             if whole_step:
-                (params, moved), loss, kept = driver.em_step(state.params), state.loss, None
+                params, moved = driver.compute(_em_step, target, state.params, rows)
+                loss, kept = state.loss, None
             else:
                 statistics = driver.expect(state.params)
                 loss = -statistics.log_likelihood / driver.count
@@ -95,8 +98,13 @@ class EM(DrivenSolver):
         return driver.loop(unfinished, advance, first)
 
     def _conclude(self, driver: Driver, last: Iterate) -> Solution:
-        tol, loss = self.tolerance(_dtype(last.params)), driver.loss(last.params)
-        return driver.call(_judge, last.params, loss, self._residual(last), tol, last.steps)
+        if isinstance(driver.target, SupportsEMStep):
+            loss = driver.loss(last.params)
+        else:  # a model's E-step is often much quicker than its differentiable loss
+            total = driver.expect(last.params).log_likelihood
+            loss = (-total / driver.count).astype(total.dtype)
+        tol = self.tolerance(_dtype(last.params))
+        return driver.compute(_judge, last.params, loss, self._residual(last), tol, last.steps)
 
     def run(self, target: Target, data: Data | Driver, key: Key, start: PyTree | None) -> Solution:
         driver = driver_for(target, data)
@@ -139,6 +147,10 @@ class LikelihoodEM(EM):
 
 def _dtype(params: PyTree) -> DType:
     return jnp.result_type(*jax.tree.leaves(params))
+
+
+def _em_step(target: SupportsEMStep, params: PyTree, rows: Data) -> tuple[PyTree, Value]:
+    return target.em_step(params, rows)
 
 
 def _judge(*arguments: PyTree) -> Solution:

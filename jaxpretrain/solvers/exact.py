@@ -1,10 +1,20 @@
 """A target's own direct method."""
 
+from typing import Any
+
 from jaxpretrain.core.data import Data
+from jaxpretrain.core.protocols import SupportsExact
 from jaxpretrain.core.solution import Solution
 from jaxpretrain.core.struct import PyTree
-from jaxpretrain.core.target import DirectSolver, Target
+from jaxpretrain.core.target import Solver, Target
 from jaxpretrain.core.types import Key
+
+
+class DirectSolver(Solver):
+    """A solver that wants all the data at once. A stream gives it moments, or a sample."""
+
+    def run_streamed(self, driver: Any, key: Key, start: PyTree | None) -> Solution:
+        return driver.run_direct(self, key, start)
 
 
 class Exact(DirectSolver):
@@ -16,4 +26,9 @@ class Exact(DirectSolver):
     """
 
     def run(self, target: Target, data: Data, key: Key, start: PyTree | None) -> Solution:
+        if not isinstance(target, SupportsExact):
+            raise NotImplementedError(
+                f"{type(target).__name__} has no exact solver. Define exact(key, data), or use "
+                "Optax."
+            )
         return target.exact(key, data)

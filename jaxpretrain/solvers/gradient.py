@@ -11,6 +11,7 @@ from jax import lax
 from jaxpretrain.core.checks import check_count, check_positive
 from jaxpretrain.core.data import Batch, Data
 from jaxpretrain.core.floats import all_floats, by_precision, select
+from jaxpretrain.core.protocols import LossOptions
 from jaxpretrain.core.solution import Solution
 from jaxpretrain.core.struct import Array, PyTree, Scalar, static
 from jaxpretrain.core.target import Solver, Target, is_running_statistic
@@ -104,6 +105,7 @@ class Optax(Solver):
 
     def run(self, target: Target, data: Data, key: Key, start: PyTree | None) -> Solution:
         start_key, order_key = jax.random.split(key)
+        stochastic = LossOptions(target).stochastic
         monitor, data = monitoring.Monitor.of(self, target, data)
         constrain = target.projection(data)
         params = constrain(optimizers.first_params(target, start_key, data, start))
@@ -111,21 +113,21 @@ class Optax(Solver):
         if not all_floats(params):
             raise ValueError(f"{type(target).__name__} has discrete parameters: Optax cannot help.")
         paths = (path for path, _ in jax.tree.leaves_with_path(params))
-        if target.stochastic and any(map(is_running_statistic, paths)):
+        if stochastic and any(map(is_running_statistic, paths)):
             raise ValueError(
                 f"{type(target).__name__} has running statistics, such as a BatchNorm's, which "
                 "Optax does not update. Fit it with Training."
             )
         optimizer = optimizers.build(self.optimizer, self.learning_rate)
         full_batch = self.batch_size is None
-        step_key, check_key = jax.random.split(order_key) if target.stochastic else (key, key)
+        step_key, check_key = jax.random.split(order_key) if stochastic else (key, key)
 
         def project(params: PyTree) -> PyTree:
             return optimizers.split(target, constrain(whole(params)))[0]
 
         def loss_on(rows: Data, key: Key, step: Count | None = None) -> Callable[[PyTree], PyTree]:
             """From parameters to the loss and its named terms."""
-            if not target.stochastic:
+            if not stochastic:
                 return lambda params: (target.loss(whole(params), rows), {})
             return lambda at: optimizers.training_loss(target, whole(at), rows, key, step)[::2]  # type: ignore[arg-type]
 
@@ -150,7 +152,7 @@ class Optax(Solver):
         def step(state: _State, rows: Data, share: Scalar = 1.0) -> _State:
             """Of the point, only the parameters move: the rest is that of the last check."""
             point, params = state.point, state.point.params
-            key = jax.random.fold_in(step_key, state.steps) if target.stochastic else step_key
+            key = jax.random.fold_in(step_key, state.steps) if stochastic else step_key
 
             def objective(params: PyTree) -> tuple[Value, PyTree]:
                 loss, terms = loss_on(rows, key, state.steps)(params)
@@ -159,7 +161,7 @@ class Optax(Solver):
                     terms,
                 )
 
-            if full_batch and not target.stochastic:
+            if full_batch and not stochastic:
                 terms = point.terms
                 loss, value = (
                     point.loss,
@@ -187,7 +189,7 @@ class Optax(Solver):
 
             def body(index: Array, state: _State) -> _State:
                 batch = Batch(data.take(batches.rows[index]).rows, batches.weight[index])
-                # A light batch, such as the last one, pulls less.
+                # A light batch, such as the last one, counts for less.
                 return step(state, batch, batch.count * batches.size / data.count)
 
             return lax.fori_loop(0, jnp.minimum(batches.size, left).astype(int), body, state)
@@ -201,7 +203,7 @@ class Optax(Solver):
         )
         patience = (40 if full_batch else 10) if self.patience is None else self.patience
 
-        least_damping = _LEAST_NOISY_DAMPING if target.stochastic else _LEAST_DAMPING
+        least_damping = _LEAST_NOISY_DAMPING if stochastic else _LEAST_DAMPING
 
         def advance(state: _State) -> _State:
             before = state.point.params
@@ -231,7 +233,7 @@ class Optax(Solver):
         last, best = _monitored(monitor, first, self.max_steps, advance, unfinished, read)
         params, steps, loss = read(last)
         distance, reported = last.point.residual, loss
-        if target.stochastic:
+        if stochastic:
             keys = jax.random.split(check_key, _NOISE_DRAWS)
             draws = lax.map(lambda key: measure(last.point.params, key).gradient, keys)
             mean = jax.tree.map(lambda leaf: leaf.mean(axis=0), draws)

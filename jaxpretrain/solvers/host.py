@@ -10,8 +10,14 @@ import jax
 import numpy as np
 
 from jaxpretrain.core.data import Batch, Data
-from jaxpretrain.core.em import SupportsEM, check_em, expectation, maximisation
+from jaxpretrain.core.em import SupportsEM, expectation, maximisation
 from jaxpretrain.core.floats import precise
+from jaxpretrain.core.protocols import (
+    EMOptions,
+    StreamOptions,
+    SupportsBoundary,
+    SupportsConditioning,
+)
 from jaxpretrain.core.solution import Solution
 from jaxpretrain.core.struct import Array, PyTree
 from jaxpretrain.core.target import Solver, Target
@@ -19,9 +25,10 @@ from jaxpretrain.core.types import Flag, Key, Value
 from jaxpretrain.runtime.compiling import jit_by_effort
 from jaxpretrain.runtime.progress import progress_bar
 from jaxpretrain.runtime.threads import in_threads, one_blas_thread
+from jaxpretrain.solvers.exact import DirectSolver
 from jaxpretrain.solvers.multistart import best_after_short_em
 from jaxpretrain.solvers.streams.moments import stream_moments
-from jaxpretrain.solvers.streams.outline import Outline, is_surveyed, outline
+from jaxpretrain.solvers.streams.outline import Summary, has_statistics, summarise
 from jaxpretrain.solvers.streams.source import Source
 from jaxpretrain.solvers.streams.stream import Stream
 from jaxpretrain.solvers.traced import solve_traced
@@ -31,41 +38,39 @@ T = TypeVar("T")
 
 
 class Host:
-    """The `StreamDriver` for a target and a `Source`. Not for use under jit."""
+    """The `Driver` for a target and a `Source`. Not for use under jit."""
 
-    def __init__(self, target: Target, source: Source, known: Outline | None = None) -> None:
+    def __init__(self, target: Target, source: Source, known: Summary | None = None) -> None:
         self.target, self.source, self._known = target, source, known
-        self.progress, self._trusted = False, is_surveyed(target, source)
+        self.progress: bool | str = False
+        self._weights_checked = has_statistics(target, source)
         self._passed: Callable[[int], None] = lambda _: None
 
     @functools.cached_property
-    def outline(self) -> Outline:
-        return self._known or outline(self.target, self.source)
+    def summary(self) -> Summary:
+        return self._known or summarise(self.target, self.source)
 
     @property
     def count(self) -> float:
-        return self.outline.weight
+        return self.summary.weight
 
-    def solve(self, key: Key, solver: Solver, start: PyTree | None, progress: bool) -> Solution:
-        self.progress = progress
-        if solver.direct:
-            return solve_traced(key, self.target, self._summary(), solver, start)
-        shown = progress and solver.seeks_optimum  # training shows its own steps
-        with progress_bar("Passes", None, shown) as self._passed, one_blas_thread():
+    def solve(
+        self, key: Key, solver: Solver, start: PyTree | None, progress: bool | str
+    ) -> Solution:
+        target, draws, self.progress = self.target, solver.samples is True, progress
+        if isinstance(solver, DirectSolver):
+            return solve_traced(key, target, self._direct_data(), solver, start)
+        if isinstance(target, SupportsConditioning):  # refused now, and not after the fit
+            rows = self._enough_rows(f"{type(target).__name__}.conditioned")
+        title = progress if isinstance(progress, str) else "Passes"
+        shown = bool(progress) and solver.seeks_optimum  # training shows its own steps
+        with progress_bar(title, None, shown) as self._passed, one_blas_thread():
             solution = self.run(solver, key, start)
-        if solver.samples is not True:
+        if not draws:
             solution = solution.replace(boundary=self.boundary(solution.params))
-        return solution.replace(params=self.conditioned(solution.params, solver.samples is True))
-
-    def conditioned(self, params: PyTree, draws: bool) -> PyTree:
-        if type(self.target).conditioned is Target.conditioned:
-            return params
-        if not (self.outline.complete or self.target.most_rows):
-            raise ValueError(
-                f"{type(self.target).__name__}.conditioned needs all the rows at once. "
-                "Call solve on rows in memory."
-            )
-        return self.target.conditioned(params, self.outline.sample, draws)
+        if isinstance(target, SupportsConditioning):
+            solution = solution.replace(params=target.conditioned(solution.params, rows, draws))
+        return solution
 
     def run(self, solver: Solver, key: Key, start: PyTree | None) -> Solution:
         return solver.run_streamed(self, key, start)
@@ -73,27 +78,36 @@ class Host:
     def run_by_passes(self, solver: Solver, key: Key, start: PyTree | None) -> Solution:
         return run_unrolled(self, solver, key, start)
 
-    def run_on_summary(self, solver: Solver, key: Key, start: PyTree | None) -> Solution:
-        return self.call(_run, solver, self.target, self._summary(), key, start)
+    def run_direct(self, solver: Solver, key: Key, start: PyTree | None) -> Solution:
+        return self.compute(_run, solver, self.target, self._direct_data(), key, start)
 
-    def _summary(self) -> Data:
+    def _direct_data(self) -> Data:
         """What a direct method can use in place of the rows."""
-        if self.target.takes_moments and isinstance(self.source, Stream):
+        if StreamOptions(self.target).takes_moments and isinstance(self.source, Stream):
             moments = stream_moments(self.source)
-            # Otherwise the outline names the cause.
+            # Otherwise the summary names the cause.
             if np.isfinite(moments.root).all() and moments.count:
                 return self.target.prepare(moments)
-        if not (self.outline.complete or self.target.most_rows):
-            raise ValueError(
-                f"The exact solver of {type(self.target).__name__} needs all the rows at once. "
-                "Pass solver=jp.Optax(), or call solve on rows in memory."
-            )
-        return self.outline.sample
+        return self._enough_rows(f"Unlike jp.Optax(), {type(self.target).__name__}.exact")
+
+    def _enough_rows(self, purpose: str) -> Batch:
+        """All the rows, or the sample that the target's `most_rows` allows."""
+        sampled = StreamOptions(self.target).most_rows
+        return self.summary.sample if sampled else self.all_rows(purpose)
+
+    def all_rows(self, purpose: str) -> Batch:
+        if not self.summary.complete:
+            raise ValueError(f"{purpose} needs all the rows at once. Call solve on rows in memory.")
+        return self.summary.sample
 
     def total(
         self, function: Callable[[Target, PyTree, Batch], T], params: PyTree, key: Key | None = None
     ) -> T:
-        prepared = is_surveyed(self.target, self.source)
+        """The sum of `function(target, params, batch)` over the batches: one pass.
+
+        With a key, `function` gets (params, a key of the batch's own) in place of `params`.
+        """
+        prepared = has_statistics(self.target, self.source)
         self._passed(1)
 
         def of_batch(numbered: tuple[int, Batch]) -> tuple[list[np.ndarray], PyTree]:
@@ -115,13 +129,13 @@ class Host:
         return form.unflatten(np.asarray(a, b.dtype) for a, b in zip(totals, first, strict=True))
 
     def init(self, key: Key) -> PyTree:
-        sample = self.outline.sample
-        surveyed = is_surveyed(self.target, self.source)
-        starts = self.call(_starts, self.target, key, sample) if surveyed else None
+        sample = self.summary.sample
+        weighted = has_statistics(self.target, self.source)
+        starts = self.compute(_starts, self.target, key, sample) if weighted else None
         if starts is None:
-            return self.call(_init, self.target, key, sample)
+            return self.compute(_init, self.target, key, sample)
         # The trial steps run here, and not inside `init`, to reuse the programs of the passes.
-        known = self.outline._replace(weight=float(np.sum(jax.device_get(sample.weight))))
+        known = self.summary._replace(weight=float(np.sum(jax.device_get(sample.weight))))
         trials = Host(self.target, self.source.holding(sample), known)  # type: ignore[attr-defined]
         return best_after_short_em(trials, starts)
 
@@ -133,13 +147,13 @@ class Host:
         return (total / self.count).astype(total.dtype)
 
     def expect(self, params: PyTree) -> PyTree:
-        if not self._trusted:
+        if not self._weights_checked:
             self._check_weighs_rows(params)
         return self.total(expectation, params)
 
     def _check_weighs_rows(self, params: PyTree) -> None:
         """Sums that ignore the weights would count the padding, and give a wrong fit in silence."""
-        batch, self._trusted = next(iter(self.source)), True
+        batch, self._weights_checked = next(iter(self.source)), True
         nothing = batch.replace(weight=np.zeros_like(batch.weight))
         sums = _of_batch(expectation, False, self.target, params, nothing)
         if any(np.nan_to_num(part).any() for part in jax.device_get(jax.tree.leaves(sums))):
@@ -152,21 +166,15 @@ class Host:
         self, params: PyTree, statistics: PyTree, measured: bool = True
     ) -> tuple[PyTree, PyTree, Value]:
         step = maximisation if measured else _unmeasured
-        return self.call(step, self.target, params, statistics, self.outline.spread)  # type: ignore[return-value]
-
-    def em_step(self, params: PyTree) -> tuple[PyTree, Value]:
-        if not self.outline.complete:
-            check_em(self.target)
-            raise ValueError("An em_step of the model's own needs all the rows at once. Use solve.")
-        return self.call(_em_step, self.target, params, self.outline.sample)
+        return self.compute(step, self.target, params, statistics, self.summary.spread)  # type: ignore[return-value]
 
     def boundary(self, params: PyTree) -> Array | None:
-        if type(self.target).boundary is Target.boundary:
+        if not isinstance(self.target, SupportsBoundary):
             return None
-        return self.call(_boundary, self.target, params, self.outline.spread)
+        return self.compute(_boundary, self.target, params, self.summary.spread)
 
-    def call(self, function: Callable[..., T], *arguments: PyTree) -> T:
-        return jax.device_get(_call(function, *arguments))
+    def compute(self, function: Callable[..., T], *arguments: PyTree) -> T:
+        return jax.device_get(_compiled(function, *arguments))
 
     def loop(self, unfinished: Callable[[T], Flag], advance: Callable[[T], T], state: T) -> T:
         while unfinished(state):
@@ -191,7 +199,7 @@ def _stack(*leaves: Array) -> np.ndarray:
 
 @jit_by_effort(static_argnums=(0,))
 @precise
-def _call(function: Callable[..., T], *arguments: PyTree) -> T:
+def _compiled(function: Callable[..., T], *arguments: PyTree) -> T:
     return function(*arguments)
 
 
@@ -204,7 +212,7 @@ def _of_batch(
 
 
 def _weighted_loss(target: Target, params: PyTree, batch: Batch) -> Value:
-    return batch.count * target.loss_value(params, batch)
+    return batch.count * target.loss(params, batch)
 
 
 def _unmeasured(*arguments: PyTree) -> tuple[PyTree, PyTree, np.float32]:
@@ -212,10 +220,17 @@ def _unmeasured(*arguments: PyTree) -> tuple[PyTree, PyTree, np.float32]:
     return *maximisation(*arguments)[:2], np.float32(np.inf)
 
 
-def _method(name: str) -> Callable[..., PyTree]:
-    return lambda target, *arguments: getattr(target, name)(*arguments)
+def _starts(target: Target, key: Key, sample: Batch) -> PyTree | None:
+    return EMOptions(target).candidate_starts(key, sample)
 
 
-_init, _starts, _em_step, _boundary, _run = map(
-    _method, ("init", "candidate_starts", "em_step", "boundary", "run")
-)
+def _init(target: Target, key: Key, sample: Batch) -> PyTree:
+    return target.init(key, sample)
+
+
+def _boundary(target: SupportsBoundary, params: PyTree, spread: Data) -> Array | None:
+    return target.boundary(params, spread)
+
+
+def _run(solver: Solver, *arguments: PyTree) -> Solution:
+    return solver.run(*arguments)

@@ -20,6 +20,7 @@ from jax.flatten_util import ravel_pytree
 
 from jaxpretrain.core.data import Data
 from jaxpretrain.core.floats import all_floats, epsilon, precise
+from jaxpretrain.core.protocols import FitOptions
 from jaxpretrain.core.struct import Array, PyTree
 from jaxpretrain.core.target import Target
 from jaxpretrain.numerics.linalg import least_squares
@@ -78,7 +79,7 @@ def _optimum_jvp(
     solver = _dense_solve if flat.size <= _DENSE_LIMIT else _conjugate_gradients
     change = lax.custom_linear_solve(system, right, solver, symmetric=True)
     fixed_params, (target, data) = lax.stop_gradient((params, inputs))
-    smooth = target.smooth_at(fixed_params, data)
+    smooth = FitOptions(target).smooth_at(fixed_params, data)
     defined = jnp.where(smooth, 1, jnp.nan)
     return params, unravel(defined.astype(flat.dtype) * (boundary_change + free(change)))
 

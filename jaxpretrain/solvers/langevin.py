@@ -11,7 +11,8 @@ from jaxtyping import Array, Float, Int
 
 from jaxpretrain.core.checks import check_count, check_positive
 from jaxpretrain.core.data import Data
-from jaxpretrain.core.floats import all_floats, divide
+from jaxpretrain.core.floats import all_floats, divide, select
+from jaxpretrain.core.protocols import LossOptions
 from jaxpretrain.core.solution import Solution, Status
 from jaxpretrain.core.struct import PyTree, Scalar, static
 from jaxpretrain.core.target import Solver, Target
@@ -115,6 +116,9 @@ class Langevin(Solver):
     tol: Scalar = _USUAL_TOL
     least_curvature: Scalar | None = None
 
+    samples = True
+    seeks_optimum = False
+
     def check_settings(self) -> None:
         check_count("chains", self.chains)
         check_count("steps", self.steps)
@@ -135,16 +139,9 @@ class Langevin(Solver):
     def _warmup(self) -> int:
         return 2 * self.steps // 5 if self.warmup is None else self.warmup
 
-    @property
-    def samples(self) -> bool:
-        return True
-
-    @property
-    def seeks_optimum(self) -> bool:
-        return False
-
     def run(self, target: Target, data: Data, key: Key, start: PyTree | None) -> Solution:
-        project, (objective, state) = target.projection(data), target.sampler_loss(data)
+        options, project = LossOptions(target), target.projection(data)
+        objective, state = options.sampler_loss(data)
 
         def chain(key: Key) -> tuple[PyTree, _Chain]:
             first = project(target.init(key, data) if start is None else start)
@@ -168,7 +165,7 @@ class Langevin(Solver):
         strict = jnp.any(ends.retaken) & (self.tol <= _USUAL_TOL)
         tol = jnp.where(strict, jnp.minimum(self.tol, _STRICT_TOL), self.tol)
         solution = Solution.judge(draws, loss, split_r_hat(ends.draws) - 1, tol, self.steps)
-        if target.stochastic or self.least_curvature is not None:
+        if options.stochastic or self.least_curvature is not None:
             return solution
         divergences = jnp.sum(ends.divergences)
         status = jnp.maximum(solution.status, (divergences > 0) * Status.NOT_CONVERGED)
@@ -235,7 +232,7 @@ class Langevin(Solver):
                 self.metropolis * rate * (acceptance - _ACCEPTANCE)
             )
 
-            point = jax.tree.map(lambda a, b: jnp.where(accepted, a, b), move.point, old)
+            point = select(accepted, move.point, old)
             # Each slot is overwritten until its last step, which thins the chain.
             slot = ((index - warmup - 1) * (kept / (self.steps - warmup)) + 1e-4).astype(int)
             slot = jnp.clip(slot, 0, kept - 1)

@@ -88,7 +88,7 @@ class Job(Struct):
         return self.rule.advance(self.target, run, batch, self.key, usual)
 
     def losses(self, data: Batch, *params: PyTree) -> Float[Array, " k"]:
-        return jnp.stack([self.target.loss_value(each, data) for each in params])
+        return jnp.stack([self.target.loss(each, data) for each in params])
 
 
 def is_healthy(run: Run) -> Flag:
@@ -101,7 +101,7 @@ class InMemory:
     def __init__(self, job: Job, data: Batch) -> None:
         self.job, self.data = job, data
 
-    def call(self, function: Callable[..., T], *arguments: PyTree) -> T:
+    def compute(self, function: Callable[..., T], *arguments: PyTree) -> T:
         return function(*arguments)
 
     def loop(self, unfinished: Callable[[Run], Flag], body: Callable[[Run], Run], run: Run) -> Run:
@@ -116,7 +116,9 @@ class InMemory:
 
     def end_losses(self, first: Run, last: Run) -> tuple[Value, Value, Value]:
         """The loss on all rows before and after the run, and the loss to report."""
-        before, after = self.call(Job.losses, self.job, self.data, first[0].params, last[0].params)
+        before, after = self.compute(
+            Job.losses, self.job, self.data, first[0].params, last[0].params
+        )
         return before, after, after
 
 
@@ -166,7 +168,7 @@ class Interruptible(InMemory):
 
     _chunk = 1
 
-    def call(self, function: Callable[..., T], *arguments: PyTree) -> T:
+    def compute(self, function: Callable[..., T], *arguments: PyTree) -> T:
         return _compiled(function, *arguments)
 
     def loop(self, unfinished: Callable[[Run], Flag], body: Callable[[Run], Run], run: Run) -> Run:
@@ -177,7 +179,7 @@ class Interruptible(InMemory):
     def advance(self, run: Run, until: Scalar) -> Run:
         while math.isfinite(run.state.loss) and (done := int(run.state.step)) < float(until):
             began, end = time.monotonic(), min(done + self._chunk, math.ceil(until))
-            run = self.call(_steps_until, self.job, self.data, run, np.int32(end))
+            run = self.compute(_steps_until, self.job, self.data, run, np.int32(end))
             run.state.step.block_until_ready()
             pace = (end - done) / max(time.monotonic() - began, 1e-6)
             self._chunk = max(1, min(int(pace * _CHUNK_SECONDS), 16 * (end - done)))
@@ -193,15 +195,9 @@ class FromSource(Interruptible):
     _stored: int
 
     def __init__(
-        self,
-        job: Job,
-        source: Source,
-        report: Callable[[int], None],
-        store: RunStore | None = None,
-        save_seconds: float = math.inf,
+        self, job: Job, source: Source, report: Callable[[int], None], store: RunStore | None
     ) -> None:
-        self.job, self.source, self.report = job, source, report
-        self.store, self.save_seconds, self._saved = store, save_seconds, time.monotonic()
+        self.job, self.source, self.report, self.store = job, source, report, store
         self.usual = float(np.mean(source.columns[1]))
         if not self.usual:
             raise ValueError("Every weight is zero. At least one must be positive.")
@@ -213,7 +209,7 @@ class FromSource(Interruptible):
         """The row numbers and weights of each step from `first` on."""
         steps = math.ceil(self.job.rule.steps)
         for origin in range(first - first % self.length, steps, self.length):
-            epoch = jax.device_get(self.call(Job.shuffled, self.job, self.weight, origin))
+            epoch = jax.device_get(self.compute(Job.shuffled, self.job, self.weight, origin))
             for index in range(max(first - origin, 0), min(self.length, steps - origin)):
                 yield Batch(epoch.rows[index], epoch.weight[index])
 
@@ -224,7 +220,7 @@ class FromSource(Interruptible):
         return self.job.target.prepare(Batch(as_data(batch.rows).rows, batch.weight))
 
     def _step(self, run: Run, batch: Batch) -> Run:
-        return self.call(Job.step, self.job, run, batch, self.usual)
+        return self.compute(Job.step, self.job, run, batch, self.usual)
 
     def _notes(self, run: Run) -> PyTree:
         best = None if run.best.params is None else run.best
@@ -234,7 +230,6 @@ class FromSource(Interruptible):
         if self.store and int(run.state.step) > self._stored:
             self._stored = int(run.state.step)
             self.store.save(run.state, self._notes(run))
-        self._saved = time.monotonic()
 
     def resume(self, run: Run) -> Run:
         if self.store and (latest := self.store.resume(run.state, self._notes(run))):
@@ -251,7 +246,7 @@ class FromSource(Interruptible):
             # Waiting for the step before keeps one in flight, and no more.
             if not math.isfinite(run.state.loss):
                 break
-            if time.monotonic() - self._saved >= self.save_seconds:
+            if self.store and self.store.due:
                 self._save(run)
             run = self._step(run, self._prepared(next(self._ahead)))
             self.report(1)
@@ -271,7 +266,7 @@ class FromSource(Interruptible):
             return sum(parts, np.zeros(2))
 
         # One batch is enough, unless it says that the loss rose.
-        if self.call(monitoring.rose, *(losses := total([self.data]))):
+        if self.compute(monitoring.rose, *(losses := total([self.data]))):
             one_pass = itertools.islice(self._plan(0), self.length)
             losses = total(self._prepared(self._read(numbers)) for numbers in one_pass)
         return losses[0], losses[1], last.state.loss

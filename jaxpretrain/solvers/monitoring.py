@@ -11,6 +11,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxpretrain.core.checks import check_positive, concrete
 from jaxpretrain.core.data import Batch, Data, as_data
+from jaxpretrain.core.floats import select
 from jaxpretrain.core.solution import Solution, Status
 from jaxpretrain.core.struct import PyTree, Scalar, Struct, static
 from jaxpretrain.core.target import Target
@@ -172,8 +173,10 @@ class Monitor(Struct):
             rank = jnp.cumsum(data.weight[order] > 0)
             count = jnp.clip(jnp.round(held * rank[-1]), 1, rank[-1] - 1)
             out = jnp.zeros(size, bool).at[order].set(rank <= count)
-            held, kept = Batch(data.rows, data.weight * out), Batch(data.rows, data.weight * ~out)
-            return cls(target, held, solver.stop_after, solver.every, solver.callback), kept
+            held, data = (
+                Batch(data.rows, data.weight * out),
+                data.replace(weight=data.weight * ~out),
+            )
         return cls(target, held, solver.stop_after, solver.every, solver.callback), data
 
     @property
@@ -183,7 +186,7 @@ class Monitor(Struct):
     def begin(self, params: PyTree, steps: Scalar) -> Best:
         if self.held is None:
             return Best(None, jnp.float32(jnp.inf), jnp.int32(0), None)
-        loss = self.target.loss_value(params, self.held)
+        loss = self.target.loss(params, self.held)
         curve = blank_curve(Length(steps + 1) if isinstance(steps, Length) else steps, loss.dtype)
         return Best(params, loss, jnp.int32(0), record(curve, jnp.int32(0), loss))
 
@@ -191,17 +194,11 @@ class Monitor(Struct):
         """Measure the validation loss, and tell the callback."""
         figures = {"step": step, "loss": loss}
         if self.held is not None:
-            figures["validation_loss"] = held = self.target.loss_value(params, self.held)
+            figures["validation_loss"] = held = self.target.loss(params, self.held)
             better = held < best.loss
-            kept = jax.tree.map(
-                functools.partial(jnp.where, better), (params, held), (best.params, best.loss)
-            )
-            best = Best(
-                kept[0],
-                kept[1],
-                jnp.where(better, 0, best.stale + 1),
-                record(best.curve, step, held),
-            )
+            kept = select(better, (params, held), (best.params, best.loss))
+            stale = jnp.where(better, 0, best.stale + 1)
+            best = Best(*kept, stale, record(best.curve, step, held))
         if self.callback is not None:
             jax.debug.callback(functools.partial(_report, self.callback), due, figures)
         return best

@@ -127,7 +127,7 @@ def successive_halving(
 ) -> PyTree:
     """Return the best of stacked starts, with `budgets` EM steps for each round of `best_of`.
 
-    A start whose variance has collapsed onto its floor owes its likelihood to a spike, so it wins
+    A start that the target's `boundary` finds on a floor owes its likelihood to a spike, so it wins
     only if every other has collapsed too.
     """
     driver, tol = Traced(target, data), by_precision(data.weight.dtype, single=1e-3, double=1e-4)
@@ -135,8 +135,7 @@ def successive_halving(
 
     def improve(start: PyTree, steps: Count) -> tuple[Value, PyTree]:
         last = EM(tol, steps).iterate(driver, start)  # type: ignore[arg-type]
-        collapsed = target.boundary(last.params, spread)
-        penalty = 0 if collapsed is None else _COLLAPSE_PENALTY * collapsed.any()
-        return last.loss + penalty, last.params
+        collapsed = target.boundary(last.params, spread).any()  # type: ignore[attr-defined]
+        return last.loss + _COLLAPSE_PENALTY * collapsed, last.params
 
     return best_of(driver, improve, starts, budgets)

@@ -11,6 +11,7 @@ import optax
 
 from jaxpretrain.core.checks import check_positive
 from jaxpretrain.core.data import Batch, Data
+from jaxpretrain.core.protocols import LossOptions, SupportsRoughInit
 from jaxpretrain.core.struct import PyTree, Scalar
 from jaxpretrain.core.target import Target
 from jaxpretrain.core.types import Count, Key, Value
@@ -76,7 +77,8 @@ def with_rate_of(fresh: optax.OptState, memory: optax.OptState) -> optax.OptStat
 
 def first_params(target: Target, key: jax.Array, data: Data, start: PyTree | None) -> PyTree:
     """Where descent starts. Weak types would change between a loop's first pass and its second."""
-    params = target.rough_init(key, data) if start is None else start
+    init = target.rough_init if isinstance(target, SupportsRoughInit) else target.init
+    params = init(key, data) if start is None else start
     return jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf)), params)
 
 
@@ -100,6 +102,6 @@ def training_loss(
     target: Target, params: PyTree, batch: Batch, key: Key, step: Count | None
 ) -> tuple[Value, PyTree, dict[str, Value]]:
     """The target's `training_loss` at this step, always with its dict of terms."""
-    target = target if step is None else target.at_step(step)
+    target = target if step is None else LossOptions(target).at_step(step)
     loss, refreshed, *terms = target.training_loss(params, batch, key)
     return loss, refreshed, dict(*terms)

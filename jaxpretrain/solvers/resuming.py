@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import time
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -26,6 +27,7 @@ class RunStore:
     Args:
         parts: all that the run's steps depend on, but for the rows and the number of steps.
         factor: from the share of the run that is done to the factor on the rate.
+        seconds: between saves.
     """
 
     def __init__(
@@ -35,12 +37,19 @@ class RunStore:
         source: Source,
         steps: int,
         factor: Callable[[Array], Array | float],
+        seconds: float,
     ) -> None:
+        self.seconds, self._saved = seconds, time.monotonic()
         self.checkpoints, self.steps, self.factor = checkpoints, steps, factor
         self.settings = fingerprint(parts | {"data": _describe(source)})
 
+    @property
+    def due(self) -> bool:
+        return time.monotonic() - self._saved >= self.seconds
+
     def save(self, state: PyTree, notes: PyTree) -> None:
         self.checkpoints.save(state, notes, {"settings": self.settings, "steps": self.steps})
+        self._saved = time.monotonic()
 
     def resume(self, like: PyTree, notes: PyTree) -> Checkpoint | None:
         """The stored state, if there is one. That of another run is refused."""

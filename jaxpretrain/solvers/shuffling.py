@@ -14,17 +14,11 @@ _ROUNDS = 16
 
 def shuffle(key: Array, weight: Array, batch_size: int) -> Batch:
     """Row indices and weights, both (batches, batch_size). Padding weighs nothing."""
-    size = len(weight)
-    batch_size = min(batch_size, size)
-    order = permutation(key, size)
-    padding = (0, -size % batch_size)
-    return Batch(
-        jnp.pad(order, padding, mode="wrap").reshape(-1, batch_size),
-        jnp.pad(weight[order], padding).reshape(-1, batch_size),
-    )
+    batches = -(-len(weight) // batch_size)
+    return minibatch(key, weight, batch_size, jnp.arange(batches)[:, None])
 
 
-def minibatch(key: Array, weight: Array, batch_size: int, index: Count) -> Batch:
+def minibatch(key: Array, weight: Array, batch_size: int, index: Count | Array) -> Batch:
     """Batch number `index` of `shuffle`, at a cost that does not grow with the rows."""
     size = len(weight)
     batch_size = min(batch_size, size)

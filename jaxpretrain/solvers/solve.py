@@ -2,6 +2,7 @@
 
 from jaxpretrain.core.checks import check_key
 from jaxpretrain.core.data import as_data
+from jaxpretrain.core.protocols import FitOptions
 from jaxpretrain.core.solution import Solution
 from jaxpretrain.core.struct import PyTree
 from jaxpretrain.core.target import Solver, Target
@@ -22,7 +23,7 @@ def solve(
     *,
     weight: Weights | None = None,
     start: PyTree | None = None,
-    progress: bool = True,
+    progress: bool | str = True,
 ) -> Solution:
     """Return the `Solution` that minimises `target.loss(params, data)` over the allowed parameters.
 
@@ -36,7 +37,7 @@ def solve(
         solver: by default the target's own.
         weight: (rows,).
         start: parameters to begin from, in place of `target.init`.
-        progress: whether to show the passes over a `Stream`.
+        progress: whether to show the passes or steps over a `Stream`, or the title for them.
 
     >>> rows = jnp.array([[0.0], [0.2], [9.8], [10.0]])
     >>> round(float(jp.solve(key, jp.Mixture(2), rows).params.means.max()), 3)
@@ -47,8 +48,9 @@ def solve(
         raise TypeError(f"target must be a model or a head, not {target!r}.")
     if not isinstance(solver, Solver | None):
         raise TypeError(f"solver must be a Solver, not {type(solver).__name__}. Wrap it in Optax.")
-    solver = solver or target.default_solver()
-    start = None if start is None else target.unconditioned(start)
+    if (solver := solver or target.default_solver()) is None:
+        raise NotImplementedError(f"{type(target).__name__} has no default solver: pass one.")
+    start = None if start is None else FitOptions(target).unconditioned(start)
     if isinstance(data, Source):
         return Host(target, open_source(target, data, weight)).solve(key, solver, start, progress)
     return solve_in_memory(key, target, target.prepare(as_data(data, weight)), solver, start)

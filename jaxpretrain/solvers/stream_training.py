@@ -6,21 +6,43 @@ import math
 import jax
 import numpy as np
 
-from jaxpretrain.core.checks import check_key
 from jaxpretrain.core.data import as_data
 from jaxpretrain.core.solution import Solution
-from jaxpretrain.core.struct import PyTree
-from jaxpretrain.core.target import Target
+from jaxpretrain.core.struct import PyTree, static
+from jaxpretrain.core.target import Solver, Target
 from jaxpretrain.core.types import Key, Unlabeled
-from jaxpretrain.solvers.minibatches import Job
+from jaxpretrain.solvers.host import Host
 from jaxpretrain.solvers.resuming import RunStore
+from jaxpretrain.solvers.solve import solve
 from jaxpretrain.solvers.streams.source import Source, is_batches
-from jaxpretrain.solvers.training import Training, train_on_source
+from jaxpretrain.solvers.training import Training
 from jaxpretrain.storage.checkpoints import Checkpoints
 from jaxpretrain.storage.files import PathLike
 
 # The settings that a run may change when it carries on. `RunStore` looks at the steps itself.
 _NO_PART_OF_A_RUN = ("steps", "history", "callback")
+
+
+class _Checkpointed(Solver):
+    """`Training` over a stream, which saves its state in `folder` and carries on from there."""
+
+    training: Training
+    folder: PathLike | None = static()
+    save_seconds: float = static()
+
+    seeks_optimum = False
+
+    def run_streamed(self, driver: Host, key: Key, start: PyTree | None) -> Solution:
+        solver, store = self.training, None
+        if self.folder is not None:
+            names = (field.name for field in dataclasses.fields(solver))  # type: ignore[arg-type]
+            rule = {name: getattr(solver, name) for name in names if name not in _NO_PART_OF_A_RUN}
+            parts = {"key": key, "target": driver.target, "solver": rule, "start": start}
+            checkpoints, steps = Checkpoints(self.folder), math.ceil(solver.steps)
+            store = RunStore(
+                checkpoints, parts, driver.source, steps, solver.factor, self.save_seconds
+            )
+        return solver.train_on_source(driver, key, start, store)
 
 
 def train_stream(
@@ -34,7 +56,7 @@ def train_stream(
     save_seconds: float = 60.0,
     progress: bool | str = True,
 ) -> Solution:
-    """The steps of `solve(key, target, rows, solver)`, reading one batch at a time. Not under jit.
+    """`solve` by `Training`, reading one batch at a time, with checkpoints. Not under jit.
 
     Returns a `Solution` whose loss is that of the last batch.
 
@@ -49,21 +71,14 @@ def train_stream(
     >>> int(jp.train_stream(key, jp.Factor(1), batches, jp.Training(8, 25), progress=False).steps)
     8
     """
-    check_key(key)
     solver = solver or Training()
     if not isinstance(solver, Training):
         raise TypeError(f"solver must be a Training, not {type(solver).__name__}.")
     if isinstance(rows, list) and is_batches(rows) and _are_rows(key, target, rows):
         rows = np.asarray(rows)
     source = rows if isinstance(rows, Source) else Source(rows)
-    store = None
-    if checkpoint is not None:
-        names = (field.name for field in dataclasses.fields(solver))  # type: ignore[arg-type]
-        rule = {name: getattr(solver, name) for name in names if name not in _NO_PART_OF_A_RUN}
-        parts = {"key": key, "target": target, "solver": rule, "start": start}
-        steps = math.ceil(solver.steps)
-        store = RunStore(Checkpoints(checkpoint), parts, source, steps, solver.factor)
-    return train_on_source(Job(solver, target, key), source, start, progress, store, save_seconds)
+    checkpointed = _Checkpointed(solver, checkpoint, save_seconds)
+    return solve(key, target, source, checkpointed, start=start, progress=progress)
 
 
 def _are_rows(key: Key, target: Target, matrices: list[Unlabeled]) -> bool:

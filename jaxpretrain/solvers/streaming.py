@@ -16,11 +16,10 @@ from jaxpretrain.core.struct import PyTree, Scalar, Struct
 from jaxpretrain.core.target import Solver, Target
 from jaxpretrain.core.types import Key, RowSource, Unlabeled, Weights
 from jaxpretrain.runtime.kept_programs import bounded_jit
-from jaxpretrain.runtime.progress import progress_bar
 from jaxpretrain.runtime.threads import one_blas_thread
 from jaxpretrain.solvers.host import Host
 from jaxpretrain.solvers.solve import solve
-from jaxpretrain.solvers.streams.outline import Outline, is_surveyed, open_source, outline
+from jaxpretrain.solvers.streams.outline import Summary, has_statistics, open_source, summarise
 from jaxpretrain.solvers.streams.source import Source
 from jaxpretrain.solvers.streams.survey import survey
 
@@ -79,7 +78,7 @@ def solve_online(
     for first in itertools.islice(sources, 1):
         solution = solve(key, model, first, solver, progress=False)
         yield solution.replace(steps=np.int32(1))
-        known = outline(model, first)
+        known = summarise(model, first)
         state = StreamFit(model, solution.params, known.spread)
         state = state.replace(statistics=state.expect(first))
         for steps, source in enumerate(sources, 2):
@@ -109,7 +108,7 @@ class StreamFit(Struct):
         return float(self.statistics.log_likelihood) / float(self.spread.count)
 
     def _host(self, stream: Source | None = None) -> Host:
-        return Host(self.model, stream, Outline(None, self.spread, self.spread.count, False))  # type: ignore[arg-type]
+        return Host(self.model, stream, Summary(None, self.spread, self.spread.count, False))  # type: ignore[arg-type]
 
     def expect(self, stream: Source) -> PyTree:
         """The statistics of these rows at `params`."""
@@ -120,24 +119,16 @@ class StreamFit(Struct):
         params, statistics, moved = self._host().maximise(self.params, statistics)
         return self.replace(params=params, statistics=statistics, moved=moved)
 
-    def passes(self, stream: Source, most: int, progress: bool) -> Iterator[Self]:
-        """The state after each of up to `most` EM steps, for a caller that monitors them."""
-        with progress_bar("Passes", None, progress) as advance, one_blas_thread():
-            for _ in range(most):
-                self = self.maximise(self.expect(stream))
-                advance(1)
-                yield self
-
     def absorb(self, stream: Source) -> Self:
         """The state after one step of online EM on new rows."""
         earlier = float(self.spread.count)
-        if is_surveyed(self.model, stream):
+        if has_statistics(self.model, stream):
             spread, _, missing, _ = survey(stream, 1, earlier=self.spread)  # type: ignore[arg-type]
             if missing and not self.model.accepts_nan:
                 self = self.replace(model=self.model.replace(missing=True))
             count, merged = float(spread.count), _merge_spreads(self.spread, spread)
         else:
-            count = outline(self.model, stream).weight
+            count = summarise(self.model, stream).weight
             merged = self.spread.replace(weight=self.spread.weight * (1 + count / earlier))
         share = (count / (earlier + count)) ** _FORGETTING
         kept, added = (1 - share) / earlier, share / count

@@ -9,6 +9,12 @@ from jax import lax
 from jaxpretrain.core.data import Data
 from jaxpretrain.core.em import expectation, maximisation
 from jaxpretrain.core.floats import all_finite, all_floats, precise
+from jaxpretrain.core.protocols import (
+    FitOptions,
+    LossOptions,
+    SupportsBoundary,
+    SupportsConditioning,
+)
 from jaxpretrain.core.solution import Solution, Status
 from jaxpretrain.core.struct import PyTree, Scalar
 from jaxpretrain.core.target import Driver, Solver, Target
@@ -37,7 +43,7 @@ class Traced:
         return self.target.init(key, self.data)
 
     def loss(self, params: PyTree) -> Value:
-        return self.target.loss_value(params, self.data)
+        return self.target.loss(params, self.data)
 
     def expect(self, params: PyTree) -> PyTree:
         return expectation(self.target, params, self.data)
@@ -48,10 +54,10 @@ class Traced:
         new, _, length = maximisation(self.target, params, statistics, self.data)
         return new, None, length
 
-    def em_step(self, params: PyTree) -> tuple[PyTree, Value]:
-        return self.target.em_step(params, self.data)  # type: ignore[arg-type]
+    def all_rows(self, purpose: str) -> Data:
+        return self.data
 
-    def call(self, function: Callable[..., T], *arguments: PyTree) -> T:
+    def compute(self, function: Callable[..., T], *arguments: PyTree) -> T:
         return function(*arguments)
 
     def loop(self, unfinished: Callable[[T], Flag], advance: Callable[[T], T], state: T) -> T:
@@ -81,11 +87,9 @@ def solve_in_memory(
     key: Key, target: Target, data: Data, solver: Solver, start: PyTree | None
 ) -> Solution:
     """As one compiled program, unless the solver has a loop in Python and nothing is traced."""
-    has_loop = type(solver).run_eagerly is not Solver.run_eagerly
-    if has_loop and is_outermost((key, target, data, solver, start)):
-        solution = solver.run_eagerly(target, data, key, start)
-        if solution is not None:
-            return _conclude_eagerly(solution, target, data, solver)
+    if solver.loops_in_python and is_outermost((key, target, data, solver, start)):
+        solution = precise(solver.run)(target, data, key, start)
+        return _conclude_eagerly(solution, target, data, solver)
     return solve_traced(key, target, data, solver, start)
 
 
@@ -101,16 +105,19 @@ def _conclude(solution: Solution, target: Target, data: Data, solver: Solver) ->
         params, smooth = solution.params, jnp.array(True)
         if not solver.differentiates_steps:
             params = at_optimum(params, target, data, solver.seeks_optimum)
-            smooth = fixed_target.smooth_at(solution.params, fixed_data)
+            smooth = FitOptions(fixed_target).smooth_at(solution.params, fixed_data)
             smooth &= target.differentiable and solver.seeks_optimum and all_floats(params)
         solution = solution.replace(
             params=params,
-            loss=target.loss(params, data) if target.has_loss else solution.loss,
+            loss=target.loss(params, data) if LossOptions(target).has_loss else solution.loss,
             differentiable=smooth & finite & solution.converged,
-            boundary=fixed_target.boundary(solution.params, fixed_data),
         )
-    params = target.conditioned(solution.params, data, draws)
-    if params is not solution.params:
+        if isinstance(fixed_target, SupportsBoundary):
+            boundary = fixed_target.boundary(lax.stop_gradient(params), fixed_data)
+            solution = solution.replace(boundary=boundary)
+    params = solution.params
+    if isinstance(target, SupportsConditioning):
+        params = target.conditioned(params, data, draws)
         finite &= all_finite(params)
     status = jnp.where(finite, solution.status, Status.NON_FINITE)
     return solution.replace(params=params, status=status)

@@ -12,16 +12,18 @@ import optax
 from jaxpretrain.core.checks import check_count
 from jaxpretrain.core.data import Batch, Data
 from jaxpretrain.core.floats import all_finite, select
+from jaxpretrain.core.protocols import LossOptions
 from jaxpretrain.core.solution import Solution, Status
 from jaxpretrain.core.struct import Array, PyTree, Scalar, static
-from jaxpretrain.core.target import Solver, StreamDriver, Target
+from jaxpretrain.core.target import Solver, Target
 from jaxpretrain.core.types import Flag, Key, PerRow, Value
+from jaxpretrain.runtime.compiling import is_outermost
 from jaxpretrain.runtime.progress import progress_bar
 from jaxpretrain.solvers import minibatches, monitoring, optimizers
+from jaxpretrain.solvers.host import Host
 from jaxpretrain.solvers.minibatches import Job, Run, TrainingState
 from jaxpretrain.solvers.monitoring import Monitor
 from jaxpretrain.solvers.resuming import RunStore
-from jaxpretrain.solvers.streams.source import Source
 
 _RATE = 1e-3
 
@@ -87,6 +89,9 @@ class Training(Solver):
     every: Scalar = 10
     differentiable: bool = static(default=False)
 
+    seeks_optimum = False
+    loops_in_python = True
+
     def check_settings(self) -> None:
         rate = self.learning_rate
         # The very object tells the default from a rate of 1e-3 that was asked for.
@@ -110,10 +115,6 @@ class Training(Solver):
                 "Pass it as learning_rate.",
                 stacklevel=4,
             )
-
-    @property
-    def seeks_optimum(self) -> bool:
-        return False
 
     @property
     def differentiates_steps(self) -> bool:
@@ -152,7 +153,7 @@ class Training(Solver):
     ) -> tuple[TrainingState, dict[str, Value]]:
         free, whole = optimizers.split(target, state.params)
         key = jax.random.fold_in(key, 2 * state.step + 2)
-        # A light batch, such as the last one, pulls less.
+        # A light batch, such as the last one, counts for less.
         share = jnp.mean(batch.weight) / usual_weight
 
         def objective(free: PyTree) -> tuple[Value, PyTree]:
@@ -194,61 +195,50 @@ class Training(Solver):
     def run(self, target: Target, data: Data, key: Key, start: PyTree | None) -> Solution:
         monitor, rows = Monitor.of(self, target, Batch(data.rows, data.weight))
         kind = minibatches.Differentiable if self.differentiable else minibatches.InMemory
+        if is_outermost((self, target, data, key, start)):
+            kind = minibatches.Interruptible
         return _train(kind(Job(self, target, key), rows), monitor, start)
 
-    def run_eagerly(
-        self, target: Target, data: Data, key: Key, start: PyTree | None
-    ) -> Solution | None:
-        if type(self).run is not Training.run:
-            return None
-        monitor, rows = Monitor.of(self, target, Batch(data.rows, data.weight))
-        return _train(minibatches.Interruptible(Job(self, target, key), rows), monitor, start)
-
-    def run_streamed(self, driver: StreamDriver, key: Key, start: PyTree | None) -> Solution:
-        target = driver.target
-        solution = train_on_source(Job(self, target, key), driver.source, start, driver.progress)
-        if target.stochastic:
+    def run_streamed(self, driver: Host, key: Key, start: PyTree | None) -> Solution:
+        solution = self.train_on_source(driver, key, start)
+        if LossOptions(driver.target).stochastic:
             solution = solution.replace(loss=driver.loss(solution.params))
         return solution
 
-
-def train_on_source(
-    job: Job,
-    source: Source,
-    start: PyTree | None,
-    progress: bool | str,
-    store: RunStore | None = None,
-    save_seconds: float = math.inf,
-) -> Solution:
-    """Return the fit to rows that are read a batch at a time. `progress` may be the bar's title."""
-    title = progress if isinstance(progress, str) else "Steps"
-    monitor, _ = Monitor.of(job.rule, job.target, source)
-    with progress_bar(title, math.ceil(job.rule.steps), bool(progress)) as report:
-        batches = minibatches.FromSource(job, source, report, store, save_seconds)
-        return _train(batches, monitor, start)
+    def train_on_source(
+        self, driver: Host, key: Key, start: PyTree | None, store: RunStore | None = None
+    ) -> Solution:
+        """Return the fit to the driver's rows, with the loss of the last batch."""
+        title = driver.progress if isinstance(driver.progress, str) else "Steps"
+        monitor, _ = Monitor.of(self, driver.target, driver.source)
+        with progress_bar(title, math.ceil(self.steps), bool(driver.progress)) as report:
+            job = Job(self, driver.target, key)
+            return _train(minibatches.FromSource(job, driver.source, report, store), monitor, start)
 
 
 def _train(batches: minibatches.InMemory, monitor: Monitor, start: PyTree | None) -> Solution:
     """The training loop, wherever the rows are and whatever runs it."""
-    job, call = batches.job, batches.call
+    job, compute = batches.job, batches.compute
 
     def steps_and_check(run: Run) -> Run:
         # Under vmap a lane that has finished still runs this, and must stay silent.
-        due = call(_unfinished, job, monitor, run)
+        due = compute(_unfinished, job, monitor, run)
         run = batches.advance(
-            run, call(Monitor.next_check, monitor, run.state.step, job.rule.steps)
+            run, compute(Monitor.next_check, monitor, run.state.step, job.rule.steps)
         )
         state = run.state
-        best = call(Monitor.check, monitor, run.best, state.params, state.step, state.loss, due)
+        best = compute(Monitor.check, monitor, run.best, state.params, state.step, state.loss, due)
         return run._replace(best=best)
 
-    first = call(_first_run, job, monitor, batches.data, start)
+    first = compute(_first_run, job, monitor, batches.data, start)
     run = batches.resume(first)
     if monitor.idle:
         run = batches.advance(run, monitoring.budget(job.rule.steps))
     else:
-        run = batches.loop(lambda run: call(_unfinished, job, monitor, run), steps_and_check, run)
-    return call(_finish, monitor, run, *batches.end_losses(first, run))
+        run = batches.loop(
+            lambda run: compute(_unfinished, job, monitor, run), steps_and_check, run
+        )
+    return compute(_finish, monitor, run, *batches.end_losses(first, run))
 
 
 def _first_run(job: Job, monitor: Monitor, data: Batch, start: PyTree | None) -> Run:

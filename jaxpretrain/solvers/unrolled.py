@@ -6,6 +6,7 @@ that it asks for on all the rows is then one pass of compiled batches.
 
 import functools
 from collections.abc import Callable
+from typing import Protocol
 
 import jax
 import jax.numpy as jnp
@@ -14,10 +15,25 @@ import optax
 
 from jaxpretrain.core.data import Batch, Data, as_data
 from jaxpretrain.core.floats import precise
+from jaxpretrain.core.protocols import LossOptions, SupportsRoughInit
 from jaxpretrain.core.solution import Solution
 from jaxpretrain.core.struct import Array, PyTree, static
-from jaxpretrain.core.target import Solver, StreamDriver, Target, TrainingLoss
+from jaxpretrain.core.target import Driver, Solver, Target, TrainingLoss
 from jaxpretrain.core.types import Count, Key, PerRow, Value
+from jaxpretrain.solvers.optimizers import training_loss
+from jaxpretrain.solvers.streams.outline import Summary
+from jaxpretrain.solvers.streams.source import Source
+
+
+class StreamDriver(Driver, Protocol):
+    """What this needs of `Host`."""
+
+    source: Source
+
+    @property
+    def summary(self) -> Summary: ...
+
+    def total(self, function: Callable[..., PyTree], params: PyTree, key: Key | None) -> PyTree: ...
 
 
 def run_unrolled(host: StreamDriver, solver: Solver, key: Key, start: PyTree | None) -> Solution:
@@ -50,7 +66,7 @@ class _ByPasses(Target):
 
     @property
     def stochastic(self) -> bool:
-        return self.host.target.stochastic
+        return LossOptions(self.host.target).stochastic
 
     def at_step(self, step: Count) -> "_ByPasses":
         return self.replace(step=step)
@@ -70,16 +86,15 @@ class _ByPasses(Target):
 
     @jax.disable_jit(False)
     def rough_init(self, key: Key, data: Data) -> PyTree:
-        target = self.host.target
-        if type(target).rough_init is Target.rough_init:
-            return self.init(key, data)
-        return target.rough_init(key, self.host.outline.sample)
+        if isinstance(target := self.host.target, SupportsRoughInit):
+            return target.rough_init(key, self.host.summary.sample)
+        return self.init(key, data)
 
     def trainable(self, params: PyTree) -> PyTree:
         return self.host.target.trainable(params)
 
     def projection(self, data: Data) -> Callable[[PyTree], PyTree]:
-        compiled = functools.partial(_project, self.host.target, self.host.outline.spread)
+        compiled = functools.partial(_project, self.host.target, self.host.summary.spread)
         return jax.disable_jit(False)(compiled)
 
     @jax.disable_jit(False)
@@ -103,8 +118,7 @@ def _loss(target: Target, params: PyTree, batch: Batch) -> Value:
 def _training_loss(
     target: Target, params: PyTree, batch: Batch, key: Key, step: Count | None
 ) -> TrainingLoss:
-    target = target if step is None else target.at_step(step)
-    return target.training_loss(params, target.prepare(batch), key)
+    return training_loss(target, params, target.prepare(batch), key, step)
 
 
 # For a stochastic target, the key and the step of its `training_loss`.
@@ -129,7 +143,7 @@ def _mean_loss(host: StreamDriver, draw: _Draw, params: PyTree) -> Value:
 @jax.disable_jit(False)
 def _pass(host: StreamDriver, draw: _Draw, params: PyTree) -> tuple[Value, PyTree]:
     if draw is None:
-        totals = host.total(_weighted_gradient, params)
+        totals = host.total(_weighted_gradient, params, None)
     else:
         totals = host.total(_weighted_random_gradient, (params, draw[1]), draw[0])
     return jax.tree.map(lambda total: jnp.asarray(total / host.count, total.dtype), totals)
@@ -141,7 +155,8 @@ def _weighted_gradient(target: Target, params: PyTree, batch: Batch) -> tuple[Va
 
 def _weighted_random_gradient(target: Target, given: PyTree, batch: Batch) -> tuple[Value, PyTree]:
     (params, step), key = given
-    target = target if step is None else target.at_step(step)
-    return jax.value_and_grad(lambda at: batch.count * target.training_loss(at, batch, key)[0])(
-        params
-    )
+
+    def total(params: PyTree) -> Value:
+        return batch.count * training_loss(target, params, batch, key, step)[0]
+
+    return jax.value_and_grad(total)(params)

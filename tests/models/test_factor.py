@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import jaxpretrain as jp
+from jaxpretrain.core.em import em_step
 
 REAL = jp.Factor(2, noise="diagonal", mean=True)
 seeds = st.integers(0, 2**31)
@@ -89,7 +90,7 @@ def test_em_never_loses_likelihood_and_ends_where_the_gradient_is_zero(key, rng,
     )
 
     def step(params, _):
-        return model.em_step(params, data)[0], model.loss(params, data)
+        return em_step(model, params, data), model.loss(params, data)
 
     params, losses = jax.lax.scan(step, jax.jit(model.init)(key, data), length=400)
     assert np.diff(losses).max() < 1e-12

@@ -6,11 +6,12 @@ import pytest
 from scipy import special, stats
 
 import jaxpretrain as jp
+from jaxpretrain.core.em import em_step
 from jaxpretrain.problems import FactorMixtureProblem
 
 
 def step(model, params, x):
-    return jax.jit(model.em_step)(params, jp.Batch(x, np.ones(len(x))))[0]
+    return jax.jit(em_step)(model, params, jp.Batch(x, np.ones(len(x))))
 
 
 @pytest.mark.slow
@@ -31,7 +32,7 @@ def test_a_binary_step_is_numpys_and_a_stray_code_is_not_finite(rng, missing):
     expected = shares.T @ x / shares.sum(axis=0)[:, None]
     np.testing.assert_allclose(np.exp(step(model, params, x).logits[:, 1::2]), expected)
     x[7, 2] = 2
-    assert np.isnan(jax.jit(model.loss_value)(params, jp.Batch(x, np.ones(2000))))
+    assert np.isnan(jax.jit(model.expect)(params, jp.Batch(x, np.ones(2000))).log_likelihood)
     with pytest.raises(ValueError, match="Column 2 is of kind 'binary', and holds 2"):
         jp.solve(jax.random.key(0), model, x)
 

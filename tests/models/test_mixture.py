@@ -8,6 +8,7 @@ from scipy import special, stats
 from scipy.spatial.distance import cdist, pdist
 
 import jaxpretrain as jp
+from jaxpretrain.core.em import em_step, expectation
 
 KINDS = ["identity", "spherical", "diagonal", "tied", "full"]
 seeds = st.integers(0, 2**31)
@@ -47,7 +48,7 @@ def test_em_climbs_scipys_likelihood_to_a_stationary_point(key, rng, blobs, kind
     @jax.jit
     def climb(data):
         def step(params, _):
-            return model.em_step(params, data)[0], model.expect(params, data).log_likelihood
+            return em_step(model, params, data), model.expect(params, data).log_likelihood
 
         params, totals = jax.lax.scan(step, model.init(key, data), length=600)
         return (
@@ -143,12 +144,13 @@ def test_wide_or_distant_clusters_get_their_own_rows_covariances(rng, kind, widt
     x = centres[np.arange(900) % 2] + rng.normal(size=(900, width))
     model, data = jp.Mixture(2, kind, floor=1e-20), jp.Batch(jnp.array(x), jnp.ones(900))
     start = jp.MixtureParams(centres, whiteners=np.stack([np.eye(width)] * (1 + (kind == "full"))))
-    params, _ = jax.jit(model.em_step)(start, data)
+    params = jax.jit(em_step)(model, start, data)
     expected = np.array([np.cov(x[index::2].T, bias=True) for index in (0, 1)])
     expected = [expected.mean(axis=0)] * 2 if kind == "tied" else expected
     np.testing.assert_allclose(params.covariances(), expected, atol=1e-6)
     density = sum(stats.multivariate_normal(centre).pdf(x) for centre in centres) / 2
-    assert jax.jit(model.loss_value)(start, data) == pytest.approx(-np.log(density).mean())
+    total = jax.jit(expectation)(model, start, data).log_likelihood
+    assert total / data.count == pytest.approx(np.log(density).mean())
 
 
 def test_hard_input_1_variances_far_from_zero(key, rng):

@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 
 import jaxpretrain as jp
+from jaxpretrain.learners.finetuning import EndToEnd
+from jaxpretrain.solvers.streams import outline
 
 ROWS = np.random.default_rng(0).normal(3.0, 1.0, size=(300, 2)).astype(np.float32)
 
@@ -125,3 +127,30 @@ def test_a_field_may_bear_the_name_of_an_optional_property(key):
 def test_a_sampler_cannot_be_restarted():
     with pytest.raises(ValueError, match="sampler"):
         jp.Restarts(TwoDraws())
+
+
+def test_em_step_is_preferred_to_an_inherited_expect_and_update(key):
+    class Jumping(Stuck):
+        start_rows = None
+
+        def em_step(self, centre, data):
+            return jnp.full(1, 5.0), jnp.zeros(())
+
+    for solve in (jp.solve, jp.solve_stream):
+        assert solve(key, Jumping(), ROWS, start=jnp.zeros(1)).params.tolist() == [5.0]
+
+
+def test_a_subclass_of_training_keeps_its_own_run(key):
+    class Shifted(jp.Training):
+        def run(self, target, data, key, start):
+            return super().run(target, data, key, start).replace(params=jnp.ones(2))
+
+    assert jp.solve(key, Mean(), ROWS, Shifted(1)).params.tolist() == [1.0, 1.0]
+
+
+def test_only_a_target_that_conditions_needs_a_whole_stream_in_memory(key, monkeypatch):
+    monkeypatch.setattr(outline, "_SAMPLE_NUMBERS", 1)
+    solver, labeled = jp.Training(1), (ROWS, ROWS[:, 0])
+    assert jp.solve_stream(key, EndToEnd(jp.Raw(), jp.Linear(), ()), labeled, solver).steps == 1
+    with pytest.raises(ValueError, match="conditioned needs all the rows"):
+        jp.train_stream(key, MeanAndResiduals(), ROWS, solver)

@@ -9,6 +9,7 @@ from jaxpretrain.core.struct import Scalar, Struct
 from jaxpretrain.core.target import Solver
 from jaxpretrain.core.types import Key, Labels, Rows, Unlabeled, Weights
 from jaxpretrain.heads import ClusterLabels, Head
+from jaxpretrain.heads.base import class_count
 from jaxpretrain.learners.joint.factor import FactorWithResponse
 from jaxpretrain.learners.joint.likelihood import JointByGradients
 from jaxpretrain.learners.joint.mixture import MixtureWithClasses
@@ -87,7 +88,7 @@ class Joint(Struct):
         kinds = (kind for kind in _WITH_EM if kind.suits(self.model, self.head))
         target = next(kinds, JointByGradients)(self.model, self.head, labeled, share)  # type: ignore[arg-type]
         first, second = jax.random.split(key)
-        classes = getattr(self.head, "classes", None)
+        classes = class_count(self.head)
         clusters = ClusterLabels(classes) if classes else self.head
         if isinstance(target, JointByGradients) and MixtureWithClasses.suits(self.model, clusters):
             # No gradient leads from clusters that ignore the classes to ones that follow them.

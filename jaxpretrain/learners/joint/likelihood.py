@@ -7,12 +7,14 @@ import jax
 import jax.numpy as jnp
 
 from jaxpretrain.core.data import Batch, Data, Moments
+from jaxpretrain.core.protocols import LossOptions
 from jaxpretrain.core.solution import Solution
 from jaxpretrain.core.struct import PyTree, Scalar
 from jaxpretrain.core.target import Solver, Target, TrainingLoss
 from jaxpretrain.core.types import Count, Key, Value
 from jaxpretrain.heads import Head
-from jaxpretrain.learners.finetuning import EndToEnd
+from jaxpretrain.heads.base import class_count
+from jaxpretrain.learners.finetuning import ConditionedEndToEnd, EndToEnd
 from jaxpretrain.learners.two_phase import TwoPhase, TwoPhaseFit
 from jaxpretrain.models import Model
 from jaxpretrain.solvers import Optax
@@ -89,22 +91,22 @@ class JointByGradients(JointTarget):
         pretraining = pretraining or learner.pretrain(first, self.pooled(data))
         fit = learner.fit_head(second, pretraining, x, y, weight=self.labeled.weight)
         start = pretraining.params, fit.downstream.params
-        if fit.head.affine and not getattr(fit.head, "classes", None):
+        if fit.head.affine and not class_count(fit.head):
             errors = self.labeled.average((fit.predict(x) - y) ** 2).mean()
             variance = errors + 1e-2 * Batch(y, self.labeled.weight).variance().mean()
             self = self.replace(precision=1 / (2 * jnp.where(variance > 0, variance, 1)))
         return self.replace(head=fit.head), start
 
     @property
-    def _supervised(self) -> EndToEnd:
-        return EndToEnd(self.model, self.head)
+    def _supervised(self) -> ConditionedEndToEnd:
+        return ConditionedEndToEnd(self.model, self.head)
 
     @property
     def stochastic(self) -> bool:
-        return self.model.stochastic
+        return LossOptions(self.model).stochastic
 
     def at_step(self, step: Count) -> Self:
-        return self.replace(model=self.model.at_step(step))
+        return self.replace(model=LossOptions(self.model).at_step(step))
 
     def default_solver(self) -> Solver:
         return Optax() if self.model.default_solver().seeks_optimum else self.model.default_solver()

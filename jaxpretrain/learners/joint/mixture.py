@@ -8,6 +8,7 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from jaxpretrain.core.data import Batch, Data
+from jaxpretrain.core.em import maximisation
 from jaxpretrain.core.floats import precise
 from jaxpretrain.core.solution import Solution
 from jaxpretrain.core.struct import PyTree
@@ -80,7 +81,7 @@ class MixtureWithClasses(JointTarget):
         owned = jnp.arange(count)[:, None] % fewer == jnp.arange(classes) % fewer
         logits = jnp.where(owned, 0, _NEVER).astype(data.rows.dtype)
         statistics = self._expect_labeled(start, logits, self.labeled.weight / self.labeled.count)
-        params = self.model.maximise(start, statistics, self.model.floors(self.pooled(data)))[0]
+        params = maximisation(self.model, start, statistics, self.pooled(data))[0]
         return Params(params, jnp.log(owned + _PSEUDO_LABELS).astype(logits.dtype))
 
     def _expect_labeled(self, params: PyTree, log_chances: Array, weight: Array) -> PyTree:
@@ -107,7 +108,7 @@ class MixtureWithClasses(JointTarget):
             model.expect(params.model, Batch(data.rows, data.weight * self.share / data.count)),
             self._expect_labeled(params.model, log_chances, weight),
         )
-        new, length = model.maximise(params.model, statistics, model.floors(self.pooled(data)))
+        new, _, length = maximisation(model, params.model, statistics, self.pooled(data))
         logits = self._logits(params)
         change = jnp.max(jnp.abs(jax.nn.softmax(logits) - jnp.exp(log_chances)))
         return Params(new, logits), jnp.maximum(length, change)

@@ -47,15 +47,15 @@ def expect(params: FactorParams, data: Batch, missing: bool) -> Statistics:
         regressors = jnp.pad(posterior.mean, ((0, 0), (0, 1)), constant_values=1)
         spread = jnp.pad(posterior.root @ posterior.root.mT, ((0, 0), (0, 1), (0, 1)))
         products = regressors[:, :, None] * regressors[:, None, :] + spread
-        unsure = jnp.einsum("nd,nij,dj->di", weights, spread[..., :-1], loadings)
+        correction = jnp.einsum("nd,nij,dj->di", weights, spread[..., :-1], loadings)
         # B's spread as a sum of squares, which rounding cannot make negative.
-        wobble = jnp.sum(jnp.einsum("di,nij->ndj", loadings, posterior.root) ** 2, axis=2)
+        fit_variance = jnp.sum(jnp.einsum("di,nij->ndj", loadings, posterior.root) ** 2, axis=2)
         return Statistics(
             -batch.weight @ (posterior.normaliser + posterior.distance),
             jnp.tensordot(batch.weight, products, 1),
             jnp.tensordot(weights.T, products, 1),
-            (weights * residual).T @ regressors - unsure,
-            jnp.sum(weights * (residual**2 + wobble), axis=0),
+            (weights * residual).T @ regressors - correction,
+            jnp.sum(weights * (residual**2 + fit_variance), axis=0),
         )
 
     return data.accumulate(total_of, chunk_rows(loadings.size or 1, _CHUNK_NUMBERS, least=32))

@@ -8,13 +8,13 @@ from jaxtyping import Array, Bool, Float
 
 from jaxpretrain.core.checks import as_matrix, as_row, check_choice, check_count, check_positive
 from jaxpretrain.core.data import Batch, Data, Moments
-from jaxpretrain.core.em import Floors
 from jaxpretrain.core.floats import by_precision, precise
+from jaxpretrain.core.protocols import Floors
 from jaxpretrain.core.solution import Solution
 from jaxpretrain.core.struct import Scalar, static
-from jaxpretrain.core.target import DirectSolver, Solver
+from jaxpretrain.core.target import Solver
 from jaxpretrain.core.types import Key, Row, Rows, Value
-from jaxpretrain.models.base import Model, chunked_loss
+from jaxpretrain.models.base import Model, as_float_rows, chunked_loss
 from jaxpretrain.models.factor import incomplete, scoring
 from jaxpretrain.models.factor.density import FactorParams, infer
 from jaxpretrain.models.factor.discrepancy import moment_loss
@@ -22,6 +22,7 @@ from jaxpretrain.models.floors import column_scales, no_floors, on_floor, varian
 from jaxpretrain.native.normals import normal
 from jaxpretrain.numerics.linalg import fix_signs, procrustes, project_spectral, top_singular
 from jaxpretrain.solvers import EM, Exact
+from jaxpretrain.solvers.exact import DirectSolver
 
 NOISES = ("unit", "isotropic", "diagonal")
 _NEGLIGIBLE_NOISE = 1e-4
@@ -54,6 +55,9 @@ class Factor(Model):
     bound: Scalar | None = None
     floor: Scalar | None = None
 
+    affine = True
+    start_rows = 4096
+
     def check_settings(self) -> None:
         check_count("rank", self.rank, least=0)
         check_choice("noise", self.noise, NOISES)
@@ -67,26 +71,16 @@ class Factor(Model):
         return self.missing
 
     @property
-    def affine(self) -> bool:
-        return True
-
-    @property
     def takes_moments(self) -> bool:
         """Whether the rows' mean and covariance are all that `exact` needs."""
         return not self.missing
-
-    @property
-    def start_rows(self) -> int:
-        """How many rows of a stream its start looks at."""
-        return 4096
 
     def default_solver(self) -> Solver:
         return EM() if self.missing else Exact()
 
     def prepare(self, data: Data) -> Data:
         if isinstance(data, Batch) or self.missing:
-            rows = as_matrix("The unlabeled data", data.rows)
-            data = Batch(rows, data.weight.astype(rows.dtype))  # type: ignore[union-attr]
+            data = as_float_rows(data)
         if self.rank > data.row_shape[0]:
             raise ValueError(f"rank={self.rank} is more than the {data.row_shape[0]} columns.")
         return data

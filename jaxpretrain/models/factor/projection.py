@@ -12,7 +12,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from jaxpretrain.core.floats import epsilon, take_best
+from jaxpretrain.core.floats import epsilon, select, take_best
 from jaxpretrain.core.types import Value
 from jaxpretrain.models.factor.criteria import Criterion, Loadings
 from jaxpretrain.numerics import lapack
@@ -57,18 +57,18 @@ class Rotations(NamedTuple):
         scale = jnp.abs(first.value) + jnp.linalg.norm(first.gradient)
 
         def unfinished(state: tuple[Point, Value, Int[Array, ""]]) -> Array:
-            steepness = jnp.linalg.norm(state[0].gradient)
-            moving = (steepness > eps**0.75 * scale) & (state[1] * steepness > eps)
+            gradient_norm = jnp.linalg.norm(state[0].gradient)
+            moving = (gradient_norm > eps**0.75 * scale) & (state[1] * gradient_norm > eps)
             return moving & (state[2] < _MAX_STEPS)
 
         def advance(state: tuple[Point, Value, Array]) -> tuple[Point, Value, Array]:
             old, length, steps = state
             new = self._at(loadings, self._nearest(old.turn - length * old.gradient))
             gained = old.value - new.value > length * jnp.sum(old.gradient**2) / 4
-            # Near the optimum the values differ by rounding alone, and the slopes must decide.
+            # Near the optimum the values differ by rounding alone, and the gradients must decide.
             tied = jnp.abs(old.value - new.value) < 16 * eps * scale
             better = jnp.where(tied, jnp.sum(old.gradient * new.gradient) > 0, gained)
-            best = jax.tree.map(lambda a, b: jnp.where(better, a, b), new, old)
+            best = select(better, new, old)
             return best, length * jnp.where(better, 1.5, 0.5).astype(length.dtype), steps + 1
 
         return lax.while_loop(unfinished, advance, (first, 1 / scale, jnp.array(0)))[0]

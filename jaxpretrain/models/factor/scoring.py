@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxpretrain.core.floats import divide, epsilon, take_best
+from jaxpretrain.core.floats import divide, epsilon, select, take_best
 from jaxpretrain.core.struct import Array, Scalar
 from jaxpretrain.models.floors import column_scales
 from jaxpretrain.numerics import lapack
@@ -132,14 +132,14 @@ def _descend(
         new = profile(root, log_noise, rank, old.vectors)
         moved = log_noise - old.log_noise
         before, after = old.gradient @ moved, new.gradient @ moved
-        # Near the optimum the losses differ by rounding alone, and the slopes must decide.
+        # Near the optimum the losses differ by rounding alone, and the gradients must decide.
         rounding = 4 * epsilon(root.dtype) * (jnp.sum(jnp.abs(log_noise) + 1) + new.values[0])
         tied = jnp.abs(new.loss - old.loss) <= rounding
         better = search.by_em | jnp.where(tied, before + after <= 0, new.loss < old.loss)
         secant = jnp.where(after > before, divide(before, before - after), 2)
         length = search.length * jnp.clip(secant, 0.25, jnp.where(better, 2, 0.5))
         length = jnp.where(search.by_em, 1, jnp.minimum(length, 4))
-        best = jax.tree.map(lambda a, b: jnp.where(better, a, b), new, old)
+        best = select(better, new, old)
         evaluations = search.evaluations + 1
         by_em = search.by_em & (old.loss - new.loss > _EM_LEAST_GAIN)
         by_em &= evaluations < jnp.minimum(_EM_STEPS, max_steps)

@@ -8,12 +8,12 @@ from jaxtyping import Array, Bool, Float
 
 from jaxpretrain.core.checks import as_matrix, as_row, check_choice, check_count, check_positive
 from jaxpretrain.core.data import Batch, Data
-from jaxpretrain.core.em import Floors, expectation
 from jaxpretrain.core.floats import by_precision, divide, epsilon, precise
+from jaxpretrain.core.protocols import Floors
 from jaxpretrain.core.solution import Solution
 from jaxpretrain.core.struct import Scalar, static
 from jaxpretrain.core.types import Blocks, Key, Row, Rows, Value
-from jaxpretrain.models.base import Model, chunked_loss
+from jaxpretrain.models.base import Model, as_mixture_rows, chunked_loss
 from jaxpretrain.models.factor import incomplete
 from jaxpretrain.models.factor_mixture.starts import (
     competing_starts,
@@ -82,12 +82,11 @@ class FactorMixture(Model):
         return max(4096, 128 * self.components)
 
     def prepare(self, data: Batch) -> Batch:
-        rows = as_matrix("The unlabeled data", data.rows)
-        if self.components > len(rows):
-            raise ValueError(f"components={self.components} is more than the {len(rows)} rows.")
+        data = as_mixture_rows(data, self.components)
+        rows = data.rows
         if self.rank > rows.shape[1]:
             raise ValueError(f"rank={self.rank} is more than the {rows.shape[1]} columns.")
-        return Batch(rows, data.weight.astype(rows.dtype))
+        return data
 
     def parameter_count(self, params: FactorMixtureParams) -> int:
         rotations = self.components * self.rank * (self.rank - 1) // 2
@@ -110,9 +109,6 @@ class FactorMixture(Model):
         return chunked_loss(
             self, params, data, (params.loadings if self.missing else params.means).size
         )
-
-    def loss_value(self, params: FactorMixtureParams, data: Batch) -> Value:
-        return -expectation(self, params, data).log_likelihood / data.count
 
     @precise
     def impute(self, params: FactorMixtureParams, x: Rows) -> Float[Array, "n d"]:

@@ -50,8 +50,8 @@ def competing_starts(
 ) -> FactorMixtureParams:
     """k-means finds clusters that lie apart. Flats that cross need EM, from random cells."""
     x, (merge_key, cell_key) = data.rows, jax.random.split(key)
-    lots = jax.random.uniform(cell_key, (tries, components), x.dtype) * data.count
-    centres = x[jnp.minimum(jnp.searchsorted(jnp.cumsum(data.weight), lots), len(x) - 1)]
+    uniforms = jax.random.uniform(cell_key, (tries, components), x.dtype) * data.count
+    centres = x[jnp.minimum(jnp.searchsorted(jnp.cumsum(data.weight), uniforms), len(x) - 1)]
     nearest = jnp.argmax(centres @ x.T - jnp.sum(centres**2, axis=2, keepdims=True) / 2, axis=1)
     cells = jax.nn.one_hot(nearest, components, dtype=x.dtype)
     cells = cells.at[0].set(partition(merge_key, x, data.weight, components, "merge"))

@@ -88,7 +88,7 @@ def _expect_complete(params: FactorMixtureParams, data: Batch) -> Statistics:
     posterior = jax.vmap(lambda one: infer(one, 0 * one.centre))(factors)
     spread = posterior.root @ posterior.root.mT
     gains = loadings / noise[..., None] @ spread
-    heights = jax.nn.log_softmax(params.log_weights) - posterior.normaliser
+    log_constants = jax.nn.log_softmax(params.log_weights) - posterior.normaliser
 
     def total_of(batch: Batch) -> tuple[Array, ...]:
         # With the rows along the last axis, where a CPU vectorises over them.
@@ -102,7 +102,9 @@ def _expect_complete(params: FactorMixtureParams, data: Batch) -> Statistics:
             return z, residual, (1 / variance) @ residual**2 + jnp.sum(z * z, axis=0)
 
         z, residual, distances = map_lanes(explain, (params.means, gains, loadings, noise))
-        total, responsibilities = _responsibilities(heights[:, None] - distances / 2, batch.weight)
+        total, responsibilities = _responsibilities(
+            log_constants[:, None] - distances / 2, batch.weight
+        )
         regressors = jnp.pad(z, ((0, 0), (0, 1), (0, 0)), constant_values=1)
         weighted = (responsibilities[:, None] * regressors).mT
         squares = jnp.sum(responsibilities[:, None] * residual**2, axis=2)
@@ -111,9 +113,9 @@ def _expect_complete(params: FactorMixtureParams, data: Batch) -> Statistics:
     chunk = chunk_rows(params.means.shape[1], _CHUNK_NUMBERS, least=100)
     total, latent, cross, squares = data.accumulate(total_of, chunk)
     counts = latent[:, -1, -1]
-    unsure = counts[:, None, None] * jnp.pad(spread, ((0, 0), (0, 1), (0, 1)))
+    posterior_scatter = counts[:, None, None] * jnp.pad(spread, ((0, 0), (0, 1), (0, 1)))
     squares += counts[:, None] * jnp.sum((loadings @ posterior.root) ** 2, axis=2)
-    latent, cross = latent + unsure, cross - loadings @ unsure[:, :-1]
+    latent, cross = latent + posterior_scatter, cross - loadings @ posterior_scatter[:, :-1]
     return Statistics(
         total, incomplete.Statistics(0 * counts, latent, latent[:, None], cross, squares)
     )

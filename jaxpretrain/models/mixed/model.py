@@ -9,12 +9,11 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxpretrain.core.checks import as_matrix, as_row, check_count, check_positive, concrete
 from jaxpretrain.core.data import Batch, Data
-from jaxpretrain.core.em import expectation
 from jaxpretrain.core.floats import by_precision, divide, epsilon, precise
 from jaxpretrain.core.solution import Solution
 from jaxpretrain.core.struct import Scalar, static
 from jaxpretrain.core.types import Key, Row, Rows, Value
-from jaxpretrain.models.base import Model, chunked_loss
+from jaxpretrain.models.base import Model, as_mixture_rows, chunked_loss
 from jaxpretrain.models.floors import column_scales, on_floor
 from jaxpretrain.models.matching import matching_order
 from jaxpretrain.models.mixed import starts
@@ -75,18 +74,17 @@ class MixedMixture(Model):
         return max(8192, 128 * self.components)
 
     def prepare(self, data: Batch) -> Batch:
-        rows = as_matrix("The unlabeled data", data.rows)
+        data = as_mixture_rows(data, self.components)
+        rows = data.rows
         if rows.shape[1] != len(self.columns):
             raise ValueError(f"The data has {rows.shape[1]} columns, not {len(self.columns)}.")
-        if self.components > len(rows):
-            raise ValueError(f"components={self.components} is more than the {len(rows)} rows.")
         if concrete(rows) and (wrong := self.layout.impossible(np.asarray(rows))).any():
             row, column = np.argwhere(wrong)[0]
             raise ValueError(
                 f"Column {column} is of kind {self.columns[column]!r}, and holds "
                 f"{rows[row, column]}. Counts and the codes of levels are whole numbers from 0."
             )
-        return Batch(rows, data.weight.astype(rows.dtype))
+        return data
 
     def parameter_count(self, params: MixedParams) -> int:
         return super().parameter_count(params) - 1 - self.components * len(self.layout.items)
@@ -120,9 +118,6 @@ class MixedMixture(Model):
     def loss(self, params: MixedParams, data: Batch) -> Value:
         return chunked_loss(self, params, data, self.components * len(self.columns))
 
-    def loss_value(self, params: MixedParams, data: Batch) -> Value:
-        return -expectation(self, params, data).log_likelihood / data.count
-
     @precise
     def impute(self, params: MixedParams, x: Rows) -> Float[Array, "n d"]:
         """Return the rows with each NaN at its mean, or its likeliest level, given the others."""
@@ -144,8 +139,8 @@ class MixedMixture(Model):
         counts = jax.random.poisson(keys[2], counts) if counts.size else counts
         # Each item's probabilities sum to 1, so one running sum serves them all.
         edges = jnp.cumsum(jnp.exp(layout.log_probabilities(params.logits)), 1) - layout.item_of
-        lots = jax.random.uniform(keys[3], (count, len(layout.items)), dtype)
-        passed = layout.over_levels((edges[z] < lots[:, layout.item_of]).astype(dtype))
+        uniforms = jax.random.uniform(keys[3], (count, len(layout.items)), dtype)
+        passed = layout.over_levels((edges[z] < uniforms[:, layout.item_of]).astype(dtype))
         return layout.in_order(x, counts, jnp.minimum(passed, layout.sizes - 1)), z
 
     def align(self, params: MixedParams, reference: MixedParams) -> MixedParams:
@@ -181,7 +176,7 @@ class MixedMixture(Model):
 
     @precise
     def init(self, key: Key, data: Batch) -> MixedParams:
-        sample_key, seed_key, lean_key = jax.random.split(key, 3)
+        sample_key, seed_key, random_key = jax.random.split(key, 3)
         data = data.subsample(sample_key, self.start_rows)
         if self.components == 1:
             return self.from_memberships(data, jnp.ones_like(data.weight)[:, None])
@@ -190,7 +185,9 @@ class MixedMixture(Model):
         first = starts.from_kmeans(seed_key, design, features, data.weight, self.components)
         if self.tries == 1:
             return self._from_sums(design, *first)
-        others = starts.leaning(lean_key, features, data.weight, self.components, self.tries)
+        others = starts.random_starts(
+            random_key, features, data.weight, self.components, self.tries
+        )
         stacked = (part.at[0].set(own) for part, own in zip(others, first, strict=True))
         candidates = jax.vmap(lambda *own: self._from_sums(design, *own))(*stacked)
         return successive_halving(self, data, candidates, _ROUNDS)

@@ -27,12 +27,14 @@ def from_kmeans(
     return jnp.sum(responsibilities, axis=1), responsibilities @ features
 
 
-def leaning(
+def random_starts(
     key: Key, features: Features, weight: PerRow, count: int, tries: int
 ) -> tuple[Float[Array, "tries K"], Float[Array, "tries K f"]]:
-    """Each class is all the rows, leaning towards a few at random: far at first, and then less."""
+    """Each class is the mean row plus a few random ones, whose weight falls from try to try."""
     share = weight / jnp.sum(weight)
-    lots, pull = jax.random.uniform(key, (2, tries, count, _SEED_ROWS), share.dtype)
-    seeds = features[jnp.minimum(jnp.searchsorted(jnp.cumsum(share), lots), len(share) - 1)]
-    pull = pull**2 * np.geomspace(1, 0.1, tries, dtype=share.dtype)[:, None, None]
-    return 1 + jnp.sum(pull, axis=2), share @ features + jnp.einsum("tks,tksf->tkf", pull, seeds)
+    uniforms, seed_weight = jax.random.uniform(key, (2, tries, count, _SEED_ROWS), share.dtype)
+    seeds = features[jnp.minimum(jnp.searchsorted(jnp.cumsum(share), uniforms), len(share) - 1)]
+    seed_weight = seed_weight**2 * np.geomspace(1, 0.1, tries, dtype=share.dtype)[:, None, None]
+    return 1 + jnp.sum(seed_weight, axis=2), share @ features + jnp.einsum(
+        "tks,tksf->tkf", seed_weight, seeds
+    )

@@ -91,8 +91,8 @@ class Design(NamedTuple):
         """The slopes and the intercepts of log p(x, k) + sum log(count!)."""
         layout, means = self.layout, params.means - self.origin
         precisions, levels = jnp.exp(-params.log_variances), layout.log_probabilities(params.logits)
-        heights = -(means**2 * precisions + params.log_variances + LOG_2PI) / 2
-        seen, intercepts = [heights, -jnp.exp(params.log_rates)], jnp.log(params.weights)
+        log_constants = -(means**2 * precisions + params.log_variances + LOG_2PI) / 2
+        seen, intercepts = [log_constants, -jnp.exp(params.log_rates)], jnp.log(params.weights)
         if not self.missing:
             first = levels[:, layout.level == 0]
             intercepts += sum(jnp.sum(part, axis=1) for part in (*seen, first))

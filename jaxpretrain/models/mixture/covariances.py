@@ -148,7 +148,7 @@ class AxisAligned:
         """Each component's sums of 1, x and x x'."""
         return sums
 
-    def reach(self, params: MixtureParams, offsets: Array) -> Array:
+    def cancellation(self, params: MixtureParams, offsets: Array) -> Array:
         """The size of the terms that cancel when distances are expanded about an origin."""
         return jnp.max(jnp.sum(offsets**2 / params.variances, axis=1))
 
@@ -259,7 +259,7 @@ class Dense:
         square = sums[0].T[:, pairs(width + 1)[2]]
         return square[:, -1, -1], square[:, :-1, -1], square[:, :-1, :-1]
 
-    def reach(self, params: MixtureParams, offsets: Array) -> Array:
+    def cancellation(self, params: MixtureParams, offsets: Array) -> Array:
         # Correlated columns cancel among themselves, even about the component's own mean.
         extent = jnp.abs(offsets) + jnp.sqrt(params.variances)
         return jnp.max(jnp.sum(extent**2 * jnp.sum(_whiteners(params) ** 2, axis=2), axis=1))

@@ -9,13 +9,13 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxpretrain.core.checks import as_matrix, as_row, check_choice, check_count, check_positive
 from jaxpretrain.core.data import Batch, Data
-from jaxpretrain.core.em import Floors, expectation
 from jaxpretrain.core.floats import by_precision, divide, precise, take_best
+from jaxpretrain.core.protocols import Floors
 from jaxpretrain.core.solution import Solution
 from jaxpretrain.core.struct import Scalar, static
 from jaxpretrain.core.target import Solver
 from jaxpretrain.core.types import Key, Row, Rows, Value
-from jaxpretrain.models.base import Model, chunked_loss
+from jaxpretrain.models.base import Model, as_mixture_rows, chunked_loss
 from jaxpretrain.models.floors import column_scales, no_floors, variance_floors
 from jaxpretrain.models.matching import matching_order
 from jaxpretrain.models.mixture.covariances import FAMILIES, Dense, Family, MixtureParams
@@ -105,10 +105,7 @@ class Mixture(Model):
         return self.start == "merge" and self.covariance in ("identity", "spherical")
 
     def prepare(self, data: Data) -> Batch:
-        rows = as_matrix("The unlabeled data", data.rows)
-        if self.components > len(rows):
-            raise ValueError(f"components={self.components} is more than the {len(rows)} rows.")
-        return Batch(rows, data.weight.astype(rows.dtype))
+        return as_mixture_rows(data, self.components)
 
     def parameter_count(self, params: MixtureParams) -> int:
         weights = self.components - 1 if self.weights == "learned" else 0
@@ -188,11 +185,8 @@ class Mixture(Model):
         """Return which components collapsed onto a point or a flat."""
         return self.family.collapsed(params, self.floors(data), self._ridge)
 
-    def candidate_starts(self, key: Key, data: Batch) -> MixtureParams:
-        return self.starts(key, data)
-
     @precise
-    def starts(self, key: Key, data: Batch) -> MixtureParams:
+    def candidate_starts(self, key: Key, data: Batch) -> MixtureParams:
         """One or more starts, stacked. A few EM steps from each tell which is best."""
         mean, floors = data.mean(), self.floors(data)
         x = jnp.nan_to_num(data.rows - mean)
@@ -259,6 +253,3 @@ class Mixture(Model):
     def carry(self, statistics: Statistics, old: MixtureParams, new: MixtureParams) -> Statistics:
         """Restate statistics gathered at `old`, so that they add to those gathered at `new`."""
         return statistics.moved(self.family, new.means - old.means)
-
-    def loss_value(self, params: MixtureParams, data: Batch) -> Value:
-        return -expectation(self, params, data).log_likelihood / data.count

@@ -88,7 +88,7 @@ def expect(family: Family, params: MixtureParams, data: Batch, missing: bool) ->
     normaliser = family.log_determinants(params) + len(origin) * LOG_2PI
     linear = Linear(slopes, log_prior - (jnp.sum(slopes * means, axis=1) + normaliser) / 2)
 
-    safe = family.reach(params, means) * epsilon(means.dtype) < _DISTANCE_ERROR
+    safe = family.cancellation(params, means) * epsilon(means.dtype) < _DISTANCE_ERROR
     by_products = functools.partial(_by_products, family, chunk(True))
     if family != Dense(tied=True):
         by_products = functools.partial(prefer, functools.partial(_fused, family), by_products)
@@ -151,8 +151,8 @@ def _by_components(family: Dense, params: MixtureParams, batch: Batch) -> Statis
         weighted = lax.optimization_barrier(residual.T * component[1])
         return jnp.sum(weighted, axis=1), weighted @ residual
 
-    heights = params.log_prior - (family.log_determinants(params) + x.shape[1] * LOG_2PI) / 2
-    joint = heights[:, None] - map_lanes(distances, jnp.arange(len(means))) / 2
+    log_constants = params.log_prior - (family.log_determinants(params) + x.shape[1] * LOG_2PI) / 2
+    joint = log_constants[:, None] - map_lanes(distances, jnp.arange(len(means))) / 2
     total, responsibilities = normalise(joint, batch.weight)
     offsets, scatter = map_lanes(sums, (means, responsibilities))
     return Statistics(total, jnp.sum(responsibilities, axis=1), offsets, family.pool(scatter))

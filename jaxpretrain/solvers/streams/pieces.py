@@ -45,7 +45,7 @@ def check_weights(weight: Any, rows: int) -> Weight:
 
 
 def spool(pieces: Iterable[Piece]) -> Piece:
-    """The pieces end to end, as memory maps of temporary files."""
+    """The pieces, at least one, end to end, as memory maps of temporary files."""
     files: list[Any] = []
     count = 0
     with contextlib.ExitStack() as stack:
@@ -61,8 +61,6 @@ def spool(pieces: Iterable[Piece]) -> Piece:
                     )
                 _write(file, np.ascontiguousarray(part, dtype))
             count += len(weight)
-        if not count:
-            raise ValueError("The data has no rows.")
         maps = [
             np.memmap(file, dtype, "r+", shape=(count, *shape))
             for file, (dtype, shape) in zip(files, forms, strict=True)

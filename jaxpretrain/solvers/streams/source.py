@@ -80,7 +80,7 @@ class Source:
         return map(_rows_and_weight, batches)
 
     def _checked(self) -> Iterator[Piece]:
-        first = None
+        first, empty = None, True
         for rows, weight in self._open():
             rows = self._read(rows)
             sizes = {len(column) for column in jax.tree.leaves(rows)}
@@ -91,15 +91,15 @@ class Source:
                 now, before = (", ".join("x".join(map(str, s)) for s in x) for x in (shapes, first))
                 raise ValueError(f"A batch has {now} columns, after batches of {before}.")
             if size := sizes.pop():
+                empty = False
                 yield rows, check_weights(weight, size)
-        if first is None:
+        if empty:
             raise ValueError("The data has no rows." + f" {_FRESH}" * self._reuses_buffers)
 
     @functools.cached_property
     def first_row(self) -> PyTree:
-        for rows, _ in self._checked():
-            return jax.tree.map(lambda column: np.array(_cut(column, 0, 1))[0], rows)
-        raise ValueError("The data has no rows.")
+        rows, _ = next(self._checked())
+        return jax.tree.map(lambda column: np.array(_cut(column, 0, 1))[0], rows)
 
     @property
     def dtype(self) -> np.dtype:
@@ -175,9 +175,7 @@ class Source:
     def columns(self) -> Piece:
         """All the rows and weights, to pick among. Batches are first copied to a temporary file."""
         self._whole = self._whole or spool(self._checked())
-        for piece in self._checked():
-            return piece
-        raise ValueError("The data has no rows.")
+        return next(self._checked())
 
     def take(self, numbers: Int[np.ndarray, " n"]) -> PyTree:
         return jax.tree.map(lambda column: column[numbers], self.columns[0])

@@ -16,7 +16,7 @@ from jaxpretrain.solvers.streams.source import Source, is_batches
 
 __all__ = ["Piece", "Stream", "check_weights", "is_batches", "pad", "padded_size"]
 
-Table = Shaped[np.ndarray, "_ d"]
+Matrix = Shaped[np.ndarray, "_ d"]
 
 
 class Stream(Source):
@@ -39,14 +39,14 @@ class Stream(Source):
         self, source: RowSource, weight: Weights | None = None, names: Sequence[str] | None = None
     ) -> None:
         self.names = names
-        self.surveys: dict[int, Any] = {}
+        self.statistics: dict[int, Any] = {}
         self._spooling = isinstance(source, Iterator)
         super().__init__(source, weight)
 
     def _is_batches(self, source: object) -> bool:
         return is_batches(source)
 
-    def _read(self, rows: Unlabeled) -> Table:
+    def _read(self, rows: Unlabeled) -> Matrix:
         if isinstance(rows, dict):
             return super()._read(rows)
         rows = np.asarray(rows)
@@ -59,21 +59,20 @@ class Stream(Source):
 
     def or_parts(self) -> Source:
         """This table; or, if the rows are dicts of arrays, a source that keeps their own types."""
-        if not isinstance(next(self._checked(), [None])[0], dict):
+        if not isinstance(next(self._checked())[0], dict):
             return self
         return Source(*self._whole) if self._whole else Source(self._source)
 
-    def _part(self, rows: Table, start: int, stop: int) -> Table:
+    def _part(self, rows: Matrix, start: int, stop: int) -> Matrix:
         return rows[start:stop].astype(self.first_row.dtype, copy=self._reuses_buffers)
 
-    def take(self, numbers: np.ndarray) -> Table:
+    def take(self, numbers: np.ndarray) -> Matrix:
         return super().take(numbers).astype(self.first_row.dtype)
 
     @functools.cached_property
     def first_row(self) -> Float[np.ndarray, " d"]:
-        for rows, _ in self._checked():
-            return rows[0].astype(_float_type(rows))
-        raise ValueError("The data has no rows.")
+        rows, _ = next(self._checked())
+        return rows[0].astype(_float_type(rows))
 
     @property
     def dtype(self) -> np.dtype:
@@ -82,7 +81,7 @@ class Stream(Source):
     def in_type(self, dtype: DType) -> Self:
         """The same rows, converted as they are read."""
         other = copy.copy(self)
-        other.first_row, other.surveys, other._cache = self.first_row.astype(dtype), {}, None
+        other.first_row, other.statistics, other._cache = self.first_row.astype(dtype), {}, None
         return other
 
     def holding(self, batch: Batch) -> "Stream":
@@ -95,11 +94,11 @@ class Stream(Source):
     def name(self, column: int | np.integer) -> str:
         return f"column {column}" if self.names is None else f"column {self.names[int(column)]!r}"
 
-    def refuse_infinity(self, rows: Table) -> None:
+    def refuse_infinity(self, rows: Matrix) -> None:
         if np.isinf(rows).any():
             column = self.name(np.isinf(rows).any(0).argmax())
             raise ValueError(f"The data holds infinity in {column}. Use NaN for a missing cell.")
 
 
-def _float_type(rows: Table) -> type:
+def _float_type(rows: Matrix) -> type:
     return np.float32 if rows.dtype in (np.float16, np.float32) else np.float64

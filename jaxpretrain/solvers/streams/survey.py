@@ -59,9 +59,9 @@ def survey(stream: Stream, sample_rows: int, earlier: Moments | None = None) -> 
     """`earlier` stands in for the mean of a column that has no value here."""
     if earlier is not None:
         return _survey(stream, sample_rows, earlier)
-    if sample_rows not in stream.surveys:
-        stream.surveys[sample_rows] = _survey(stream, sample_rows, None)
-    return stream.surveys[sample_rows]
+    if sample_rows not in stream.statistics:
+        stream.statistics[sample_rows] = _survey(stream, sample_rows, None)
+    return stream.statistics[sample_rows]
 
 
 def _survey(stream: Stream, sample_rows: int, earlier: Moments | None) -> Survey:
