@@ -17,7 +17,7 @@ from jaxpretrain.tables.columns.encoder import (
     with_zeros_for_unknown,
 )
 from jaxpretrain.tables.columns.kinds import Kind
-from jaxpretrain.tables.columns.vectors import Embed
+from jaxpretrain.tables.columns.vectors import Embed, Source
 from jaxpretrain.tables.reading.frames import embedded_cells, note_missing_cells, to_values
 from jaxpretrain.tables.reading.grids import MOST_COLUMNS, embed_sources
 from jaxpretrain.tables.reading.table import Table
@@ -102,8 +102,10 @@ def to_dataset(
         if name in features and frame[name].dtype.kind not in "mM"
     }
     kinds |= {name: "vector" for name in features if name in table.conventions.vectors}
-    asked = embed_sources(table.options.embed)
-    sources = {name and table.require(name, "--embed"): asked[name] for name in asked}
+    sources: dict[Name | None, Source] = {
+        name and table.require(name, "--embed"): source
+        for name, source in embed_sources(table.options.embed).items()
+    }
     embed = columns_to_embed(sources, dict(frame[features].items()), {})
     for name in embed:
         frame[name] = embedded_cells(table, str(name))
