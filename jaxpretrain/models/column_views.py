@@ -13,7 +13,7 @@ from jaxpretrain.core.data import Batch, Data, rows_at_once
 from jaxpretrain.core.floats import divide, precise
 from jaxpretrain.core.solution import Solution
 from jaxpretrain.core.struct import static
-from jaxpretrain.core.types import Blocks, Features, Key, Row, Rows, Value
+from jaxpretrain.core.types import Blocks, Features, Key, Row, Rows
 from jaxpretrain.models.base import Featurizer
 from jaxpretrain.models.dependence import Dependence
 from jaxpretrain.models.eigenmap import Eigenmap, fit_eigenmap
@@ -29,17 +29,17 @@ CLUSTERS = 64
 class ViewParams(NamedTuple):
     margins: Margins
     dependence: Dependence
-    ties: Row
+    log_dependence: Row
     residual_scale: Row
     factors: Float[Array, "d factors"]
     to_mixtures: Float[Array, "d dimensions"]
     eigenmap: Eigenmap
-    cluster_strength: Value | None = None  # None in a model that was stored in version 2
+    cluster_strength: Float[Array, " strengths"]
     vectors: tuple[VectorViews, ...] = ()
 
     @property
     def cluster_width(self) -> int:
-        return 200 if self.cluster_strength is None else CLUSTERS
+        return max(CLUSTERS, self.eigenmap.projection.shape[-1])
 
 
 class ColumnViews(Featurizer):
@@ -51,7 +51,7 @@ class ColumnViews(Featurizer):
     - factors (30): the scores of probabilistic PCA.
     - clusters (64): a Laplacian eigenmap of the graph that an ensemble of mixtures draws.
     - excess (d): how far each cell lies outside its column's range.
-    - dependence (d): how strongly each column is tied to the others; the same for every row.
+    - dependence (d): how strongly each column depends on the others; the same for every row.
     - strength (1): how much more the rows cluster than one normal law would; likewise the same.
     - vectors, principal and neighbours, for each embedding: see `numerics.embeddings`.
 
@@ -98,7 +98,7 @@ class ColumnViews(Featurizer):
         return Batch(rows, data.weight.astype(rows.dtype))
 
     def blocks(self, params: ViewParams) -> Blocks:
-        d = params.ties.shape[-1]
+        d = params.log_dependence.shape[-1]
         by_column = ("columns", d), ("ranks", harmonics(d) * d), ("residuals", d)
         whole = ("factors", FACTORS), ("clusters", params.cluster_width)
         embedded = (
@@ -106,8 +106,8 @@ class ColumnViews(Featurizer):
             for number, views in enumerate(params.vectors)
             for view, width in zip(VIEWS, views.widths, strict=True)
         )
-        strength = () if params.cluster_strength is None else (("strength", 1),)
-        return *by_column, *whole, *embedded, ("excess", d), ("dependence", d), *strength
+        strength = "strength", params.cluster_strength.shape[-1]
+        return *by_column, *whole, *embedded, ("excess", d), ("dependence", d), strength
 
     def _split(self, x: Array) -> tuple[Array, list[Array]]:
         """The ordinary columns, and each embedding."""
@@ -117,11 +117,10 @@ class ColumnViews(Featurizer):
     @precise
     def encode(self, params: ViewParams, x: Row) -> Float[Array, " k"]:
         """The blocks of one row."""
-        width = len(params.ties) + sum(stop - start for start, stop in self.vectors)
+        width = len(params.log_dependence) + sum(stop - start for start, stop in self.vectors)
         x, vectors = self._split(as_row(x, width))
         scores = params.dependence.fill(params.margins.scores(x))
         factors, clusters = scores @ params.factors, params.eigenmap(scores @ params.to_mixtures)
-        strength = () if params.cluster_strength is None else (params.cluster_strength[None],)
         return jnp.concatenate(
             [
                 *params.margins.views(scores),
@@ -130,8 +129,8 @@ class ColumnViews(Featurizer):
                 jnp.pad(clusters, (0, params.cluster_width - len(clusters))),
                 *(view for own, v in zip(params.vectors, vectors, strict=True) for view in own(v)),
                 params.margins.excess(x),
-                params.ties,
-                *strength,
+                params.log_dependence,
+                params.cluster_strength,
             ]
         )
 
@@ -180,6 +179,8 @@ class ColumnViews(Featurizer):
         eigenmap, strength = fit_eigenmap(
             mixture_key, points, self.members, CLUSTERS, steady=True, islands=_ISLANDS
         )
-        ties = dependence.log_strength(variance, groups, rows).astype(jnp.float32)
-        by_column = margins, dependence, ties, residual_scale, factors
-        return Solution.judge(ViewParams(*by_column, to_mixtures, eigenmap, strength, embedded))
+        log_dependence = dependence.log_strength(variance, groups, rows).astype(jnp.float32)
+        by_column = margins, dependence, log_dependence, residual_scale, factors
+        return Solution.judge(
+            ViewParams(*by_column, to_mixtures, eigenmap, strength[None], embedded)
+        )

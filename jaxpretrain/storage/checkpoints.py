@@ -1,7 +1,4 @@
-"""The latest state of a long run, with a record of which run it is.
-
-Version 2 is FOLDER/checkpoint.safetensors. Version 1 is orbax's FOLDER/STEP, and has no record.
-"""
+"""The latest state of a long run, with a record of which run it is."""
 
 import json
 import shutil
@@ -15,6 +12,7 @@ import safetensors
 import safetensors.numpy
 
 from jaxpretrain.core.struct import PyTree
+from jaxpretrain.storage import migrations
 from jaxpretrain.storage.files import PathLike, atomic
 from jaxpretrain.storage.folders import digest
 
@@ -48,7 +46,7 @@ class Checkpoints:
         metadata["checksum"] = digest(arrays)
         with atomic(self._path) as partial:
             partial.write_bytes(safetensors.numpy.save(arrays, metadata))
-        for folder in self._of_version_1():
+        for folder in migrations.orbax_checkpoints(self.folder):
             shutil.rmtree(folder)
         for left_by_a_kill in self.folder.glob(".*.partial.safetensors"):
             left_by_a_kill.unlink(missing_ok=True)
@@ -64,8 +62,9 @@ class Checkpoints:
         if self._path.exists():
             stored, run = self._read()
             check(run)
-        elif self._of_version_1():
-            stored, run = self._read_version_1(), None
+        elif older := migrations.orbax_checkpoints(self.folder):
+            # A damaged one gives no arrays, and is refused below.
+            stored, run = migrations.read_orbax_checkpoint(older[-1]), None
         else:
             return None
         wanted = named_arrays(like)
@@ -96,24 +95,6 @@ class Checkpoints:
         if metadata.get("checksum") != digest(stored):
             raise self._unfit()
         return stored, run
-
-    def _of_version_1(self) -> list[Path]:
-        found = (path.parent for path in self.folder.glob("*/_CHECKPOINT_METADATA"))
-        return sorted((path for path in found if path.name.isdigit()), key=lambda p: int(p.name))
-
-    def _read_version_1(self) -> dict[str, np.ndarray]:
-        import orbax.checkpoint as ocp
-
-        handler, folder = ocp.StandardCheckpointHandler(), self._of_version_1()[-1] / "default"
-        try:
-            with ocp.Checkpointer(handler) as reader:
-                listed = reader.metadata(folder).item_metadata.items()
-                like = {name: np.empty(entry.shape, entry.dtype) for name, entry in listed}
-                stored = reader.restore(folder, args=ocp.args.StandardRestore(like))
-            del stored["format_version"]
-        except (ValueError, KeyError, OSError, AttributeError) as error:
-            raise self._unfit() from error
-        return stored
 
     def _unfit(self) -> ValueError:
         return ValueError(

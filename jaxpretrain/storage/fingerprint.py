@@ -8,12 +8,13 @@ import dataclasses
 import dis
 import functools
 import hashlib
+import inspect
 import json
 import re
 import sys
 import sysconfig
 import types
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from typing import Any
 
 import jax
@@ -27,9 +28,81 @@ _OPEN = object()
 Parts = dict[str, Any]
 
 
-def fingerprint(parts: Mapping[str, Any]) -> dict[str, str]:
-    """Each plain value within `parts`, under its dotted path. Code and arrays are digests."""
-    return _entries("", dict(parts), {}, 0)
+def fingerprint(
+    parts: Mapping[str, Any], omit: Callable[[object], Container[str]] = lambda _: ()
+) -> dict[str, str]:
+    """Each plain value within `parts`, under its dotted path. Code and arrays are digests.
+
+    Args:
+        omit: the names of an object's settings that do not count, such as `at_defaults`.
+    """
+    seen: dict[int, Any] = {}
+
+    def entries(path: str, value: object, depth: int) -> dict[str, str]:
+        if isinstance(value, str | bytes | int | float | complex | None):
+            return {path: value if isinstance(value, str) else repr(value)}
+        if isinstance(value, types.FunctionType | type | types.ModuleType) and id(value) in seen:
+            return {path: value.__name__}
+        if depth > _DEEPEST or seen.get(id(value)) is _OPEN:
+            return {path: "itself"}
+        seen[id(value)], found = _OPEN, dict[str, str]()
+        skipped = omit(value)
+        for name, part in _parts(value).items():
+            if name not in skipped:
+                found |= entries(f"{path}.{name}".strip("."), part, depth + 1)
+        seen[id(value)] = value  # kept alive, so that its id is not reused
+        return {path: _short_digest(found)} if path and len(found) > _MOST_ENTRIES else found
+
+    return entries("", dict(parts), 0)
+
+
+def label(value: object) -> Any:
+    """A setting as a table cell or a JSON value. An object shows what differs from its defaults."""
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    return value if isinstance(value, int | float | str | None) else _short_repr(value)
+
+
+def _short_repr(value: object) -> str:
+    if has_settings(value):
+        hidden = at_defaults(value)
+        shown = (f"{n}={_short_repr(v)}" for n, v in _settings(value).items() if n not in hidden)
+        return f"{type(value).__qualname__}({', '.join(shown)})"
+    text = without_addresses(value)
+    for part in filter(has_settings, jax.tree.leaves(value, is_leaf=has_settings)):
+        text = text.replace(without_addresses(part), _short_repr(part))
+    return text
+
+
+def has_settings(value: object) -> bool:
+    """Whether this is an instance of a dataclass, or a scikit-learn estimator."""
+    kind = type(value)
+    return dataclasses.is_dataclass(kind) or hasattr(kind, "get_params")
+
+
+def _settings(value: Any) -> Parts:
+    if dataclasses.is_dataclass(value):
+        return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
+    return value.get_params(deep=False)
+
+
+def at_defaults(value: Any) -> set[str]:
+    """The names of the settings that have their class's default."""
+    if not has_settings(value):
+        return set()
+    if dataclasses.is_dataclass(value):
+        defaults = {field.name: field.default for field in dataclasses.fields(value)}
+        if hasattr(value, "apply"):
+            defaults["parent"] = None  # as in a flax module that is in no network
+    else:
+        defaults = {n: p.default for n, p in inspect.signature(type(value)).parameters.items()}
+    return {
+        name
+        for name, own in _settings(value).items()
+        if name in defaults
+        and type(own) is type(defaults[name])
+        and repr(own) == repr(defaults[name])
+    }
 
 
 def code_of(value: Any) -> str:
@@ -42,10 +115,10 @@ def code_of(value: Any) -> str:
             nodes += [type(node), *(node.values() if isinstance(node, dict) else node)]
         elif callable(node) and _is_users(getattr(node, "__module__", None)):
             found.append(node)
-    return short_digest(fingerprint({"": found}))
+    return _short_digest(fingerprint({"": found}))
 
 
-def short_digest(content: Any) -> str:
+def _short_digest(content: Any) -> str:
     data = content if isinstance(content, bytes) else json.dumps(content).encode()
     return hashlib.sha256(data).hexdigest()[:12]
 
@@ -53,20 +126,6 @@ def short_digest(content: Any) -> str:
 def without_addresses(value: object) -> str:
     """The repr, less what would differ in the next run."""
     return re.sub(r" at 0x[0-9a-fA-F]+", "", repr(value))
-
-
-def _entries(path: str, value: object, seen: dict[int, Any], depth: int) -> dict[str, str]:
-    if isinstance(value, str | bytes | int | float | complex | None):
-        return {path: value if isinstance(value, str) else repr(value)}
-    if isinstance(value, types.FunctionType | type | types.ModuleType) and id(value) in seen:
-        return {path: value.__name__}
-    if depth > _DEEPEST or seen.get(id(value)) is _OPEN:
-        return {path: "itself"}
-    seen[id(value)], entries = _OPEN, dict[str, str]()
-    for name, part in _parts(value).items():
-        entries |= _entries(f"{path}.{name}".strip("."), part, seen, depth + 1)
-    seen[id(value)] = value  # kept alive, so that its id is not reused
-    return {path: short_digest(entries)} if path and len(entries) > _MOST_ENTRIES else entries
 
 
 def _parts(value: object) -> Parts:
@@ -97,14 +156,10 @@ def _parts(value: object) -> Parts:
 
 
 def _attributes(value: object) -> Parts:
-    if dataclasses.is_dataclass(value):
-        fields = {field: getattr(value, field.name, None) for field in dataclasses.fields(value)}
-        own = {f.name: item for f, item in fields.items() if not is_unset(f, item)}
-        # A flax module's other attributes are bookkeeping, which differs between instances.
-        extra = {} if hasattr(value, "apply") else getattr(value, "__dict__", {})
-        return own | {n: item for n, item in extra.items() if n not in value.__dataclass_fields__}
-    if hasattr(value, "get_params"):
-        return value.get_params(deep=False)
+    if has_settings(value):
+        # The other attributes of a flax module or an estimator are bookkeeping, or fitted.
+        plain = not (hasattr(value, "apply") or hasattr(value, "get_params"))
+        return _settings(value) | (getattr(value, "__dict__", {}) if plain else {})
     slots = [name for base in type(value).__mro__ for name in vars(base).get("__slots__", ())]
     if type(value).__module__.partition(".")[0] in sys.stdlib_module_names - {"types", "argparse"}:
         return {"": without_addresses(value)}
@@ -112,11 +167,6 @@ def _attributes(value: object) -> Parts:
         n: getattr(value, n, None) for n in slots if "__" not in n
     }
     return own or {"": without_addresses(value)}
-
-
-def is_unset(field: dataclasses.Field, value: object) -> bool:
-    """A field that is newer than its class counts only once it is set."""
-    return bool(field.metadata.get("later")) and repr(value) == repr(field.default)
 
 
 def _array(value: object) -> Parts:
@@ -127,7 +177,7 @@ def _array(value: object) -> Parts:
     array = np.asarray(value)
     if array.dtype == object or array.size <= 4:
         return {"": array.tolist()}
-    return {"": f"an array {array.shape} with digest {short_digest(array.tobytes())}"}
+    return {"": f"an array {array.shape} with digest {_short_digest(array.tobytes())}"}
 
 
 def _members(kind: type) -> Parts:
@@ -155,7 +205,7 @@ def _function(function: types.FunctionType) -> Parts:
         return parts
     nested = list(_nested(code))
     names = dict.fromkeys(name for inner in nested for name in inner.co_names)
-    parts["code"] = short_digest([_bytecode(inner) for inner in nested])
+    parts["code"] = _short_digest([_bytecode(inner) for inner in nested])
     parts["defaults"] = [function.__defaults__ or (), function.__kwdefaults__ or {}]
     steps = (step for inner in nested for step in dis.get_instructions(inner))
     read = [step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")]

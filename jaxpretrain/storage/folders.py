@@ -10,7 +10,6 @@ import jax
 import numpy as np
 
 from jaxpretrain.core.struct import PyTree
-from jaxpretrain.storage.files import write_json
 
 _MOST_DIFFERENCES = 5
 
@@ -35,13 +34,6 @@ def read_versioned(path: Path, newest: int) -> dict[str, Any]:
             f"{path} has format version {version}, newer than {newest}. Upgrade jaxpretrain."
         )
     return content
-
-
-def claim(manifest: Path, version: int, settings: dict[str, Any]) -> None:
-    """Record `settings` in `manifest`, or raise if it holds other ones."""
-    if not manifest.exists():
-        write_json(manifest, {"format_version": version, "settings": settings})
-    check_same(manifest.parent, read_versioned(manifest, version).get("settings"), settings)
 
 
 def check_same(folder: Path, stored: object, settings: dict[str, Any]) -> None:

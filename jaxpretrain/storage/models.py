@@ -1,7 +1,6 @@
 """Saved models: arrays and JSON in one safetensors file. Loading runs no code."""
 
 import copy
-import hashlib
 import json
 import warnings
 from collections.abc import Iterable
@@ -10,19 +9,19 @@ from typing import Any
 
 import numpy as np
 import safetensors
-import safetensors.numpy
 
-from jaxpretrain.storage.files import PathLike, atomic
+from jaxpretrain.storage.files import PathLike
+from jaxpretrain.storage.migrations import upgrade_model
 from jaxpretrain.storage.packing import (
+    FORMAT_VERSION,
     Arrays,
-    Json,
     MissingClassError,
     UnsavableError,
+    checksum,
     pack,
     unpacker,
+    write_packed,
 )
-
-FORMAT_VERSION = 2
 
 
 def save_model(model: Any, path: PathLike) -> None:
@@ -39,15 +38,7 @@ def save_model(model: Any, path: PathLike) -> None:
     if hasattr(model, "get_params"):
         model = _with_savable_settings(model)
     arrays: Arrays = {}
-    text = json.dumps(pack(model, arrays))
-    metadata = {
-        "format": "jaxpretrain",
-        "format_version": str(FORMAT_VERSION),
-        "content": text,
-        "sha256": _digest(text, arrays),
-    }
-    with atomic(path) as partial:
-        partial.write_bytes(safetensors.numpy.save(arrays, metadata))
+    write_packed(path, pack(model, arrays), arrays)
 
 
 def _with_savable_settings(estimator: Any) -> Any:
@@ -97,12 +88,11 @@ def load_model(path: PathLike, classes: Iterable[Any] = ()) -> Any:
             f"{path} has format version {version}, newer than {FORMAT_VERSION}. Upgrade "
             "jaxpretrain."
         )
-    if not version or metadata.get("sha256") != _digest(metadata.get("content", ""), arrays):
+    if not version or metadata.get("sha256") != checksum(metadata.get("content", ""), arrays):
         raise ValueError(damaged)
-    unpack = unpacker(arrays, classes)
     try:
-        content = json.loads(metadata["content"])
-        return unpack(_from_version_1(content) if version == 1 else content)
+        content = upgrade_model(json.loads(metadata["content"]), arrays, version)
+        return unpacker(arrays, classes)(content)
     except MissingClassError:
         raise
     except (KeyError, ValueError, TypeError) as error:
@@ -111,23 +101,3 @@ def load_model(path: PathLike, classes: Iterable[Any] = ()) -> Any:
             f"{path} does not match the classes that it names: {error}. If one of yours has "
             "changed its fields, give the new ones defaults."
         ) from error
-
-
-def _from_version_1(content: Json) -> Json:
-    """Version 1 held one estimator, and beside it any table's columns, target and classes."""
-    estimator = {
-        "kind": {"ours": content["estimator"]},
-        "fields": content["settings"]["fields"],
-        "fitted": content["fitted"]["fields"],
-    }
-    if not content["table"]:
-        return estimator
-    table = dict(zip(("columns", "target", "classes"), content["table"], strict=True))
-    return {"kind": {"ours": "TableModel"}, "fields": {"estimator": estimator, **table}}
-
-
-def _digest(text: str, arrays: Arrays) -> str:
-    digest = hashlib.sha256(text.encode())
-    for name, array in sorted(arrays.items()):
-        digest.update(f"{name}{array.dtype}{array.shape}".encode() + array.tobytes())
-    return digest.hexdigest()

@@ -1,7 +1,8 @@
 """The only things of ours that a model file can name, and where each lives today.
 
 A name and its class's fields are part of the format. When a class moves or is renamed, change its
-place here and keep its name. A field that is added needs a default.
+place here and keep its name. A field that is added needs a default, and any other change a step in
+migrations.py.
 """
 
 import pkgutil
@@ -69,7 +70,6 @@ PLACES = {
     "Reduction": "jaxpretrain.tables.columns.wide:Reduction",
     "Blend": "jaxpretrain.heads.blend:Blend",
     "ClusterLabels": "jaxpretrain.heads.clusters:ClusterLabels",
-    "Column": "jaxpretrain.tables.reading.dataset:Column",
     "ColumnViews": "jaxpretrain.models.column_views:ColumnViews",
     "ViewParams": "jaxpretrain.models.column_views:ViewParams",
     "VectorViews": "jaxpretrain.numerics.embeddings:VectorViews",
@@ -118,14 +118,6 @@ PLACES = {
     "TunedRidge": "jaxpretrain.heads.linear:TunedRidge",
     "TwoPhaseFit": "jaxpretrain.learners.two_phase:TwoPhaseFit",
 }
-# For a stored name, the fields that have been renamed since: the stored name, and today's.
-_RENAMED = {
-    "ProcessParams": "anchors:inducing_points",
-    "Process": "relevance:ard left_out:leave_one_out wild:outliers",
-    "ProcessKernel": "gaussian:rbf sharpness:inverse_squared_length relevance:ard",
-    "ValueLikelihood": "probe:quantiles reach:most_curvature bend:curvature daring:extrapolation "
-    "spread:deviation_factor stretch:quantile_factors",
-}
 _ACTIVATIONS = "celu elu gelu leaky_relu relu selu sigmoid silu softplus"
 _OPTIMIZERS = (
     "adabelief adadelta adafactor adagrad adam adamax adamaxw adamw adan amsgrad lamb lars lbfgs "
@@ -148,9 +140,3 @@ def name_of(value: object) -> str | None:
         if getattr(sys.modules.get(module), attribute, name_of) is value:
             return name
     return None
-
-
-def renamed_fields(kind: type) -> dict[str, str]:
-    """Today's name for each field of a class that older files hold under another."""
-    pairs = _RENAMED.get(name_of(kind) or "", "").split()
-    return dict(pair.split(":") for pair in pairs) | getattr(kind, "renamed_fields", {})

@@ -1,14 +1,20 @@
 """Objects as JSON beside a dict of arrays, and back. A file can name only what it is allowed to."""
 
 import dataclasses
+import hashlib
 import inspect
+import json
 import os
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
+import safetensors.numpy
 
 from jaxpretrain.storage import names
+from jaxpretrain.storage.files import PathLike, atomic
+
+FORMAT_VERSION = 3
 
 Arrays = dict[str, np.ndarray]
 Json = Any
@@ -52,7 +58,7 @@ def pack(value: Any, arrays: Arrays) -> Json:
     kind = pack(type(value), arrays)
     if hasattr(value, "get_params"):
         settings = value.get_params(deep=False)
-        fitted = {name: item for name, item in vars(value).items() if _is_fitted(name)}
+        fitted = {name: item for name, item in vars(value).items() if is_fitted(name)}
         return {"kind": kind, "fields": fields(settings), "fitted": fields(fitted)}
     if hasattr(value, "_asdict"):
         return {"kind": kind, "fields": fields(value._asdict())}
@@ -75,7 +81,7 @@ def _pack_array(array: np.ndarray, arrays: Arrays) -> Json:
     return {"array": name}
 
 
-def _is_fitted(name: str) -> bool:
+def is_fitted(name: str) -> bool:
     return (name.endswith("_") or name.startswith("_")) and not name.startswith("__")
 
 
@@ -87,6 +93,26 @@ def _users_name(value: Any) -> str:
             "it at the top of a module, and hand it to load_model in classes=[...]."
         )
     return name or value.__name__
+
+
+def write_packed(path: PathLike, content: Json, arrays: Arrays) -> None:
+    """Write a model file: the arrays as safetensors, with the JSON in its metadata."""
+    text = json.dumps(content)
+    metadata = {
+        "format": "jaxpretrain",
+        "format_version": str(FORMAT_VERSION),
+        "content": text,
+        "sha256": checksum(text, arrays),
+    }
+    with atomic(path) as partial:
+        partial.write_bytes(safetensors.numpy.save(arrays, metadata))
+
+
+def checksum(text: str, arrays: Arrays) -> str:
+    digest = hashlib.sha256(text.encode())
+    for name, array in sorted(arrays.items()):
+        digest.update(f"{name}{array.dtype}{array.shape}".encode() + array.tobytes())
+    return digest.hexdigest()
 
 
 def unpacker(arrays: Arrays, classes: Iterable[Any] = ()) -> Callable[[Json], Any]:
@@ -102,10 +128,8 @@ def unpacker(arrays: Arrays, classes: Iterable[Any] = ()) -> Callable[[Json], An
         if "attributes" in value:
             made, state = object.__new__(kind), fields(value["attributes"])
         else:
-            renamed = names.renamed_fields(kind)
-            given = {renamed.get(name, name): item for name, item in dict(value["fields"]).items()}
-            made, state = kind(**fields(given)), fields(value.get("fitted", {}))
-            state = {name: item for name, item in state.items() if _is_fitted(name)}
+            made, state = kind(**fields(value["fields"])), fields(value.get("fitted", {}))
+            state = {name: item for name, item in state.items() if is_fitted(name)}
         if state:
             vars(made).update(state)
         return made
@@ -135,8 +159,6 @@ def unpacker(arrays: Arrays, classes: Iterable[Any] = ()) -> Callable[[Json], An
                 )
             case {"kind": kind}:
                 return build(unpack(kind), value)
-            case {"type": name}:  # version 1
-                return build(names.resolve(name), value)
             case dict():
                 return fields(value["fields"])
         return value

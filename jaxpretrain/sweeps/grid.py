@@ -14,7 +14,7 @@ from jaxpretrain.learners.base import Learner
 from jaxpretrain.problems import Problem
 from jaxpretrain.runtime.versions import environment
 from jaxpretrain.storage.files import PathLike
-from jaxpretrain.storage.fingerprint import fingerprint, is_unset, without_addresses
+from jaxpretrain.storage.fingerprint import label
 from jaxpretrain.storage.folders import digest
 from jaxpretrain.sweeps import varying
 from jaxpretrain.sweeps.chunks import Cell
@@ -102,13 +102,13 @@ def sweep(
             for v in varied.values()
         ]
 
-    fields = {f: getattr(problem, f.name) for f in dataclasses.fields(problem)}  # type: ignore[arg-type]
-    fixed = {f.name: v for f, v in fields.items() if f.name not in vary and not is_unset(f, v)}
+    names = [field.name for field in dataclasses.fields(problem)]  # type: ignore[arg-type]
+    fixed = {name: getattr(problem, name) for name in names if name not in vary}
     settings: dict[str, Any] = {
         "problem": type(problem).__name__,
-        "fixed": {name: _label(value) for name, value in fixed.items()},
-        "grid": {name: [_label(value) for value in values] for name, values in axes.items()},
-        "learners": {name: _label(learner) for name, learner in learners.items()},
+        "fixed": {name: label(value) for name, value in fixed.items()},
+        "grid": {name: [label(value) for value in values] for name, values in axes.items()},
+        "learners": {name: label(learner) for name, learner in learners.items()},
     } | ({"metrics": list(metrics)} if metrics else {})
     # A label may cut a long array short, and JSON's objects have no order.
     identity = settings | {
@@ -127,8 +127,7 @@ def sweep(
             "vary": vary,
             "metrics": metrics,
         }
-        details = {"fingerprint": fingerprint(parts), "predicted": predicted}
-        store.claim(identity, seed_values, details | {"environment": environment()})
+        store.claim(identity, seed_values, parts, predicted)
     ledgers = run_cells(cells, seed_values, chunk, store, progress)
 
     settings |= {
@@ -148,7 +147,7 @@ def _is_array(leaf: Any) -> bool:
 def _values(name: str, values: Any) -> list[Any]:
     many = isinstance(values, Iterable) and not isinstance(values, str)
     listed = list(values) if many else [values]
-    if not listed or len({_label(value) for value in listed}) < len(listed):
+    if not listed or len({label(value) for value in listed}) < len(listed):
         raise ValueError(f"{name} must have at least one value, and none twice: {listed}.")
     return listed
 
@@ -177,12 +176,3 @@ def _seeds(seeds: Any, trials_a_seed: int) -> np.ndarray:
     ):
         raise ValueError("seeds must be a count, or distinct whole numbers from 0 to 2**32 - 1.")
     return values.astype(np.uint32)
-
-
-def _label(value: object) -> Any:
-    """A setting as a table cell or a JSON value."""
-    if hasattr(value, "tolist"):
-        value = value.tolist()
-    if isinstance(value, int | float | str | None):
-        return value
-    return without_addresses(value)

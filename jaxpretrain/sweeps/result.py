@@ -143,9 +143,9 @@ class SweepResult:
                     stacklevel=2,
                 )
             means = np.where(means > 0, means, np.nan)
-            # Each seed's pull on the slope, to first order.
-            pulls = pd.Series(values.to_numpy() @ (weights / means))
-            rows.append((*cell, weights @ np.log(means), _error(pulls)))
+            # Each seed's influence on the slope, by the delta method.
+            influence = pd.Series(values.to_numpy() @ (weights / means))
+            rows.append((*cell, weights @ np.log(means), _error(influence)))
         return pd.DataFrame(rows, columns=[*others, "slope", "se"])
 
     def _values(self, learner: str, metric: str, less: str | None) -> "pd.DataFrame":

@@ -2,8 +2,10 @@
 
 FOLDER/chunks/run.json holds the settings, and details.json the fingerprint of the problem, the
 learners and the metrics. Each CELL-NAME.npz beside them holds format_version, and the seeds, risks,
-statuses and metrics of some trials of that cell of the grid. The first release wrote neither
-details.json nor metrics.
+statuses and metrics of some trials of that cell of the grid.
+
+A learner or a problem is known by the settings that differ from their defaults, so a new field
+changes nothing. A changed default needs a new format version, and a migration.
 """
 
 import contextlib
@@ -17,38 +19,62 @@ from typing import Any
 
 import numpy as np
 
+from jaxpretrain.runtime.versions import environment
+from jaxpretrain.storage import migrations
 from jaxpretrain.storage.files import PathLike, atomic, write_json
-from jaxpretrain.storage.folders import check_same, claim, read_versioned
+from jaxpretrain.storage.fingerprint import at_defaults, fingerprint
+from jaxpretrain.storage.folders import check_same, read_versioned
 from jaxpretrain.sweeps.chunks import Chunk
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 # Chunks that finish within this time share a file: a fast sweep finishes a hundred a second.
 _GATHER_SECONDS = 0.5
+
+Settings = dict[str, Any]
 
 
 class Store:
     def __init__(self, folder: PathLike) -> None:
         self.folder = Path(folder) / "chunks"
 
-    def claim(self, settings: dict[str, Any], seeds: np.ndarray, details: dict[str, Any]) -> None:
-        """Check that the folder is new, or holds this sweep."""
-        if (finished := self.folder.parent / "settings.json").exists():
-            _check_extends(finished, settings, seeds)
-        claim(self.folder / "run.json", FORMAT_VERSION, settings)
-        if earlier := self.details():
-            check_same(self.folder, earlier.get("fingerprint"), details["fingerprint"])
+    def claim(
+        self, settings: Settings, seeds: np.ndarray, parts: dict[str, Any], predicted: list[float]
+    ) -> None:
+        """Check that the folder is new, or holds this sweep.
+
+        Args:
+            parts: the "problem", "learners", "vary" and "metrics" that `settings` describes.
+        """
+        details, wanted = self.details(), fingerprint(parts, omit=at_defaults)
+
+        def comparable(stored: Settings, version: int) -> Settings:
+            stored = migrations.upgrade_sweep_settings(stored, version, parts, bool(details))
+            unset = at_defaults(parts["problem"]) & settings["fixed"].keys()
+            fixed = {name: settings["fixed"][name] for name in unset} | stored.get("fixed", {})
+            return stored | {"fixed": fixed}
+
+        if (path := self.folder.parent / "settings.json").exists():
+            finished = read_versioned(path, FORMAT_VERSION)
+            _check_extends(path, comparable(finished, finished["format_version"]), settings, seeds)
+        if not (path := self.folder / "run.json").exists():
+            write_json(path, {"format_version": FORMAT_VERSION, "settings": settings})
+        run = read_versioned(path, FORMAT_VERSION)
+        check_same(
+            self.folder, comparable(run.get("settings", {}), run["format_version"]), settings
+        )
+        if details:
+            check_same(self.folder, migrations.upgrade_sweep_fingerprint(details, parts), wanted)
             return
-        if any(name.endswith(".code") for name in details["fingerprint"]) and any(
-            self.folder.glob("*.npz")
-        ):
+        if any(name.endswith(".code") for name in wanted) and any(self.folder.glob("*.npz")):
             warnings.warn(
                 f"{self.folder} has no record of your code, so its trials are taken on trust. If "
                 "the problem or a learner has changed since, use another folder.",
                 stacklevel=3,
             )
+        details = {"fingerprint": wanted, "predicted": predicted, "environment": environment()}
         write_json(self.folder / "details.json", {"format_version": FORMAT_VERSION, **details})
 
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> Settings:
         return read_versioned(self.folder / "run.json", FORMAT_VERSION)["settings"]
 
     def details(self) -> dict[str, Any]:
@@ -60,7 +86,8 @@ class Store:
             try:
                 with path.open("rb") as file, np.load(file, allow_pickle=False) as arrays:
                     newer = arrays["format_version"] > FORMAT_VERSION
-                    chunk = None if newer else _as_chunk(arrays)
+                    stored = {} if newer else migrations.upgrade_sweep_chunk(dict(arrays))
+                    chunk = None if newer else Chunk(*(stored[name] for name in Chunk._fields))
             except (zipfile.BadZipFile, ValueError, KeyError, EOFError):
                 warnings.warn(f"{path} is damaged, so its trials are run again.", stacklevel=2)
                 continue
@@ -98,15 +125,8 @@ class Store:
             raise OSError(message) from error
 
 
-def _as_chunk(arrays: Any) -> Chunk:
-    risks = arrays["risks"]
-    metrics = arrays.get("metrics", np.zeros((*risks.shape, 0)))
-    return Chunk(arrays["seeds"], risks, arrays["statuses"], metrics)
-
-
-def _check_extends(path: Path, settings: dict[str, Any], seeds: np.ndarray) -> None:
+def _check_extends(path: Path, earlier: Settings, settings: Settings, seeds: np.ndarray) -> None:
     """Finished tables are rewritten only by the same sweep with at least their seeds."""
-    earlier = read_versioned(path, FORMAT_VERSION)
     shared = ("problem", "fixed", "grid", "learners", "metrics")
     check_same(path.parent, *({name: s.get(name) for name in shared} for s in (earlier, settings)))
     kept = earlier["seeds"]

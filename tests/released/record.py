@@ -1,12 +1,8 @@
-"""Record what a release offers and stores. The results stay as they are ever after.
+"""Record what a release stores. The results stay as they are ever after.
 
 Run with that release first on the path: python record.py FOLDER
 """
 
-import enum
-import importlib
-import inspect
-import json
 import pickle
 import subprocess
 import sys
@@ -15,10 +11,8 @@ from pathlib import Path
 import jax
 import numpy as np
 import pandas as pd
-import typer.main
 
 import jaxpretrain as jp
-from jaxpretrain.cli import app
 from jaxpretrain.sklearn import (
     FactorAnalysis,
     GaussianMixture,
@@ -27,49 +21,6 @@ from jaxpretrain.sklearn import (
     PretrainedClassifier,
     PretrainedRegressor,
 )
-
-PACKAGES = """comparison encoders heads inference io losses models models.factor models.mixture
-plots problems recipes reproduction sklearn solvers streams sweeps theory throughput
-experiments.labelling heads.process models.factor_mixture models.mixed"""
-NAMED_IN_DOCS = {"core.lapack": "cholesky eigh inverse log_determinant qr svd triangle"}
-
-
-def parameters(function):
-    try:
-        listed = inspect.signature(function).parameters.values()
-    except (TypeError, ValueError):
-        return None
-    return [[p.name, p.kind.name, p.default is not p.empty] for p in listed]
-
-
-def describe(value):
-    if not inspect.isclass(value):
-        return {"parameters": parameters(value) if callable(value) else None}
-    ours = [base for base in value.__mro__ if base.__module__.startswith("jaxpretrain")]
-    names = sorted({name for base in ours for name in vars(base) if name[0] != "_"})
-    members = {name: getattr(value, name) for name in names if "_request" not in name}
-    return {
-        "parameters": None if issubclass(value, enum.Enum | Exception) else parameters(value),
-        "members": {
-            n: parameters(m) if inspect.isfunction(m) else None for n, m in members.items()
-        },
-    }
-
-
-def flags(command, path=""):
-    for name, child in getattr(command, "commands", {}).items():
-        yield from flags(child, f"{path} {name}".strip())
-    if not hasattr(command, "commands"):
-        yield path, {flag: p.required for p in command.params for flag in p.opts + p.secondary_opts}
-
-
-def surface():
-    names = {}
-    for package in ["", *PACKAGES.split(), *NAMED_IN_DOCS]:
-        module = importlib.import_module(f"jaxpretrain.{package}".rstrip("."))
-        for name in NAMED_IN_DOCS.get(package, "").split() or module.__all__:
-            names[f"{module.__name__}:{name}"] = describe(getattr(module, name))
-    return {"names": names, "commands": dict(flags(typer.main.get_command(app)))}
 
 
 def store_estimators(folder):
@@ -134,7 +85,7 @@ def store_default_learners(folder):
         if name in ("regressor", "classifier"):
             (folder / f"{name}.pickle").write_bytes(pickle.dumps(fit))
     z = x[["a", "b"]].fillna(0).to_numpy("f")
-    head = jp.GaussianProcess(anchors=8, steps=20)
+    head = jp.GaussianProcess(inducing_points=8, steps=20)
     alone = jp.TwoPhase(jp.Raw(), head).fit(jax.random.key(0), z, z[:14], z[:14, 0] ** 2)
     jp.io.save_model(alone, folder / "head-alone.model")
     answers["head-alone"] = np.column_stack([alone.predict(z), alone.predict_interval(z)])
@@ -177,8 +128,6 @@ def store_by_commands(folder):
 if __name__ == "__main__":
     folder = Path(sys.argv[1])
     folder.mkdir(parents=True)
-    lines = json.dumps(surface(), separators=(",", ":")).replace('},"', '},\n"')
-    (folder / "surface.json").write_text(lines + "\n")
     store_estimators(folder)
     store_default_learners(folder)
     store_by_commands(folder)

@@ -5,6 +5,7 @@ Run with that release first on the path: python record_ee918eb.py FOLDER
 
 import contextlib
 import json
+import pickle
 import subprocess
 import sys
 from pathlib import Path
@@ -17,6 +18,7 @@ from PIL import Image
 from sklearn.datasets import load_sample_images
 
 import jaxpretrain as jp
+from jaxpretrain.sklearn import CrossModalDistiller, PretrainedRegressor
 
 STREAMED_ROWS = np.random.default_rng(0).normal(size=(200, 4)).astype("f")
 
@@ -100,9 +102,37 @@ def store_runs():
     command("sweep factor --dim 6 --rank 2 --m 50 --n 10 --noise 0.5,1 --seeds 3 --out sweep")
 
 
+def answers_of(fits):
+    x = STREAMED_ROWS[:30]
+    return {
+        "process": fits["process"].predict_interval(3 * x),
+        "distiller": fits["distiller"].transform(x),
+        "table": fits["table"].predict(jp.io.read_table("orders.csv"))["prediction"],
+    }
+
+
+def store_pickle():
+    """With JAX's arrays, flax's modules, a function and a random state in it."""
+    x, (table, _) = STREAMED_ROWS[:30], orders()
+    process = jp.TwoPhase(jp.Raw(), jp.GaussianProcess(inducing_points=8, steps=4))
+    distiller = CrossModalDistiller(teacher="precomputed", hidden=(4,), max_iter=2)
+    seed = np.random.RandomState(0)
+    regressor = PretrainedRegressor(
+        jp.Raw(), jp.Linear(0.1), head_solver=jp.Optax(), random_state=seed
+    )
+    fits = {
+        "process": process.fit(jax.random.key(0), x, x[:14], x[:14, 0] ** 2),
+        "distiller": distiller.fit(x, x[:, :2]),
+        "table": jp.io.TableModel.around(regressor.fit(table[["size", "shop"]], table["amount"])),
+    }
+    Path("fits.pickle").write_bytes(pickle.dumps(fits, protocol=5))
+    np.savez("fits.npz", **answers_of(fits))
+
+
 if __name__ == "__main__":
     Path(sys.argv[1]).mkdir(parents=True)
     with contextlib.chdir(sys.argv[1]):
         store_runs()
         store_label_files_and_a_default_model()
         store_embedded_models()
+        store_pickle()

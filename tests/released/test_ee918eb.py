@@ -11,6 +11,7 @@ from typer.testing import CliRunner
 
 import jaxpretrain as jp
 from jaxpretrain.cli import app
+from jaxpretrain.storage.migrations import convert_pickle
 from jaxpretrain.tables.label_files.merging import add_labels
 
 HERE = Path(__file__).parent
@@ -49,6 +50,12 @@ def test_a_model_predicts_as_it_did_also_when_saved_again(name, table):
                 raise
             pytest.skip("Hugging Face cannot be reached")
         pd.testing.assert_frame_equal(pd.read_csv(out), then, atol=1e-4)
+
+
+def test_a_pickle_answers_as_it_did_once_converted():
+    convert_pickle("fits.pickle", "fits.model")
+    for name, answers in record["answers_of"](jp.io.load_model("fits.model")).items():
+        np.testing.assert_allclose(answers, np.load("fits.npz")[name], 1e-3, 1e-3)
 
 
 @pytest.mark.parametrize("identifier", [None, "order"])

@@ -1,7 +1,6 @@
 """What a release stored opens whole, and gives the answers that it gave then."""
 
 import json
-import pickle
 import runpy
 import shutil
 from pathlib import Path
@@ -13,14 +12,22 @@ from typer.testing import CliRunner
 
 import jaxpretrain as jp
 from jaxpretrain.cli import app
+from jaxpretrain.storage.migrations import convert_pickle
 
 HERE = Path(__file__).parent
 record = runpy.run_path(HERE / "record.py")
+PROBLEM = jp.problems.FactorProblem(6, 2)
+OWN = jp.TwoPhase(jp.Factor(1), jp.Linear(0.1), jp.Optax(), jp.Exact())
 
 
 @pytest.fixture(params=["ae31a8a", "ec9b39e"])
 def stored(request):
     return HERE / request.param
+
+
+def converted(path, folder):
+    convert_pickle(path, folder / "converted")
+    return jp.io.load_model(folder / "converted")
 
 
 def as_then(stored, answer, name):
@@ -36,8 +43,8 @@ def test_a_saved_estimator_predicts_as_it_did_also_when_saved_again(stored, name
         assert as_then(stored, model.predict, name)
 
 
-def test_a_pickled_estimator_answers_as_it_did(stored):
-    estimators = pickle.loads((stored / "estimators.pickle").read_bytes())
+def test_a_pickled_estimator_answers_as_it_did_once_converted(stored, tmp_path):
+    estimators = converted(stored / "estimators.pickle", tmp_path)
     for name, fitted in estimators.items():
         answer = getattr(fitted, "score_samples", None) or fitted.predict
         assert as_then(stored, answer, name), name
@@ -69,14 +76,29 @@ def test_a_sweep_from_the_command_carries_on(stored, tmp_path, monkeypatch):
 def test_a_sweep_of_a_users_learner_carries_on_with_the_same_trials(stored, tmp_path):
     shutil.copytree(stored / "own-learner", tmp_path / "out")
     risks = np.load(next(tmp_path.glob("out/chunks/*.npz")))["risks"][:, 0]
-    learners = {"own": jp.TwoPhase(jp.Factor(1), jp.Linear(0.1), jp.Optax(), jp.Exact())}
+    learners = {"own": OWN}
     settings = {"m": 50, "n": 10, "seeds": 4, "learners": learners, "progress": False}
-    problem = jp.problems.FactorProblem(6, 2)
-    carried_on = jp.sweep(problem, out=tmp_path / "out", **settings).trials["excess_risk"]
+    carried_on = jp.sweep(PROBLEM, out=tmp_path / "out", **settings).trials["excess_risk"]
     assert carried_on[:3].tolist() == risks.tolist()
     np.testing.assert_allclose(
-        jp.sweep(problem, **settings).trials["excess_risk"], carried_on, 0.01
+        jp.sweep(PROBLEM, **settings).trials["excess_risk"], carried_on, 0.01
     )
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"head": jp.Linear()},
+        {"head": jp.Linear(0.1, True)},
+        {"solver": jp.Optax(every=5)},
+        {"head_solver": None},
+    ],
+)
+def test_a_changed_learner_is_refused_the_stored_trials(stored, change, tmp_path):
+    shutil.copytree(stored / "own-learner", tmp_path / "out")
+    learners = {"own": OWN.replace(**change)}
+    with pytest.raises(ValueError, match="other settings"):
+        jp.sweep(PROBLEM, m=50, n=10, seeds=3, learners=learners, out=tmp_path / "out")
 
 
 def test_a_throughput_result_opens_whole(stored):
@@ -93,7 +115,7 @@ NUMBERS = TABLE[["a", "b"]].fillna(0).to_numpy("f")
 def reopened(name, folder):
     """The stored model, its pickle if there is one, and the model saved again by today's code."""
     jp.io.save_model(loaded := jp.io.load_model(DEFAULTS / f"{name}.model"), folder / "again")
-    pickles = [pickle.loads(path.read_bytes()) for path in DEFAULTS.glob(f"{name}.pickle")]
+    pickles = [converted(path, folder) for path in DEFAULTS.glob(f"{name}.pickle")]
     return [loaded, *pickles, jp.io.load_model(folder / "again")]
 
 

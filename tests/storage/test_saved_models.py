@@ -1,4 +1,5 @@
 import json
+import pickle
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +19,7 @@ from jaxpretrain.sklearn import (
     PretrainedRegressor,
 )
 from jaxpretrain.storage import names, packing
+from jaxpretrain.storage.migrations import convert_pickle
 
 
 @pytest.fixture
@@ -109,6 +111,19 @@ def test_a_file_can_neither_import_nor_call_a_function(content):
         packing.unpacker({})(content)
 
 
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [(pickle.dumps([print]), "cannot hold builtins.print"), (pickle.dumps([1, 2])[:-3], "")],
+)
+def test_a_pickle_of_other_things_or_a_damaged_one_is_not_converted(content, cause, tmp_path):
+    (source := tmp_path / "old").write_bytes(content)
+    with pytest.raises(ValueError, match=f"cannot be converted: .*{cause}"):
+        convert_pickle(source, tmp_path / "new")
+    with pytest.raises(ValueError, match="the pickle itself"):
+        convert_pickle(source, source)
+    assert list(tmp_path.iterdir()) == [source]
+
+
 @given(
     st.recursive(
         st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text(),
@@ -137,8 +152,8 @@ def test_damaged_and_newer_files_are_refused(saved):
         path.write_bytes(content)
         with pytest.raises(ValueError, match="is damaged"):
             jp.io.load_model(path)
-    path.write_bytes(whole.replace(b'"format_version":"2"', b'"format_version":"3"'))
-    with pytest.raises(ValueError, match="version 3, newer than 2"):
+    path.write_bytes(whole.replace(b'"format_version":"3"', b'"format_version":"4"'))
+    with pytest.raises(ValueError, match="version 4, newer than 3"):
         jp.io.load_model(path)
 
 

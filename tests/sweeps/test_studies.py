@@ -245,6 +245,21 @@ def test_a_fingerprint_sees_what_a_repr_hides_and_nothing_else(make):
     assert first == again != other
 
 
+def test_a_new_field_at_its_default_changes_no_stored_sweep(tmp_path):
+    def grown(base):
+        # As a later release would define it.
+        body = {"__annotations__": {"new": float}, "new": 1.0, "__module__": base.__module__}
+        return type(base.__name__, (base,), body)
+
+    first = run({"raw": RAW}, out=tmp_path)
+    jp.io.save_sweep(first, tmp_path)
+    assert first.settings["learners"] == {"raw": "TwoPhase(model=Raw(), head=Linear())"}
+    head, problem = grown(jp.Linear)(), grown(FactorProblem)(6, 2)
+    assert run({"raw": RAW.replace(head=head)}, problem, out=tmp_path).trials.equals(first.trials)
+    with pytest.raises(ValueError, match=r"is now .*Linear\(new=2.0\)"):
+        run({"raw": RAW.replace(head=head.replace(new=2))}, problem, out=tmp_path)
+
+
 def test_awkward_labels_come_back_as_they_were_saved(tmp_path, rng):
     values = rng.random((4, 3, 3))
     values[0, 0, 0] = np.nan

@@ -69,7 +69,6 @@ class GaussianProcess(Head):
         groups: (d,). Columns of a group, such as a category's indicators, share an ARD weight.
         chains, steps: of the default solver.
         inducing_points: the full process serves up to this many labels, and FITC beyond.
-            `anchors` is the same setting, by default 2,048.
         optimizer: a built optax optimizer, for the default solver to take its `steps` with.
         blocks: set by `TwoPhase`, for a model with a block named "columns".
         prior: a `KernelPrior`, by default `KernelPrior.default(classes)`.
@@ -85,19 +84,16 @@ class GaussianProcess(Head):
     groups: Int[Array, " d"] | None = None
     chains: int = static(default=2)
     steps: int = static(default=100)
-    anchors: int = static(default=2048)
+    inducing_points: int = static(default=2048)
     optimizer: optax.GradientTransformation | None = static(default=None)
     blocks: Blocks | None = static(default=None)
     prior: KernelPrior | None = None
-    inducing_points: int | None = static(default=None)
 
     compiles_lightly = True
 
     def check_settings(self) -> None:
-        for name in ("chains", "steps", "anchors"):
+        for name in ("chains", "steps", "inducing_points"):
             check_count(name, getattr(self, name))
-        if self.inducing_points is not None:
-            check_count("inducing_points", self.inducing_points)
         if self.classes is not None:
             check_count("classes", self.classes, least=2)
         if not isinstance(self.prior, KernelPrior | None):
@@ -138,10 +134,6 @@ class GaussianProcess(Head):
     def _prior(self) -> KernelPrior:
         return self.prior or KernelPrior.default(self.classes)
 
-    @property
-    def _inducing_points(self) -> int:
-        return self.inducing_points or self.anchors
-
     def _by_process(self, y: Array) -> Array:
         """The labels with a first axis over the processes, each of which has its own kernel."""
         if self.classes:
@@ -151,7 +143,7 @@ class GaussianProcess(Head):
 
     def _problem(self, data: Batch) -> _Problem:
         # Blocks and inducing points must be random samples, whatever the order of the rows.
-        if data.size > min(BLOCK, self._inducing_points):
+        if data.size > min(BLOCK, self.inducing_points):
             order = shuffled(jax.random.key(0), data.weight)
             data = data.take(order)
         else:
@@ -210,7 +202,7 @@ class GaussianProcess(Head):
         if isinstance(params, ProcessParams):
             return params
         problem, y = self._problem(data), data.rows[1]
-        model, size = problem.marginal_likelihood, self._inducing_points
+        model, size = problem.marginal_likelihood, self.inducing_points
 
         def condition(draws: Array, likelihood: Likelihood, sites: Sites) -> Process:
             return condition_on_draws(model, draws, likelihood, sites, size)
@@ -244,7 +236,7 @@ class GaussianProcess(Head):
         solution = solver.run(self, data, key, None)
         return solution.replace(params=self.conditioned(solution.params, data, solver.samples))
 
-    def _ask(
+    def _predict(
         self, summary: Callable[..., Array], params: ProcessParams, z: Features, *rest: Scalar
     ) -> Array:
         if bool(self.classes) != (summary is Indicators.predict):
@@ -260,15 +252,15 @@ class GaussianProcess(Head):
         """Class numbers (n,), or means (n,) or (n, targets)."""
         if self.classes:
             return jnp.argmax(self.predict_proba(params, z), axis=1)
-        return self._ask(WarpedGaussian.predict, params, z)
+        return self._predict(WarpedGaussian.predict, params, z)
 
     def predict_proba(self, params: ProcessParams, z: Features) -> Float[Array, "n classes"]:
         """Each class's probability. Far from all data it is its smoothed, weighted frequency."""
-        return self._ask(Indicators.predict, params, z)
+        return self._predict(Indicators.predict, params, z)
 
     def predict_std(self, params: ProcessParams, z: Features) -> Float[Array, "n ..."]:
         """The deviation of a new label, noise included."""
-        return self._ask(WarpedGaussian.deviation, params, z)
+        return self._predict(WarpedGaussian.deviation, params, z)
 
     def predict_interval(
         self, params: ProcessParams, z: Features, level: Scalar = 0.9
@@ -276,7 +268,7 @@ class GaussianProcess(Head):
         """The ends of a central interval that holds a new label with probability `level`."""
         if concrete(level) and not 0 < level < 1:
             raise ValueError(f"level must lie between 0 and 1, such as 0.9, not {level}.")
-        return self._ask(WarpedGaussian.interval, params, z, level)
+        return self._predict(WarpedGaussian.interval, params, z, level)
 
     @precise
     def covariance(self, params: ProcessParams | None, z: Features, other: Features) -> Gram:

@@ -3,7 +3,7 @@
 See Rasmussen and Williams (2006), section 6.5, and Guo et al. (2017).
 """
 
-from typing import ClassVar, Self
+from typing import Self
 
 import jax
 import jax.numpy as jnp
@@ -45,17 +45,6 @@ class Indicators(Struct):
     class_weight: Float[Array, "*stack classes"]
     inverse_temperature: Float[Array, "*stack"]
     smoothing: Float[Array, "*stack"]
-
-    # The names under which released models and pickles hold these fields.
-    renamed_fields: ClassVar[dict[str, str]] = {
-        "shares": "class_prior",
-        "emphasis": "class_weight",
-        "sharpness": "inverse_temperature",
-        "doubt": "smoothing",
-    }
-
-    def __setstate__(self, state: dict[str, Array]) -> None:
-        self.__dict__.update({self.renamed_fields.get(name, name): v for name, v in state.items()})
 
     @classmethod
     def of(cls, y: PerRow, weight: PerRow, classes: int) -> tuple[Self, Sites]:
@@ -124,7 +113,3 @@ class Indicators(Struct):
         probabilities += novelty[:, None] * (self.class_prior - probabilities)
         odds = self.class_weight * probabilities
         return odds / jnp.sum(odds, axis=1, keepdims=True)
-
-
-# Released pickles use this name.
-Classes = Indicators

@@ -13,15 +13,15 @@ from jaxpretrain.core.floats import divide, precise
 from jaxpretrain.core.struct import Scalar
 from jaxpretrain.core.types import Blocks, Features, Row
 from jaxpretrain.heads.gp.conditioning import Process
-from jaxpretrain.heads.gp.indicators import Indicators
 from jaxpretrain.heads.gp.inputs import Reader, layout
 from jaxpretrain.heads.gp.kernel import Gram, Kernel, Terms, split
 from jaxpretrain.heads.gp.posterior import Posterior
 from jaxpretrain.heads.gp.prior import ROUNDING
+from jaxpretrain.heads.gp.warped import WarpedGaussian
 
 
 class ProcessParams(NamedTuple):
-    """A fitted `GaussianProcess`. Models stored in version 2 have no `hyperparameters`."""
+    """A fitted `GaussianProcess`."""
 
     reader: Reader
     inducing_points: Features
@@ -29,12 +29,7 @@ class ProcessParams(NamedTuple):
     relevance: Row
     left_out: Float[Array, "n ..."]
     outliers: Bool[Array, " n"]
-    hyperparameters: Float[Array, "*draws processes hyperparameters"] | None = None
-
-    @property
-    def anchors(self) -> Features:
-        """The released name of `inducing_points`."""
-        return self.inducing_points
+    hyperparameters: Float[Array, "*draws processes hyperparameters"] | None  # if they were kept
 
 
 @jax.jit(static_argnums=(0, 1))
@@ -55,12 +50,14 @@ def predict_rows(
         excess = parts.get("excess", jnp.zeros_like(parts["columns"]))
         # From 0 within the data's range to 1 far outside it, in the columns that matter.
         novelty = -jnp.expm1(-(excess**2) @ params.relevance / 2)
-        if params.hyperparameters is not None and summary is not Indicators.predict:
-            novelty += _beyond_labels(parts["columns"], params) ** 2 @ params.relevance
+        beyond = _beyond_labels(parts["columns"], params) ** 2 @ params.relevance
 
         def of_process(process: Process) -> Array:
+            likelihood, total = process.likelihood, novelty
+            if isinstance(likelihood, WarpedGaussian):
+                total += likelihood.widens_beyond_labels * beyond
             marginals = process.marginals(terms, z, params.inducing_points)
-            return summary(process.likelihood, marginals, novelty, *rest)
+            return summary(likelihood, marginals, total, *rest)
 
         return side_by_side(lax.map(of_process, params.processes))
 

@@ -128,7 +128,7 @@ class KernelPrior(Struct):
         dependence = parts["dependence"][0] if "dependence" in parts else 0
         means, deviations = jnp.array(self._normals(terms), z.dtype).T
         if "strength" in parts:
-            shift = self.cluster_exponent * jnp.log(parts["strength"][0, 0].clip(1e-3))
+            shift = self.cluster_exponent * jnp.sum(jnp.log(parts["strength"][0].clip(1e-3)))
             means = means.at[4 + terms.names.index("clusters")].add(shift.astype(z.dtype))
 
         def kernel(theta: Hyperparameters) -> Kernel:

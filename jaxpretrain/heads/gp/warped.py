@@ -41,7 +41,7 @@ class WarpedGaussian(NamedTuple):
     """log(1 + t (e^c - 1)) / c is normal about the latent function, for t = (y - low) / span.
 
     c = 0 gives the identity, c = log(y_max / y_min) gives the logarithm, and c < 0 stretches the
-    upper tail. The last four fields are None in a model that was stored in version 2 of the format.
+    upper tail.
     """
 
     low: PerOutput
@@ -53,10 +53,12 @@ class WarpedGaussian(NamedTuple):
     extrapolation: PerOutput  # the share that is kept of a prediction's step outside `limits`
     deviation_factor: PerOutput  # the leave-one-out errors' deviation, over the predicted one
     quantile_factors: Float[Array, "levels outputs"]  # the same for their quantiles
-    moments: TwoRows | None = None  # the mean and the deviation of the warped labels
-    limits: TwoRows | None = None  # the least and the greatest t that is no outlier
-    bulk: TwoRows | None = None  # the range of t, less 2% of the labels at each end
-    threshold: Value | None = None  # the prior's `outlier_threshold`
+    moments: TwoRows  # the mean and the deviation of the warped labels
+    limits: TwoRows  # the least and the greatest t that is no outlier
+    bulk: TwoRows  # the range of t, less 2% of the labels at each end
+    threshold: Value  # the prior's `outlier_threshold`
+    # Whether intervals widen outside the labeled rows' range, or only outside that of all rows.
+    widens_beyond_labels: Bool[Array, ""]
 
     @classmethod
     def of(cls, y: Outputs, weight: PerRow, prior: KernelPrior) -> tuple[Self, Sites]:
@@ -70,19 +72,30 @@ class WarpedGaussian(NamedTuple):
 
         t, inner = scaled(jnp.where(weight[:, None] > 0, y, low)), scaled(clipped[1:-1])
         # The Jacobian rewards stretching labels that are tied at one end without limit.
-        ties = jnp.sum((weight[:, None] > 0) & (y == clipped[jnp.array([0, -1]), None]), (1, 2))
-        most = prior.warp * jnp.exp(-8 * (ties - 1).clip(0) / ordered.count[0]) * (y.shape[1] == 1)
+        tied = jnp.sum((weight[:, None] > 0) & (y == clipped[jnp.array([0, -1]), None]), (1, 2))
+        most = prior.warp * jnp.exp(-8 * (tied - 1).clip(0) / ordered.count[0]) * (y.shape[1] == 1)
         median = jnp.mean(inner[15:17])
         most *= jnp.log1p(1 / (_POLE * jnp.stack([median, 1 - median])).clip(1e-3))
         skewed = jnp.mean((inner - jnp.mean(inner, axis=0)) ** 3, axis=0) > 0
         positive = (quantiles[0] == 0) | (quantiles[0] > 0) & skewed
         ones = jnp.ones((len(_LEVELS), y.shape[1]), dtype)
-        bulk = scaled(jnp.nan_to_num(ordered.fences(0, 0.02)))
+        zero_and_one = jnp.stack([jnp.zeros_like(ones[0]), ones[0]])
         self = cls(
-            low, span, positive, inner, most.astype(dtype), ones[0, 0], ones[0], ones[0], ones
-        )
-        self = self._replace(
-            bulk=bulk, threshold=jnp.minimum(prior.outlier_threshold, 1e6).astype(dtype)
+            low,
+            span,
+            positive,
+            inner,
+            most.astype(dtype),
+            # `at` and `calibrated` set the next six.
+            curvature=ones[0, 0],
+            extrapolation=ones[0],
+            deviation_factor=ones[0],
+            quantile_factors=ones,
+            moments=zero_and_one,
+            limits=zero_and_one,
+            bulk=scaled(jnp.nan_to_num(ordered.fences(0, 0.02))),
+            threshold=jnp.minimum(prior.outlier_threshold, 1e6).astype(dtype),
+            widens_beyond_labels=jnp.array(True),
         )
         return self, Sites(t, weight, t, jnp.zeros_like(weight))
 
@@ -101,10 +114,10 @@ class WarpedGaussian(NamedTuple):
     def at(self, hyperparameter: Value, sites: Sites) -> Self:
         up = jax.nn.sigmoid(4 * hyperparameter)
         curvature = jnp.tanh(0.4 * hyperparameter) * (jnp.stack([up, 1 - up]) @ self.most_curvature)
-        # The warp is 0/0 at zero. This steps aside, and keeps the gradient.
+        # The warp is 0/0 at c = 0, so a tiny c becomes `least`, with a straight-through gradient.
         least = 3 * epsilon(curvature.dtype) ** 0.5
-        aside = jnp.where(jnp.abs(curvature) < least, least - curvature, 0)
-        self = self._replace(curvature=curvature + lax.stop_gradient(aside))
+        shift = jnp.where(jnp.abs(curvature) < least, least - curvature, 0)
+        self = self._replace(curvature=curvature + lax.stop_gradient(shift))
         inliers = Batch(self._warp(sites.labels)[0], _inlier_weight(sites))
         mean = inliers.average(inliers.rows)
         deviation = jnp.sqrt(inliers.average((inliers.rows - mean) ** 2) + 1e-3)
@@ -125,18 +138,12 @@ class WarpedGaussian(NamedTuple):
         derivative = self._uncurve(curved)[1]
         return curved + (t - inner) / derivative, -jnp.log(derivative)
 
-    def _moments(self) -> TwoRows:
-        if self.moments is not None:
-            return self.moments
-        curved = self._curve(self.quantiles)
-        return jnp.stack([jnp.mean(curved, axis=0), jnp.sqrt(jnp.var(curved, axis=0) + 1e-3)])
-
     def _to_latent(self, t: Array) -> Array:
-        mean, deviation = self._moments()
+        mean, deviation = self.moments
         return (self._warp(t)[0] - mean) / deviation
 
     def _from_latent(self, values: Array) -> Array:
-        mean, deviation = self._moments()
+        mean, deviation = self.moments
         curved = mean + deviation * values
         inner = jnp.clip(curved, -_CURVED, 1 + _CURVED)
         t, derivative = self._uncurve(inner)
@@ -147,7 +154,7 @@ class WarpedGaussian(NamedTuple):
 
     def observations(self, sites: Sites) -> tuple[Outputs, Value]:
         inlier = _inlier_weight(sites)
-        log_jacobian = self._warp(sites.labels)[1] - jnp.log(self._moments()[1])
+        log_jacobian = self._warp(sites.labels)[1] - jnp.log(self.moments[1])
         return inlier[:, None] * self._to_latent(sites.labels), jnp.sum(inlier @ log_jacobian)
 
     def _outlier_scores(self, sites: Sites, cavity: Marginals) -> tuple[PerRow, Outputs]:
@@ -162,8 +169,8 @@ class WarpedGaussian(NamedTuple):
         standardised = jnp.mean(errors, axis=1) / cavity.variance
         worst = lax.top_k(standardised, min(len(used), int(_OUTLIER_SHARE * len(used)) + 2))[0]
         usual = worst[(_OUTLIER_SHARE * jnp.sum(used)).astype(int) + 1]
-        limit = self.threshold**2  # type: ignore[operator]
-        low, high = self._to_latent(self.bulk)  # type: ignore[arg-type]
+        limit = self.threshold**2
+        low, high = self._to_latent(self.bulk)
         distance = (values - (low + high) / 2) ** 2
         # In half-widths of the bulk, which are about 2 deviations.
         far = divide(distance, limit * ((high - low) / 2) ** 2)
@@ -179,7 +186,7 @@ class WarpedGaussian(NamedTuple):
     def log_site_normalisers(self, sites: Sites, cavity: Marginals, noise: Value) -> Value:
         """An outlier costs what an error at the threshold would."""
         outliers = jnp.sum((sites.weight > 0) - _inlier_weight(sites))
-        cost = self.threshold**2 - np.log(_OUTLIER_VARIANCE).item()  # type: ignore[operator]
+        cost = self.threshold**2 - np.log(_OUTLIER_VARIANCE).item()
         return -outliers * self.independent_outputs * cost / 2
 
     def calibrated(self, sites: Sites, cavity: Marginals) -> tuple[Self, Bool[Array, " n"]]:
@@ -203,13 +210,12 @@ class WarpedGaussian(NamedTuple):
 
         `novelty` is 0 for a row within the range of the data, and nears 1 far outside it.
         """
-        (mean, variance), (centre, unit) = _pooled(latent), self._moments()
-        low, high = (0, 1) if self.limits is None else self._warp(self.limits)[0]
+        (mean, variance), (centre, unit) = _pooled(latent), self.moments
+        low, high = self._warp(self.limits)[0]
         inside = jnp.clip(mean, (low - _MARGIN - centre) / unit, (high + _MARGIN - centre) / unit)
         withheld, variance = (1 - self.extrapolation) * (mean - inside), variance[:, None]
-        # The trend may yet go on, so what the mean withholds is added to the variance. Models of
-        # version 2 added it for novel rows alone.
-        counted = novelty[:, None] if self.limits is None else 1
+        # The trend may yet go on, so what the mean withholds is added to the variance.
+        counted = jnp.where(self.widens_beyond_labels, 1, novelty[:, None])
         wider = variance + novelty[:, None] + counted * withheld**2
         return mean - withheld, jnp.sqrt(variance), jnp.sqrt(wider)
 
@@ -258,7 +264,3 @@ def _pooled(draws: Marginals) -> Marginals:
     """The mean and the variance of the mixture of the draws."""
     between = jnp.mean(jnp.var(draws.mean, axis=0), axis=-1)
     return Marginals(jnp.mean(draws.mean, axis=0), jnp.mean(draws.variance, axis=0) + between)
-
-
-# Released pickles use this name.
-Values = WarpedGaussian

@@ -32,14 +32,14 @@ class Text(Kind):
         idf: each term's inverse document frequency.
         axes: from a text's weighted terms to its features.
         by_characters: whether the terms are character n-grams, and the features one embedding.
-            Models that were stored in version 2 count words, and treat the features as columns.
+            If not, the terms are words, and each feature is a column of its own.
     """
 
     kind = "text"
     words: list[str]
     idf: Float[np.ndarray, " words"]
     axes: Float[np.ndarray, "words k"]
-    by_characters: bool = False
+    by_characters: bool = True
 
     @classmethod
     def fit(cls, name: Name, cells: Cells) -> Self | None:
@@ -57,7 +57,7 @@ class Text(Kind):
             return None
         idf = 1 + np.log((1 + len(texts)) / (1 + uses[kept]))
         axes = leading_axes(_weighted(counts[:, kept], idf), _TOPICS, iterations=3)
-        return cls(name, counter.get_feature_names_out()[kept].tolist(), idf, axes, True)
+        return cls(name, counter.get_feature_names_out()[kept].tolist(), idf, axes)
 
     def read(self, cells: Cells) -> np.ndarray:
         return read_words(cells).to_numpy()

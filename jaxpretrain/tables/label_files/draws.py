@@ -37,7 +37,7 @@ def draw_rows(
         barred: other rows that must not be drawn.
     """
     name = hashlib.sha256(f"{seed} {len(keys)} {held.sum()}".encode()).hexdigest()[:8]
-    order = np.flatnonzero(among)[np.argsort(_lots(keys[among], name))]
+    order = np.flatnonzero(among)[np.argsort(_priorities(keys[among], name))]
     free = np.flatnonzero(~(held | barred)[order])
     if count > len(free):
         raise ValueError(
@@ -54,7 +54,7 @@ def draw_rows(
     ]
 
 
-def _lots(keys: Keys, name: str) -> Keys:
+def _priorities(keys: Keys, name: str) -> Keys:
     return scrambled(keys ^ np.uint64(int(name, 16)))
 
 
@@ -140,7 +140,7 @@ def _open_rows(drawn: pd.DataFrame, rows: int) -> Mask | None:
 
 
 def _spanned_rows(drawn: pd.DataFrame, rows: int) -> Mask:
-    """For a file of version 1: all rows, less an end that no draw would have missed."""
+    """With no record of the draw: all rows, less an end that no draw would have missed."""
     frame, now = np.ones(rows, bool), drawn["row"].to_numpy(int)
     if drawn["has_lines"].all():
         frame[now.max() + 1 :] = ((now.max() + 1) / rows) ** len(now) > _FALSE_ALARMS
@@ -165,15 +165,15 @@ def _passed_over(
     in_file = row[(row >= 0) & (place <= place[last])]
     if not recorded:
         return in_file
-    lots = _lots(keys, drawn["draw"].iloc[0])
-    order = np.flatnonzero(frame)[np.argsort(lots[frame])]
+    priority = _priorities(keys, drawn["draw"].iloc[0])
+    order = np.flatnonzero(frame)[np.argsort(priority[frame])]
     keyed = reached & drawn["by_key"].to_numpy(bool)
     if not (_keeps_its_keys(drawn) and keyed.any()):
         # The order is lost with the keys. Other rows stand in for the deleted.
         deleted = place[last] - len(np.unique(place[place <= place[last]]))
         return np.r_[in_file, order[~known[order]][:deleted]]
     last = np.argmax(place * keyed)
-    others = order[(lots[order] < lots[row[last]]) & ~np.isin(order, row)]
+    others = order[(priority[order] < priority[row[last]]) & ~np.isin(order, row)]
     # Some were held by a random sample whose file is not among those given.
     excused = max(int(drawn["held"].iloc[last]) - held[others].sum(), 0)
     return np.r_[in_file, others[~known[others]][excused:]]

@@ -1,7 +1,6 @@
 """The files that `suggest` writes and a person fills in.
 
-Version 1 has the columns `line`, the table's own and `selection`. Version 2 adds `row key`, and
-for random rows `draw`.
+They have the columns `line`, the table's own, `selection`, for random rows `draw`, and `row key`.
 """
 
 import contextlib
@@ -15,6 +14,7 @@ import pandas as pd
 from jaxtyping import Bool
 
 from jaxpretrain.storage.files import FOR_EXCEL, write_csv
+from jaxpretrain.storage.migrations import upgrade_label_columns
 from jaxpretrain.tables.label_files import matching
 from jaxpretrain.tables.label_files.draws import Positions, read_records
 from jaxpretrain.tables.label_files.matching import UNPLACED, Filled, Rows
@@ -66,7 +66,7 @@ class LabelFiles:
         """Whether this is a label file of the table, in which nothing has been typed."""
         try:
             with _naming(path):
-                file = _open(path, self.table.options)
+                file = self._open(path)
                 copies, target = self._copies(file, self._cells), _require(file, self.target)
                 lines = file.cells[file.require(LINE, "It")].astype(int)
                 file.require(SELECTION, "It")
@@ -86,7 +86,7 @@ class LabelFiles:
         `line`, the line in it.
         """
         with _naming(path):
-            file = _open(path, self.table.options)
+            file = self._open(path)
             target = _require(file, self.target)
             if self.identifier:
                 names = file.cells[_require(file, self.identifier, "--id")]
@@ -127,12 +127,22 @@ class LabelFiles:
             with contextlib.suppress(ValueError, OSError):
                 if path.is_file() and path.resolve() not in known and _starts_as_ours(path):
                     known.add(path.resolve())
-                    _require(file := _open(path, self.table.options), self.target)
+                    _require(file := self._open(path), self.target)
                     keyed, nothing = self._by_key(file)[0], np.zeros(len(file.cells), bool)
                     rows = self._place_the_rest(file, keyed, nothing)
                     if len(rows := rows[_drawn_at_random(file) & (rows != UNPLACED)]):
                         found[path] = rows
         return found
+
+    def _open(self, path: Path) -> Table:
+        """The flags about the table's layout and encoding do not apply: `suggest` wrote this."""
+        options = self.table.options
+        file = read_table(path, ReadOptions(decimal=options.decimal, na=options.na))
+        # `write_csv` puts an apostrophe before a name that looks like a formula.
+        cells = file.cells.rename(columns=lambda name: name.removeprefix("'"))
+        has_keys = bool(read_keys(_own_column(file, KEY)).any())
+        columns = upgrade_label_columns(list(cells), [*self._cells, self.target], has_keys)
+        return file.with_cells(cells.set_axis(columns, axis=1))
 
     def _copies(self, file: Table, cells: pd.DataFrame) -> pd.DataFrame:
         found = {name: _find(file, name) for name in cells if name != self.target}
@@ -179,10 +189,8 @@ def _name_in_file(name: str) -> str:
 
 
 def _find(file: Table, name: str) -> str | None:
-    """The copy of a table's column. In version 1, `draw` and `row key` were the table's."""
-    found = file.find(_name_in_file(name).removeprefix("'"))
-    version_1 = name.casefold() in (DRAW, KEY) and not read_keys(_own_column(file, KEY)).any()
-    return found or (file.find(name) if version_1 else None)
+    """The file's copy of a table's column."""
+    return file.find(_name_in_file(name).removeprefix("'"))
 
 
 def _require(file: Table, name: str, flag: str = "--target") -> str:
@@ -206,25 +214,12 @@ def _naming(path: Path) -> Iterator[None]:
         yield
     except ValueError as error:
         if isinstance(error.__cause__, UnicodeError):
-            remedy = "Save it as CSV UTF-8, or as xlsx."
+            remedy = "Save it as CSV UTF-8, or as xlsx: --encoding is for the table alone."
             raise ValueError(f"The label file {path} is not in UTF-8. {remedy}") from error
         cause = str(error)
         if any(flag in cause for flag in ("--skip", "--sep", "--sheet", "--drop")):
             cause += " (--sep, --sheet, --skip-lines and --skip-rows do not apply to label files.)"
         raise ValueError(f"In the label file {path}: {cause}") from error
-
-
-def _open(path: Path, options: ReadOptions) -> Table:
-    """The flags about the table's layout do not apply, since `suggest` wrote this file."""
-    shared = ReadOptions(decimal=options.decimal, na=options.na)
-    try:
-        file = read_table(path, shared)
-    except ValueError as error:
-        if not isinstance(error.__cause__, UnicodeError):
-            raise
-        file = read_table(path, dataclasses.replace(shared, encoding=options.encoding))
-    # `write_csv` puts an apostrophe before a name that looks like a formula.
-    return file.with_cells(file.cells.rename(columns=lambda name: name.removeprefix("'")))
 
 
 def _drawn_at_random(file: Table) -> Bool[np.ndarray, " n"]:

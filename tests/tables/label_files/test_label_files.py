@@ -230,6 +230,21 @@ def test_a_file_that_went_through_libreoffice_puts_every_label_on_its_row(
     assert (len(cells), found.sampling.skipped.sum(), found.sampling.suggested.sum()) == (20, 0, 0)
 
 
+def test_a_label_file_is_utf_8_whatever_the_tables_encoding(table):
+    table.to_csv("t.csv", index=False, encoding="cp1252")
+    assert labels(encoding="cp1252") == TRUTH
+    Path("b.csv").write_text("code,y\n004,é\n", encoding="cp1252")
+    with pytest.raises(ValueError, match=r"b\.csv is not in UTF-8\. Save it as CSV UTF-8"):
+        labels("b.csv", encoding="cp1252")
+
+
+def test_in_version_1_a_column_called_draw_is_the_tables(table):
+    table.rename(columns={"y": "Draw"}).to_csv("t.csv", index=False)
+    Path("b.csv").write_text("line,code,Draw,selection\n6,004,yes,random\n")
+    found = add_labels(read_table("t.csv"), [Path("b.csv")], "Draw", None, ())
+    assert found.table.cells["Draw"][found.answered].to_dict() == {6: "yes"}
+
+
 def test_hard_input_63_excel_on_windows_is_told_the_encoding(table):
     write("b.csv", np.flatnonzero(table["line"].str.contains("Café")), random=False)
     assert Path("b.csv").read_bytes().startswith(codecs.BOM_UTF8)
