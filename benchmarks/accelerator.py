@@ -1,129 +1,95 @@
-"""The workloads beside batched PyTorch, both on JAX's default device, at full precision."""
+"""The workloads of speed.py at an accelerator's sizes, for scripts/accelerator."""
 
-import argparse
-import functools
-import warnings
+from argparse import Namespace
 from collections.abc import Callable, Iterator
-from typing import Any
+from functools import partial
 
 import jax
 import numpy as np
 
 import jaxpretrain as jp
-from benchmarks import (
-    contrastive,
-    factor_analysis,
-    factor_sweep,
-    mixture_em,
-    mixture_sweep,
-    optax_sweep,
-)
-from benchmarks.tools import Row, Timing, installed, timed
+from benchmarks import peers, speed
+from benchmarks.tools import OURS, Row, Timing, beside, installed, pytorch, timed
 from jaxpretrain.sklearn import FactorAnalysis, GaussianMixture
+from jaxpretrain.sweeps.throughput.workloads import FACTOR_SWEEP, OPTAX_SWEEP, contrastive_pairs
 
 
-def beside(workload: str, work: float, unit: str, ours: Timing, peers: dict[str, Timing]) -> Any:
-    for name, timing in ({"jaxpretrain": ours} | peers).items():
-        answers = np.atleast_1d(timing.result)
-        error = f" ± {answers.std() / len(answers) ** 0.5:.4f}" if len(answers) > 1 else ""
-        yield {
-            "workload": workload,
-            "method": name,
-            "rate": work / timing.seconds,
-            "unit": f"{unit}/s",
-            "ours over it": timing.seconds / ours.seconds,
-            "answer": f"{answers.mean():.4f}{error}",
-            "first call, extra s": timing.first_call_extra,
-        }
-
-
-def in_chunks(trials: Callable[..., np.ndarray], seeds: int, sizes: tuple[int, ...]) -> Timing:
+def in_chunks(trials: Callable[[int], np.ndarray], seeds: int, sizes: tuple[int, ...]) -> Timing:
     """A peer's sweep, at the better of some chunk sizes."""
 
     def sweep(size: int) -> np.ndarray:
-        return np.concatenate([trials(seeds=size) for _ in range(seeds // size)])
+        return np.concatenate([trials(size) for _ in range(seeds // size)])
 
-    timings = [timed(functools.partial(sweep, min(size, seeds)), 1) for size in sizes]
+    timings = [timed(partial(sweep, min(size, seeds)), 1) for size in sizes]
     return min(timings, key=lambda timing: timing.seconds)
 
 
-def our_sweep(problem: jp.problems.Problem, m: int, n: int, seeds: int) -> Timing:
-    grid = {"m": m, "n": n, "seeds": seeds, "learners": ["pretrained"], "progress": False}
-    return timed(lambda: jp.sweep(problem, **grid).trials["excess_risk"].to_numpy())
-
-
 def factor_sweeps(quick: bool, device: str) -> Iterator[Row]:
-    from benchmarks import pytorch
-
-    problem, m, n = factor_sweep.PROBLEM, factor_sweep.M, factor_sweep.N
     seeds = 2**8 if quick else 2**18
-    trials = functools.partial(pytorch.factor_sweep, problem, m, n, device=device)
-    peers = {"PyTorch": in_chunks(trials, seeds, (2**13, 2**16))}
-    yield from beside("factor sweep", seeds, "trials", our_sweep(problem, m, n, seeds), peers)
-
-    seeds = 8 if quick else 2**14
-    grid = {"m": m, "n": n, "seeds": seeds, "progress": False}
-    ours = timed(lambda: jp.sweep(problem, **grid).trials["excess_risk"].to_numpy(), 1)
-    yield from beside("factor sweep, all three learners", seeds, "seeds", ours, {})
+    timings = {OURS: speed.our_sweep(FACTOR_SWEEP, seeds)}
+    if peer := pytorch():
+        trials = partial(peer.factor_sweep, FACTOR_SWEEP, device=device)
+        timings["PyTorch"] = in_chunks(trials, seeds, (2**13, 2**16))
+    yield from beside("factor sweep", timings, "trials")
 
     seeds = 8 if quick else 1000
-    fit = functools.partial(optax_sweep.by_pytorch, optax_sweep.our_data(seeds), range(seeds))
-    peers = {"PyTorch": timed(functools.partial(fit, device))}
-    yield from beside("optax sweep", seeds, "trials", optax_sweep.ours(seeds), peers)
+    timings = {OURS: speed.our_sweep(OPTAX_SWEEP, seeds)}
+    if peer:
+        fit = partial(peer.optax_sweep, speed.optax_data(seeds), range(seeds), device)
+        timings["PyTorch"] = timed(fit)
+    yield from beside("optax sweep", timings, "trials")
+
+    if not quick:
+        problem, m, n, _ = FACTOR_SWEEP
+        sweep = partial(jp.sweep, problem, m=m, n=n, seeds=2**14, progress=False)
+        ours = timed(lambda: sweep().trials["excess_risk"].to_numpy(), 1)
+        yield from beside("factor sweep, all three learners", {OURS: ours}, "trials")
 
 
 def single_fits(quick: bool, device: str) -> Iterator[Row]:
-    import torch
-
-    from benchmarks import pytorch
-
-    x = mixture_em.draw_rows(quick)
-    for kind in mixture_em.KINDS:
-        there = torch.from_numpy(x).to(device)
-        fits = {
-            "jaxpretrain": functools.partial(mixture_em.like_scikit_learn, GaussianMixture, x),
-            "PyTorch": functools.partial(pytorch.mixture_em, there, mixture_em.K),
-        }
-        if kind != "spherical" and not quick and installed("gmmx"):
-            fits["gmmx"] = functools.partial(mixture_em.by_gmmx, x)
+    x, peer = speed.em_rows(quick), pytorch()
+    # With no peer to check, one kind of covariance shows that it runs.
+    for kind in speed.COVARIANCES[: 1 if quick and not peer else None]:
+        fits = {OURS: partial(peers.estimator_em, GaussianMixture, x)}
+        if peer:
+            fits["PyTorch"] = partial(peer.mixture_em, peer.torch.from_numpy(x).to(device))
+        if kind != "spherical" and installed("gmmx"):
+            fits["gmmx"] = partial(peers.gmmx_em, x)
         extra = 4 if quick else 100 if kind == "full" else 400
-        peers = {
-            name: mixture_em.per_iteration(functools.partial(fit, kind), extra, 3)
-            for name, fit in fits.items()
+        timings = {
+            name: speed.per_iteration(partial(fit, kind), extra, 3) for name, fit in fits.items()
         }
-        yield from beside(f"EM, {kind}", 1, "iterations", peers.pop("jaxpretrain"), peers)
+        yield from beside(f"EM, {kind}", timings, "iterations")
 
-    x, rank = factor_analysis.draw_rows(quick)
-    ours = timed(lambda: FactorAnalysis(rank).fit(x).loglike_[-1] / len(x), 9)
-    peers = {"PyTorch": timed(lambda: pytorch.factor_analysis(x, rank, device), 9)}
-    yield from beside("factor analysis", 1, "fits", ours, peers)
+    x, rank = speed.factor_rows(quick)
+    timings = {OURS: timed(lambda: FactorAnalysis(rank).fit(x).loglike_[-1] / len(x), 9)}
+    if peer:
+        timings["PyTorch"] = timed(lambda: peer.factor_analysis(x, rank, device), 9)
+    yield from beside("factor analysis", timings, "fits")
 
 
 def networks(quick: bool, device: str) -> Iterator[Row]:
-    steps, pairs = 4 if quick else 2560, contrastive.draw_pairs()
+    steps = 4 if quick else 2560
     for seeds in (4,) if quick else (32, 1024):
-        peers = {}
-        for graphed in (False, True) if device == "cuda" else (False,):
-            fit = functools.partial(contrastive.by_pytorch, pairs, steps, range(seeds))
-            name = "PyTorch, CUDA graph" if graphed else "PyTorch"
-            peers[name] = timed(functools.partial(fit, device, graphed), 1)
-        ours = contrastive.ours(pairs, steps, seeds)
-        yield from beside(f"contrastive, {seeds} seeds", seeds * steps, "seed-steps", ours, peers)
+        # PyTorch's default. The other workloads ask for it themselves.
+        with jax.default_matmul_precision("highest"):
+            timings = {OURS: speed.our_contrastive(steps, seeds)}
+        if peer := pytorch():
+            pairs = contrastive_pairs(speed.CONTRASTIVE_COLUMNS)
+            fit = partial(peer.contrastive, pairs, steps, range(seeds), device)
+            timings["PyTorch"] = timed(fit, 1)
+            if device == "cuda":
+                timings["PyTorch, CUDA graph"] = timed(partial(fit, graphed=True), 1)
+        yield from beside(f"contrastive, {seeds} seeds", timings, "seed-steps", steps)
 
 
 def mixture_sweeps(quick: bool, device: str) -> Iterator[Row]:
-    from benchmarks import pytorch
-
-    problem, m, n = mixture_sweep.PROBLEM, mixture_sweep.M, mixture_sweep.N
-    seeds = 4 if quick else 4096
-    trials = functools.partial(pytorch.mixture_sweep, problem, m, n, device=device)
-    peers = {
-        f"PyTorch, starts={starts}": in_chunks(
-            functools.partial(trials, starts=starts), seeds, (1024,)
-        )
-        for starts in (1, 3, 5)
-    }
-    yield from beside("Mixture sweep", seeds, "trials", our_sweep(problem, m, n, seeds), peers)
+    sweep, seeds = speed.mixture_sweep_of(quick), 16 if quick else 4096
+    timings = {OURS: speed.our_sweep(sweep, seeds)}
+    for starts in (1, 3, 5) if (peer := pytorch()) else ():
+        trials = partial(peer.mixture_sweep, sweep, starts, device=device)
+        timings[f"PyTorch, starts={starts}"] = in_chunks(trials, seeds, (1024,))
+    yield from beside("mixture sweep", timings, "trials")
 
 
 PARTS = {
@@ -134,12 +100,8 @@ PARTS = {
 }
 
 
-def run(options: argparse.Namespace) -> Iterator[Row]:
-    if not installed("torch"):
-        return
-    warnings.simplefilter("ignore")
+def run(options: Namespace) -> Iterator[Row]:
+    """The workloads beside batched PyTorch, both on JAX's default device, at full precision."""
     device = "cuda" if jax.default_backend() == "gpu" else "cpu"
-    # PyTorch's own default.
-    jax.config.update("jax_default_matmul_precision", "highest")
     for part in [options.part] if options.part else PARTS:
         yield from PARTS[part](options.quick, device)

@@ -1,10 +1,10 @@
-"""Fashion-MNIST photographs to their edge maps, a stand-in for sketches: accuracy in %."""
+"""Distillation on Fashion-MNIST, and the reader of its files."""
 
-import argparse
 import dataclasses
 import gzip
 import itertools
 import sys
+from argparse import Namespace
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -13,22 +13,22 @@ from PIL import Image
 from scipy import ndimage
 from sklearn.linear_model import LogisticRegression
 
-from benchmarks.tools import Row, mean_and_error
+from benchmarks.tools import Row, mean_and_error, published
 from jaxpretrain import recipes
 
 # Where the Debian package dataset-fashion-mnist puts the four files.
 PACKAGED = Path("/usr/share/datasets/fashion-mnist")
 CLASSES = "t-shirt trouser pullover dress coat sandal shirt sneaker bag boot".split()  # noqa: SIM905
+RESNET = "timm/resnet18.a1_in1k"
 RECIPE = recipes.Recipe(
     "sketch",
-    "timm/resnet18.a1_in1k",
+    RESNET,
     network="conv",
     size=32,
     teacher_size=96,
     epochs=30,
     downstream_epochs=100,
 )
-SEEDS = 3
 # Each method's loss, and the name of its score.
 METHODS = {
     "from scratch": ("cmd", "from scratch"),
@@ -45,6 +45,14 @@ PIXELS, PIXEL_GRID = "logistic on blurred pixels", list(itertools.product((1, 2)
 Splits = dict[str, tuple[np.ndarray, np.ndarray]]
 
 
+def find_fashion(data: Path | None) -> Path | None:
+    for folder in (data, PACKAGED):
+        if folder and any(folder.glob("t10k-images-*.gz")):
+            return folder
+    print("Skipped: install dataset-fashion-mnist, or put its four files under --data.")
+    return None
+
+
 def read_split(folder: Path, split: str) -> tuple[np.ndarray, np.ndarray]:
     """The images (n, 32, 32), with a margin of 2, and labels. The headers take 16 and 8 bytes."""
     images, labels = (
@@ -58,10 +66,12 @@ def edge_map(image: np.ndarray) -> np.ndarray:
     """Black lines on white, where the gradient is steep and is steepest across the line."""
     smooth = ndimage.gaussian_filter(image / 255, 0.7, mode="constant")
     gradient = np.stack([ndimage.sobel(smooth, axis, mode="constant") for axis in (0, 1)])
-    slope = np.hypot(*gradient)
-    places, across = np.indices(image.shape), gradient / np.maximum(slope, 1e-9)
-    beside = [ndimage.map_coordinates(slope, places + side * across, order=1) for side in (1, -1)]
-    line = (slope >= np.maximum(*beside)) & (slope > 0.25 * slope.max())
+    magnitude = np.hypot(*gradient)
+    places, across = np.indices(image.shape), gradient / np.maximum(magnitude, 1e-9)
+    beside = [
+        ndimage.map_coordinates(magnitude, places + side * across, order=1) for side in (1, -1)
+    ]
+    line = (magnitude >= np.maximum(*beside)) & (magnitude > 0.25 * magnitude.max())
     return np.where(line, 0, 255).astype(np.uint8)
 
 
@@ -92,22 +102,22 @@ def balanced(labels: np.ndarray, rows: np.ndarray, each: int) -> np.ndarray:
     return np.stack([rows[labels[rows] == label][:each] for label in range(len(CLASSES))])
 
 
-def run(options: argparse.Namespace) -> Iterator[Row]:
-    folders = [f for f in (options.data, PACKAGED) if f and any(f.glob("t10k-images-*.gz"))]
-    if not folders:
-        print("Skipped: install dataset-fashion-mnist, or put its four files under --data.")
+def run(options: Namespace) -> Iterator[Row]:
+    """Fashion-MNIST photographs to their edge maps, a stand-in for sketches: accuracy in %."""
+    if not (source := find_fashion(options.data)):
         return
-    (x, y), (x_test, y_test) = (read_split(folders[0], split) for split in ("train", "t10k"))
-    pairs, labels, tests, base, grid = 3000, 10, 100, RECIPE, GRID
+    (x, y), (x_test, y_test) = (read_split(source, split) for split in ("train", "t10k"))
+    base = dataclasses.replace(RECIPE, teacher=published(options.data, RESNET))
+    seeds, pairs, labels, tests, grid = 3, 3000, 10, 100, GRID
     if options.quick:
-        pairs, labels, tests, grid = 64, 2, 2, GRID[:1]
-        base = dataclasses.replace(base, epochs=1, downstream_epochs=1)
+        seeds, pairs, labels, tests, grid = 1, 10, 1, 1, GRID[:1]
+        base = dataclasses.replace(base, size=8, teacher_size=8, epochs=1, downstream_epochs=1)
     root = options.out / ("fashion-quick" if options.quick else "fashion")
 
     # No two seeds share a photograph. One more, all from the training set, chooses the settings.
-    rng, tuning = np.random.default_rng(0), SEEDS
-    shares = np.split(rng.permutation(len(x)), SEEDS + 1)
-    held = np.split(balanced(y_test, rng.permutation(len(x_test)), SEEDS * tests), SEEDS, axis=1)
+    rng, tuning = np.random.default_rng(0), seeds
+    shares = np.split(rng.permutation(len(x)), seeds + 1)
+    held = np.split(balanced(y_test, rng.permutation(len(x_test)), seeds * tests), seeds, axis=1)
 
     def write_data(seed: int) -> Splits:
         drawn = balanced(y, shares[seed][pairs:], labels + tests)
@@ -145,7 +155,7 @@ def run(options: argparse.Namespace) -> Iterator[Row]:
         for method, (loss, name) in METHODS.items()
     }
     runs: dict[str, list[float]] = {name: [] for name in ("chance", PIXELS, *METHODS, *TEACHER)}
-    for seed in range(SEEDS):
+    for seed in range(seeds):
         runs[PIXELS].append(100 * on_pixels(write_data(seed), *for_pixels))
         for method, (loss, name) in METHODS.items():
             runs[method].append(100 * scores(seed, loss, *chosen[method])[name])

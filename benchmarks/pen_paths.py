@@ -1,7 +1,7 @@
-"""Distillation on omniglot, bitmaps to pen paths. Accuracy in % on two alphabets left out."""
+"""Distillation from images to sequences."""
 
-import argparse
 import functools
+from argparse import Namespace
 from collections.abc import Iterator
 
 import jax
@@ -54,12 +54,13 @@ def one_seed(seed: int, arrays: dict[str, np.ndarray], steps: int) -> dict[str, 
     return scores
 
 
-def run(options: argparse.Namespace) -> Iterator[Row]:
+def run(options: Namespace) -> Iterator[Row]:
+    """Distillation on omniglot, bitmaps to pen paths. Accuracy in % on two alphabets left out."""
     if not load_table(options.data, "omniglot image"):
         return
     with np.load(options.data / "omniglot.npz") as file:
         arrays = dict(file)
-    seeds, steps = (2, 20) if options.quick else (3, 1200)
+    seeds, steps = (1, 10) if options.quick else (3, 1200)
     runs = [one_seed(seed, arrays, steps) for seed in range(seeds)]
     scores = {name: np.array([run[name] for run in runs]) for name in runs[0]}
     # Training from scratch stands at the setting that did best on the test rows.

@@ -1,18 +1,27 @@
 """The workloads in plain PyTorch, batched over seeds, on any of its devices."""
 
 import functools
-import itertools
 import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
 
-from jaxpretrain.problems import FactorProblem, MixtureProblem
+from jaxpretrain import Pairs, TwoPhase
+from jaxpretrain.sweeps.throughput.workloads import (
+    BATCH,
+    COMPONENTS,
+    HIDDEN,
+    RATE,
+    WIDTH,
+    FixedSteps,
+    Sweep,
+)
 
 
-def factor_sweep(problem: FactorProblem, m: int, n: int, seeds: int, device: str) -> np.ndarray:
+def factor_sweep(sweep: Sweep, seeds: int, device: str) -> np.ndarray:
     """Excess risks, by our algorithm: Bartlett's draw of the moments, and subspace iteration."""
+    problem, m, n, _ = sweep
     d, r, signal = problem.dim, problem.rank, problem.signal
     normal = functools.partial(torch.randn, seeds, device=device)
 
@@ -35,21 +44,12 @@ def factor_sweep(problem: FactorProblem, m: int, n: int, seeds: int, device: str
     return (error.square().sum((1, 2)) + (loadings.mT @ error).square().sum((1, 2))).cpu().numpy()
 
 
-def optax_sweep(
-    truth: np.ndarray,
-    second: np.ndarray,
-    rows: np.ndarray,
-    labels: np.ndarray,
-    start: np.ndarray,
-    level: float,
-    rate: float,
-    steps: tuple[int, int],
-    device: str,
-) -> np.ndarray:
-    """Excess risks after Adam on the likelihood of `second` moments, and on the truncated loss."""
-    arrays = truth, second, rows, labels, start
-    true, moments, x, y, first = (torch.tensor(array, device=device) for array in arrays)
-    rank = start.shape[1]
+def optax_sweep(data: Sequence[np.ndarray], seeds: range, device: str = "cpu") -> np.ndarray:
+    """Excess risks after Adam on the likelihood of second moments, and on the truncated loss."""
+    true, moments, x, y = (torch.tensor(part[list(seeds)], device=device) for part in data)
+    ours = FixedSteps()
+    rank, level, rate, steps = ours.rank, ours.level, ours.rate, ours.steps
+    first = torch.tensor(ours.start(x.shape[2]), device=device)
     identity = torch.eye(rank, device=device)
 
     def descend(
@@ -62,13 +62,13 @@ def optax_sweep(
             optimizer.step()
         return params.detach()
 
-    def misfit(rows: torch.Tensor) -> torch.Tensor:
+    def discrepancy(rows: torch.Tensor) -> torch.Tensor:
         # Of B', for which the products are fastest. Woodbury's identity, less a constant.
         inner = identity + rows @ rows.mT
         explained = torch.linalg.inv(inner) * (rows @ moments @ rows.mT)
         return (inner.logdet().sum() - explained.sum()) / 2
 
-    loadings = descend(misfit, first.T.repeat(len(x), 1, 1), steps[0]).mT
+    loadings = descend(discrepancy, first.T.repeat(len(x), 1, 1), steps[0]).mT
     encoder = loadings @ torch.linalg.inv(identity + loadings.mT @ loadings)
     z = (x @ encoder).mT.contiguous()
 
@@ -81,11 +81,11 @@ def optax_sweep(
     return (error.square().sum((1, 2)) + (true.mT @ error).square().sum((1, 2))).cpu().numpy()
 
 
-def mixture_em(x: torch.Tensor, components: int, kind: str, steps: int) -> float:
+def mixture_em(x: torch.Tensor, kind: str, steps: int) -> float:
     """The mean log-likelihood before the last step, from the first rows and unit covariances."""
-    (m, d), means = x.shape, x[:components]
-    log_weights, identity = x.new_full((components,), -math.log(components)), torch.eye(d).to(x)
-    spread = identity.expand(components, d, d) if kind == "full" else torch.ones_like(means)
+    (m, d), means = x.shape, x[:COMPONENTS]
+    log_weights, identity = x.new_full((COMPONENTS,), -math.log(COMPONENTS)), torch.eye(d).to(x)
+    spread = identity.expand(COMPONENTS, d, d) if kind == "full" else torch.ones_like(means)
     squares = x.square()
     for _ in range(steps):
         if kind == "full":
@@ -118,8 +118,8 @@ def factor_analysis(rows: np.ndarray, rank: int, device: str) -> float:
         unit = noise.sqrt()
         values, vectors = torch.linalg.eigh(covariance / unit / unit[:, None])
         top = values[-rank:].clamp(min=1)
-        misfit = top.log().sum() + values.sum() - (top - 1).sum() + noise.log().sum()
-        likelihood = -float(misfit + len(noise) * math.log(2 * math.pi)) / 2
+        discrepancy = top.log().sum() + values.sum() - (top - 1).sum() + noise.log().sum()
+        likelihood = -float(discrepancy + len(noise) * math.log(2 * math.pi)) / 2
         if len(rows) * (likelihood - before) < 1e-2:
             break
         explained = noise * (vectors[:, -rank:].square() @ (top - 1))
@@ -128,28 +128,21 @@ def factor_analysis(rows: np.ndarray, rank: int, device: str) -> float:
 
 
 def contrastive(
-    pairs: Sequence[np.ndarray],
-    widths: Sequence[int],
-    batch: int,
-    rate: float,
-    steps: int,
-    seeds: range,
-    device: str = "cpu",
-    graphed: bool = False,
+    pairs: Pairs, steps: int, seeds: range, device: str = "cpu", graphed: bool = False
 ) -> np.ndarray:
     """Each seed's final loss: every network in one batched product, with its own order of rows."""
     torch.manual_seed(seeds[0])
     rows = torch.from_numpy(np.stack(pairs[:2], 1)).to(device)
-    similar, count = torch.from_numpy(pairs[2]).to(device), len(seeds)
-    shapes = list(itertools.pairwise(widths))
+    similar, count = torch.tensor(pairs[2], device=device), len(seeds)
+    shapes = (rows.shape[2], HIDDEN), (HIDDEN, WIDTH)
     weights = [torch.randn(count, *shape, device=device) / shape[0] ** 0.5 for shape in shapes]
     biases = [torch.zeros(count, 1, shape[1], device=device) for shape in shapes]
     params = [p.requires_grad_() for p in weights + biases]
-    optimizer = torch.optim.Adam(params, rate, fused=True, capturable=graphed)
-    chosen = torch.zeros(count, batch, dtype=torch.long, device=device)
+    optimizer = torch.optim.Adam(params, RATE, fused=True, capturable=graphed)
+    chosen = torch.zeros(count, BATCH, dtype=torch.long, device=device)
 
     def losses(chosen: torch.Tensor) -> torch.Tensor:
-        x = rows.index_select(0, chosen.flatten()).view(count, -1, widths[0])
+        x = rows.index_select(0, chosen.flatten()).view(count, -1, rows.shape[2])
         h = torch.baddbmm(biases[1], torch.baddbmm(biases[0], x, weights[0]).tanh(), weights[1])
         f = (h * (1 + h.square().sum(2, True)).rsqrt()).unflatten(1, (-1, 2))
         logits = similar[chosen] * (f[:, :, 0] * f[:, :, 1]).sum(2)
@@ -162,9 +155,9 @@ def contrastive(
 
     advance: Callable[[], None] = update
     for step in range(steps):
-        if not (place := step * batch % len(rows)):
+        if not (place := step * BATCH % len(rows)):
             order = _permutations(count, len(rows), device)
-        chosen.copy_(order[:, place : place + batch])
+        chosen.copy_(order[:, place : place + BATCH])
         if graphed and step == 3:  # after the optimiser has made its state
             with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
                 update()
@@ -180,10 +173,9 @@ def _permutations(count: int, size: int, device: str) -> torch.Tensor:
     return torch.rand(count, size, device=device).argsort(1)
 
 
-def mixture_sweep(
-    problem: MixtureProblem, m: int, n: int, seeds: int, starts: int, device: str
-) -> np.ndarray:
+def mixture_sweep(sweep: Sweep, starts: int, seeds: int, device: str) -> np.ndarray:
     """Excess risks of a vote in each cluster of the best of `starts` runs of k-means."""
+    problem, m, n, _ = sweep
     k, d, lane = problem.components, problem.dim, torch.arange(seeds, device=device)[:, None]
     truth = torch.randn(seeds, k, d, device=device)
     least = (torch.cdist(truth, truth) + 1e9 * torch.eye(k, device=device)).amin((1, 2), True)
@@ -224,10 +216,10 @@ def mixture_sweep(
     return ((1 - 2 * problem.noise) * ((2 * one - 1).abs() * wrong).mean(1)).cpu().numpy()
 
 
-def vae(
-    rows: np.ndarray, latent: int, hidden: int, batch: int, rate: float, steps: int, seeds: range
-) -> np.ndarray:
+def vae(ours: TwoPhase, rows: np.ndarray, seeds: range) -> np.ndarray:
     """Each seed's negative ELBO on its own rows (seeds, m, d), after Adam with a cosine rate."""
+    latent, (hidden,), solver = ours.model.latent, ours.model.hidden, ours.solver
+    batch, rate, steps = solver.batch_size, solver.learning_rate, int(solver.steps)
     torch.manual_seed(seeds[0])
     x = torch.from_numpy(rows[list(seeds)])
     scale, (count, m, d) = x.std(1, correction=0, keepdim=True), x.shape
@@ -248,8 +240,10 @@ def vae(
         mean, log_variance = network(x, 0).chunk(2, 2)
         deviation = (log_variance / 2).exp()
         errors = x - network(mean + deviation * torch.randn_like(mean), 2)
-        misfit = (errors.square().mean(1, True) * (-log_noise).exp() + log_noise).sum((1, 2))
-        return (misfit + (mean.square() + deviation.square() - 1 - log_variance).sum(2).mean(1)) / 2
+        squares = errors.square().mean(1, True)
+        reconstruction = (squares * (-log_noise).exp() + log_noise).sum((1, 2))
+        divergence = (mean.square() + deviation.square() - 1 - log_variance).sum(2).mean(1)
+        return (reconstruction + divergence) / 2
 
     for step in range(steps):
         if not (place := step * batch % m):

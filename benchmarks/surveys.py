@@ -1,6 +1,6 @@
-"""Over simulated surveys: the intervals' coverage, and how often a true model is rejected."""
+"""Coverage and error rates of the summaries of surveys."""
 
-import argparse
+from argparse import Namespace
 from collections.abc import Iterator
 
 import numpy as np
@@ -19,14 +19,14 @@ COMMON = PATTERN @ (0.7 * np.eye(3) + 0.3) @ PATTERN.T
 ROOT = np.linalg.cholesky(COMMON + np.diag(1 - np.diag(COMMON))).T
 
 
-def coverage(rotation: str, missing: float, seeds: int) -> Row:
-    estimator = FactorAnalysis(3, rotation=rotation)
+def coverage(seeds: int) -> Row:
+    """Of each oblimin loading, on 500 rows of 9 items."""
+    estimator = FactorAnalysis(3, rotation="oblimin")
     rows, weight = stand_ins(Moments(np.zeros(9), ROOT, 1e6))
     truth = estimator.fit(rows, sample_weight=weight).summary().loadings.sort_index().to_numpy()
     covered = []
     for rng in map(np.random.default_rng, range(seeds)):
-        x = rng.normal(size=(500, 9)) @ ROOT
-        summary = estimator.fit(np.where(rng.random(x.shape) < missing, np.nan, x)).summary()
+        summary = estimator.fit(rng.normal(size=(500, 9)) @ ROOT).summary()
         found, errors = (
             pd.DataFrame.sort_index(t).to_numpy()
             for t in (summary.loadings, summary.standard_errors)
@@ -36,8 +36,12 @@ def coverage(rotation: str, missing: float, seeds: int) -> Row:
         # A seed without errors counts as a miss.
         covered.append(np.abs(found - truth) <= 1.96 * errors[:, order])
     shares = 100 * np.mean(covered, axis=0)
-    case = {"rotation": rotation, "missing": missing, "seeds": seeds}
-    return case | {"covered, %": shares.mean(), "least": shares.min(), "most": shares.max()}
+    return {
+        "seeds": seeds,
+        "covered, %": shares.mean(),
+        "least": shares.min(),
+        "most": shares.max(),
+    }
 
 
 def rejections(missing: float, seeds: int) -> Row:
@@ -72,9 +76,9 @@ def outcome_coverage(seeds: int) -> Row:
     return {"seeds": seeds} | covered
 
 
-def run(options: argparse.Namespace) -> Iterator[Row]:
+def run(options: Namespace) -> Iterator[Row]:
+    """Over simulated surveys: the intervals' coverage, and how often a true model is rejected."""
     seeds = 2 if options.quick else 1000
     yield from (rejections(missing, seeds) for missing in (0.1, 0.25))
     yield outcome_coverage(seeds)
-    for rotation, missing in (("oblimin", 0), ("geomin", 0), ("oblimin", 0.1)):
-        yield coverage(rotation, missing, seeds)
+    yield coverage(seeds)

@@ -1,18 +1,17 @@
-"""Our BERT beside sentence-transformers, and our default learner beside SetFit at 50 labels."""
+"""Published text encoders, as we run them and as their own libraries do."""
 
-import argparse
 import functools
 import os
 import tempfile
 import time
-import warnings
+from argparse import Namespace
 from collections.abc import Iterator
 
 import numpy as np
 
-from benchmarks.suite import Table
-from benchmarks.text import read_texts
-from benchmarks.tools import Row, at_best_threads, installed, timed
+from benchmarks.embedded import read_texts
+from benchmarks.tables import Dataset
+from benchmarks.tools import Row, at_best_threads, installed, published, timed
 from jaxpretrain.sklearn import PretrainedClassifier
 from jaxpretrain.tables.columns.embedders import load_embedder
 from jaxpretrain.tables.columns.vectors import GOOD_MODEL
@@ -23,28 +22,30 @@ AWKWARD = ["Größe: 5 €", "這是一個句子。", "🙂 fine", "word " * 900
 LABELS, TEXTS_A_TABLE = 50, 100
 
 
-def beside_sentence_transformers(model: str, texts: list[str]) -> Row:
-    from sentence_transformers import SentenceTransformer
-
-    peer, embedder = SentenceTransformer(model), load_embedder(model)
-    # e5's card asks for a prefix, which that library leaves to its caller.
-    encode = functools.partial(peer.encode, prompt="query: " if "/e5-" in model else None)
+def throughput(model: str, texts: list[str]) -> Row:
+    embedder = load_embedder(model)
     # `compute` passes the cache of vectors by.
     ours = timed(lambda: list(embedder.compute(texts)), 1)
+    row = {"model": model, "texts/s": len(texts) / ours.seconds}
+    row["compiling, s"] = ours.first_call_extra
+    if not installed("sentence_transformers"):
+        return row
+    from sentence_transformers import SentenceTransformer
+
+    # e5's card asks for a prefix, which that library leaves to its caller.
+    prompt = "query: " if "/e5-" in model else None
+    encode = functools.partial(SentenceTransformer(model).encode, prompt=prompt)
     theirs = at_best_threads(lambda: timed(lambda: encode(texts), 1))
     gap = np.abs(embedder(texts + AWKWARD) - encode(texts + AWKWARD)).max()
-    return {
-        "model": model,
-        "largest difference": float(gap),
-        "texts/s": len(texts) / ours.seconds,
-        "compiling, s": ours.first_call_extra,
+    return row | {
         "sentence-transformers' texts/s": len(texts) / theirs.seconds,
+        "largest difference": float(gap),
     }
 
 
-def beside_setfit(table: Table) -> Row:
+def beside_setfit(table: Dataset) -> Row:
     """Each is timed from the texts to predictions for the test rows, with no vector cached."""
-    from datasets import Dataset
+    import datasets
     from setfit import SetFitModel, Trainer, TrainingArguments
 
     rows, train, test = table.draw(LABELS, 0), table.x[: table.split], table.x[table.split :]
@@ -59,7 +60,8 @@ def beside_setfit(table: Table) -> Row:
         settings = TrainingArguments(
             folder, num_iterations=20, save_strategy="no", report_to="none"
         )
-        labeled = Dataset.from_dict({"text": train["text"].iloc[rows].tolist(), "label": y[rows]})
+        columns = {"text": train["text"].iloc[rows].tolist(), "label": y[rows]}
+        labeled = datasets.Dataset.from_dict(columns)
         Trainer(model, settings, labeled).train()
         theirs = np.asarray(model.predict(test["text"].tolist()))
     return {
@@ -71,11 +73,12 @@ def beside_setfit(table: Table) -> Row:
     }
 
 
-def run(options: argparse.Namespace) -> Iterator[Row]:
-    warnings.simplefilter("ignore")
-    tables = list(read_texts(options.data))[: 1 if options.quick else None]
+def run(options: Namespace) -> Iterator[Row]:
+    """Our BERT beside sentence-transformers, and the default learner beside SetFit."""
+    first = slice(1 if options.quick else None)
+    tables = list(read_texts(options.data))[first]
     texts = [text for table in tables for text in table.x["text"][:TEXTS_A_TABLE]]
-    if tables and installed("sentence_transformers"):
-        yield from (beside_sentence_transformers(model, texts) for model in MODELS)
+    if tables:
+        yield from (throughput(published(options.data, model), texts) for model in MODELS[first])
     if tables and installed("setfit"):
         yield from map(beside_setfit, tables)

@@ -3,8 +3,9 @@
 import importlib.util
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import jax
@@ -12,10 +13,8 @@ import joblib
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-import jaxpretrain as jp
-from jaxpretrain.native.normals import normal
-
 Row = dict[str, Any]
+OURS = "jaxpretrain"
 
 
 class Timing(NamedTuple):
@@ -52,42 +51,46 @@ def on_every_core(loop: Callable[[range], Any], count: int) -> np.ndarray:
     return np.concatenate(joblib.Parallel(cores)(jobs))
 
 
+def at_their_best(name: str, loop: Callable[[range], Any], seeds: int) -> dict[str, Timing]:
+    """A peer's loop over seeds, in one process and in one a core."""
+    return {
+        name: at_best_threads(lambda: timed(lambda: loop(range(seeds)))),
+        f"{name}, every core": timed(lambda: on_every_core(loop, seeds)),
+    }
+
+
 def installed(peer: str) -> bool:
     if not (found := importlib.util.find_spec(peer)):
         print(f"Skipped {peer}: install the extra `peers`.")
     return bool(found)
 
 
-def product_share(operations_a_second: float, dtype: type = np.float32) -> str:
-    """The share of the faster of XLA's and NumPy's large matrix product, measured now."""
-    size = 1536
-    with jax.enable_x64(), jax.default_matmul_precision("highest"):
-        host = np.ones((size, size), dtype)
-        best = min(timed(lambda a=a: a @ a, 7).seconds for a in (host, jax.device_put(host)))
-    limit = 2 * size**3 / best
-    return f"{operations_a_second / limit:.0%} of {limit / 1e9:.0f} GFLOP/s"
+def pytorch() -> ModuleType | None:
+    """The workloads in PyTorch, if that is installed."""
+    return importlib.import_module("benchmarks.pytorch") if installed("torch") else None
 
 
-def drawing_share(normals_a_second: float) -> str:
-    """The share of the rate at which we draw normals and do nothing else, measured now."""
-    keys = jax.random.split(jax.random.key(0), 1024)
-    draw = jp.over_seeds(lambda key: normal(key, (16_384,)).sum())
-    limit = 1024 * 16_384 / timed(lambda: draw(keys)).seconds
-    return f"{normals_a_second / limit:.0%} of {limit / 1e6:.0f} million normals/s"
-
-
-def headline(
-    workload: str, peer: str, ratio: float, target: float, quality: str, limit: str
-) -> Row:
-    """A line of the summary that ends a run."""
-    names = ("workload", "beside", "ratio", "target", "quality: ours; theirs", "share of the limit")
-    return dict(zip(names, (workload, peer, ratio, target, quality, limit), strict=True))
+def beside(workload: str, timings: dict[str, Timing], unit: str, each: int = 1) -> Iterator[Row]:
+    """A row for each method. Its answer is the mean of its results, each worth `each` units."""
+    rates = {name: each * np.size(own.result) / own.seconds for name, own in timings.items()}
+    for name, timing in timings.items():
+        results = np.atleast_1d(timing.result)
+        yield {
+            "workload": workload,
+            "method": name,
+            "rate": rates[name],
+            "unit": f"{unit}/s",
+            "ours over it": rates[OURS] / rates[name],
+            "answer": float(results.mean()),
+            "standard error": float(results.std() / len(results) ** 0.5) or None,
+            "first call, extra s": timing.first_call_extra,
+        }
 
 
 def markdown(rows: list[Row]) -> str:
     def cell(value: Any) -> str:
         if isinstance(value, float):
-            return f"{value:,.0f}" if abs(value) >= 1e4 else f"{value:.4g}"
+            return f"{value:,.0f}" if abs(value) >= 1e4 else f"{value:.5g}"
         return "" if value is None else str(value)
 
     names = list(dict.fromkeys(name for row in rows for name in row))
@@ -103,6 +106,11 @@ def load_table(folder: Path | None, name: str) -> tuple[np.ndarray, np.ndarray] 
         return None
     with np.load(folder / f"{file}.npz") as arrays:
         return arrays[view or "x"].astype(float), arrays["y"]
+
+
+def published(folder: Path | None, name: str) -> str:
+    """A model's name on Hugging Face, or the copy of it that --data holds under that name."""
+    return str(folder / name) if folder and (folder / name).is_dir() else name
 
 
 def mean_and_error(values: Any) -> str:

@@ -1,30 +1,46 @@
 """The hot paths, each as one compiled function of drawn inputs, with its count of operations.
 
+`jaxpretrain benchmark run` times these, and benchmarks/ sets the same ones beside other libraries.
 Only matrix products are counted, at two operations for each multiply-add.
 """
 
+import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 
 from jaxpretrain import encoders
 from jaxpretrain.core.data import as_data, shard_rows
 from jaxpretrain.core.em import expectation
 from jaxpretrain.core.floats import precise
-from jaxpretrain.core.target import Target
-from jaxpretrain.core.types import Key
+from jaxpretrain.core.struct import Struct
+from jaxpretrain.core.types import Key, Unlabeled
+from jaxpretrain.heads import LinearParams, Truncated
 from jaxpretrain.learners.default import default_learner
-from jaxpretrain.models import VAE, Contrastive, Factor, Mixture, Pairs, Student, TeacherPairs
-from jaxpretrain.problems import FactorProblem
+from jaxpretrain.learners.two_phase import TwoPhaseFit
+from jaxpretrain.models import (
+    Contrastive,
+    Factor,
+    FactorParams,
+    Mixture,
+    Pairs,
+    Student,
+    TeacherPairs,
+)
+from jaxpretrain.problems import ContrastiveProblem, FactorProblem, NonlinearProblem
 from jaxpretrain.runtime.lanes import over_seeds
-from jaxpretrain.solvers import Training, solve
+from jaxpretrain.solvers import Drops, Optax, Training, solve
 from jaxpretrain.sweeps.chunks import Cell
 from jaxpretrain.sweeps.trials import as_learner
 
-_COMPONENTS, _STEPS, _HIDDEN, _WIDTH = 32, 100, 64, 8
+COMPONENTS = 32
+# The contrastive and the distilled network: its widths, the rows of a step, and Adam's rate.
+HIDDEN, WIDTH, BATCH, RATE = 64, 8, 256, 1e-3
 
 
 class Job(NamedTuple):
@@ -53,17 +69,22 @@ def matrix_product(devices: Sequence[Any], d: int) -> Job:
     return Job(product, (_normal(len(devices), d, d),), len(devices), 2 * len(devices) * d**3)
 
 
-def _em(covariance: str, columns: Callable[[int], int]) -> Callable[..., Job]:
-    def build(devices: Sequence[Any], m: int, d: int) -> Job:
-        model, x = Mixture(_COMPONENTS, covariance, "learned", start="random"), _normal(m, d)
-        params = jax.jit(model.init)(jax.random.key(0), as_data(x[:1024]))
-        step = jax.jit(
-            lambda p, rows: model.maximise(p, expectation(model, p, rows), jnp.full(d, 1e-6))
-        )
-        arguments = jax.device_get(params), shard_rows(x, devices=devices)
-        return Job(step, arguments, m, 4 * m * _COMPONENTS * columns(d))
+def clustered_rows(m: int, d: int) -> np.ndarray:
+    """Row i lies in cluster i mod `COMPONENTS`, so the first rows are a start for EM."""
+    rng = np.random.default_rng(0)
+    centres = 2 * rng.normal(size=(COMPONENTS, d))
+    return (centres[np.arange(m) % COMPONENTS] + rng.normal(size=(m, d))).astype(np.float32)
 
-    return build
+
+def em_step(covariance: str, devices: Sequence[Any], m: int, d: int) -> Job:
+    model, x = Mixture(COMPONENTS, covariance, "learned", start="random"), clustered_rows(m, d)
+    params = jax.jit(model.init)(jax.random.key(0), as_data(x[:1024]))
+    step = jax.jit(
+        lambda p, rows: model.maximise(p, expectation(model, p, rows), jnp.full(d, 1e-6))
+    )
+    arguments = jax.device_get(params), shard_rows(x, devices=devices)
+    statistics = d * (d + 3) // 2 if covariance == "full" else 2 * d
+    return Job(step, arguments, m, 4 * m * COMPONENTS * statistics)
 
 
 def factor_fit(devices: Sequence[Any], m: int, d: int) -> Job:
@@ -72,22 +93,53 @@ def factor_fit(devices: Sequence[Any], m: int, d: int) -> Job:
     return Job(fit, (shard_rows(x, devices=devices),), m, 2 * m * d * d)
 
 
-def _sweep(problem: FactorProblem, m: int, devices: Sequence[Any], seeds: int) -> Job:
-    cell = Cell(problem, (as_learner("pretrained"),), m, 50)
-    lanes = np.arange(min(cell.default_chunk(seeds), -(-seeds // len(devices))) * len(devices))
-    calls = -(-seeds // len(lanes))
-    arguments = cell.problem, cell.learners, lanes.astype(np.uint32)
-    return Job(cell.function(devices), arguments, calls * len(lanes), None, calls)
+class Sweep(NamedTuple):
+    """Trials of one learner, with m unlabeled and n labeled rows."""
+
+    problem: Any
+    m: int
+    n: int = 50
+    learner: Any = "pretrained"
+
+    def job(self, devices: Sequence[Any], d: int, seeds: int) -> Job:
+        cell = Cell(self.problem.replace(dim=d), (as_learner(self.learner),), self.m, self.n)
+        lanes = np.arange(min(cell.chunk_size(seeds), -(-seeds // len(devices))) * len(devices))
+        calls = -(-seeds // len(lanes))
+        arguments = cell.problem, cell.learners, lanes.astype(np.uint32)
+        return Job(cell.function(devices), arguments, calls * len(lanes), None, calls)
 
 
-def factor_sweep(devices: Sequence[Any], d: int, seeds: int) -> Job:
-    return _sweep(FactorProblem(d), 10_000, devices, seeds)
+class FixedSteps(Struct):
+    """Adam on the likelihood and then on the truncated loss, with equal work in every trial."""
+
+    rank, level, rate, steps = 3, 4.0, 0.05, (300, 200)
+
+    def start(self, d: int) -> np.ndarray:
+        return np.random.default_rng(0).normal(0, 0.3, (d, self.rank)).astype(np.float32)
+
+    def fit(self, key: Key, x_unlabeled: Unlabeled, x: jax.Array, y: jax.Array) -> TwoPhaseFit:
+        model, head = Factor(self.rank), Truncated(self.level)
+        first, second = (
+            Optax(optax.adam, self.rate, tol=0.0, max_steps=steps, patience=math.inf)
+            for steps in self.steps
+        )
+        start = FactorParams(jnp.asarray(self.start(x.shape[1])))
+        pretraining = solve(key, model, x_unlabeled, first, start=start)
+        data = model.transform(pretraining.params, x), y
+        downstream = solve(key, head, data, second, start=LinearParams(jnp.zeros(self.rank)))
+        return TwoPhaseFit(model, head, pretraining, downstream)
 
 
-def optax_sweep(devices: Sequence[Any], d: int, seeds: int) -> Job:
-    """Adam on the likelihood and then on the truncated loss, each until it converges."""
-    problem = FactorProblem(d, 3, head="truncated", level=4.0, solver="adam")
-    return _sweep(problem, 2000, devices, seeds)
+FACTOR_SWEEP = Sweep(FactorProblem(dim=100, rank=5), m=10_000)
+OPTAX_SWEEP = Sweep(FactorProblem(dim=50, rank=FixedSteps.rank), m=2000, learner=FixedSteps())
+VAE_SWEEP = Sweep(NonlinearProblem(dim=30), m=2048)
+
+
+def vae(devices: Sequence[Any], d: int, seeds: int) -> Job:
+    problem, job = VAE_SWEEP.problem, VAE_SWEEP.job(devices, d, seeds)
+    steps, batch = job.work * int(problem.steps), problem.pretrained(VAE_SWEEP.n).solver.batch_size
+    operations = steps * batch * 2 * problem.hidden * (5 * d + 9 * problem.latent)
+    return job._replace(work=steps, operations=operations)
 
 
 def default_fits(devices: Sequence[Any], d: int, seeds: int) -> Job:
@@ -104,44 +156,43 @@ def default_fits(devices: Sequence[Any], d: int, seeds: int) -> Job:
     return Job(fits, (jax.random.split(jax.random.key(0), seeds), x), seeds, None)
 
 
-def _training(model: Target, rows: Any, batch: int, devices: Sequence[Any], seeds: int) -> Job:
-    solver = Training(_STEPS, batch)
-    fits = over_seeds(lambda key: solve(key, model, rows, solver), devices=devices)
-    # Rows of one step: the forward pass, and the backward pass but for the input's gradient.
-    d, steps = rows.x.shape[1], seeds * _STEPS
-    operations = steps * 256 * 2 * (2 * d * _HIDDEN + 3 * _HIDDEN * _WIDTH)
-    return Job(fits, (jax.random.split(jax.random.key(0), seeds),), steps, operations)
+def _network_operations(d: int) -> int:
+    """Of one step: the forward pass, and the backward pass but for the input's gradient."""
+    return BATCH * 2 * (2 * d * HIDDEN + 3 * HIDDEN * WIDTH)
 
 
-def contrastive(devices: Sequence[Any], d: int, seeds: int) -> Job:
-    pairs = Pairs._make([*_normal(2, 2048, d), np.sign(_normal(2048))])
-    job = _training(Contrastive(encoders.MLP([_HIDDEN, _WIDTH])), pairs, 256, devices, seeds)
-    return job._replace(operations=2 * (job.operations or 0))
+def contrastive_pairs(d: int) -> Pairs:
+    problem = ContrastiveProblem(d, WIDTH, HIDDEN)
+    draw = jax.jit(lambda key, other: problem.unlabeled(key, problem.truth(other), 8192))
+    return jax.device_get(draw(jax.random.key(0), jax.random.key(1)))
 
 
-def distillation(devices: Sequence[Any], d: int, seeds: int) -> Job:
-    pairs = TeacherPairs(_normal(2048, d), _normal(2048, _WIDTH))
-    job = _training(Student(encoders.MLP([_HIDDEN, _WIDTH])), pairs, 256, devices, seeds)
-    return job._replace(operations=(job.operations or 0) + job.work * 8 * 256**2 * _WIDTH)
+def contrastive(devices: Sequence[Any], d: int, seeds: int, steps: int = 640) -> Job:
+    model, pairs = Contrastive(encoders.MLP([HIDDEN, WIDTH])), contrastive_pairs(d)
+    solver = Training(steps, BATCH, RATE, schedule=Drops())
+    fits = over_seeds(lambda key: solve(key, model, pairs, solver), devices=devices)
+    keys, work = jax.random.split(jax.random.key(2), seeds), seeds * steps
+    return Job(fits, (keys,), work, work * 2 * _network_operations(d))
 
 
-def vae(devices: Sequence[Any], d: int, seeds: int) -> Job:
-    model, solver, x = VAE(_WIDTH // 2, (_HIDDEN,)), Training(_STEPS, 256), _normal(2048, d)
-    fits = over_seeds(lambda key: solve(key, model, x, solver).params, devices=devices)
-    operations = seeds * _STEPS * 256 * 2 * _HIDDEN * (5 * d + 3 * (_WIDTH + model.latent))
-    return Job(fits, (jax.random.split(jax.random.key(0), seeds),), seeds * _STEPS, operations)
+def distillation(devices: Sequence[Any], d: int, seeds: int, steps: int = 100) -> Job:
+    model, solver = Student(encoders.MLP([HIDDEN, WIDTH])), Training(steps, BATCH)
+    pairs = TeacherPairs(_normal(2048, d), _normal(2048, WIDTH))
+    fits = over_seeds(lambda key: solve(key, model, pairs, solver), devices=devices)
+    keys, work = jax.random.split(jax.random.key(0), seeds), seeds * steps
+    return Job(fits, (keys,), work, work * (_network_operations(d) + 8 * BATCH**2 * WIDTH))
 
 
 REFERENCE = "matrix-product"
 WORKLOADS = {
     REFERENCE: Workload(matrix_product, "products", {"d": 2048}),
-    "em-diagonal": Workload(_em("diagonal", lambda d: 2 * d), "rows", {"m": 204_800, "d": 32}),
-    "em-full": Workload(_em("full", lambda d: d * (d + 3) // 2), "rows", {"m": 51_200, "d": 32}),
+    "em-diagonal": Workload(partial(em_step, "diagonal"), "rows", {"m": 204_800, "d": 32}),
+    "em-full": Workload(partial(em_step, "full"), "rows", {"m": 51_200, "d": 32}),
     "factor-fit": Workload(factor_fit, "rows", {"m": 102_400, "d": 128}),
-    "factor-sweep": Workload(factor_sweep, "trials", {"d": 100, "seeds": 1024}),
-    "optax-sweep": Workload(optax_sweep, "trials", {"d": 50, "seeds": 256}),
+    "factor-sweep": Workload(FACTOR_SWEEP.job, "trials", {"d": 100, "seeds": 1024}),
+    "optax-sweep": Workload(OPTAX_SWEEP.job, "trials", {"d": 50, "seeds": 1000}),
     "default-learner": Workload(default_fits, "fits", {"d": 16, "seeds": 4}),
-    "contrastive": Workload(contrastive, "seed-steps", {"d": 32, "seeds": 32}),
+    "contrastive": Workload(contrastive, "seed-steps", {"d": 32, "seeds": 16}),
     "distillation": Workload(distillation, "seed-steps", {"d": 32, "seeds": 16}),
-    "vae": Workload(vae, "seed-steps", {"d": 32, "seeds": 16}),
+    "vae": Workload(vae, "seed-steps", {"d": 30, "seeds": 16}),
 }

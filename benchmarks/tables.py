@@ -1,18 +1,18 @@
-"""The default learner on ordinary tables, at 20, 50 and 100 labels: accuracy or R^2, times 100."""
+"""The default learner on ordinary tables."""
 
-import argparse
 import itertools
-import warnings
+import math
+from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import joblib
 import numpy as np
 import pandas as pd
 from sklearn import datasets, ensemble, linear_model, metrics, svm
 from sklearn.preprocessing import StandardScaler
 
+import jaxpretrain as jp
 from benchmarks.tools import Row
 from jaxpretrain.runtime.threads import in_threads, one_blas_thread
 from jaxpretrain.tables.fit import TableFit
@@ -21,17 +21,17 @@ from jaxpretrain.tables.pipeline import Pipeline, Pretrained, phase_keys
 BUDGETS, DRAWS = (20, 50, 100), 4
 OURS, LABELED_ONLY = "default", "no unlabeled rows"
 # Every third table of each task, in the order of their names, chose no setting.
-UNSEEN_EVERY = 3
+HELD_BACK_EVERY = 3
 
 
-class Table(NamedTuple):
+class Dataset(NamedTuple):
     """The first 70% of the rows are for training, and the rest for testing."""
 
     name: str
     x: pd.DataFrame
     y: np.ndarray
     classes: int | None
-    unseen: bool = False
+    held_back: bool = False
 
     @property
     def split(self) -> int:
@@ -45,27 +45,29 @@ class Table(NamedTuple):
         return order[:budget]
 
 
-def as_table(name: str, x: Any, y: Any, classify: bool, unseen: bool = False) -> Table:
+def as_dataset(name: str, x: Any, y: Any, classify: bool, held_back: bool = False) -> Dataset:
     codes = np.unique(y, return_inverse=True)[1]
     labels = (codes, int(codes.max()) + 1) if classify else (np.asarray(y, float), None)
-    return Table(name, pd.DataFrame(x), *labels, unseen)
+    return Dataset(name, pd.DataFrame(x), *labels, held_back)
 
 
-def read_tables(folder: Path | None) -> Iterator[Table]:
+def read_tables(folder: Path | None) -> Iterator[Dataset]:
     """Parquet files with a column `target`, in the folders classification and regression."""
     if folder is None:
         print("No --data: using two of scikit-learn's tables.")
-        yield as_table("cancer", *datasets.load_breast_cancer(return_X_y=True), True)
-        yield as_table("diabetes", *datasets.load_diabetes(return_X_y=True), False)
+        yield as_dataset("cancer", *datasets.load_breast_cancer(return_X_y=True), True)
+        yield as_dataset("diabetes", *datasets.load_diabetes(return_X_y=True), False)
         return
     for task in ("regression", "classification"):
         for place, path in enumerate(sorted((folder / task).glob("*.parquet")), 1):
             x = pd.read_parquet(path)
             y = x.pop("target").to_numpy()
-            yield as_table(path.stem, x, y, task != "regression", place % UNSEEN_EVERY == 0)
+            yield as_dataset(path.stem, x, y, task != "regression", place % HELD_BACK_EVERY == 0)
 
 
-def scores(table: Table, guess: np.ndarray, probabilities: Any = None, interval: Any = None) -> Row:
+def scores(
+    table: Dataset, guess: np.ndarray, probabilities: Any = None, interval: Any = None
+) -> Row:
     y = table.y[table.split :]
     found = {"score": 100 * (np.mean(guess == y) if table.classes else metrics.r2_score(y, guess))}
     found["score"] = max(found["score"], -100)
@@ -77,14 +79,14 @@ def scores(table: Table, guess: np.ndarray, probabilities: Any = None, interval:
     return found
 
 
-def pretrained_on(table: Table, seed: int = 0, **settings: Any) -> Pretrained:
+def pretrained_on(table: Dataset, seed: int = 0, **settings: Any) -> Pretrained:
     """The estimators' pipeline on the training rows. The test rows have weight zero."""
     pipeline, rows = Pipeline(classes=table.classes, **settings), np.arange(len(table.y))
     return pipeline.prepare(phase_keys(seed)[0], table.x, 1.0 * (rows < table.split))
 
 
 def ours(
-    table: Table,
+    table: Dataset,
     budgets: Sequence[int],
     draws: int,
     names: Sequence[str],
@@ -104,7 +106,7 @@ def ours(
         yield from in_threads(trial, itertools.product(budgets, range(draws), names))
 
 
-def scores_of(table: Table, fit: TableFit, test: np.ndarray) -> Row:
+def scores_of(table: Dataset, fit: TableFit, test: np.ndarray) -> Row:
     outputs = fit.outputs(test)
     if table.classes:
         return scores(table, outputs.argmax(axis=1), outputs)
@@ -126,7 +128,7 @@ def peers_for(classify: bool) -> dict[str, Any]:
     }
 
 
-def peers(table: Table, budgets: Sequence[int], draws: int, named: dict[str, Any]) -> list[Row]:
+def peers(table: Dataset, budgets: Sequence[int], draws: int, named: dict[str, Any]) -> list[Row]:
     """On one-hot columns, filled with medians and standardised with all training rows."""
     x = pd.get_dummies(table.x).astype(float)
     x = x.fillna(x[: table.split].median()).fillna(0).to_numpy()
@@ -160,31 +162,79 @@ def report(trials: pd.DataFrame) -> Iterator[Row]:
         yield line(f"**{task}**", rows)
         for budget, part in rows.groupby("budget"):
             yield line(f"{budget} labels", part)
-        for unseen, part in rows.groupby("unseen"):
-            yield line(f"{part['table'].nunique()} {'unseen' if unseen else 'seen'} tables", part)
+        for held_back, part in rows.groupby("held_back"):
+            yield line(
+                f"{part['table'].nunique()} {'held-back' if held_back else 'tuning'} tables", part
+            )
         measure = "coverage" if task == "regression" else "log loss"
         yield line(measure, rows, measure)
-    for (name, unseen), rows in trials.groupby(["table", "unseen"], sort=False):
+    for (name, held_back), rows in trials.groupby(["table", "held_back"], sort=False):
         means = rows.groupby("learner")["score"].mean()
         best = means.drop([OURS, LABELED_ONLY], errors="ignore").max()
-        row = line(f"{name}{', unseen' * unseen}", rows) | {"lead": round(means[OURS] - best, 1)}
+        row = line(f"{name}{', held back' * held_back}", rows) | {
+            "lead": round(means[OURS] - best, 1)
+        }
         coverage = rows[rows["learner"] == OURS]["coverage"].mean()
         yield row | {"coverage": None if np.isnan(coverage) else round(coverage, 1)}
 
 
-def trials_of(table: Table, rows: list[Row]) -> pd.DataFrame:
+def trials_of(table: Dataset, rows: list[Row]) -> pd.DataFrame:
     task = "classification" if table.classes else "regression"
-    return pd.DataFrame(rows).assign(table=table.name, task=task, unseen=table.unseen)
+    return pd.DataFrame(rows).assign(table=table.name, task=task, held_back=table.held_back)
 
 
-def run(options: argparse.Namespace) -> Iterator[Row]:
-    warnings.simplefilter("ignore")
+def suite(options: Namespace) -> Iterator[Row]:
+    """Ordinary tables at 20, 50 and 100 labels: accuracy or R^2, times 100."""
     budgets, draws = (BUDGETS[:1], 1) if options.quick else (BUDGETS, DRAWS)
-    remembered = joblib.Memory(options.out / "peers", verbose=0).cache(peers)
     trials = []
     for table in read_tables(options.data):
         print(f"{table.name}...", flush=True)
         rows = list(ours(table, budgets, draws, (OURS, LABELED_ONLY)))
-        rows += remembered(table, budgets, draws, peers_for(bool(table.classes)))
+        rows += peers(table, budgets, draws, peers_for(bool(table.classes)))
         trials.append(trials_of(table, rows))
     yield from report(pd.concat(trials))
+
+
+# The prior of a logarithm that is pinned far below zero. Priors are traced, so nothing recompiles.
+OFF = -30.0, 0.0
+
+
+def priors(classes: int | None) -> dict[str, jp.KernelPrior]:
+    """The default prior, and the same with each part dropped in turn."""
+    whole = jp.KernelPrior.default(classes)
+
+    def without(linear: str = "", rbf: str = "") -> jp.KernelPrior:
+        return whole.replace(
+            linear={name: OFF if name == linear else pair for name, pair in whole.linear.items()},
+            rbf={name: OFF if name == rbf else pair for name, pair in whole.rbf.items()},
+        )
+
+    dropped = {f"linear kernel on {name}": without(linear=name) for name in whole.linear}
+    dropped |= {f"RBF kernel on {name}": without(rbf=name) for name in whole.rbf}
+    dropped |= {f"block {name}": without(name, name) for name in whole.rbf if name != "columns"}
+    dropped["ARD"] = whole.replace(ard_spread=OFF, dependence=(0.0, 0.0))
+    dropped["dependence in the ARD prior"] = whole.replace(dependence=(0.0, 0.0))
+    if classes is None:
+        dropped["warping"] = whole.replace(warp=0.0)
+        dropped["outlier rule"] = whole.replace(outlier_threshold=math.inf)
+    return {"": whole} | dropped
+
+
+def trials_with(table: Dataset, pretrained: Pretrained, prior: jp.KernelPrior) -> list[Row]:
+    learner = pretrained.learner.replace(head=pretrained.learner.head.replace(prior=prior))
+    return list(ours(table, BUDGETS, 1, [OURS], pretrained.replace(learner=learner)))
+
+
+def ablation(options: Namespace) -> Iterator[Row]:
+    """What each part of the default learner is worth: the score with it, less that without."""
+    rows = []
+    for table in (table for table in read_tables(options.data) if not table.held_back):
+        print(f"{table.name}...", flush=True)
+        pretrained, task = pretrained_on(table), "classification" if table.classes else "regression"
+        parts = list(priors(table.classes).items())[: 2 if options.quick else None]
+        for part, prior in parts:
+            found = trials_with(table, pretrained, prior)
+            rows.append((task, table.name, part, pd.DataFrame(found)["score"].mean()))
+    scores = pd.DataFrame(rows).pivot_table(3, [0, 1], 2, sort=False)
+    worth = scores.rsub(scores.pop(""), axis=0).groupby(level=0).mean().T.round(2)
+    yield from worth.rename_axis("part").reset_index().to_dict("records")
