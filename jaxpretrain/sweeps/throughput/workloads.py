@@ -34,7 +34,8 @@ from jaxpretrain.models import (
 )
 from jaxpretrain.problems import ContrastiveProblem, FactorProblem, NonlinearProblem
 from jaxpretrain.runtime.lanes import over_seeds
-from jaxpretrain.solvers import Drops, Optax, Training, solve
+from jaxpretrain.solvers import Optax, Training, solve
+from jaxpretrain.solvers.training import Drops
 from jaxpretrain.sweeps.chunks import Cell
 from jaxpretrain.sweeps.trials import as_learner
 
