@@ -1,19 +1,16 @@
 """Measured rates against the paper's."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter
 
 from jaxpretrain.plots.style import COLOURS, figure, tidy
-
-if TYPE_CHECKING:
-    from jaxpretrain.sweeps.reproduction import Claim
+from jaxpretrain.sweeps.reproduction import Claim
 
 
-def rates(claims: Sequence["Claim"]) -> Figure:
+def rates(claims: Sequence[Claim]) -> Figure:
     """Return a panel for each claimed rate: the means with 95% bars, and the predicted slope.
 
     >>> claims = jp.reproduce(["negative"], effort=0.02, progress=False)

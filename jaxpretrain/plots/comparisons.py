@@ -1,6 +1,6 @@
 """Learning curves, and a picture of the representation."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -8,11 +8,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from jaxpretrain.plots.style import COLOURS, figure, literal, tidy
+from jaxpretrain.tables.comparison import Comparison
 from jaxpretrain.tables.comparison.metrics import METRICS, metrics_for
 from jaxpretrain.tables.comparison.sentences import PARTS
-
-if TYPE_CHECKING:
-    from jaxpretrain.tables.comparison import Comparison
 
 _OURS = {"pretrained": (COLOURS[0], "-", "o"), "labels only": (COLOURS[5], "--", "s")}
 _OTHERS = [
@@ -21,7 +19,7 @@ _OTHERS = [
 _MOST_CLASSES = 20
 
 
-def learning_curves(comparison: "Comparison") -> Figure:
+def learning_curves(comparison: Comparison) -> Figure:
     """Return a figure of the score against the number of labels, with a line at a constant guess.
 
     It shows the pretrained learner with its 95% band, the same without unlabeled rows, and up to
@@ -36,7 +34,7 @@ def learning_curves(comparison: "Comparison") -> Figure:
     axes, budgets, curves = canvas.add_subplot(), comparison.budgets, comparison.curves
     rule = METRICS[comparison.scored_by or metrics_for(comparison.task)[0]]
     others = [name for name in comparison.learners if name not in _OURS]
-    # A part of our own learner is drawn only if it leads the others.
+    # A partial learner, such as "factors only", is drawn only if it is the best of the others.
     others.sort(key=lambda name: -rule.sign * np.mean(curves[name]["score"]))
     others[1:] = [name for name in others[1:] if name not in PARTS]
     styles = {name: style for name, style in _OURS.items() if name in curves}
@@ -67,7 +65,7 @@ def _legend(canvas: Figure, marks: list[Any], names: list[Any], columns: int) ->
         text.set_text(literal(str(name)[:30]))
 
 
-def representation(comparison: "Comparison") -> Figure:
+def representation(comparison: Comparison) -> Figure:
     """Return a figure of held-out rows in the representation's two leading directions.
 
     >>> points, labels, scores = np.eye(4, 2), np.array(list("aabb")), np.zeros((3, 2, 6))

@@ -81,7 +81,7 @@ def profiles(fit: "LatentClass") -> Figure:
             scores[str(name)] = gaps / np.sqrt((within + gaps**2) @ weights)
         else:
             levels = [f"{name} = {level}" for level in table.xs(name).index]
-            # One of two levels says it all.
+            # Of two levels only the second is drawn, since their probabilities sum to 1.
             chances |= dict(list(zip(levels, own, strict=True))[len(own) == 2 :])
     titles = {"Probability": chances, "Mean, in standard deviations from all rows' mean": scores}
     shown = {title: lines for title, lines in titles.items() if lines}

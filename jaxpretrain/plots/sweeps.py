@@ -1,18 +1,13 @@
 """Excess risk over a sweep's grid."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from jaxpretrain.core.checks import check_choice
 from jaxpretrain.plots.style import COLOURS, figure, literal, tidy
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-    from jaxpretrain.sweeps import SweepResult
+from jaxpretrain.sweeps import SweepResult
 
 _NAMES = {"m": "unlabeled rows, m", "n": "labeled rows, n"}
 _MOST_PANELS = 24
@@ -20,7 +15,7 @@ _THEORY = ((":", "x"), ((0, (1, 4)), "1"), ("-.", "+"))
 
 
 def risk(
-    result: "SweepResult",
+    result: SweepResult,
     along: str | None = None,
     metric: str = "excess_risk",
     *,
@@ -76,9 +71,7 @@ def risk(
     return canvas
 
 
-def _paired(
-    result: "SweepResult", summary: "pd.DataFrame", metric: str, over: str
-) -> "pd.DataFrame":
+def _paired(result: SweepResult, summary: pd.DataFrame, metric: str, over: str) -> pd.DataFrame:
     """The summary's rows for the other learners, with their paired differences from `over`."""
     check_choice("over", over, names := result.settings["learners"])
     if len(names) < 2:
@@ -90,7 +83,7 @@ def _paired(
     return others
 
 
-def _panel(axes: Axes, table: "pd.DataFrame", along: str, log: bool) -> None:
+def _panel(axes: Axes, table: pd.DataFrame, along: str, log: bool) -> None:
     numeric = table[along].dtype.kind in "iuf" and table[along].notna().all()
     table = table.sort_values(along, kind="stable") if numeric else table
     for index, (learner, curve) in enumerate(table.groupby("learner", sort=False)):

@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float, Num
 
-from jaxpretrain.core.checks import check_choice, check_positive
+from jaxpretrain.core.checks import check_choice, check_count, check_positive
 from jaxpretrain.core.struct import PyTree, Scalar, Struct
 from jaxpretrain.core.target import Solver, unwritten
 from jaxpretrain.core.types import Key, PerRow, Unlabeled, Value
@@ -21,16 +21,14 @@ from jaxpretrain.learners.two_phase import TwoPhase
 from jaxpretrain.models import Frozen, Model, Raw
 from jaxpretrain.native.normals import normal
 from jaxpretrain.numerics import lapack
+from jaxpretrain.problems.departures import check_departures
 from jaxpretrain.solvers import Optax, Restarts
 
-REGRESSION_HEADS = ("least-squares", "ridge", "truncated")
 SOLVERS: dict[str, Solver | None] = {
     "default": None,
     "adam": Optax(optax.adam, 0.05),
     "lbfgs": Optax(optax.lbfgs),
 }
-# Under optax, a truncated head descends from the best of a few exact fits, several times over.
-_ROUGH_STARTS, _RESTARTS = 8, 4
 
 Labeled: TypeAlias = tuple[Num[Array, "n ..."], Num[Array, " n"]]
 
@@ -74,11 +72,12 @@ class Problem(Struct):
     """
 
     def __init_subclass__(cls) -> None:
-        # A formula speaks of the methods beside it. A class that changes one must bring its own.
-        author = next(base for base in cls.__mro__ if "predicted_risk" in vars(base))
-        methods = [name for name in dir(author) if not name.startswith("__")]
-        methods = [name for name in methods if hasattr(getattr(author, name), "__get__")]
-        if any(getattr(cls, name) != getattr(author, name) for name in methods):
+        # `predicted_risk` holds for the class that defines it. A subclass that overrides one of
+        # that class's methods may break its assumptions, so it does not inherit the formula.
+        owner = next(base for base in cls.__mro__ if "predicted_risk" in vars(base))
+        methods = [name for name in dir(owner) if not name.startswith("__")]
+        methods = [name for name in methods if hasattr(getattr(owner, name), "__get__")]
+        if any(getattr(cls, name) != getattr(owner, name) for name in methods):
             cls.predicted_risk = Problem.predicted_risk  # type: ignore[method-assign]
         super().__init_subclass__()
 
@@ -143,34 +142,36 @@ class Problem(Struct):
         return self.pretrained(n).model
 
 
+def check_regression(problem: Any) -> None:
+    """Check the fields that `FactorProblem` and `ContrastiveProblem` have in common."""
+    for name in ("dim", "rank", "test_rows"):
+        check_count(name, getattr(problem, name))
+    if problem.fit_rank is not None:
+        check_count("fit_rank", problem.fit_rank)
+    for name in ("signal", "noise", "outlier_size"):
+        check_positive(name, getattr(problem, name), or_zero=True)
+    check_choice("head", problem.head, ("least-squares", "ridge", "truncated"))
+    check_choice("solver", problem.solver, SOLVERS)
+    check_positive("bound", problem.bound)
+    check_positive("level", problem.level)
+    if problem.head == "truncated" and problem.bound is None and problem.level is None:
+        raise ValueError("head='truncated' needs bound, the paper's D, or a level.")
+    check_departures(problem.tails, problem.shift, problem.outliers)
+
+
 def regression_learner(
-    model: Model, head: str, bound: Scalar | None, level: Scalar | None, solver: str
+    problem: Any, model: Model, n: int, papers_level: Callable[[Scalar, int], Array]
 ) -> TwoPhase:
-    """`model` under the head called `head`. Only a truncated head needs an iterative solver."""
-    descent = SOLVERS[solver]
-    if head != "truncated":
-        return TwoPhase(model, TunedRidge() if head == "ridge" else Linear(bound=bound), descent)
-    assert level is not None
+    """`model` under the head that `problem` names. Only a truncated one needs to iterate."""
+    descent, bound = SOLVERS[problem.solver], problem.bound
+    if problem.head != "truncated":
+        head = TunedRidge() if problem.head == "ridge" else Linear(bound=bound)
+        return TwoPhase(model, head, descent)
+    level = papers_level(bound, max(n, 2)) if problem.level is None else problem.level
     if descent is None:
         return TwoPhase(model, Truncated(level, bound))
-    rough = Truncated(level, bound, starts=_ROUGH_STARTS)
-    return TwoPhase(model, rough, descent, Restarts(descent, _RESTARTS))
-
-
-def level_for(
-    level: Scalar | None, bound: Scalar | None, n: int, papers: Callable[[Scalar, int], Array]
-) -> Scalar | None:
-    """The level that was asked for, or else the paper's for `bound` and n."""
-    return papers(bound, max(n, 2)) if level is None and bound is not None else level
-
-
-def check_regression(head: str, bound: Scalar | None, level: Scalar | None, solver: str) -> None:
-    check_choice("head", head, REGRESSION_HEADS)
-    check_choice("solver", solver, SOLVERS)
-    check_positive("bound", bound)
-    check_positive("level", level)
-    if head == "truncated" and bound is None and level is None:
-        raise ValueError("head='truncated' needs bound, the paper's D, or a level.")
+    # The loss is flat beyond its level, so each descent starts from the best of a few exact fits.
+    return TwoPhase(model, Truncated(level, bound, starts=8), descent, Restarts(descent, 4))
 
 
 def squared_regret(fit: Fit, x: Array, best: PerRow) -> Value:

@@ -17,11 +17,10 @@ from jaxpretrain.problems.base import (
     Problem,
     Truth,
     check_regression,
-    level_for,
     regression_learner,
     squared_regret,
 )
-from jaxpretrain.problems.departures import check_departures, contaminate, directions, stretch
+from jaxpretrain.problems.departures import contaminate, directions, student_t
 
 
 class ContrastiveProblem(Problem):
@@ -70,15 +69,10 @@ class ContrastiveProblem(Problem):
     fit_rank: int | None = static(default=None)
 
     def check_settings(self) -> None:
-        for name, least in (("dim", 1), ("rank", 1), ("hidden", 0), ("test_rows", 1)):
-            check_count(name, getattr(self, name), least)
-        for name in ("gain", "signal", "noise", "penalty"):
+        check_regression(self)
+        check_count("hidden", self.hidden, least=0)
+        for name in ("gain", "penalty"):
             check_positive(name, getattr(self, name), or_zero=True)
-        check_regression(self.head, self.bound, self.level, self.solver)
-        check_departures(self.tails, self.shift, self.outliers)
-        check_positive("outlier_size", self.outlier_size, or_zero=True)
-        if self.fit_rank is not None:
-            check_count("fit_rank", self.fit_rank)
 
     @property
     def model(self) -> Contrastive:
@@ -98,7 +92,7 @@ class ContrastiveProblem(Problem):
         row_key, label_key = jax.random.split(key)
         x, other = normal(row_key, (2, m, self.dim))
         if self.tails is not None:
-            x, other = jnp.split(stretch(key, jnp.vstack([x, other]), self.tails), 2)
+            x, other = jnp.split(student_t(key, jnp.vstack([x, other]), self.tails), 2)
         if self.shift is not None:
             x, other = (rows + self.shift * directions(key, (self.dim,)) for rows in (x, other))
         return self.model.sample_pairs(label_key, truth.model, x, other)
@@ -108,11 +102,11 @@ class ContrastiveProblem(Problem):
         row_key, latent_key, noise_key = jax.random.split(key, 3)
         x = self._rows(row_key, n)
         z = self.model.transform(truth.model, x) + normal(latent_key, (n, self.rank))
-        error = self.noise * stretch(noise_key, normal(noise_key, (n,)), self.tails)
+        error = self.noise * student_t(noise_key, normal(noise_key, (n,)), self.tails)
         return x, contaminate(key, z @ truth.head + error, self.outliers, self.outlier_size)
 
     def _rows(self, key: Key, count: int) -> Array:
-        return stretch(key, normal(key, (count, self.dim)), self.tails)
+        return student_t(key, normal(key, (count, self.dim)), self.tails)
 
     @precise
     def excess_risk(self, key: Key, truth: Truth, fit: Fit) -> Value:
@@ -122,8 +116,7 @@ class ContrastiveProblem(Problem):
 
     def pretrained(self, n: int) -> TwoPhase:
         model = self.model if self.fit_rank is None else self.replace(rank=self.fit_rank).model
-        level = level_for(self.level, self.bound, n, contrastive_level)
-        return regression_learner(model, self.head, self.bound, level, self.solver)
+        return regression_learner(self, model, n, contrastive_level)
 
     def true_model(self, n: int) -> Model:
         return super().true_model(n) if self.fit_rank is None else self.model

@@ -28,7 +28,7 @@ def check_departures(
         raise ValueError(f"outliers is a share of the labels, from 0 to 1, not {outliers}.")
 
 
-def stretch(key: Key, rows: Float[Array, "n ..."], tails: Scalar | None) -> Float[Array, "n ..."]:
+def student_t(key: Key, rows: Float[Array, "n ..."], tails: Scalar | None) -> Float[Array, "n ..."]:
     """Centred normal rows made Student's t of `tails` degrees of freedom, at equal covariance."""
     if tails is None:
         return rows
@@ -40,8 +40,8 @@ def contaminate(key: Key, y: PerRow, share: Scalar | None, size: Scalar) -> PerR
     """Each label moved up or down by `size`, with chance `share`."""
     if share is None:
         return y
-    lots = jax.random.uniform(jax.random.fold_in(key, _OUTLIERS), y.shape, y.dtype, -1, 1)
-    return y + jnp.where(jnp.abs(lots) < share, jnp.sign(lots) * size, 0)
+    draws = jax.random.uniform(jax.random.fold_in(key, _OUTLIERS), y.shape, y.dtype, -1, 1)
+    return y + jnp.where(jnp.abs(draws) < share, jnp.sign(draws) * size, 0)
 
 
 def directions(key: Key, shape: tuple[int, ...]) -> Float[Array, "... d"]:

@@ -1,4 +1,4 @@
-"""Regression on a student of another modality, with a dial for the gap between the two."""
+"""Regression on a student of another modality, with a setting for the gap between the two."""
 
 import math
 

@@ -4,12 +4,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxpretrain.core.checks import check_choice, check_count, check_positive, concrete
+from jaxpretrain.core.checks import check_choice, concrete
 from jaxpretrain.core.data import Data, Moments, as_data
 from jaxpretrain.core.floats import precise
 from jaxpretrain.core.struct import Array, Scalar, static
 from jaxpretrain.core.types import Key, Value
-from jaxpretrain.learners.base import Fit
+from jaxpretrain.learners.base import Fit, Learner
 from jaxpretrain.learners.baselines import BestOf, LabeledOnly
 from jaxpretrain.learners.two_phase import TwoPhase
 from jaxpretrain.losses import factor_level
@@ -17,16 +17,14 @@ from jaxpretrain.models import Factor, FactorParams, Model
 from jaxpretrain.numerics import lapack
 from jaxpretrain.problems.base import (
     Labeled,
-    Learner,
     Problem,
     Truth,
     check_regression,
-    level_for,
     orthonormal,
     regression_learner,
     squared_regret,
 )
-from jaxpretrain.problems.departures import check_departures, contaminate, directions, stretch
+from jaxpretrain.problems.departures import contaminate, directions, student_t
 from jaxpretrain.problems.wishart import normal, standard_moments
 from jaxpretrain.theory import FactorRisk
 
@@ -75,19 +73,11 @@ class FactorProblem(Problem):
     fit_rank: int | None = static(default=None)
 
     def check_settings(self) -> None:
-        for name in ("dim", "rank", "test_rows"):
-            check_count(name, getattr(self, name))
+        check_regression(self)
         if self.rank > self.dim:
             raise ValueError(f"rank={self.rank} is more than dim={self.dim}.")
-        check_positive("signal", self.signal, or_zero=True)
         if jnp.asarray(self.signal).shape not in ((), (self.rank,)):
             raise ValueError(f"signal must be one number, or rank={self.rank} of them.")
-        check_positive("noise", self.noise, or_zero=True)
-        check_regression(self.head, self.bound, self.level, self.solver)
-        check_departures(self.tails, self.shift, self.outliers)
-        check_positive("outlier_size", self.outlier_size, or_zero=True)
-        if self.fit_rank is not None:
-            check_count("fit_rank", self.fit_rank)
         if (self.fit_rank or 0) > self.dim:
             raise ValueError(f"fit_rank={self.fit_rank} is more than dim={self.dim}.")
         if self.shift is not None and self.dim < 2 * self.rank:
@@ -110,17 +100,17 @@ class FactorProblem(Problem):
         loadings = orthonormal(key, self.dim, self.rank) * jnp.asarray(self.signal)
         return Truth(FactorParams(loadings), jnp.full(self.rank, self.rank**-0.5, loadings.dtype))
 
-    def _turned(self, key: Key, params: FactorParams, sine: Scalar) -> FactorParams:
+    def _rotated(self, key: Key, params: FactorParams, sine: Scalar) -> FactorParams:
         both = jnp.hstack([params.loadings, directions(key, (self.rank, self.dim)).T])
         away = lapack.qr(both)[0][:, self.rank :] * jnp.linalg.norm(params.loadings, axis=0)
         return FactorParams(jnp.sqrt(1 - sine**2) * params.loadings + sine * away)
 
     def _rows(self, key: Key, params: FactorParams, count: int) -> Array:
-        return stretch(key, self.model.sample(key, params, count)[0], self.tails)
+        return student_t(key, self.model.sample(key, params, count)[0], self.tails)
 
     @precise
     def unlabeled(self, key: Key, truth: Truth, m: int) -> Data | Array:
-        params = truth.model if self.shift is None else self._turned(key, truth.model, self.shift)
+        params = truth.model if self.shift is None else self._rotated(key, truth.model, self.shift)
         if self.draw == "rows" or self.tails is not None:
             return self._rows(key, params, m)
         if m < self.dim + 2:
@@ -137,7 +127,7 @@ class FactorProblem(Problem):
 
     @precise
     def labeled(self, key: Key, truth: Truth, n: int) -> Labeled:
-        draws = stretch(key, normal(key, (n, self.dim + self.rank + 1)), self.tails)
+        draws = student_t(key, normal(key, (n, self.dim + self.rank + 1)), self.tails)
         noise, z, error = draws[:, : self.dim], draws[:, self.dim : -1], draws[:, -1]
         y = contaminate(key, z @ truth.head + self.noise * error, self.outliers, self.outlier_size)
         return z @ truth.model.loadings.T + noise, y
@@ -175,8 +165,7 @@ class FactorProblem(Problem):
 
     def pretrained(self, n: int) -> TwoPhase:
         model = self.model if self.fit_rank is None else self.model.replace(rank=self.fit_rank)
-        level = level_for(self.level, self.bound, n, factor_level)
-        return regression_learner(model, self.head, self.bound, level, self.solver)
+        return regression_learner(self, model, n, factor_level)
 
     def true_model(self, n: int) -> Model:
         return super().true_model(n) if self.fit_rank is None else self.model

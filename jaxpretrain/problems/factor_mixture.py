@@ -1,4 +1,4 @@
-"""Regression on clusters that lie near flats."""
+"""Regression on clusters that lie near affine subspaces."""
 
 import jax
 import jax.numpy as jnp
@@ -18,7 +18,7 @@ from jaxpretrain.problems.latent import LatentRegression
 class FactorMixtureProblem(Problem):
     """x = u_k + B_k z + N(0, I_d) with k uniform, and y = a_k + b_k' z + N(0, noise^2).
 
-    Each cluster has its own random flat, and each (a_k, b_k) has norm 1.
+    Each cluster has its own random subspace, and each (a_k, b_k) has norm 1.
 
     Attributes:
         dim: the number of columns, d.
@@ -54,14 +54,14 @@ class FactorMixtureProblem(Problem):
         return FactorMixture(self.components, self.rank, "isotropic")
 
     def truth(self, key: Key) -> Truth:
-        centre_key, flat_key, head_key = jax.random.split(key, 3)
+        centre_key, subspace_key, head_key = jax.random.split(key, 3)
         centres = orthonormal(centre_key, self.dim, self.components).T * self.separation / 2**0.5
-        flat_keys = jax.random.split(flat_key, self.components)
-        flats = jax.vmap(lambda key: orthonormal(key, self.dim, self.rank))(flat_keys)
+        subspace_keys = jax.random.split(subspace_key, self.components)
+        bases = jax.vmap(lambda key: orthonormal(key, self.dim, self.rank))(subspace_keys)
         equal, unit_noise = jnp.zeros(self.components), jnp.zeros((1, 1))
         head = jax.random.normal(head_key, (self.components, self.rank + 1))
         head /= jnp.linalg.norm(head, axis=1, keepdims=True)
-        params = FactorMixtureParams(equal, centres, self.signal * flats, unit_noise)
+        params = FactorMixtureParams(equal, centres, self.signal * bases, unit_noise)
         return Truth(params, jnp.concatenate([head[:, 0], head[:, 1:].ravel()]))
 
     def _given(self, truth: Truth) -> LatentRegression:

@@ -15,7 +15,7 @@ from jaxpretrain.learners.two_phase import TwoPhase
 from jaxpretrain.models import Mixture, MixtureParams, Model, Raw
 from jaxpretrain.native.normals import normal
 from jaxpretrain.problems.base import SOLVERS, Labeled, Learner, Problem, Truth
-from jaxpretrain.problems.departures import check_departures, directions, stretch
+from jaxpretrain.problems.departures import check_departures, directions, student_t
 
 _MOST_COMPONENTS = 4096
 
@@ -84,7 +84,7 @@ class MixtureProblem(Problem):
         x, z = self.model.sample(key, params, count)
         if self.tails is None:
             return x, z
-        return params.means[z] + stretch(key, x - params.means[z], self.tails), z
+        return params.means[z] + student_t(key, x - params.means[z], self.tails), z
 
     def _posterior(self, params: MixtureParams, x: Array) -> Array:
         if self.tails is None:
@@ -126,11 +126,7 @@ class MixtureProblem(Problem):
 
     def joint(self, n: int) -> Learner:
         """By EM, whatever `solver` is."""
-        return (
-            super().joint(n)
-            if self.solver == "default"
-            else self.replace(solver="default").joint(n)
-        )
+        return Problem.joint(self.replace(solver="default"), n)
 
     def true_model(self, n: int) -> Model:
         return super().true_model(n) if self.fit_components is None else self.model

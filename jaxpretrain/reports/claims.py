@@ -2,16 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import pandas as pd
 
 from jaxpretrain import plots
 from jaxpretrain.runtime.versions import environment
 from jaxpretrain.storage.files import PathLike, write_csv, write_figure, write_json
-
-if TYPE_CHECKING:
-    from jaxpretrain.sweeps.reproduction import Claim
+from jaxpretrain.sweeps.reproduction import Claim
 
 FORMAT_VERSION = 1
 _COLUMNS = (
@@ -26,7 +23,7 @@ _COLUMNS = (
 )
 
 
-def save_claims(results: Mapping[str, Sequence["Claim"]], folder: PathLike) -> None:
+def save_claims(results: Mapping[str, Sequence[Claim]], folder: PathLike) -> None:
     """Write claims.csv, settings.json, and each experiment's figure, and return nothing.
 
     >>> claims = jp.reproduce(["negative"], effort=0.02, progress=False)

@@ -4,7 +4,6 @@ import warnings
 from collections.abc import Sequence
 from io import StringIO
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import jinja2
 import matplotlib
@@ -14,9 +13,7 @@ from matplotlib.figure import Figure
 from jaxpretrain import plots
 from jaxpretrain.runtime.versions import environment
 from jaxpretrain.storage.files import PathLike, write_figure, write_json, write_text
-
-if TYPE_CHECKING:
-    from jaxpretrain.tables.comparison import Comparison
+from jaxpretrain.tables.comparison import Comparison
 
 # Keys are only ever added, so a reader of version 1 still finds its own.
 FORMAT_VERSION = 1
@@ -24,7 +21,7 @@ _NO_METADATA = dict.fromkeys(["Creator", "Date", "Format", "Type"])
 
 
 def save_comparison(
-    comparison: "Comparison",
+    comparison: Comparison,
     folder: PathLike,
     *,
     title: str = "your table",

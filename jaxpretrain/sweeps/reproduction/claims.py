@@ -4,9 +4,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxpretrain.problems import Problem
+from jaxpretrain.sweeps import sweep
+
 # How many standard errors a measurement must be off by to count against a claim.
 _SIGMAS = 3
-# An exponent fitted over a finite range feels lower-order terms.
+# An exponent fitted over a finite range is biased by lower-order terms.
 EXPONENT_SLACK = 0.1
 _LOOSE_EXPONENT, _LOOSE_FACTOR = 0.25, 3
 _RESAMPLES = 400
@@ -90,7 +93,11 @@ def seed_count(usual: int, effort: float) -> int:
     return max(8, round(usual * effort))
 
 
-def by_seed(trials: Any, learner: str, column: str) -> np.ndarray:
-    """A sweep's excess risks for one learner: (seeds, values of `column`)."""
-    own = trials[trials["learner"] == learner]
-    return own.pivot(index="seed", columns=column, values="excess_risk").to_numpy()
+def sweep_risks(
+    problem: Problem, learner: str, seeds: int, along: str, **settings: Any
+) -> np.ndarray:
+    """Excess risks (seeds, values of `along`). `settings` are m, n and the problem's fields."""
+    m, n = settings.pop("m"), settings.pop("n")
+    grid = {"m": m, "n": n, "vary": settings, "seeds": seeds, "learners": [learner]}
+    trials = sweep(problem, **grid, progress=False).trials
+    return trials.pivot(index="seed", columns=along, values="excess_risk").to_numpy()

@@ -7,26 +7,16 @@ import numpy as np
 
 from jaxpretrain.losses import cmd
 from jaxpretrain.problems import DistillationProblem
-from jaxpretrain.sweeps import sweep
-from jaxpretrain.sweeps.reproduction.claims import Claim, Curve, by_seed, rate, seed_count
+from jaxpretrain.sweeps.reproduction.claims import Claim, Curve, rate, seed_count, sweep_risks
 
 PROBLEM = DistillationProblem(dim=12, rank=3, gap=0.0)
-_PLENTY = 4000
 
 
-def distill(effort: float, problem: DistillationProblem = PROBLEM) -> Iterator[Claim]:
+def distill(effort: float) -> Iterator[Claim]:
     def curve(along: str, sizes: list[float], label: str) -> Curve:
-        grid = {"m": _PLENTY, "n": _PLENTY, along: sizes}
-        trials = sweep(
-            problem,
-            m=grid.pop("m"),  # type: ignore[arg-type]
-            n=grid.pop("n"),  # type: ignore[arg-type]
-            vary=grid,  # type: ignore[arg-type]
-            seeds=seed_count(60, effort),
-            learners=["pretrained"],
-            progress=False,
-        ).trials
-        return Curve(np.array(sizes), by_seed(trials, "pretrained", along), label, "excess risk")
+        grid = {"m": 4000, "n": 4000, along: sizes}
+        risks = sweep_risks(PROBLEM, "pretrained", seed_count(60, effort), along, **grid)
+        return Curve(np.array(sizes), risks, label, "excess risk")
 
     name = "distill-theorem-4.3"
     note = "The bound is linear in the gap, so the risk must vanish at least that fast."
@@ -34,12 +24,12 @@ def distill(effort: float, problem: DistillationProblem = PROBLEM) -> Iterator[C
     note = "With the count of independent rows. As stated, the exponent is -1."
     yield rate(f"{name}-rate-in-m", curve("m", [64, 256, 1024], "m"), "at most", -0.5, note)
     yield rate(f"{name}-rate-in-n", curve("n", [12, 48, 192], "n"), "at most", -0.5)
-    yield from concentration(effort, problem)
+    yield from concentration(effort)
 
 
-def concentration(effort: float, problem: DistillationProblem = PROBLEM) -> Iterator[Claim]:
+def concentration(effort: float) -> Iterator[Claim]:
     """Theorem 4.2, under each reading of its loss."""
-    spread = _spread_of_the_loss(problem, seed_count(400, effort))
+    spread = _spread_of_the_loss(PROBLEM, seed_count(400, effort))
     name = "distill-theorem-4.2"
     over_pairs = spread._replace(
         values=spread.values / spread.sizes, y_label="the spread of sum / m^2"

@@ -13,35 +13,31 @@ from jaxpretrain.core.struct import Array, PyTree, Scalar
 from jaxpretrain.problems import ContrastiveProblem, FactorProblem, LatentRegression, MixtureProblem
 from jaxpretrain.problems.base import Truth
 from jaxpretrain.runtime.progress import progress_bar
-from jaxpretrain.sweeps import sweep
 from jaxpretrain.sweeps.reproduction.claims import (
     Claim,
     Curve,
-    by_seed,
     mean_and_error,
     rate,
     seed_count,
+    sweep_risks,
 )
 from jaxpretrain.sweeps.reproduction.distillation import distill
 from jaxpretrain.sweeps.reproduction.study import Study, run_study
 
 FACTOR = FactorProblem(dim=20, rank=2, draw="rows")
-MIXTURE = MixtureProblem(dim=10, components=4, separation=4.0, test_rows=8000)
-CONTRASTIVE = ContrastiveProblem(dim=6, penalty=1e-6)
 _DRAWS = 4000
 _DELTA = 0.05
 
 
-def _probe(
+def _distance_and_kappa(
     key: Array, problem: FactorProblem | MixtureProblem, params: PyTree, truth: Truth
 ) -> tuple[Array, Array]:
     arguments = key, problem.model, params, truth.model
-    return theory.total_variation(*arguments, draws=_DRAWS).value, theory.kappa(
-        *arguments, draws=_DRAWS
-    ).value
+    distance = theory.total_variation(*arguments, draws=_DRAWS)
+    return distance.value, theory.kappa(*arguments, draws=_DRAWS).value
 
 
-def _contrastive_probe(
+def _contrastive_distance_and_kappa(
     key: Array, problem: ContrastiveProblem, params: PyTree, truth: Truth
 ) -> tuple[Array, Array]:
     def sample(key: Array, params: PyTree, count: int) -> PyTree:
@@ -49,9 +45,8 @@ def _contrastive_probe(
 
     model, x = problem.model, jax.random.normal(key, (_DRAWS, problem.dim))
     distance = theory.total_variation(key, model, params, truth.model, draws=_DRAWS, sample=sample)
-    return distance.value, theory.contrastive_kappa(
-        model, params, truth.model, x, truth.head, problem.noise
-    ).value
+    kappa = theory.contrastive_kappa(model, params, truth.model, x, truth.head, problem.noise)
+    return distance.value, kappa.value
 
 
 def _rates(name: str, study: Study, exponent: float, note: str = "") -> Iterator[Claim]:
@@ -63,25 +58,15 @@ def _rates(name: str, study: Study, exponent: float, note: str = "") -> Iterator
 def _distances(model: str, study: Study, log_bracketing: Scalar | None = None) -> Iterator[Claim]:
     curve = Curve(study.m, study.distance, "m", "total variation")
     yield rate(f"theorem-3.3-rate-{model}", curve, "at most", -0.5)
-    if log_bracketing is not None:
-        distances, bound = (
-            study.distance[:, -1],
-            theory.total_variation_bound(study.m[-1], log_bracketing, _DELTA),
-        )
-        resampled = np.random.default_rng(0).choice(distances, (400, len(distances)))
-        measured, error = (
-            np.quantile(distances, 1 - _DELTA),
-            np.quantile(resampled, 1 - _DELTA, axis=1).std(),
-        )
-        quantity = f"95th percentile of total variation at m={study.m[-1]}"
-        yield Claim(
-            f"theorem-3.3-bound-{model}",
-            quantity,
-            "at most",
-            float(bound),
-            float(measured),
-            float(error),
-        )
+    if log_bracketing is None:
+        return
+    bound = float(theory.total_variation_bound(study.m[-1], log_bracketing, _DELTA))
+    distances = study.distance[:, -1]
+    resampled = np.random.default_rng(0).choice(distances, (400, len(distances)))
+    measured = float(np.quantile(distances, 1 - _DELTA))
+    error = float(np.quantile(resampled, 1 - _DELTA, axis=1).std())
+    quantity = f"95th percentile of total variation at m={study.m[-1]}"
+    yield Claim(f"theorem-3.3-bound-{model}", quantity, "at most", bound, measured, error)
 
 
 def _kappa(name: str, study: Study, formula: Scalar) -> Claim:
@@ -93,13 +78,8 @@ def _kappa(name: str, study: Study, formula: Scalar) -> Claim:
 
 
 def factor(effort: float, problem: FactorProblem = FACTOR) -> Iterator[Claim]:
-    study = run_study(
-        problem,
-        _probe,
-        (250, 1000, 4000, 16_000),
-        (40, 80, 160, 320, 4000),
-        seed_count(600, effort),
-    )
+    sizes = (250, 1000, 4000, 16_000), (40, 80, 160, 320, 4000)
+    study = run_study(problem, _distance_and_kappa, *sizes, seed_count(600, effort))
     yield from _rates("theorem-4.3", study, -0.5)
     yield from _rates("theorem-B.9", study, -1.0)
     m, n = int(study.m[1]), int(study.n[1])
@@ -115,93 +95,58 @@ def factor(effort: float, problem: FactorProblem = FACTOR) -> Iterator[Claim]:
             note="Not in the paper.",
         )
     bound = float(np.max(problem.signal))
-    yield from _distances(
-        "factor", study, theory.factor_log_bracketing(problem.dim, problem.rank, bound, study.m[-1])
-    )
+    brackets = theory.factor_log_bracketing(problem.dim, problem.rank, bound, study.m[-1])
+    yield from _distances("factor", study, brackets)
     yield _kappa("lemma-4.2", study, theory.factor_kappa_bound(problem.signal, constant=1))
 
 
-def mixture(effort: float, problem: MixtureProblem = MIXTURE) -> Iterator[Claim]:
+def mixture(effort: float) -> Iterator[Claim]:
+    problem = MixtureProblem(dim=10, components=4, separation=4.0, test_rows=8000)
     sizes = (125, 500, 2000, 8000), (4, 8, 16, 32, 400)
-    study = run_study(problem, _probe, *sizes, seed_count(400, effort))
+    study = run_study(problem, _distance_and_kappa, *sizes, seed_count(400, effort))
     note = f"At separation {problem.separation:g}: at the paper's the m term is not measurable."
     yield from _rates("theorem-5.3", study, -0.5, note)
     unit = math.sqrt(problem.dim * math.log(problem.components))
     far = problem.replace(separation=100.1 * unit)
     centres, far_centres = (p.truth(jax.random.key(0)).model.means for p in (problem, far))
     bound = float(jnp.linalg.norm(centres, axis=1).max()) / unit
-    yield from _distances(
-        "mixture",
-        study,
-        theory.mixture_log_bracketing(problem.dim, problem.components, bound, study.m[-1]),
-    )
-    study = run_study(far, _probe, *sizes, seed_count(60, effort))
+    brackets = theory.mixture_log_bracketing(problem.dim, problem.components, bound, study.m[-1])
+    yield from _distances("mixture", study, brackets)
+    study = run_study(far, _distance_and_kappa, *sizes, seed_count(60, effort))
     yield _kappa("lemma-5.2", study, theory.mixture_kappa_bound(far_centres, constant=1))
 
 
-def contrastive(effort: float, problem: ContrastiveProblem = CONTRASTIVE) -> Iterator[Claim]:
-    study = run_study(
-        problem,
-        _contrastive_probe,
-        (4000, 16_000, 64_000),
-        (20, 40, 80, 160, 8000),
-        seed_count(120, effort),
-    )
+def contrastive(effort: float) -> Iterator[Claim]:
+    problem = ContrastiveProblem(dim=6, penalty=1e-6)
+    sizes = (4000, 16_000, 64_000), (20, 40, 80, 160, 8000)
+    study = run_study(problem, _contrastive_distance_and_kappa, *sizes, seed_count(120, effort))
     yield from _rates("theorem-6.2", study, -0.5)
     yield from _distances("contrastive", study)
-    truth, x = (
-        problem.truth(jax.random.key(0)),
-        jax.random.normal(jax.random.key(1), (_DRAWS, problem.dim)),
-    )
-    yield _kappa(
-        "lemma-6.1",
-        study,
-        theory.contrastive_kappa_bound(problem.model.transform(truth.model, x), constant=1),
-    )
+    x = jax.random.normal(jax.random.key(1), (_DRAWS, problem.dim))
+    features = problem.model.transform(problem.truth(jax.random.key(0)).model, x)
+    yield _kappa("lemma-6.1", study, theory.contrastive_kappa_bound(features, constant=1))
 
 
 def advantage(effort: float) -> Iterator[Claim]:
-    dims, learners = np.array([10, 40, 160]), ["pretrained", "supervised"]
-    trials = sweep(
-        FactorProblem(rank=2),
-        m=100_000,
-        n=50,
-        seeds=seed_count(400, effort),
-        learners=learners,
-        vary={"dim": dims.tolist()},
-        progress=False,
-    ).trials
-    pretrained, supervised = (by_seed(trials, learner, "dim") for learner in learners)
-    yield rate(
-        "pretrained-risk-free-of-d",
-        Curve(dims, pretrained, "d", "pretrained risk"),
-        "equals",
-        0.0,
-        "m=100,000 and n=50.",
+    dims, seeds = np.array([10, 40, 160]), seed_count(400, effort)
+    grid = {"m": 100_000, "n": 50, "dim": dims.tolist()}
+    pretrained, supervised = (
+        sweep_risks(FactorProblem(rank=2), name, seeds, "dim", **grid)
+        for name in ("pretrained", "supervised")
     )
+    curve = Curve(dims, pretrained, "d", "pretrained risk")
+    yield rate("pretrained-risk-free-of-d", curve, "equals", 0.0, "m=100,000 and n=50.")
     ratios = supervised / pretrained.mean(axis=0)
     note = f"At d={dims[-1]} the ratio to a tuned supervised learner is {ratios[:, -1].mean():.1f}."
-    yield rate(
-        "advantage-grows-with-d",
-        Curve(dims, ratios, "d", "supervised over pretrained risk"),
-        "above",
-        0.0,
-        note,
-    )
+    curve = Curve(dims, ratios, "d", "supervised over pretrained risk")
+    yield rate("advantage-grows-with-d", curve, "above", 0.0, note)
 
 
 def negative(effort: float) -> Iterator[Claim]:
-    sizes = np.array([10, 10_000])
     problem = LatentRegression(theory.Uninformative(2), jnp.eye(2, 20), jnp.ones(2))
-    trials = sweep(
-        problem,
-        m=sizes.tolist(),
-        n=50,
-        seeds=seed_count(200, effort),
-        learners=["pretrained"],
-        progress=False,
-    ).trials
-    curve = Curve(sizes, by_seed(trials, "pretrained", "m"), "m", "excess risk")
+    sizes = [10, 10_000]
+    risks = sweep_risks(problem, "pretrained", seed_count(200, effort), "m", m=sizes, n=50)
+    curve = Curve(np.array(sizes), risks, "m", "excess risk")
     yield rate("proposition-3.1", curve, "equals", 0.0, "More unlabeled rows change nothing.")
 
     keys = jax.random.split(jax.random.key(0), seed_count(20_000, effort))

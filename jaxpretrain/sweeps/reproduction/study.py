@@ -1,4 +1,4 @@
-"""One problem at several sizes. Smaller samples are masks on the largest, so it compiles once."""
+"""One problem at several sizes. Weights of zero make the smaller ones, so it compiles once."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -17,7 +17,7 @@ from jaxpretrain.sweeps.reproduction.claims import Curve
 from jaxpretrain.sweeps.trials import Purpose, draw, key_for
 
 # From a key, the problem, fitted parameters and the truth, to a distance and a kappa.
-Probe = Callable[[Array, Any, Any, Any], tuple[Array, Array]]
+Diagnostics = Callable[[Array, Any, Any, Any], tuple[Array, Array]]
 
 
 class Study(NamedTuple):
@@ -41,12 +41,12 @@ class Study(NamedTuple):
 
 
 def run_study(
-    problem: Problem, probe: Probe, m: tuple[int, ...], n: tuple[int, ...], seeds: int
+    problem: Problem, diagnostics: Diagnostics, m: tuple[int, ...], n: tuple[int, ...], seeds: int
 ) -> Study:
     lanes = np.arange(lanes_for(seeds), dtype=np.uint32)
     with one_blas_thread():
         *values, failed = (
-            np.asarray(part, float)[:seeds] for part in _run(problem, lanes, probe, m, n)
+            np.asarray(part, float)[:seeds] for part in _run(problem, lanes, diagnostics, m, n)
         )
     risk, oracle_risk, distance, kappa = values
     return Study(np.array(m), np.array(n), risk, oracle_risk, distance, kappa, int(failed.sum()))
@@ -55,7 +55,7 @@ def run_study(
 @jax.jit(static_argnums=(2, 3, 4))
 @precise
 def _run(
-    problem: Problem, seeds: Array, probe: Probe, m: tuple[int, ...], n: tuple[int, ...]
+    problem: Problem, seeds: Array, diagnostics: Diagnostics, m: tuple[int, ...], n: tuple[int, ...]
 ) -> Any:
     def one_seed(problem: Problem, seed: Array) -> tuple[Array, ...]:
         truth, unlabeled, x, y = draw(problem, m[-1], n[-1], seed)
@@ -75,8 +75,10 @@ def _run(
             return jax.vmap(at)(jnp.array(n))
 
         fits = jax.lax.map(pretrain, jnp.array(m))
-        distance, kappa = jax.lax.map(lambda p: probe(test_key, problem, p, truth), fits.params)
-        # The oracle rides along as one more pretraining, whose parameters are the truth.
+        distance, kappa = jax.lax.map(
+            lambda p: diagnostics(test_key, problem, p, truth), fits.params
+        )
+        # The oracle is appended as a pretraining at the true parameters, to share their program.
         oracle = jax.tree.map(lambda leaf: leaf[-1], fits).replace(params=truth.model)
         risk = jax.lax.map(
             risks, jax.tree.map(lambda a, b: jnp.concatenate([a, b[None]]), fits, oracle)

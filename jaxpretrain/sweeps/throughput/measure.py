@@ -101,9 +101,10 @@ def _points(
     def times(size: str, value: int, factor: float) -> int:
         return max(_LEAST[size], round(value * factor))
 
-    stretch = scale ** (1 / 3) if name == REFERENCE else 1
+    # The work of a product is cubic in d. Other workloads keep their d.
+    d_scale = scale ** (1 / 3) if name == REFERENCE else 1
     usual = {
-        size: times(size, value, stretch if size == "d" else scale)
+        size: times(size, value, d_scale if size == "d" else scale)
         for size, value in WORKLOADS[name].sizes.items()
     }
     yield None, usual | {"devices": devices}
@@ -116,7 +117,7 @@ def _points(
 
 
 def _time(job: Job, repeats: int) -> dict[str, Any]:
-    # A function of its own is compiled afresh, though an earlier size had the same program.
+    # A new lambda makes jit compile again, even if an earlier size had the same program.
     function = jax.jit(lambda *arguments: job.function(*arguments))
     start = time.perf_counter()
     compiled = function.lower(*job.arguments).compile()
