@@ -84,7 +84,7 @@ def networks(quick: bool, device: str) -> Iterator[Row]:
 
 
 def mixture_sweeps(quick: bool, device: str) -> Iterator[Row]:
-    sweep, seeds = speed.mixture_sweep_of(quick), 16 if quick else 4096
+    sweep, seeds = speed.mixture_sweep_of(quick), 2 if quick else 4096
     timings = {OURS: speed.our_sweep(sweep, seeds)}
     for starts in (1, 3, 5) if (peer := pytorch()) else ():
         trials = partial(peer.mixture_sweep, sweep, starts, device=device)

@@ -156,7 +156,8 @@ def vae_sweep(options: Namespace) -> Iterator[Row]:
 
 
 def mixture_sweep_of(quick: bool) -> Sweep:
-    return Sweep(jp.problems.MixtureProblem(), m=1000 if quick else 10_000, n=100)
+    dim, components, m = (4, 3, 300) if quick else (50, 10, 10_000)
+    return Sweep(jp.problems.MixtureProblem(dim, components), m, n=100)
 
 
 def mixture_sweep(options: Namespace) -> Iterator[Row]:
@@ -177,7 +178,10 @@ def mixture_sweep(options: Namespace) -> Iterator[Row]:
         fit = partial(peers.by_vote, peer, problem.components, starts)
         return risks(lambda trial: fit(trial.x_unlabeled, trial.x, trial.y))
 
-    timings, answers = {OURS: our_sweep(sweep, 8 * seeds)}, {OURS: risks(lambda t: t.fit.predict)}
+    timings, answers = (
+        {OURS: our_sweep(sweep, 2 if options.quick else 96)},
+        {OURS: risks(lambda t: t.fit.predict)},
+    )
     for peer in peers.CLUSTERERS:
         # The fewest starts whose risk cannot be told from ours.
         for starts in (1,) if options.quick else (1, 2, 3, 5, 10):

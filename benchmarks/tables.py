@@ -220,21 +220,23 @@ def priors(classes: int | None) -> dict[str, jp.KernelPrior]:
     return {"": whole} | dropped
 
 
-def trials_with(table: Dataset, pretrained: Pretrained, prior: jp.KernelPrior) -> list[Row]:
+def score_with(
+    prior: jp.KernelPrior, table: Dataset, pretrained: Pretrained, budgets: Sequence[int]
+) -> float:
     learner = pretrained.learner.replace(head=pretrained.learner.head.replace(prior=prior))
-    return list(ours(table, BUDGETS, 1, [OURS], pretrained.replace(learner=learner)))
+    trials = ours(table, budgets, 1, [OURS], pretrained.replace(learner=learner))
+    return float(np.mean([trial["score"] for trial in trials]))
 
 
 def ablation(options: Namespace) -> Iterator[Row]:
     """What each part of the default learner is worth: the score with it, less that without."""
-    rows = []
+    rows, budgets = [], BUDGETS[: 1 if options.quick else None]
     for table in (table for table in read_tables(options.data) if not table.held_back):
         print(f"{table.name}...", flush=True)
         pretrained, task = pretrained_on(table), "classification" if table.classes else "regression"
         parts = list(priors(table.classes).items())[: 2 if options.quick else None]
         for part, prior in parts:
-            found = trials_with(table, pretrained, prior)
-            rows.append((task, table.name, part, pd.DataFrame(found)["score"].mean()))
+            rows.append((task, table.name, part, score_with(prior, table, pretrained, budgets)))
     scores = pd.DataFrame(rows).pivot_table(3, [0, 1], 2, sort=False)
     worth = scores.rsub(scores.pop(""), axis=0).groupby(level=0).mean().T.round(2)
     yield from worth.rename_axis("part").reset_index().to_dict("records")
