@@ -342,6 +342,7 @@ def _array(data: Any, dtype: _StandIn, shape: tuple[int, ...], fortran: bool) ->
 # Sweep folders. Version 1 listed every setting, and version 2 those that differ from the defaults.
 # `parts` are the problem, the learners and `vary` that are to carry on: they supply the defaults.
 
+# The fields that version 1 listed only when they were set. One that is added later belongs here.
 _LATE_FIELDS = {
     "Blend": "only blocks",
     "ColumnViews": "vectors",
@@ -400,7 +401,7 @@ def upgrade_sweep_fingerprint(details: dict[str, Any], parts: dict[str, Any]) ->
     if details["format_version"] > 1:
         return stored
     for path in [path.removesuffix("anchors") for path in stored if path.endswith(".anchors")]:
-        if f"{path}chains" in stored:
+        if f"{path}chains" in stored:  # a GaussianProcess
             stored.setdefault(f"{path}inducing_points", stored.pop(f"{path}anchors"))
     listed, wanted = fingerprint(parts, omit=_unlisted), fingerprint(parts, omit=at_defaults)
     # Hundreds of entries are stored as one digest, which can only be matched whole.

@@ -18,7 +18,7 @@ from jaxpretrain.problems import Problem
 from jaxpretrain.runtime.lanes import lane_sharding, map_lanes, over_devices
 from jaxpretrain.storage.fingerprint import code_of
 from jaxpretrain.sweeps.chunks import Cell
-from jaxpretrain.sweeps.trials import Recipe, pretrain
+from jaxpretrain.sweeps.trials import Recipe, is_traceable, pretrain
 
 
 class Group(NamedTuple):
@@ -76,11 +76,8 @@ def _share(cells: Sequence[Cell], indices: list[int]) -> list[Group]:
 def _pretrainer(learner: Any, cell: Cell) -> SupportsPretraining | None:
     """The learner as it will be built, if it has a first phase that is worth sharing."""
     learner = cell.known(learner)
-    traceable = all(
-        isinstance(leaf, int | float) or hasattr(leaf, "dtype") for leaf in jax.tree.leaves(learner)
-    )
     trivial = isinstance(trait(learner, "model", None), Raw)
-    return learner if traceable and has_two_steps(learner) and not trivial else None
+    return learner if is_traceable(learner) and has_two_steps(learner) and not trivial else None
 
 
 @functools.lru_cache(maxsize=64)

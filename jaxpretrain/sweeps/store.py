@@ -85,13 +85,13 @@ class Store:
         for path in sorted(self.folder.glob(f"{cell}-*.npz")):
             try:
                 with path.open("rb") as file, np.load(file, allow_pickle=False) as arrays:
-                    newer = arrays["format_version"] > FORMAT_VERSION
-                    stored = {} if newer else migrations.upgrade_sweep_chunk(dict(arrays))
-                    chunk = None if newer else Chunk(*(stored[name] for name in Chunk._fields))
+                    if not (newer := arrays["format_version"] > FORMAT_VERSION):
+                        stored = migrations.upgrade_sweep_chunk(dict(arrays))
+                        chunk = Chunk(*(stored[name] for name in Chunk._fields))
             except (zipfile.BadZipFile, ValueError, KeyError, EOFError):
                 warnings.warn(f"{path} is damaged, so its trials are run again.", stacklevel=2)
                 continue
-            if chunk is None:
+            if newer:
                 raise ValueError(f"{path} has a newer format. Upgrade jaxpretrain.")
             yield chunk
 

@@ -84,15 +84,15 @@ def as_learner(learner: Any) -> Any:
         raise TypeError(f"A learner is an instance, such as {learner.__name__}(), not a class.")
     elif hasattr(learner, "fit"):
         # An object that is no pytree is closed over instead. A copy, since `fit` may write to it.
-        plain = all(map(_can_be_traced, jax.tree.leaves(learner)))
-        return learner if plain else Recipe(lambda _: copy.copy(learner))
+        return learner if is_traceable(learner) else Recipe(lambda _: copy.copy(learner))
     elif not callable(learner) and not isinstance(learner, Recipe):
         check_learner(learner)
     return learner if isinstance(learner, Recipe) else Recipe(learner)
 
 
-def _can_be_traced(leaf: object) -> bool:
-    return isinstance(leaf, int | float) or hasattr(leaf, "dtype")
+def is_traceable(tree: PyTree) -> bool:
+    leaves = jax.tree.leaves(tree)
+    return all(isinstance(leaf, int | float) or hasattr(leaf, "dtype") for leaf in leaves)
 
 
 def built(learner: Any, problem: Problem, truth: Truth, n: int) -> Learner:

@@ -129,6 +129,17 @@ def store_pickle():
     np.savez("fits.npz", **answers_of(fits))
 
 
+def sweep_own_learners():
+    """With so many solvers that the fingerprint holds one digest of them all."""
+    learners = {
+        "linear": jp.TwoPhase(jp.Raw(), jp.Linear(0.1)),
+        "process": jp.TwoPhase(jp.Raw(), jp.GaussianProcess(steps=2, inducing_points=8)),
+    }
+    vary = {"linear__head_solver": [jp.Optax(tol=1 / size) for size in range(2, 46)]}
+    grid = {"m": 50, "n": 10, "seeds": 1, "chunk": 1, "learners": learners, "vary": vary}
+    return jp.sweep(jp.problems.FactorProblem(6, 2), out="own-learners", progress=False, **grid)
+
+
 if __name__ == "__main__":
     Path(sys.argv[1]).mkdir(parents=True)
     with contextlib.chdir(sys.argv[1]):
@@ -136,3 +147,4 @@ if __name__ == "__main__":
         store_label_files_and_a_default_model()
         store_embedded_models()
         store_pickle()
+        sweep_own_learners()

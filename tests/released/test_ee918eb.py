@@ -83,6 +83,12 @@ def test_a_checkpoint_carries_on_to_the_unbroken_run_and_then_knows_it():
     assert [path.name for path in Path("checkpoint").iterdir()] == ["checkpoint.safetensors"]
 
 
+def test_a_sweep_of_a_users_learners_carries_on():
+    then = jp.io.load_sweep("own-learners").trials["excess_risk"]
+    assert record["sweep_own_learners"]().trials["excess_risk"].tolist() == then.tolist()
+    assert len(list(Path("own-learners/chunks").glob("*.npz"))) == 44
+
+
 def test_a_sweep_carries_on():
     then = pd.read_csv("sweep/trials.csv")
     run("sweep factor --dim 6 --rank 2 --m 50 --n 10 --noise 0.5,1 --seeds 3 --out sweep")

@@ -11,7 +11,7 @@ import pytest
 from typer.testing import CliRunner
 
 import jaxpretrain as jp
-from jaxpretrain.cli import app
+from jaxpretrain.cli import app, outputs
 from jaxpretrain.storage.migrations import convert_pickle
 
 HERE = Path(__file__).parent
@@ -99,6 +99,13 @@ def test_a_changed_learner_is_refused_the_stored_trials(stored, change, tmp_path
     learners = {"own": OWN.replace(**change)}
     with pytest.raises(ValueError, match="other settings"):
         jp.sweep(PROBLEM, m=50, n=10, seeds=3, learners=learners, out=tmp_path / "out")
+
+
+def test_each_command_knows_what_it_stored_as_its_own(stored):
+    assert outputs.FIT.has_form(stored / "table.model")
+    assert outputs.COMPARE.has_form(stored / "comparison/summary.json")
+    assert outputs.SWEEP.has_form(stored / "sweep/trials.csv")
+    assert all(map(outputs.ESTIMATE.has_form, stored.glob("estimate.json")))
 
 
 def test_a_throughput_result_opens_whole(stored):
