@@ -52,6 +52,9 @@ def lowered(function, arguments, platforms):
 
 HOT_PATHS = {
     **{name: lambda name=name: workload(name) for name in WORKLOADS},
+    "truncated-sweep": lambda: sweep(
+        problems.FactorProblem(64, 3, head="truncated", level=4.0, solver="adam")
+    ),
     "mixture-sweep": lambda: sweep(problems.MixtureProblem()),
     "contrastive-sweep": lambda: sweep(problems.ContrastiveProblem()),
     "factor-analysis": lambda: fit(jp.Factor(3, "diagonal", mean=True)),
