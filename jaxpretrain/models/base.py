@@ -4,7 +4,7 @@ from typing import NoReturn
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Shaped
 
 from jaxpretrain.core.checks import as_matrix, as_rows
 from jaxpretrain.core.data import Batch, Data
@@ -15,17 +15,16 @@ from jaxpretrain.core.solution import Solution
 from jaxpretrain.core.struct import PyTree
 from jaxpretrain.core.target import Solver, Target, unwritten
 from jaxpretrain.core.types import Blocks, Features, Key, PerRow, Row, Rows, Value
-from jaxpretrain.models.optional import Choice, Identification, Representation, Sampling
 from jaxpretrain.solvers import EM, Exact, Optax
 from jaxpretrain.solvers.multistart import best_after_short_em
 from jaxpretrain.solvers.traced import Traced
 
 
-class Model(Target, Sampling, Identification, Choice, Representation):
+class Model(Target):
     """A distribution over rows, with a representation. Write `init`, `log_prob` and `encode`.
 
-    Each base class holds a few optional methods, and so does `SupportsEM`. Parameters live outside
-    the model, so the truth and an estimate share one description.
+    Its other methods are optional. Parameters live outside the model, so the truth and an estimate
+    share one description.
 
     >>> class Shifted(jp.Model):
     ...     def init(self, key, data):
@@ -86,6 +85,55 @@ class Model(Target, Sampling, Identification, Choice, Representation):
     def default_solver(self) -> Solver:
         """Return `EM` for a model that supports it, and otherwise L-BFGS."""
         return EM() if isinstance(self, SupportsEM) else Optax()
+
+    # For sweeps and for distances between laws.
+
+    def sample(self, key: Key, params: PyTree, count: int) -> tuple[PyTree, Shaped[Array, "n ..."]]:
+        """Return `count` rows and their latent variables z."""
+        unwritten(self, "sample(key, params, count)", "for sweeps and distances")
+
+    def gaussian(self, params: PyTree) -> tuple[Float[Array, " d"], Float[Array, "d d"]] | None:
+        """The mean and covariance of a row if it is Gaussian, for distances in closed form."""
+        return None
+
+    # For kappa, and for the errors of parameters that a symmetry leaves open.
+
+    def align(self, params: PyTree, reference: PyTree) -> PyTree:
+        """The same law of x, with z rotated or relabeled to come nearest to `reference`'s."""
+        return params
+
+    def log_joint(self, params: PyTree, row: PyTree, z: Array) -> Value:
+        """log p(row, z). For a whole number z it follows from `encode`, read as P(z | x)."""
+        if not jnp.issubdtype(z.dtype, jnp.integer):
+            unwritten(self, "log_joint(params, row, z)", "for kappa, since z is not discrete")
+        return self.log_prob(params, row) + jnp.log(self.encode(params, row)[z])
+
+    # For `select`.
+
+    def parameter_count(self, params: PyTree) -> int:
+        """The number of free parameters, for BIC."""
+        return sum(leaf.size for leaf in jax.tree.leaves(params))
+
+    def spurious(self, solution: Solution, rows: float) -> bool:
+        """Whether a fit owes its likelihood to a spike on a few rows, so `select` must skip it."""
+        return False
+
+    # What heads, risks and fine-tuning may know of the features.
+
+    def blocks(self, params: PyTree) -> Blocks | None:
+        """The name and the width of each part of the representation, if it has parts."""
+        return None
+
+    @property
+    def affine(self) -> bool:
+        """Whether `encode` is affine in x, which gives risks a closed form."""
+        return False
+
+    def training_transform(
+        self, params: PyTree, x: Array, key: Key | None = None
+    ) -> tuple[PyTree, PyTree]:
+        """`transform` during training, and `params` with their running statistics."""
+        return self.transform(params, x), params
 
 
 def as_float_rows(data: Data) -> Batch:
