@@ -7,14 +7,14 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Float, Int
 from sklearn.metrics import r2_score
 
 from jaxpretrain.core.checks import check_count
 from jaxpretrain.core.types import Key, Targets
 from jaxpretrain.runtime.progress import progress_bar
 from jaxpretrain.runtime.threads import in_threads, one_blas_thread
-from jaxpretrain.tables.labelling.design import FOLDS, Design
+from jaxpretrain.tables.labelling.design import FOLDS, Design, Draw, Part
 from jaxpretrain.tables.labelling.prediction_powered import Sample
 from jaxpretrain.tables.labelling.randomness import chance_if_random
 from jaxpretrain.tables.labels import PartlyLabeled
@@ -51,7 +51,7 @@ class CrossFit(NamedTuple):
         doubted = self.chance_if_random < _FALSE_DOUBTS
         return [_NOT_RANDOM if self.told_apart else _DOUBTFUL] if doubted else []
 
-    def lead_of_suggested(self, within: Bool[np.ndarray, " rows"]) -> np.ndarray | float:
+    def lead_of_suggested(self, within: Part) -> np.ndarray | float:
         """The predictions of a part's labeled suggested rows, less those of its unlabeled ones."""
         design = self.design
         if self.suggested is None or not (others := within[design.unlabeled]).any():
@@ -59,31 +59,15 @@ class CrossFit(NamedTuple):
         known = self.suggested[:, (within & design.data.labeled)[design.suggested]]
         return known.mean(axis=0) - self.unlabeled[:, others].mean(axis=(0, 1))
 
-    def sample(
-        self, y: Float[np.ndarray, "n outputs"], within: Bool[np.ndarray, " rows"], rows: float
-    ) -> Sample:
-        """The sample for a subgroup of `rows` rows, with y in place of the labels."""
-        design = self.design
-        ours, others = within[design.random], within[design.unlabeled]
-        unlabeled = self.unlabeled[:, others]
-        centres = unlabeled.mean(axis=1) if others.any() else None
-        predicted = 0 * y if centres is None else self.held_out - centres[self.fold]
-        used = design.clusters[np.r_[design.random, design.unlabeled]]
-        names, clusters = np.unique(used, return_inverse=True)
-        weights = np.nan_to_num(design.weights[within])
-        return Sample(
-            y[ours],
-            predicted[ours],
-            design.weight[ours],
-            clusters[: len(y)][ours],
-            # How a subgroup's rows fall among the strata is itself estimated.
-            design.strata[design.random][ours] * within.all(),
-            unlabeled.mean(axis=0) - (0 if centres is None else centres.mean(axis=0)),
-            clusters[len(y) :][others],
-            len(names),
-            rows,
-            int(np.sum(weights > design.weight[ours].max(initial=0))),
-        )
+    def sample(self, y: Float[np.ndarray, "n outputs"], draw: Draw) -> Sample:
+        """The sample for a subgroup, with y in place of the labels."""
+        unlabeled, y = self.unlabeled.compress(draw.unlabeled, axis=1), y[draw.random]
+        folds, count, _ = unlabeled.shape
+        if not count:
+            return Sample(draw, y, 0 * y, y[:0])
+        centres = np.einsum("fmk->fk", unlabeled) / count
+        predicted = (self.held_out - centres[self.fold])[draw.random]
+        return Sample(draw, y, predicted, (unlabeled.sum(axis=0) - centres.sum(axis=0)) / folds)
 
 
 def check_request(level: float, seed: int) -> None:
@@ -110,10 +94,8 @@ def grouped_scores(
     first, second = phase_keys(seed % 2**32)
     pretrained = pipeline.prepare(first, design.data.table)
     design = design._replace(unlabeled=design.unlabeled[:0])
-    held_out, y = (
-        cross_fit_heads(pretrained, second, design, seed, False).held_out,
-        data.y[design.random],
-    )
+    held_out = cross_fit_heads(pretrained, second, design, seed, False).held_out
+    y = data.y[design.random]
     if data.classes is None:
         return float(r2_score(y, held_out)), 0.0
     return float(np.mean(held_out.argmax(axis=1) == y)), float(np.bincount(y).max() / len(y))
@@ -129,12 +111,12 @@ def cross_fit_heads(
     fold = (np.random.default_rng(seed).permutation(len(names)) % FOLDS)[cluster]
     x = pretrained.encoded.features(np.r_[design.random, design.unlabeled, design.suggested])
     others = slice(n, n + len(design.unlabeled))
-    labeled = np.flatnonzero(design.data.labeled)
+    labeled, keys = np.flatnonzero(design.data.labeled), _fold_keys(key)
 
     def without(index: int) -> np.ndarray:
         held = design.clusters[design.random[fold == index]]
         rows = labeled[~np.isin(design.clusters[labeled], held)]
-        predicted = pretrained.fit_head(jax.random.fold_in(key, index), rows, y[rows]).outputs(x)
+        predicted = pretrained.fit_head(keys[index], rows, y[rows]).outputs(x)
         # No label would correct an extreme prediction for an unlabeled row.
         return predicted if design.data.classes else predicted.clip(y[rows].min(), y[rows].max())
 
@@ -147,6 +129,11 @@ def cross_fit_heads(
     chance = _chance_if_random(design, x[:n], x[others]) if design.is_simple else 1.0
     held_out = each[fold, np.arange(n)]
     return CrossFit(design, fold, held_out, each[:, others], chance, each[:, others.stop :])
+
+
+@jax.jit
+def _fold_keys(key: Key) -> list[Key]:
+    return [jax.random.fold_in(key, index) for index in range(FOLDS)]
 
 
 def _chance_if_random(design: Design, drawn: np.ndarray, others: np.ndarray) -> float:

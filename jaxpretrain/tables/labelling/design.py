@@ -1,10 +1,12 @@
 """How a table's labeled rows were drawn."""
 
+import dataclasses
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from jaxpretrain.core.types import RowSelection, Targets
 from jaxpretrain.tables.columns.cells import sample
@@ -13,6 +15,9 @@ from jaxpretrain.tables.labels import PartlyLabeled, TooFewRandomLabels
 
 FOLDS, LEAST_LABELS = 5, 10
 _PREDICTED_ROWS = 50_000
+
+# Which of the table's rows are in a subgroup.
+Part = Bool[np.ndarray, " rows"]
 
 
 class Design(NamedTuple):
@@ -97,6 +102,97 @@ class Design(NamedTuple):
     @property
     def skipped(self) -> Int[np.ndarray, " some"]:
         return self.random[~self.data.labeled[self.random]]
+
+
+@dataclasses.dataclass(frozen=True)
+class Draw:
+    """The random rows of one subgroup. What depends on no label is computed here, once.
+
+    Attributes:
+        beyond_table: whether they stand for a population, and not for the subgroup's other rows.
+    """
+
+    design: Design
+    part: Part
+    beyond_table: bool
+
+    @cached_property
+    def random(self) -> Bool[np.ndarray, " n"]:
+        """Which of the design's `random` rows are in the subgroup."""
+        return self.part[self.design.random]
+
+    @cached_property
+    def unlabeled(self) -> Bool[np.ndarray, " m"]:
+        """Which of its `unlabeled` rows are."""
+        return self.part[self.design.unlabeled]
+
+    @cached_property
+    def open_rows(self) -> int:
+        """How many rows could have been drawn."""
+        apart = self.part[self.design.suggested].sum() + self.part[self.design.undrawn].sum()
+        return int(self.part.sum() - apart)
+
+    @property
+    def population(self) -> float:
+        return np.inf if self.beyond_table else self.open_rows
+
+    @cached_property
+    def shares(self) -> Float[np.ndarray, " drawn"]:
+        """The weights, scaled to sum to 1."""
+        weight = self.design.weight[self.random]
+        return weight / weight.sum()
+
+    @cached_property
+    def strata(self) -> Int[np.ndarray, " drawn"]:
+        """Those whose total weight is known. Within a subgroup it is itself an estimate."""
+        return self.design.strata[self.design.random][self.random] * self.part.all()
+
+    @cached_property
+    def clusters(self) -> tuple[Int[np.ndarray, " drawn"], Int[np.ndarray, " others"], int]:
+        """Those of the drawn rows and of the others, numbered as in every subgroup; how many."""
+        design, n = self.design, len(self.design.random)
+        used = design.clusters[np.r_[design.random, design.unlabeled]]
+        names, numbers = np.unique(used, return_inverse=True)
+        return numbers[:n][self.random], numbers[n:][self.unlabeled], len(names)
+
+    @cached_property
+    def leverage(self) -> Float[np.ndarray, " clusters"]:
+        return np.bincount(self.clusters[0], self.shares)
+
+    @cached_property
+    def degrees_of_freedom(self) -> float:
+        """Kish's effective number of clusters less one, or Satterthwaite's for the strata."""
+        kish = 1 / np.sum(self.leverage**2) - 1
+        if not self.strata.any():
+            return kish
+        parts, counts = np.bincount(self.strata, self.shares**2), np.bincount(self.strata)
+        return min(kish, parts.sum() ** 2 / np.sum(parts**2 / np.maximum(counts - 1, 1)))
+
+    @cached_property
+    def _heavier_share(self) -> float:
+        """Of the rows that weigh more than any that was drawn, and so were surely missed."""
+        heaviest = self.design.weight[self.random].max(initial=0)
+        return np.sum(self.design.weights[self.part] > heaviest) / self.open_rows
+
+    def unseen_share(self, level: float, each: float) -> float:
+        """The largest share of the rows that a sample like this may well miss altogether.
+
+        That is the mid-p bound after no event, or the rule of three: 3 / n at 95%, for equal
+        weights.
+
+        Args:
+            each: the share of the rows that one draw stands for.
+        """
+        events = -np.log(1 - level)
+        drawn = min(1 / (each * self.population), 1 - 1e-12)
+        missed = -np.expm1(-events * each) * (drawn / -np.log1p(-drawn) if drawn else 1)
+        return min(max(missed, self._heavier_share), 1 - len(self.shares) / self.population)
+
+    def as_simple(self) -> Self:
+        """The same rows, as if they had been drawn singly and with equal chances."""
+        rows = np.arange(len(self.part))
+        design = self.design._replace(clusters=rows, strata=0 * rows, weights=np.ones(len(rows)))
+        return dataclasses.replace(self, design=design)
 
 
 def _check_bounds(bounds: tuple[float, float] | None, data: PartlyLabeled) -> None:

@@ -1,13 +1,13 @@
 """A convex loss's estimating equations: the mean over the table of each row's gradient is zero."""
 
 import dataclasses
-from collections.abc import Callable
+from functools import cached_property
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Float
 
 from jaxpretrain.core.data import Batch
 from jaxpretrain.core.struct import PyTree
@@ -15,14 +15,14 @@ from jaxpretrain.core.target import Target
 from jaxpretrain.runtime.kept_programs import bounded_jit
 from jaxpretrain.tables.columns.cells import Matrix
 from jaxpretrain.tables.labelling.cross_fitting import CrossFit
+from jaxpretrain.tables.labelling.design import Design, Draw
 from jaxpretrain.tables.labelling.prediction_powered import Sample
 
 Vector = Float[np.ndarray, " p"]
 # Parameters, or directions in which they may move, one to a row.
 Vectors = Float[np.ndarray, "k p"]
 Sizes = Float[np.ndarray, " k"]
-
-_MOST_EXPANSIONS, _BISECTIONS = 30, 12
+Slopes = Float[np.ndarray, "sets _ k"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,116 +41,126 @@ class Equations:
     possible: np.ndarray | None = None
 
     @property
+    def design(self) -> Design:
+        return self.fitted.design
+
+    @property
     def part_sampled(self) -> float:
         """The share of the rows that the random labels stand for. The suggested are known."""
-        return 1 - len(self.fitted.design.suggested) / len(self.x)
+        return 1 - len(self.design.suggested) / len(self.x)
 
     @property
     def narrowing(self) -> float:
         """In a population, the suggested rows stand for others that are no better known."""
         return 1.0 if self.beyond_table else self.part_sampled
 
-    def slopes(
-        self, at: Vector | Vectors, along: Vectors, rows: np.ndarray, labels: np.ndarray
-    ) -> Float[np.ndarray, "sets n k"]:
+    @cached_property
+    def x_random(self) -> Matrix:
+        return self.x[self.design.random]
+
+    @cached_property
+    def y_random(self) -> np.ndarray:
+        return self.design.data.y[self.design.random]
+
+    @cached_property
+    def _x_unlabeled(self) -> Matrix:
+        return self.x[self.design.unlabeled]
+
+    @cached_property
+    def _draws(self) -> list[Draw]:
+        """Without the unlabeled rows, and with them."""
+        alone = self.design._replace(unlabeled=self.design.unlabeled[:0])
+        whole = np.ones(len(self.x), bool)
+        return [Draw(design, whole, self.beyond_table) for design in (alone, self.design)]
+
+    def slopes(self, at: Vector | Vectors, along: Vectors, x: Matrix, labels: np.ndarray) -> Slopes:
         """Each row's directional derivatives, under each of several sets of labels (sets, n)."""
-        if not len(rows):
-            return np.zeros((len(labels), 0, len(along)))
-        at, labels = (
-            np.broadcast_to(at, along.shape),
-            np.broadcast_to(labels, (len(labels), len(rows))),
-        )
-        return np.asarray(_slopes(self.target, self.template, at, along, self.x[rows], labels))
+        return self._slopes_of(at, along, (x, np.full((len(labels), len(x)), labels)))[0]
 
-    def of_labels(self, at: Vector | Vectors, along: Vectors, rows: np.ndarray) -> Matrix:
-        data = self.fitted.design.data
-        slopes = self.slopes(at, along, rows, data.y[None, rows])[0]
-        if self.possible is None or data.labeled[rows].all():
+    def _slopes_of(
+        self, at: Vector | Vectors, along: Vectors, *parts: tuple[Matrix, np.ndarray]
+    ) -> list[Slopes]:
+        """In one call, whose overhead is most of a search's time on a small table."""
+        found = _slopes(self.target, self.template, np.full(along.shape, at), along, parts)
+        return list(map(np.asarray, found))
+
+    def _as_labels(self, predicted: Float[np.ndarray, "sets n outputs"]) -> np.ndarray:
+        return predicted if self.design.data.classes else predicted[..., 0]
+
+    def _at_worst(
+        self, at: Vector | Vectors, along: Vectors, rows: np.ndarray, slopes: Matrix
+    ) -> Matrix:
+        """These rows' slopes, with the least that is `possible` where there is no answer."""
+        if self.possible is None or (labeled := self.design.data.labeled[rows]).all():
             return slopes
-        least = self.slopes(at, along, rows, self.possible[:, None]).min(axis=0)
-        return np.where(data.labeled[rows, None], slopes, least)
+        least = self.slopes(at, along, self.x[rows], self.possible[:, None]).min(axis=0)
+        return np.where(labeled[:, None], slopes, least)
 
-    def _of_predictions(
-        self, at: Vector | Vectors, along: Vectors, rows: np.ndarray, predicted: np.ndarray
-    ) -> Float[np.ndarray, "sets n k"]:
-        """The slopes at predicted values, or their mean under predicted probabilities."""
-        if not (classes := self.fitted.design.data.classes):
-            return self.slopes(at, along, rows, predicted[..., 0])
-        by_class = self.slopes(at, along, rows, np.arange(classes)[:, None])
-        return np.einsum("snc,cnk->snk", predicted, by_class)
+    def _of_labels(self, at: Vector | Vectors, along: Vectors, rows: np.ndarray) -> Matrix:
+        if not len(rows):
+            return np.zeros((0, len(along)))
+        slopes = self.slopes(at, along, self.x[rows], self.design.data.y[None, rows])[0]
+        return self._at_worst(at, along, rows, slopes)
 
     def sample(self, at: Vector | Vectors, along: Vectors, predictions: bool) -> Sample:
         """The random rows' slopes, in place of their labels."""
-        design, fitted = self.fitted.design, self.fitted
-        labels = self.of_labels(at, along, design.random)
-        if predictions:
-            held_out = self._of_predictions(at, along, design.random, fitted.held_out[None])[0]
-            unlabeled = self._of_predictions(at, along, design.unlabeled, fitted.unlabeled)
-            fitted = fitted._replace(held_out=held_out, unlabeled=unlabeled)
-        else:
-            none = design._replace(unlabeled=design.unlabeled[:0])
-            fitted = fitted._replace(design=none, unlabeled=np.zeros((1, 0, len(along))))
-        rows = np.inf if self.beyond_table else len(self.x) - len(design.suggested)
-        return fitted.sample(labels, np.ones(len(self.x), bool), rows)
+        if not predictions:
+            slopes = self._of_labels(at, along, self.design.random)
+            return Sample(self._draws[0], slopes, 0 * slopes, slopes[:0])
+        (slopes,), (held_out,), unlabeled = self._slopes_of(
+            at,
+            along,
+            (self.x_random, self.y_random[None]),
+            (self.x_random, self._as_labels(self.fitted.held_out[None])),
+            (self._x_unlabeled, self._as_labels(self.fitted.unlabeled)),
+        )
+        fitted = self.fitted._replace(held_out=held_out, unlabeled=unlabeled)
+        return fitted.sample(self._at_worst(at, along, self.design.random, slopes), self._draws[1])
 
     def mean(
         self, at: Vector | Vectors, along: Vectors, lambda_: float, sample: Sample | None = None
     ) -> Sizes:
         """The estimate of each slope's mean over the table."""
         sample = self.sample(at, along, lambda_ > 0) if sample is None else sample
-        known = self.of_labels(at, along, self.fitted.design.suggested)
+        known = self._of_labels(at, along, self.design.suggested)
         return self.part_sampled * sample.estimate(lambda_) + known.sum(axis=0) / len(self.x)
 
     def counted_twice(self, at: Vectors, along: Vectors, lambda_: float, sample: Sample) -> Sizes:
         """By how much `mean` is too high, if the suggested rows were labeled after the draw."""
-        fitted, design = self.fitted, self.fitted.design
+        fitted, design = self.fitted, self.design
         answered = design.data.labeled[design.suggested]
         if not (answered.any() and len(design.unlabeled)):
             return np.zeros(len(along))
         rows = design.suggested[answered]
-        excess = self.of_labels(at, along, rows) - sample.estimate(lambda_)
+        excess = self._of_labels(at, along, rows) - sample.estimate(lambda_)
         if lambda_ and fitted.suggested is not None:
-            own = self._of_predictions(at, along, rows, fitted.suggested[:, answered])
-            others = self._of_predictions(at, along, design.unlabeled, fitted.unlabeled)
+            own, others = self._slopes_of(
+                at,
+                along,
+                (self.x[rows], self._as_labels(fitted.suggested[:, answered])),
+                (self._x_unlabeled, self._as_labels(fitted.unlabeled)),
+            )
             excess -= lambda_ * (own.mean(axis=0) - others.mean(axis=(0, 1)))
         return excess.sum(axis=0) / len(self.x)
 
     def loss(self, at: Vector) -> float:
         """On the random labels."""
-        design = self.fitted.design
-        rows = self.x[design.random], design.data.y[design.random]
-        return float(_loss(self.target, self.template, at, rows, design.weight))
+        rows = self.x_random, self.y_random
+        return float(_loss(self.target, self.template, at, rows, self.design.weight))
 
     def hessian(self, at: Vector, basis: Vectors, lambda_: float = 0.0) -> Float[np.ndarray, "k k"]:
         """In the coordinates of `basis`."""
-        design = self.fitted.design
 
-        def on(rows: np.ndarray, y: np.ndarray, weight: np.ndarray) -> np.ndarray:
-            data = (self.x[rows], y), weight
-            return np.asarray(_hessian(self.target, self.template, at, basis, *data))
+        def on(x: Matrix, y: np.ndarray, weight: np.ndarray) -> np.ndarray:
+            return np.asarray(_hessian(self.target, self.template, at, basis, (x, y), weight))
 
-        labeled = on(design.random, design.data.y[design.random], design.weight)
+        labeled = on(self.x_random, self.y_random, self.design.weight)
         if not lambda_:
             return labeled
         # Over more rows the curvature is known better. That of a GLM ignores the labels.
         predicted = self.fitted.unlabeled.mean(axis=0)
-        guess = predicted.argmax(axis=1) if design.data.classes else predicted[:, 0]
-        return (1 - lambda_) * labeled + lambda_ * on(design.unlabeled, guess, np.ones(len(guess)))
-
-
-def first_crossing(crossed: Callable[[Sizes], Bool[np.ndarray, " k"]], guess: Sizes) -> Sizes:
-    """For k searches at once, a size just past the least at which `crossed` holds, or infinity."""
-    low, high = np.zeros(len(guess)), np.array(guess, float)
-    with np.errstate(all="ignore"):
-        for step in range(_MOST_EXPANSIONS):
-            if (found := crossed(high)).all():
-                break
-            low = np.where(found, low, high)
-            high = np.where(found, high, high * (2 if step < 4 else 16))
-        for _ in range(_BISECTIONS * found.any()):
-            past = crossed(middle := (low + high) / 2)
-            low, high = np.where(past, low, middle), np.where(past, middle, high)
-    return np.where(found, high, np.inf)
+        guess = predicted.argmax(axis=1) if self.design.data.classes else predicted[:, 0]
+        return (1 - lambda_) * labeled + lambda_ * on(self._x_unlabeled, guess, np.ones(len(guess)))
 
 
 @bounded_jit()
@@ -160,15 +170,23 @@ def _loss(target: Target, template: PyTree, theta: Array, rows: PyTree, weight: 
 
 @bounded_jit()
 def _slopes(
-    target: Target, template: PyTree, at: Array, along: Array, x: Array, labels: Array
-) -> Array:
+    target: Target, template: PyTree, at: Array, along: Array, parts: PyTree
+) -> list[Array]:
+    """For each part, of rows and labels (sets, n), or classes' probabilities (sets, n, classes)."""
+
     def of_row(x: Array, y: Array) -> Array:
         def loss(theta: Array) -> Array:
             return _loss(target, template, theta, (x[None], y[None]), jnp.ones(1))
 
         return jax.vmap(lambda theta, step: jax.jvp(loss, (theta,), (step,))[1])(at, along)
 
-    return jax.vmap(lambda y: jax.vmap(of_row)(x, y))(labels)
+    def of_part(x: Array, labels: Array) -> Array:
+        if labels.ndim == 2:
+            return jax.vmap(lambda y: jax.vmap(of_row)(x, y))(labels)
+        by_class = of_part(x, jnp.tile(jnp.arange(labels.shape[2])[:, None], len(x)))
+        return jnp.einsum("snc,cnk->snk", labels, by_class, precision="highest")
+
+    return [of_part(*part) for part in parts]
 
 
 @bounded_jit()

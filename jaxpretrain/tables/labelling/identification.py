@@ -29,7 +29,7 @@ def identified(equations: Equations, theta: Vector) -> Split:
     the table informs, such as an intercept beside all of a category's indicators, is in neither:
     the parameters then stay the shortest that fit, as a solver leaves them.
     """
-    design = equations.fitted.design
+    design = equations.design
     others = design.unlabeled[sample(len(design.unlabeled), _MOST_ROWS)]
     changes = _gradient_changes(equations, theta, np.r_[design.random, others])
     units = np.sqrt(np.sum(changes**2, axis=(0, 1)))
@@ -57,7 +57,7 @@ def canonical(equations: Equations, theta: Vector, basis: Vectors) -> Vectors:
     A white basis is unique only up to a rotation, which matters to a search among kinks. Fixed
     random sums of the rows' gradients pick one.
     """
-    changes = _gradient_changes(equations, theta, equations.fitted.design.random)
+    changes = _gradient_changes(equations, theta, equations.design.random)
     white, scales = np.linalg.qr(np.concatenate(changes) @ basis.T)
     if np.linalg.matrix_rank(scales) < len(basis):
         return basis
@@ -67,7 +67,7 @@ def canonical(equations: Equations, theta: Vector, basis: Vectors) -> Vectors:
 
 def _gradient_changes(equations: Equations, theta: Vector, rows: np.ndarray) -> np.ndarray:
     """How the rows' gradients differ between some labels, and among the rows: (sets, rows, p)."""
-    data = equations.fitted.design.data
+    data = equations.design.data
     y = data.y[data.labeled]
     if data.classes:
         labels = np.arange(data.classes)[:, None]
@@ -75,11 +75,13 @@ def _gradient_changes(equations: Equations, theta: Vector, rows: np.ndarray) -> 
         far = 1e6 * (np.ptp(y) + np.abs(y).max() + 1)
         fixed = np.r_[np.quantile(y, [0, 0.25, 0.5, 0.75, 1]), y.min() - far, y.max() + far]
         # Only the rows' own labels may fall between two kinks that lie close together.
-        own = np.resize(data.y[equations.fitted.design.random], len(rows))
+        own = np.resize(equations.y_random, len(rows))
         labels = np.r_[np.tile(fixed[:, None], len(rows)), own[None]]
         # A label itself may lie on a kink, where rounding would pick the gradient.
         labels = labels + _BESIDE_LABELS * (y.mean() - labels)
-    gradients = np.nan_to_num(equations.slopes(theta, np.eye(len(theta)), rows, labels))
+    gradients = np.nan_to_num(
+        equations.slopes(theta, np.eye(len(theta)), equations.x[rows], labels)
+    )
     first = gradients[0] - gradients[0, :1]
     changes = np.r_[first[None], gradients[1:] - gradients[:1]]
     # What is left of two equal gradients is rounding, which must not pass for a direction.

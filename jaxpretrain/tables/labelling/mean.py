@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Bool
 
 from jaxpretrain.core.types import RowSelection, TableLike, Targets
 from jaxpretrain.learners.base import Learner
@@ -17,7 +16,7 @@ from jaxpretrain.tables.columns.cells import read_words, some
 from jaxpretrain.tables.columns.vectors import Embed
 from jaxpretrain.tables.design import column_of
 from jaxpretrain.tables.labelling.cross_fitting import CrossFit, check_request, cross_fit
-from jaxpretrain.tables.labelling.design import LEAST_LABELS, Design
+from jaxpretrain.tables.labelling.design import LEAST_LABELS, Design, Draw, Part
 from jaxpretrain.tables.labelling.mean_intervals import Interval, Means
 from jaxpretrain.tables.labels import PartlyLabeled
 from jaxpretrain.tables.pipeline import Pipeline
@@ -156,7 +155,7 @@ def estimate_mean(
     return summarise(fitted, level, beyond_table, subgroups)
 
 
-def _subgroups(cells: pd.Series) -> dict[str, Bool[np.ndarray, " rows"]]:
+def _subgroups(cells: pd.Series) -> dict[str, Part]:
     words = read_words(cells).fillna("(empty)").to_numpy()
     in_order = words[np.argsort(cells.to_numpy())] if cells.dtype.kind in "iufM" else sorted(words)
     if len(names := dict.fromkeys(in_order)) > MOST_SUBGROUPS:
@@ -170,19 +169,21 @@ def summarise(
     fitted: CrossFit,
     level: float,
     beyond_table: bool = False,
-    subgroups: Mapping[str, Bool[np.ndarray, " rows"]] | None = None,
+    subgroups: Mapping[str, Part] | None = None,
 ) -> MeanEstimate:
     """The estimates from cross-fitted predictions."""
-    means, data = Means(fitted, level, beyond_table), fitted.design.data
+    means, data = Means(fitted, level), fitted.design.data
 
     def figure(each: np.ndarray) -> Figure:
         return each.item() if data.names is None else each
 
-    def estimates(parts: list[np.ndarray]) -> list[tuple[MeanEstimate, Interval]]:
-        lambda_, results = means.tuned_lambda(parts), []
-        for part in parts:
-            helped, alone = means.interval(part, lambda_), means.interval(part, 0.0)
-            labels, lacking = means.labels_in(part), 0
+    def estimates(parts: list[Part]) -> list[tuple[MeanEstimate, Interval]]:
+        draws = [Draw(fitted.design, part, beyond_table) for part in parts]
+        lambda_, results = means.tuned_lambda(draws), []
+        for part, draw in zip(parts, draws, strict=True):
+            alone = means.interval(draw, 0.0)
+            helped = means.interval(draw, lambda_) if lambda_ else alone
+            labels, lacking = int(np.sum((part & data.labeled)[fitted.design.random])), 0
             if labels < _LEAST_IN_SUBGROUP and (unlabeled := np.sum(part & ~data.labeled)):
                 helped = alone = helped.blank()
                 wanted = min(LEAST_LABELS - labels, unlabeled)

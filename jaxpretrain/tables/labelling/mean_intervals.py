@@ -5,9 +5,10 @@ import functools
 from typing import NamedTuple, Self
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Float
 
 from jaxpretrain.tables.labelling.cross_fitting import CrossFit
+from jaxpretrain.tables.labelling.design import Draw, Part
 from jaxpretrain.tables.labelling.prediction_powered import (
     Both,
     Each,
@@ -17,8 +18,6 @@ from jaxpretrain.tables.labelling.prediction_powered import (
     margins,
     tune_lambda,
 )
-
-Part = Bool[np.ndarray, " rows"]
 
 
 class Interval(NamedTuple):
@@ -55,7 +54,6 @@ class Means:
 
     fitted: CrossFit
     level: float
-    beyond_table: bool
 
     @functools.cached_property
     def _values(self) -> Float[np.ndarray, "rows outputs"]:
@@ -76,13 +74,9 @@ class Means:
         low, high = np.where(np.isfinite(self._limits), self._limits, ends)
         return low, high
 
-    def labels_in(self, part: Part) -> int:
-        design = self.fitted.design
-        return int(np.sum((part & design.data.labeled)[design.random]))
-
-    def tuned_lambda(self, parts: list[Part]) -> float:
-        samples = [self._sample(part, self.fitted.held_out) for part in parts]
-        usable = [sample for sample in samples if len(np.unique(sample.clusters)) > 1]
+    def tuned_lambda(self, draws: list[Draw]) -> float:
+        samples = [self._sample(draw, self.fitted.held_out) for draw in draws]
+        usable = [sample for sample in samples if np.count_nonzero(sample.draw.leverage) > 1]
         if not (lambda_ := tune_lambda(usable) if usable else 0.0):
             return 0.0
         # The least variance need not give the narrowest interval, once skew is allowed for.
@@ -94,20 +88,20 @@ class Means:
         )
         return lambda_ if helped <= alone else 0.0
 
-    def interval(self, part: Part, lambda_: float) -> Interval:
+    def interval(self, draw: Draw, lambda_: float) -> Interval:
         """The sampled rows' interval, joined with the rows that count for themselves alone."""
-        design, values = self.fitted.design, self._values
+        design, values, part = self.fitted.design, self._values, draw.part
         apart, undrawn = design.suggested[part[design.suggested]], np.sum(part[design.undrawn])
         known = values[apart[design.data.labeled[apart]]]
-        size, sampled = part.sum(), self._sampled(part, lambda_)
-        share = self._open_rows(part) / size
+        size, sampled = part.sum(), self._sampled(draw, lambda_)
+        share = draw.open_rows / size
         unknown = (len(apart) - len(known)) / size, undrawn / size
         guess = sampled.estimate if share else values[design.data.labeled].mean(axis=0)
         estimate = known.sum(axis=0) / size + (share + sum(unknown)) * guess
         ends = []
         for end, *held in zip(sampled[1:3], self._range, self._limits, strict=True):
             # In a population, the suggested rows stand for others that are no better known.
-            spread = (1 if self.beyond_table else share) * (end - guess) if share else 0
+            spread = (1 if draw.beyond_table else share) * (end - guess) if share else 0
             reach = sum(p * (value - guess) for p, value in zip(unknown, held, strict=True) if p)
             ends.append(np.clip(estimate + spread + reach, *self._limits))
         if share:
@@ -117,7 +111,7 @@ class Means:
             least, most = self._attainable(part, self._range)
             ends[0] = np.fmin(ends[0], np.maximum(ends[0] - excess, least))
             ends[1] = np.fmax(ends[1], np.minimum(ends[1] - excess, most))
-        if not self.beyond_table:
+        if not draw.beyond_table:
             least, most = self._attainable(part, self._limits)
             ends = list(np.clip(ends, np.fmin(least, estimate), np.fmax(most, estimate)))
         return sampled._replace(estimate=estimate, low=ends[0], high=ends[1])
@@ -128,36 +122,30 @@ class Means:
         total, others = self._values[part & labeled].sum(axis=0), np.sum(part & ~labeled)
         return [(total + (others * end if others else 0)) / part.sum() for end in ends]
 
-    def _open_rows(self, part: Part) -> int:
-        design = self.fitted.design
-        return int(part.sum() - part[design.suggested].sum() - part[design.undrawn].sum())
+    def _sample(self, draw: Draw, for_skipped: np.ndarray | float) -> Sample:
+        rows, labeled = draw.design.random, draw.design.data.labeled
+        y = np.where(labeled[rows, None], self._values[rows], for_skipped)
+        return self.fitted.sample(y, draw)
 
-    def _sample(self, part: Part, for_skipped: np.ndarray | float) -> Sample:
-        design = self.fitted.design
-        y = np.where(
-            design.data.labeled[design.random, None], self._values[design.random], for_skipped
-        )
-        return self.fitted.sample(y, part, np.inf if self.beyond_table else self._open_rows(part))
-
-    def _sampled(self, part: Part, lambda_: float) -> Interval:
+    def _sampled(self, draw: Draw, lambda_: float) -> Interval:
         design, values = self.fitted.design, self._values
-        drawn = design.random[part[design.random]]
+        drawn = design.random[draw.random]
         answered = drawn[design.data.labeled[drawn]]
         if not len(answered):
             nothing = np.full(values.shape[1], np.nan)
             return Interval(nothing, nothing, nothing, nothing, np.zeros((1, 1)))
         mean = np.average(values[answered], axis=0, weights=design.weights[answered])
-        sample = self._sample(part, self.fitted.held_out if lambda_ else mean)
+        sample = self._sample(draw, self.fitted.held_out if lambda_ else mean)
         estimate, jumps = self._estimate(sample, lambda_), self._jumps(answered)
         reach = margins(sample, lambda_, self.level, jumps)
         ends = estimate + [[-1], [1]] * reach
         ends = ends if jumps is None else np.clip(ends, *self._range)
         for side, limit in enumerate(self._limits):
             if self.fitted.told_apart or (len(answered) < len(drawn) and np.isinf(limit)):
-                others = 1 - len(answered) / sample.rows
+                others = 1 - len(answered) / draw.population
                 ends[side] = limit * others + (1 - others) * mean if others else mean
             elif len(answered) < len(drawn):
-                worst = self._sample(part, limit)
+                worst = self._sample(draw, limit)
                 margin = margins(worst, lambda_, self.level, jumps)[side]
                 ends[side] = worst.estimate(lambda_) + (2 * side - 1) * margin
         low, high = np.minimum(ends[0], estimate), np.maximum(ends[1], estimate)
@@ -169,10 +157,10 @@ class Means:
         return estimate / estimate.sum() if len(estimate) > 1 else estimate
 
     def _jumps(self, answered: np.ndarray) -> Jumps | None:
-        """Among classes or ties, a row that the sample missed may hold any of the values."""
+        """Among classes or tied labels, a row that the sample missed may hold any of the values."""
         design, y = self.fitted.design, self._values[answered]
         strata, weights = design.strata[answered], design.weights[answered]
-        # Ties do their harm in whichever stratum they are, and among the rows that weigh most.
+        # Tied labels mislead within any one stratum, and among the rows that weigh most.
         sets = [*(strata == stratum for stratum in np.unique(strata)), weights >= weights.mean()]
         tied = (is_mostly_tied(y[rows, 0]) for rows in sets if rows.sum() > 2)
         if design.data.names is None and not any(tied):
@@ -181,14 +169,13 @@ class Means:
 
     def _worth(self, sample: Sample, lambda_: float, jumps: Jumps | None, reach: Both) -> Each:
         """By the design effect: the squared width over that of as many single labels alone."""
-        n = len(sample.y)
-        if n == sample.rows:
+        n, rows = len(sample.y), sample.draw.population
+        if n == rows:
             return np.full(sample.y.shape[1], float(n))
-        single = {"weight": np.ones(n), "clusters": np.arange(n), "strata": np.zeros(n, int)}
-        simple = sample._replace(cluster_count=n, heavier=0, **single)  # type: ignore[arg-type]
+        simple = sample._replace(draw=sample.draw.as_simple())
         with np.errstate(invalid="ignore", divide="ignore"):
             effect = (reach.sum(axis=0) / margins(simple, 0, self.level, jumps).sum(axis=0)) ** 2
-        return 1 / (np.nan_to_num(effect, nan=1) * (1 - n / sample.rows) / n + 1 / sample.rows)
+        return 1 / (np.nan_to_num(effect, nan=1) * (1 - n / rows) / n + 1 / rows)
 
     def causes_of_width(self) -> list[str]:
         """Sentences on what has widened the intervals, or has left them without bounds."""

@@ -8,10 +8,10 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 from jax.flatten_util import ravel_pytree
+from jaxtyping import Array
 
 from jaxpretrain.core.data import as_data
 from jaxpretrain.core.devices import widest_floats
@@ -21,6 +21,7 @@ from jaxpretrain.core.target import Target
 from jaxpretrain.core.types import RowSelection, TableLike, Targets
 from jaxpretrain.learners.base import Learner
 from jaxpretrain.learners.default import default_learner
+from jaxpretrain.runtime.kept_programs import bounded_jit
 from jaxpretrain.solvers import Optax, solve
 from jaxpretrain.tables.columns.cells import AnyTable, Matrix, Name, take
 from jaxpretrain.tables.columns.labels import infer_task, unmasked
@@ -37,7 +38,9 @@ from jaxpretrain.tables.labelling.identification import (
     takes_part,
     without_flat,
 )
-from jaxpretrain.tables.labelling.score_intervals import Search, is_smooth
+from jaxpretrain.tables.labelling.prediction_powered import tune_lambda
+from jaxpretrain.tables.labelling.roots import Search, Square, is_smooth
+from jaxpretrain.tables.labelling.score_intervals import ScoreTest
 from jaxpretrain.tables.labels import PartlyLabeled
 from jaxpretrain.tables.pipeline import Pipeline
 
@@ -167,15 +170,14 @@ def solve_equations(
                 "The target's loss is not finite. If X has missing cells, fill them in, or name "
                 "complete columns in columns=."
             )
-        start, unravel = ravel_pytree(pilot.params)
-        if len(start) > MOST_PARAMETERS:
+        if len(start := _flattened(pilot.params)) > MOST_PARAMETERS:
             raise ValueError(
                 f"The target has {len(start):,} parameters; the most is {MOST_PARAMETERS}."
             )
         first = target.rough_init(jax.random.key(0), target.prepare(as_data(rows, design.weight)))
         equations = Equations(target, pilot.params, x, fitted, beyond_table)
-        found = _estimates(equations, np.asarray(ravel_pytree(first)[0]), np.asarray(start), level)
-        helped, alone = ([jax.device_get(unravel(jnp.asarray(v))) for v in ends] for ends in found)
+        found = _estimates(equations, _flattened(first), start, level)
+        helped, alone = jax.device_get(_as_parameters(pilot.params, found))
     unbounded = np.isinf(found[0]).any(axis=0).sum() * (not fitted.told_apart)
     warnings, skipped = fitted.warnings, len(design.skipped)
     if skipped and unbounded and not design.data.classes and design.bounds is None:
@@ -184,6 +186,15 @@ def solve_equations(
         warnings += [_SKIPPED.format(skipped)] * bool(skipped)
         warnings += [_UNBOUNDED.format(unbounded)] * bool(unbounded)
     return ParameterEstimate(*helped, tuple(alone), warnings)  # type: ignore[arg-type, call-arg]
+
+
+def _flattened(params: PyTree) -> Vector:
+    return np.hstack([np.ravel(leaf) for leaf in jax.device_get(jax.tree.leaves(params))])
+
+
+@bounded_jit()
+def _as_parameters(template: PyTree, found: Array) -> list[list[PyTree]]:
+    return [list(map(ravel_pytree(template)[1], ends)) for ends in found]
 
 
 def _with_guesses(fitted: CrossFit) -> CrossFit:
@@ -212,7 +223,7 @@ def _estimates(equations: Equations, first: Vector, pilot: Vector, level: float)
     smooth = is_smooth(equations, start, basis) or is_smooth(equations, first, basis)
     if not smooth:
         if len(basis) > 1 and not fitted.design.data.classes:
-            equations, slack = _without_ties(equations, start, basis)
+            equations, slack = _jittered(equations, start, basis)
         start, basis, blind = _settled(equations, start, basis)
     theta, _ = Search(equations, basis, smooth).root(start, 0.0)
     basis, flat = without_flat(equations, first, theta, basis)
@@ -220,17 +231,23 @@ def _estimates(equations: Equations, first: Vector, pilot: Vector, level: float)
     bounded &= not (fitted.told_apart or len(fitted.design.undrawn))
     if not len(basis):
         return theta + _NO_BOUNDS
-    search = Search(equations, basis, smooth)
-    bounded &= not search.needs_bounds
+    search, test = Search(equations, basis, smooth), ScoreTest(equations, basis, smooth, level)
+    bounded &= not test.needs_bounds
 
-    def with_ends(theta: Vector, lambda_: float) -> np.ndarray:
-        below, above = search.reach(theta, lambda_, level, bounded) + slack
+    def with_ends(theta: Vector, curvature: Square, lambda_: float) -> np.ndarray:
+        below, above = test.reach(theta, curvature, lambda_, bounded) + slack
         return np.array([theta, theta - below, theta + above])
 
-    alone, lambda_ = with_ends(theta, 0.0), search.tuned_lambda(theta)
+    curvature = search.curvature(theta, 0.0)
+    alone = with_ends(theta, curvature, 0.0)
+    # The lambda of least expected loss, which no change of units alters.
+    values, axes = np.linalg.eigh(curvature)
+    whitening = axes[:, values > 0] / np.sqrt(values[values > 0])
+    lambda_ = tune_lambda([equations.sample(theta, basis, True)], whitening)
     # With few labels the corrected equations may have no root. The labels' own then stands.
-    helped, found = search.root(theta, lambda_) if lambda_ else (theta, False)
-    return np.array([with_ends(helped, lambda_) if found else alone, alone])
+    theta, found = search.root(theta, lambda_) if lambda_ else (theta, False)
+    helped = with_ends(theta, search.curvature(theta, lambda_), lambda_) if found else alone
+    return np.array([helped, alone])
 
 
 def _settled(equations: Equations, theta: Vector, basis: Vectors) -> tuple[Vector, Kept, Free]:
@@ -245,19 +262,20 @@ def _settled(equations: Equations, theta: Vector, basis: Vectors) -> tuple[Vecto
     return theta, canonical(equations, theta, basis), blind
 
 
-def _without_ties(equations: Equations, theta: Vector, basis: Vectors) -> tuple[Equations, Vector]:
+def _jittered(equations: Equations, theta: Vector, basis: Vectors) -> tuple[Equations, Vector]:
     """Tied labels spread over the gaps between them, and how far that can move each parameter.
 
     With many rows on one kink, the parameters have no linear path to follow each other on. The
     jitter is that of Machado and Santos Silva (2005).
     """
-    design = equations.fitted.design
-    values, places = np.unique(design.data.y[design.random], return_inverse=True)
+    design = equations.design
+    values, places = np.unique(equations.y_random, return_inverse=True)
     if not 1 < len(values) < 0.8 * len(places):
         return equations, 0 * theta
     gap = np.median(np.diff(values)[np.minimum(places, len(values) - 2)])
     y = design.data.y + gap * np.random.default_rng(0).uniform(-0.5, 0.5, len(design.data.y))
     fitted = equations.fitted._replace(design=design._replace(data=design.data._replace(y=y)))
-    x = np.subtract(*equations.slopes(theta, basis, design.random, np.array([[-1e100], [1e100]])))
+    extremes = np.array([[-1e100], [1e100]])
+    x = np.subtract(*equations.slopes(theta, basis, equations.x_random, extremes))
     slack = gap / 2 * np.abs(basis.T @ np.linalg.pinv(x)).sum(axis=1)
     return dataclasses.replace(equations, fitted=fitted), slack
