@@ -16,7 +16,7 @@ from jaxpretrain.runtime.progress import progress_bar
 from jaxpretrain.runtime.threads import in_threads, one_blas_thread
 from jaxpretrain.tables.labelling.design import FOLDS, Design, Draw, Part
 from jaxpretrain.tables.labelling.prediction_powered import Sample
-from jaxpretrain.tables.labelling.randomness import chance_if_random
+from jaxpretrain.tables.labelling.randomness import two_sample_p_value
 from jaxpretrain.tables.labels import PartlyLabeled
 from jaxpretrain.tables.pipeline import Pipeline, Pretrained, phase_keys
 
@@ -28,8 +28,8 @@ _DOUBTFUL = (
     "The labeled rows differ from the unlabeled ones by more than all but 1 random sample in 250 "
     "would. The intervals hold only if they were drawn at random."
 )
-# The chances that a random sample gets each of those.
-_FALSE_VERDICTS, _FALSE_DOUBTS = 1e-6, 0.004
+# The significance levels at which each of those is given.
+_REJECTION_LEVEL, _WARNING_LEVEL = 1e-6, 0.004
 
 
 class CrossFit(NamedTuple):
@@ -39,17 +39,17 @@ class CrossFit(NamedTuple):
     fold: Int[np.ndarray, " n"]
     held_out: Float[np.ndarray, "n outputs"]
     unlabeled: Float[np.ndarray, "folds m outputs"]
-    chance_if_random: float = 1.0  # of labeled rows that differ so much from the others
+    p_value: float = 1.0  # of the test that the labeled rows are a random sample
     suggested: Float[np.ndarray, "folds s outputs"] | None = None
 
     @property
-    def told_apart(self) -> bool:
-        return self.chance_if_random < _FALSE_VERDICTS
+    def randomness_rejected(self) -> bool:
+        return self.p_value < _REJECTION_LEVEL
 
     @property
     def warnings(self) -> list[str]:
-        doubted = self.chance_if_random < _FALSE_DOUBTS
-        return [_NOT_RANDOM if self.told_apart else _DOUBTFUL] if doubted else []
+        doubted = self.p_value < _WARNING_LEVEL
+        return [_NOT_RANDOM if self.randomness_rejected else _DOUBTFUL] if doubted else []
 
     def lead_of_suggested(self, within: Part) -> np.ndarray | float:
         """The predictions of a part's labeled suggested rows, less those of its unlabeled ones."""
@@ -126,9 +126,9 @@ def cross_fit_heads(
             predictions.append(predicted)
             advance(1)
     each = np.array(predictions)
-    chance = _chance_if_random(design, x[:n], x[others]) if design.is_simple else 1.0
+    p_value = _stratified_p_value(design, x[:n], x[others]) if design.is_simple else 1.0
     held_out = each[fold, np.arange(n)]
-    return CrossFit(design, fold, held_out, each[:, others], chance, each[:, others.stop :])
+    return CrossFit(design, fold, held_out, each[:, others], p_value, each[:, others.stop :])
 
 
 @jax.jit
@@ -136,8 +136,8 @@ def _fold_keys(key: Key) -> list[Key]:
     return [jax.random.fold_in(key, index) for index in range(FOLDS)]
 
 
-def _chance_if_random(design: Design, drawn: np.ndarray, others: np.ndarray) -> float:
+def _stratified_p_value(design: Design, drawn: np.ndarray, others: np.ndarray) -> float:
     ours, theirs = design.strata[design.random], design.strata[design.unlabeled]
     shared = np.intersect1d(ours, theirs)
-    chances = [chance_if_random(drawn[ours == each], others[theirs == each]) for each in shared]
-    return min(chances) * len(chances) if chances else 1.0
+    p_values = [two_sample_p_value(drawn[ours == each], others[theirs == each]) for each in shared]
+    return min(p_values) * len(p_values) if p_values else 1.0

@@ -13,7 +13,6 @@ from jaxpretrain.core.data import Batch
 from jaxpretrain.core.struct import PyTree
 from jaxpretrain.core.target import Target
 from jaxpretrain.runtime.kept_programs import bounded_jit
-from jaxpretrain.tables.columns.cells import Matrix
 from jaxpretrain.tables.labelling.cross_fitting import CrossFit
 from jaxpretrain.tables.labelling.design import Design, Draw
 from jaxpretrain.tables.labelling.prediction_powered import Sample
@@ -22,20 +21,22 @@ Vector = Float[np.ndarray, " p"]
 # Parameters, or directions in which they may move, one to a row.
 Vectors = Float[np.ndarray, "k p"]
 Sizes = Float[np.ndarray, " k"]
-Slopes = Float[np.ndarray, "sets _ k"]
+Covariates = Float[np.ndarray, "_ d"]
+RowScores = Float[np.ndarray, "n k"]
+Scores = Float[np.ndarray, "sets _ k"]
 
 
 @dataclasses.dataclass(frozen=True)
 class Equations:
-    """The loss's slopes along given directions, row by row and over the table.
+    """The scores, row by row and over the table: the loss's derivatives along given directions.
 
     Attributes:
-        possible: if given, each row with no answer has the least slope that these labels can give.
+        possible: if given, each row with no answer has the least score that these labels can give.
     """
 
     target: Target
     template: PyTree
-    x: Matrix
+    x: Covariates
     fitted: CrossFit
     beyond_table: bool
     possible: np.ndarray | None = None
@@ -55,7 +56,7 @@ class Equations:
         return 1.0 if self.beyond_table else self.part_sampled
 
     @cached_property
-    def x_random(self) -> Matrix:
+    def x_random(self) -> Covariates:
         return self.x[self.design.random]
 
     @cached_property
@@ -63,7 +64,7 @@ class Equations:
         return self.design.data.y[self.design.random]
 
     @cached_property
-    def _x_unlabeled(self) -> Matrix:
+    def _x_unlabeled(self) -> Covariates:
         return self.x[self.design.unlabeled]
 
     @cached_property
@@ -73,41 +74,43 @@ class Equations:
         whole = np.ones(len(self.x), bool)
         return [Draw(design, whole, self.beyond_table) for design in (alone, self.design)]
 
-    def slopes(self, at: Vector | Vectors, along: Vectors, x: Matrix, labels: np.ndarray) -> Slopes:
+    def scores(
+        self, at: Vector | Vectors, along: Vectors, x: Covariates, labels: np.ndarray
+    ) -> Scores:
         """Each row's directional derivatives, under each of several sets of labels (sets, n)."""
-        return self._slopes_of(at, along, (x, np.full((len(labels), len(x)), labels)))[0]
+        return self._scores_of(at, along, (x, np.full((len(labels), len(x)), labels)))[0]
 
-    def _slopes_of(
-        self, at: Vector | Vectors, along: Vectors, *parts: tuple[Matrix, np.ndarray]
-    ) -> list[Slopes]:
+    def _scores_of(
+        self, at: Vector | Vectors, along: Vectors, *parts: tuple[Covariates, np.ndarray]
+    ) -> list[Scores]:
         """In one call, whose overhead is most of a search's time on a small table."""
-        found = _slopes(self.target, self.template, np.full(along.shape, at), along, parts)
+        found = _scores(self.target, self.template, np.full(along.shape, at), along, parts)
         return list(map(np.asarray, found))
 
     def _as_labels(self, predicted: Float[np.ndarray, "sets n outputs"]) -> np.ndarray:
         return predicted if self.design.data.classes else predicted[..., 0]
 
     def _at_worst(
-        self, at: Vector | Vectors, along: Vectors, rows: np.ndarray, slopes: Matrix
-    ) -> Matrix:
-        """These rows' slopes, with the least that is `possible` where there is no answer."""
+        self, at: Vector | Vectors, along: Vectors, rows: np.ndarray, scores: RowScores
+    ) -> RowScores:
+        """These rows' scores, with the least that is `possible` where there is no answer."""
         if self.possible is None or (labeled := self.design.data.labeled[rows]).all():
-            return slopes
-        least = self.slopes(at, along, self.x[rows], self.possible[:, None]).min(axis=0)
-        return np.where(labeled[:, None], slopes, least)
+            return scores
+        least = self.scores(at, along, self.x[rows], self.possible[:, None]).min(axis=0)
+        return np.where(labeled[:, None], scores, least)
 
-    def _of_labels(self, at: Vector | Vectors, along: Vectors, rows: np.ndarray) -> Matrix:
+    def _of_labels(self, at: Vector | Vectors, along: Vectors, rows: np.ndarray) -> RowScores:
         if not len(rows):
             return np.zeros((0, len(along)))
-        slopes = self.slopes(at, along, self.x[rows], self.design.data.y[None, rows])[0]
-        return self._at_worst(at, along, rows, slopes)
+        scores = self.scores(at, along, self.x[rows], self.design.data.y[None, rows])[0]
+        return self._at_worst(at, along, rows, scores)
 
     def sample(self, at: Vector | Vectors, along: Vectors, predictions: bool) -> Sample:
-        """The random rows' slopes, in place of their labels."""
+        """The random rows' scores, in place of their labels."""
         if not predictions:
-            slopes = self._of_labels(at, along, self.design.random)
-            return Sample(self._draws[0], slopes, 0 * slopes, slopes[:0])
-        (slopes,), (held_out,), unlabeled = self._slopes_of(
+            scores = self._of_labels(at, along, self.design.random)
+            return Sample(self._draws[0], scores, 0 * scores, scores[:0])
+        (scores,), (held_out,), unlabeled = self._scores_of(
             at,
             along,
             (self.x_random, self.y_random[None]),
@@ -115,12 +118,12 @@ class Equations:
             (self._x_unlabeled, self._as_labels(self.fitted.unlabeled)),
         )
         fitted = self.fitted._replace(held_out=held_out, unlabeled=unlabeled)
-        return fitted.sample(self._at_worst(at, along, self.design.random, slopes), self._draws[1])
+        return fitted.sample(self._at_worst(at, along, self.design.random, scores), self._draws[1])
 
     def mean(
         self, at: Vector | Vectors, along: Vectors, lambda_: float, sample: Sample | None = None
     ) -> Sizes:
-        """The estimate of each slope's mean over the table."""
+        """The estimate of each score's mean over the table."""
         sample = self.sample(at, along, lambda_ > 0) if sample is None else sample
         known = self._of_labels(at, along, self.design.suggested)
         return self.part_sampled * sample.estimate(lambda_) + known.sum(axis=0) / len(self.x)
@@ -134,7 +137,7 @@ class Equations:
         rows = design.suggested[answered]
         excess = self._of_labels(at, along, rows) - sample.estimate(lambda_)
         if lambda_ and fitted.suggested is not None:
-            own, others = self._slopes_of(
+            own, others = self._scores_of(
                 at,
                 along,
                 (self.x[rows], self._as_labels(fitted.suggested[:, answered])),
@@ -151,7 +154,7 @@ class Equations:
     def hessian(self, at: Vector, basis: Vectors, lambda_: float = 0.0) -> Float[np.ndarray, "k k"]:
         """In the coordinates of `basis`."""
 
-        def on(x: Matrix, y: np.ndarray, weight: np.ndarray) -> np.ndarray:
+        def on(x: Covariates, y: np.ndarray, weight: np.ndarray) -> np.ndarray:
             return np.asarray(_hessian(self.target, self.template, at, basis, (x, y), weight))
 
         labeled = on(self.x_random, self.y_random, self.design.weight)
@@ -169,7 +172,7 @@ def _loss(target: Target, template: PyTree, theta: Array, rows: PyTree, weight: 
 
 
 @bounded_jit()
-def _slopes(
+def _scores(
     target: Target, template: PyTree, at: Array, along: Array, parts: PyTree
 ) -> list[Array]:
     """For each part, of rows and labels (sets, n), or classes' probabilities (sets, n, classes)."""

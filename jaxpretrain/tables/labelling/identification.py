@@ -21,17 +21,39 @@ _NEGLIGIBLE = 1e-3
 _FLAT = 1e-5
 _BESIDE_LABELS = 1e-3
 
+# Some of the parameters, which one term of a separable loss depends on.
+Block = Bool[np.ndarray, " p"]
 
-def identified(equations: Equations, theta: Vector) -> Split:
+
+def separable_blocks(equations: Equations, theta: Vector) -> list[Block]:
+    """The parameters of each term, if the loss sums separate fits to the same rows. Otherwise all.
+
+    Two lines that lie close together have too few rows between them to be measured as one fit.
+    """
+    x, label = equations.x[_rows(equations)], equations.y_random[:1, None]
+    axes, far = np.eye(len(theta)), 1e30 * np.random.default_rng(0).uniform(1, 2, len(theta))
+    blocks, terms_of_row = list[Block](), np.zeros(len(x))
+    while not (placed := np.any([np.zeros(len(theta)), *blocks], axis=0)).all():
+        block, size = axes[placed.argmin()] > 0, 0
+        while size < (size := block.sum()):
+            ends = (
+                equations.scores(theta + side * far * block, axes, x, label) for side in (-1, 1)
+            )
+            changed = np.not_equal(*ends)[0]
+            block = block | changed.any(axis=0)
+        blocks.append(block)
+        terms_of_row += changed.any(axis=1)
+    return blocks if terms_of_row.max() > 1 and np.sum(blocks) == len(theta) else [placed]
+
+
+def identified(equations: Equations, theta: Vector, block: Block) -> Split:
     """A basis of the directions that the labeled rows inform, and one of those that only others do.
 
     The rows' gradients are white in these, whatever the columns' units and origins. What no row of
     the table informs, such as an intercept beside all of a category's indicators, is in neither:
     the parameters then stay the shortest that fit, as a solver leaves them.
     """
-    design = equations.design
-    others = design.unlabeled[sample(len(design.unlabeled), _MOST_ROWS)]
-    changes = _gradient_changes(equations, theta, np.r_[design.random, others])
+    changes = _gradient_changes(equations, theta, _rows(equations)).compress(block, axis=2)
     units = np.sqrt(np.sum(changes**2, axis=(0, 1)))
     changes /= (units := np.where(units, units, 1))
     norms = np.maximum(np.linalg.norm(changes, axis=(1, 2), keepdims=True), np.finfo(float).tiny)
@@ -41,11 +63,12 @@ def identified(equations: Equations, theta: Vector) -> Split:
     sizes, axes = _singular(changes)
     kept = sizes > _NULL * sizes[0]
     basis, null = axes[kept] / sizes[kept, None] / units, axes[~kept] / units
-    labeled = changes[:, : len(design.random)] * units @ basis.T
+    labeled = changes[:, : len(equations.design.random)] * units @ basis.T
     if len(null):
         null = np.where(np.abs(axes[~kept]) > _NULL**0.5, null, 0)
-        scale = _lengths(equations)
+        scale = _lengths(equations)[block]
         basis = basis - np.linalg.lstsq((null * scale).T, (basis * scale).T)[0].T @ null
+    basis = basis @ np.eye(len(theta))[block]
     sizes, axes = _singular(labeled)
     informed = sizes > _NULL**0.5 * sizes.max(initial=0)
     return axes[informed] @ basis, axes[~informed] @ basis
@@ -65,6 +88,12 @@ def canonical(equations: Equations, theta: Vector, basis: Vectors) -> Vectors:
     return (rotation * np.sign(np.diag(sums))).T @ np.linalg.solve(scales.T, basis)
 
 
+def _rows(equations: Equations) -> np.ndarray:
+    """The random rows, and then a sample of the unlabeled ones."""
+    design = equations.design
+    return np.r_[design.random, design.unlabeled[sample(len(design.unlabeled), _MOST_ROWS)]]
+
+
 def _gradient_changes(equations: Equations, theta: Vector, rows: np.ndarray) -> np.ndarray:
     """How the rows' gradients differ between some labels, and among the rows: (sets, rows, p)."""
     data = equations.design.data
@@ -80,7 +109,7 @@ def _gradient_changes(equations: Equations, theta: Vector, rows: np.ndarray) -> 
         # A label itself may lie on a kink, where rounding would pick the gradient.
         labels = labels + _BESIDE_LABELS * (y.mean() - labels)
     gradients = np.nan_to_num(
-        equations.slopes(theta, np.eye(len(theta)), equations.x[rows], labels)
+        equations.scores(theta, np.eye(len(theta)), equations.x[rows], labels)
     )
     first = gradients[0] - gradients[0, :1]
     changes = np.r_[first[None], gradients[1:] - gradients[:1]]

@@ -141,7 +141,7 @@ class Means:
         ends = estimate + [[-1], [1]] * reach
         ends = ends if jumps is None else np.clip(ends, *self._range)
         for side, limit in enumerate(self._limits):
-            if self.fitted.told_apart or (len(answered) < len(drawn) and np.isinf(limit)):
+            if self.fitted.randomness_rejected or (len(answered) < len(drawn) and np.isinf(limit)):
                 others = 1 - len(answered) / draw.population
                 ends[side] = limit * others + (1 - others) * mean if others else mean
             elif len(answered) < len(drawn):

@@ -31,10 +31,12 @@ from jaxpretrain.tables.labelling.cross_fitting import CrossFit, check_request, 
 from jaxpretrain.tables.labelling.design import Design
 from jaxpretrain.tables.labelling.equations import Equations, Vector, Vectors
 from jaxpretrain.tables.labelling.identification import (
+    Block,
     Free,
     Kept,
     canonical,
     identified,
+    separable_blocks,
     takes_part,
     without_flat,
 )
@@ -176,9 +178,9 @@ def solve_equations(
             )
         first = target.rough_init(jax.random.key(0), target.prepare(as_data(rows, design.weight)))
         equations = Equations(target, pilot.params, x, fitted, beyond_table)
-        found = _estimates(equations, _flattened(first), start, level)
+        found = _estimates(equations, _flattened(first), start, level, np.ones(len(start), bool))
         helped, alone = jax.device_get(_as_parameters(pilot.params, found))
-    unbounded = np.isinf(found[0]).any(axis=0).sum() * (not fitted.told_apart)
+    unbounded = np.isinf(found[0]).any(axis=0).sum() * (not fitted.randomness_rejected)
     warnings, skipped = fitted.warnings, len(design.skipped)
     if skipped and unbounded and not design.data.classes and design.bounds is None:
         warnings.append(_SKIPPED.format(skipped) + _GIVE_BOUNDS)
@@ -208,27 +210,33 @@ def _with_guesses(fitted: CrossFit) -> CrossFit:
     return fitted._replace(design=design._replace(data=data))
 
 
-def _estimates(equations: Equations, first: Vector, pilot: Vector, level: float) -> np.ndarray:
+def _estimates(
+    equations: Equations, first: Vector, pilot: Vector, level: float, block: Block
+) -> np.ndarray:
     """The estimate and its ends, with predictions and without: (2, 3, p).
 
     Args:
         first, pilot: where the solver started, and where it ended.
+        block: the parameters to estimate.
     """
     fitted, slack = equations.fitted, 0 * pilot
     # The solver works in the columns' own units, where it may run off from its start.
     start = min(pilot, first, key=equations.loss)
-    basis, blind = identified(equations, start)
+    basis, unidentified = identified(equations, start, block)
     if not len(basis):
         return pilot + _NO_BOUNDS
     smooth = is_smooth(equations, start, basis) or is_smooth(equations, first, basis)
     if not smooth:
+        if 1 < block.sum() == len(block) and len(blocks := separable_blocks(equations, start)) > 1:
+            each = [_estimates(equations, first, pilot, level, own) for own in blocks]
+            return np.select(blocks, each)
         if len(basis) > 1 and not fitted.design.data.classes:
             equations, slack = _jittered(equations, start, basis)
-        start, basis, blind = _settled(equations, start, basis)
+        start, basis, unidentified = _identified_at_root(equations, start, basis, block)
     theta, _ = Search(equations, basis, smooth).root(start, 0.0)
     basis, flat = without_flat(equations, first, theta, basis)
-    bounded = ~takes_part(np.r_[blind, flat], basis)
-    bounded &= not (fitted.told_apart or len(fitted.design.undrawn))
+    bounded = ~takes_part(np.r_[unidentified, flat], basis)
+    bounded &= not (fitted.randomness_rejected or len(fitted.design.undrawn))
     if not len(basis):
         return theta + _NO_BOUNDS
     search, test = Search(equations, basis, smooth), ScoreTest(equations, basis, smooth, level)
@@ -250,16 +258,18 @@ def _estimates(equations: Equations, first: Vector, pilot: Vector, level: float)
     return np.array([helped, alone])
 
 
-def _settled(equations: Equations, theta: Vector, basis: Vectors) -> tuple[Vector, Kept, Free]:
-    """For a loss with kinks: the labels' root, and the informed and blind directions there.
+def _identified_at_root(
+    equations: Equations, theta: Vector, basis: Vectors, block: Block
+) -> tuple[Vector, Kept, Free]:
+    """For a loss with kinks: the labels' root, and the informed and unidentified directions there.
 
-    Kinks that coincide at the start, as two quantiles' do, hide directions until they part.
+    Kinks that coincide at the start, as with a shared slope, hide directions until they part.
     """
     searched = 0
     while len(basis) > searched:
         theta, searched = Search(equations, basis, False).root(theta, 0.0)[0], len(basis)
-        basis, blind = identified(equations, theta)
-    return theta, canonical(equations, theta, basis), blind
+        basis, unidentified = identified(equations, theta, block)
+    return theta, canonical(equations, theta, basis), unidentified
 
 
 def _jittered(equations: Equations, theta: Vector, basis: Vectors) -> tuple[Equations, Vector]:
@@ -276,6 +286,6 @@ def _jittered(equations: Equations, theta: Vector, basis: Vectors) -> tuple[Equa
     y = design.data.y + gap * np.random.default_rng(0).uniform(-0.5, 0.5, len(design.data.y))
     fitted = equations.fitted._replace(design=design._replace(data=design.data._replace(y=y)))
     extremes = np.array([[-1e100], [1e100]])
-    x = np.subtract(*equations.slopes(theta, basis, equations.x_random, extremes))
+    x = np.subtract(*equations.scores(theta, basis, equations.x_random, extremes))
     slack = gap / 2 * np.abs(basis.T @ np.linalg.pinv(x)).sum(axis=1)
     return dataclasses.replace(equations, fitted=fitted), slack

@@ -8,7 +8,7 @@ from sklearn.ensemble import RandomForestClassifier
 _MOST_ROWS = 2000
 
 
-def chance_if_random(
+def two_sample_p_value(
     labeled: Float[np.ndarray, "n d"], unlabeled: Float[np.ndarray, "m d"]
 ) -> float:
     """A p-value: from each feature's ranks and their spread, and from a forest on all of them."""

@@ -16,10 +16,10 @@ _MOST_STEPS, _FEW_DIRECTIONS = 20, 4
 _MOST_EXPANSIONS, _INTERPOLATIONS, _BISECTIONS = 30, 6, 12
 # A search ends within this many standard errors of the root.
 _TOL = 1e-6
-# A loss with kinks has its slope measured over this many standard errors of the mean gradient.
+# A loss with kinks has its curvature measured over this many standard errors of the mean gradient.
 _SECANT_ERRORS, _SECANT_ROUNDS = 2.5, 3
 # About this many standard errors: far above rounding, and far below what matters.
-_OFF_KINKS = 1e-6
+_KINK_OFFSET = 1e-6
 
 
 def first_crossing(
@@ -116,8 +116,8 @@ class Search:
         else:
             if self.smooth:
                 return theta, bool(np.linalg.norm(gradient) <= error)
-        # Some rows lie exactly on their kinks at the root, where rounding would pick their slopes.
-        shift = 0 if self.smooth else _OFF_KINKS * self._spread
+        # Some rows lie exactly on their kinks at the root, where rounding would pick their scores.
+        shift = 0 if self.smooth else _KINK_OFFSET * self._spread
         return theta + shift * self.basis.sum(axis=0), True
 
     def _gradient(self, theta: Vector, lambda_: float) -> tuple[Sizes, float]:
@@ -132,12 +132,12 @@ class Search:
         return float(np.std(self.equations.y_random)) or 1.0
 
     def _step_size(
-        self, theta: Vector, step: Vector, slope: float, guess: float, lambda_: float
+        self, theta: Vector, step: Vector, derivative: float, guess: float, lambda_: float
     ) -> float:
         def rising(size: Sizes, least: float = 0.0) -> np.ndarray:
             return ~(self.equations.mean(theta + size * step, step[None], lambda_) < least)
 
-        if self.smooth and not rising(np.ones(1), -slope / 2)[0]:
+        if self.smooth and not rising(np.ones(1), -derivative / 2)[0]:
             return 1.0
         return float(first_crossing(rising, np.array([guess]))[0])
 

@@ -24,7 +24,7 @@ LINE = jp.Linear(intercept=True)
 def without_the_forest():
     """It takes most of a call's time, and can only widen an interval."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(cross_fitting, "chance_if_random", lambda *_: 1.0)
+        patch.setattr(cross_fitting, "two_sample_p_value", lambda *_: 1.0)
         yield
 
 
@@ -241,11 +241,13 @@ def test_a_median_line_is_scikit_learns_even_where_the_solver_runs_off(seed):
 class CloseQuantiles(jp.Target):
     """Two lines in one loss, which are told apart by only a few rows."""
 
+    upper: float = 0.62
+
     def init(self, key, data):
         return jax.numpy.zeros((2, 2))
 
     def loss(self, coef, data):
-        return Quantile(0.55).loss(coef[0], data) + Quantile(0.62).loss(coef[1], data)
+        return Quantile(0.55).loss(coef[0], data) + Quantile(self.upper).loss(coef[1], data)
 
 
 @pytest.mark.slow
@@ -257,6 +259,27 @@ def test_two_close_quantiles_are_no_better_known_than_each_alone():
         found = jp.estimate_parameter(CloseQuantiles(), X, known(VALUE, simple(rng)), **settings)
         _, low, high = found.labels_only
         assert 0.6 < (high - low)[1, 1] / asymptotic < 2.5
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("upper", [0.56, 0.62], ids=["one fitted line", "two"])
+def test_two_quantiles_in_one_loss_have_the_intervals_of_each_alone(upper):
+    rows = np.random.default_rng(0).permutation(ROWS)[:101]
+    settings = {"columns": [0], "learner": Regression(), "progress": False}
+    both, *alone = (
+        np.subtract(*jp.estimate_parameter(target, X, known(VALUE, rows), **settings)[1:3])
+        for target in (CloseQuantiles(upper), Quantile(0.55, True), Quantile(upper, True))
+    )
+    np.testing.assert_allclose(both, alone, rtol=0.1)
+
+
+def test_heavy_rows_that_were_missed_count_as_their_share_of_the_table():
+    more = {"columns": [0], "weight": 1 + (np.arange(ROWS) >= ROWS - 15), "beyond_table": True}
+    settings = {"learner": Regression(), "progress": False}
+    _, low, high = jp.estimate_parameter(
+        LINE, X, known(VALUE, range(100)), **more, **settings
+    ).labels_only
+    assert high.coef - low.coef < 0.8
 
 
 def test_what_the_labels_do_not_bound_is_unbounded_and_the_rest_is_not():

@@ -9,11 +9,11 @@ from scipy import stats
 
 import jaxpretrain as jp
 from jaxpretrain.tables.labelling.active_learning import least_variance
-from jaxpretrain.tables.labelling.randomness import chance_if_random
+from jaxpretrain.tables.labelling.randomness import two_sample_p_value
 
 
 def told_apart(labeled, unlabeled):
-    return chance_if_random(labeled, unlabeled) < 0.004
+    return two_sample_p_value(labeled, unlabeled) < 0.004
 
 
 def test_rows_that_were_not_drawn_at_random_are_told_apart(rng):
