@@ -5,6 +5,7 @@ from typing import NamedTuple, Self
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.scipy.sparse.linalg import cg
 from jaxtyping import Array, Float, Int
 
 from jaxpretrain.core.data import Batch
@@ -54,25 +55,16 @@ class Dependence(NamedTuple):
     def fill(self, scores: Row) -> Row:
         """Each NaN replaced by its conditional mean, at which its residual is zero."""
         missing = jnp.isnan(scores)
-
+        observed = jnp.nan_to_num(scores)
         # Conjugate gradients. A complete row takes no step.
-        def step(state: tuple[Array, Row, Row, Row]) -> tuple[Array, Row, Row, Row]:
-            count, filled, residual, direction = state
-            change = missing * self.residuals(direction)
-            alpha = divide(residual @ residual, direction @ change)
-            next_residual = residual - alpha * change
-            next_direction = (
-                next_residual
-                + divide(next_residual @ next_residual, residual @ residual) * direction
-            )
-            return count + 1, filled + alpha * direction, next_residual, next_direction
-
-        def unfinished(state: tuple[Array, Row, Row, Row]) -> Array:
-            return (state[0] < _FILL_STEPS) & (state[2] @ state[2] > 1e-10)
-
-        filled = jnp.nan_to_num(scores)
-        residual = -self.residuals(filled) * missing
-        return lax.while_loop(unfinished, step, (jnp.zeros((), int), filled, residual, residual))[1]
+        means, _ = cg(
+            lambda cells: missing * self.residuals(cells),
+            -self.residuals(observed) * missing,
+            tol=0,
+            atol=1e-5,
+            maxiter=_FILL_STEPS,
+        )
+        return jnp.where(missing, means, observed)
 
     def log_strength(self, variance: Row, groups: Int[Array, " d"], rows: Value) -> Row:
         """The log of each group's squared correlations with the others, beyond chance; centred."""

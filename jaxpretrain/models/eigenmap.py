@@ -89,10 +89,10 @@ def fit_eigenmap(
     slots = np.flatnonzero(np.arange(room[0]) < room[:, None])
     counts = jnp.minimum(_cluster_counts(jnp.sum(data.weight > 0), members), room)
 
-    def fit_member(lots: Array, count: Array) -> tuple[Array, Array]:
-        # Hard EM, in float32: a partition needs few digits.
+    def fit_member(gumbel: Array, count: Array) -> tuple[Array, Array]:
+        # Seeds by the Gumbel-top-k trick, then hard EM in float32: a partition needs few digits.
         rows, weight = sample.rows.astype(jnp.float32), sample.weight.astype(jnp.float32)
-        seeds = rows[lax.top_k(lots + jnp.log(weight), min(room[0], sample.size))[1]]
+        seeds = rows[lax.top_k(gumbel + jnp.log(weight), min(room[0], sample.size))[1]]
         seeds = jnp.pad(seeds, ((0, room[0] - len(seeds)), (0, 0)))
         centres, mass = lloyd(
             rows, weight, jnp.where(jnp.arange(room[0])[:, None] < count, seeds, _FAR)
@@ -104,10 +104,10 @@ def fit_eigenmap(
         gap = sample.average(jnp.where(gaps < _FAR, gaps, 0).astype(dtype))
         return centres.astype(dtype), jnp.where(gap > 0, _SOFTNESS * gap, 1)
 
-    lots = jax.random.gumbel(key, (members, sample.size), jnp.float32)
-    lots = lots.reshape(-1, members).T if steady else lots
+    gumbel = jax.random.gumbel(key, (members, sample.size), jnp.float32)
+    gumbel = gumbel.reshape(-1, members).T if steady else gumbel
     blank = jnp.zeros(len(slots), dtype)
-    eigenmap = Eigenmap(*jax.vmap(fit_member)(lots, counts), jnp.asarray(slots), blank, blank)
+    eigenmap = Eigenmap(*jax.vmap(fit_member)(gumbel, counts), jnp.asarray(slots), blank, blank)
 
     def overlaps(batch: Batch) -> Array:
         scaled = jnp.sqrt(batch.weight / data.count)[:, None] * jax.vmap(eigenmap.posteriors)(

@@ -94,5 +94,5 @@ def _qr_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Pair, Pair]:
     moved = tangents[0] @ inverse(upper)
     inside = basis.mT @ moved
     # Q' dQ is skew and dR R^-1 is upper triangular, and they sum to `inside`.
-    stretch = jnp.triu(inside) + jnp.tril(inside, -1).mT
-    return (basis, upper), (moved - basis @ stretch, stretch @ upper)
+    triangular = jnp.triu(inside) + jnp.tril(inside, -1).mT
+    return (basis, upper), (moved - basis @ triangular, triangular @ upper)

@@ -99,7 +99,7 @@ def _polar(matrix: Array) -> Array:
 
 @_polar.defjvp
 def _polar_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
-    # This divides by sums of singular values, so ties, which break the SVD's own rule, are fine.
+    # This divides by sums of singular values, so it stays finite where two are equal.
     left, values, right = lapack.svd(primals[0])
     inside = left.T @ tangents[0] @ right.T
     return left @ right, left @ divide(inside - inside.T, values[:, None] + values) @ right
@@ -113,7 +113,7 @@ def project_ball(vectors: Array, radius: Scalar, axis: int | None = -1) -> Array
 
 
 def project_spectral(matrix: Array, bound: Scalar) -> Array:
-    """Clip the singular values of a (d, r) matrix at `bound`. Differentiable at ties."""
+    """Clip the singular values of a (d, r) matrix at `bound`. Differentiable at repeated values."""
     scaled = matrix / bound
     return matrix - matrix @ _excess(scaled.T @ scaled)
 
@@ -130,16 +130,18 @@ def _excess(gram: Array) -> Array:
 
 @_excess.defjvp
 def _excess_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
-    # Divided differences of the spectrum, which become its slope at ties, where eigh's own
-    # derivative is NaN.
+    # Divided differences of the spectrum, which become its derivative at repeated eigenvalues,
+    # where eigh's own derivative is NaN.
     _, values, rows = lapack.quick_svd(primals[0])
     excess, vectors = _excess_of(values), rows.T
     gaps = values[:, None] - values
-    tied = jnp.abs(gaps) < epsilon(values.dtype) ** 0.5 * jnp.maximum(values[:, None], values)
-    tied |= gaps == 0
-    slope = jnp.where(values > 1, 0.5 * jnp.maximum(values, 1) ** -1.5, 0)
+    repeated = jnp.abs(gaps) < epsilon(values.dtype) ** 0.5 * jnp.maximum(values[:, None], values)
+    repeated |= gaps == 0
+    derivative = jnp.where(values > 1, 0.5 * jnp.maximum(values, 1) ** -1.5, 0)
     ratios = jnp.where(
-        tied, (slope[:, None] + slope) / 2, (excess[:, None] - excess) / jnp.where(tied, 1, gaps)
+        repeated,
+        (derivative[:, None] + derivative) / 2,
+        (excess[:, None] - excess) / jnp.where(repeated, 1, gaps),
     )
     tangent = vectors @ (ratios * (vectors.T @ tangents[0] @ vectors)) @ vectors.T
     return (vectors * excess) @ vectors.T, tangent

@@ -24,8 +24,8 @@ _HARMONICS, _WIDE, _HARMONICS_IF_WIDE = 6, 512, 2
 def shuffled(key: Key, weight: PerRow) -> Int[Array, " n"]:
     """A random order with the rows of weight zero last. They do not alter that of the others."""
     used = weight > 0
-    lots = jax.random.uniform(key, used.shape, jnp.float32)[jnp.cumsum(used) - 1]
-    return jnp.argsort(jnp.where(used, lots, 2))
+    uniform = jax.random.uniform(key, used.shape, jnp.float32)[jnp.cumsum(used) - 1]
+    return jnp.argsort(jnp.where(used, uniform, 2))
 
 
 class Sorted(NamedTuple):
@@ -176,12 +176,12 @@ def _rank_cosines(knots: Float[Array, "knots d"], scores: Row) -> Float[Array, "
     heights = jnp.mean(1 + jnp.sign(knots[:, None] - knots), axis=1) / 2
     slopes = divide(jnp.diff(heights, axis=0), jnp.diff(knots, axis=0))
 
-    def climb(rank: Row, piece: tuple[Row, Row, Row]) -> tuple[Row, None]:
+    def add_segment(rank: Row, piece: tuple[Row, Row, Row]) -> tuple[Row, None]:
         start, end, slope = piece
         return rank + slope * (jnp.clip(scores, start, end) - start), None
 
     # A loop and a barrier: left to itself, XLA fuses this into code that is ten times slower.
-    rank, _ = lax.scan(climb, heights[0] + 0 * scores, (knots[:-1], knots[1:], slopes))
+    rank, _ = lax.scan(add_segment, heights[0] + 0 * scores, (knots[:-1], knots[1:], slopes))
     first = lax.optimization_barrier(jnp.cos(jnp.pi * rank))
     waves = [jnp.ones_like(first), first]
     while len(waves) <= harmonics(len(scores)):

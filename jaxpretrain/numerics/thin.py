@@ -24,9 +24,9 @@ def qr(matrix: Array) -> tuple[Array, Array]:
         return basis, upper
     place = jnp.arange(height)
 
-    def reflect(columns: Array, mirror: tuple[Array, Array]) -> tuple[Array, None]:
-        normal, strength = mirror
-        return columns - strength * jnp.sum(columns * normal, 1, keepdims=True) * normal, None
+    def reflect(columns: Array, reflector: tuple[Array, Array]) -> tuple[Array, None]:
+        normal, tau = reflector
+        return columns - tau * jnp.sum(columns * normal, 1, keepdims=True) * normal, None
 
     def clear_below(columns: Array, index: Array) -> tuple[Array, tuple[Array, Array]]:
         head, tail = columns[index, index], jnp.where(place > index, columns[index], 0)
@@ -34,11 +34,13 @@ def qr(matrix: Array) -> tuple[Array, Array]:
         size = jnp.max(jnp.abs(tail))
         length = jnp.copysign(jnp.hypot(head, size * jnp.linalg.norm(divide(tail, size))), head)
         normal = jnp.where(place == index, 1, divide(tail, head + length))
-        mirror = normal, jnp.where(size == 0, 0, 1 + divide(head, length))
-        return reflect(columns, mirror)[0], mirror
+        reflector = normal, jnp.where(size == 0, 0, 1 + divide(head, length))
+        return reflect(columns, reflector)[0], reflector
 
-    columns, mirrors = lax.scan(clear_below, matrix.T, jnp.arange(width))
-    basis, _ = lax.scan(reflect, jnp.eye(width, height, dtype=matrix.dtype), mirrors, reverse=True)
+    columns, reflectors = lax.scan(clear_below, matrix.T, jnp.arange(width))
+    basis, _ = lax.scan(
+        reflect, jnp.eye(width, height, dtype=matrix.dtype), reflectors, reverse=True
+    )
     return basis.T, jnp.triu(columns.T[:width])
 
 

@@ -32,10 +32,7 @@ from jaxpretrain.solvers.streaming import StreamFit
 from jaxpretrain.solvers.streams.stream import Stream, check_weights, padded_size
 from jaxpretrain.solvers.streams.survey import survey
 
-Table: TypeAlias = TableLike
 Sizes: TypeAlias = int | Sequence[int] | str
-Seed: TypeAlias = int | np.random.RandomState | None
-RowWeights: TypeAlias = Weights | None
 
 _AUTO_SIZES = 10
 _SELECTION_NUMBERS = 2**27
@@ -49,7 +46,8 @@ class DensityEstimator(NestedSettings):
     n_components_: int
     criterion: str
     max_iter: int
-    solver: Solver | None = None  # for pickles that are older than this argument
+    verbose = 0  # FactorAnalysis has no such argument
+    solver: Solver | None
 
     def _model(self, size: int, missing: bool) -> Any:
         raise NotImplementedError
@@ -61,7 +59,7 @@ class DensityEstimator(NestedSettings):
     def _row_cost(self, missing: bool) -> int:
         raise NotImplementedError
 
-    def _read(self, X: Table) -> Shaped[np.ndarray, "n d"]:
+    def _read(self, X: TableLike) -> Shaped[np.ndarray, "n d"]:
         return read_fitted(self, X)
 
     @property
@@ -104,9 +102,7 @@ class DensityEstimator(NestedSettings):
         for size in sizes:
             check_count("Each of n_components", size, least)
         models = [self._model(int(size), missing) for size in sizes]
-        chosen = select(
-            key, models, data, self.criterion, progress=bool(getattr(self, "verbose", 0))
-        )
+        chosen = select(key, models, data, self.criterion, progress=bool(self.verbose))
         self.selection_ = {
             "n_components": np.array(sizes),
             self.criterion: chosen.scores,
@@ -117,15 +113,17 @@ class DensityEstimator(NestedSettings):
     def _solve(
         self, key: Key, model: Target, data: Stream | Data, solver: Solver, start: PyTree = None
     ) -> Solution:
-        shown = bool(getattr(self, "verbose", 0))
+        shown = bool(self.verbose)
         with one_blas_thread():
             solution = jax.device_get(solve(key, model, data, solver, start=start, progress=shown))
         if solution.status == Status.NON_FINITE:
             raise ValueError("The likelihood overflowed. Rescale the columns, or use float64.")
-        self._warn_unless(bool(solution.converged) or not self.max_iter)
+        if self.max_iter and not solution.converged:
+            message = f"{type(self).__name__} did not converge. Raise max_iter or tol."
+            warnings.warn(message, ConvergenceWarning, stacklevel=5)
         return solution
 
-    def _solve_stream(
+    def _solve_with_state(
         self, key: Key, model: Any, stream: Stream, solver: Solver, start: PyTree = None
     ) -> tuple[Solution, StreamFit, list[float]]:
         """The solution, the state for `partial_fit`, and the mean log-likelihood at each step."""
@@ -137,16 +135,11 @@ class DensityEstimator(NestedSettings):
             return solution, state, [-float(loss) for loss in losses]
         return solution, state.replace(statistics=state.expect(stream)), [-float(solution.loss)]
 
-    def _warn_unless(self, converged: bool) -> None:
-        if not converged:
-            message = f"{type(self).__name__} did not converge. Raise max_iter or tol."
-            warnings.warn(message, ConvergenceWarning, stacklevel=6)
-
-    def _apply(self, method: str, X: Table) -> np.ndarray:
+    def _apply(self, method: str, X: TableLike) -> np.ndarray:
         return self._apply_to_rows(method, self._read(X))
 
     def _of_respondents(
-        self, method: str, X: Table, weight: RowWeights
+        self, method: str, X: TableLike, weight: Weights | None
     ) -> tuple[np.ndarray, np.ndarray]:
         """The results and the weights of the rows that hold an answer."""
         rows, weight = answered(self._read(X), weight)
@@ -165,30 +158,32 @@ class DensityEstimator(NestedSettings):
     def _dtype(self) -> DType:
         return np.float64
 
-    def score_samples(self, X: Table) -> Float[np.ndarray, " n"]:
+    def score_samples(self, X: TableLike) -> Float[np.ndarray, " n"]:
         """Return each row's log-density, with its NaN cells integrated out."""
         return self._apply("log_probs", X)
 
-    def score(self, X: Table, y: None = None, sample_weight: RowWeights = None) -> float:
+    def score(self, X: TableLike, y: None = None, sample_weight: Weights | None = None) -> float:
         """Return the mean log-density. Here and in the criteria, a blank row does not count."""
         scores, weight = self._of_respondents("log_probs", X, sample_weight)
         return float(np.average(scores, weights=weight))
 
-    def impute(self, X: Table) -> Float[np.ndarray, "n d"]:
+    def impute(self, X: TableLike) -> Float[np.ndarray, "n d"]:
         """Return X with each NaN replaced by its mean given the row's other cells."""
         return self._apply("impute", X)
 
-    def bic(self, X: Table, sample_weight: RowWeights = None) -> float:
+    def bic(self, X: TableLike, sample_weight: Weights | None = None) -> float:
         """Return -2 log-likelihood + parameters x log(rows)."""
-        return self._information(X, sample_weight, math.log)
+        return self._information_criterion(X, sample_weight, math.log)
 
-    def aic(self, X: Table, sample_weight: RowWeights = None) -> float:
+    def aic(self, X: TableLike, sample_weight: Weights | None = None) -> float:
         """Return -2 log-likelihood + 2 parameters."""
-        return self._information(X, sample_weight, lambda _: 2)
+        return self._information_criterion(X, sample_weight, lambda _: 2)
 
-    def _information(self, X: Table, weight: RowWeights, price: Callable[[float], float]) -> float:
+    def _information_criterion(
+        self, X: TableLike, weight: Weights | None, penalty: Callable[[float], float]
+    ) -> float:
         scores, weight = self._of_respondents("log_probs", X, weight)
-        return float(-2 * weight @ scores + self._n_parameters() * price(weight.sum()))
+        return float(-2 * weight @ scores + self._n_parameters() * penalty(weight.sum()))
 
     def _n_parameters(self) -> int:
         check_is_fitted(self)
@@ -204,21 +199,21 @@ class Clustering(DensityMixin, DensityEstimator):
                 f"n_components={self.n_components_} is more than n_samples={rows}. Lower it."
             )
 
-    def predict_proba(self, X: Table) -> Float[np.ndarray, "n K"]:
+    def predict_proba(self, X: TableLike) -> Float[np.ndarray, "n K"]:
         """Return P(k | x)."""
         return self._apply("transform", X)[:, : self._size]
 
-    def predict(self, X: Table) -> Int[np.ndarray, " n"]:
+    def predict(self, X: TableLike) -> Int[np.ndarray, " n"]:
         """Return each row's most probable component."""
         return self.predict_proba(X).argmax(axis=1)
 
     def fit_predict(
-        self, X: Table, y: None = None, sample_weight: RowWeights = None
+        self, X: TableLike, y: None = None, sample_weight: Weights | None = None
     ) -> Int[np.ndarray, " n"]:
         """Fit, and return `predict(X)`."""
         return self.fit(X, y, sample_weight).predict(X)
 
-    def entropy(self, X: Table, sample_weight: RowWeights = None) -> float:
+    def entropy(self, X: TableLike, sample_weight: Weights | None = None) -> float:
         """Return the relative entropy 1 - mean H(k | x) / log K, which is 1 if every row is sure.
 
         This is Mplus's "entropy", and StepMix's `relative_entropy`.

@@ -18,11 +18,11 @@ from jaxpretrain.core.data import Moments
 from jaxpretrain.core.floats import by_precision
 from jaxpretrain.core.solution import BoundaryWarning
 from jaxpretrain.core.target import Solver
-from jaxpretrain.core.types import Key
+from jaxpretrain.core.types import Key, Seed, TableLike, Weights
 from jaxpretrain.models import Factor, FactorParams
 from jaxpretrain.models.factor.criteria import Criterion
 from jaxpretrain.models.factor.model import NOISES, FisherScoring
-from jaxpretrain.models.factor.reported import turned
+from jaxpretrain.models.factor.reported import RotationSettings, rotated
 from jaxpretrain.models.factor.rotation import check_rotation
 from jaxpretrain.runtime.compiling import small_job
 from jaxpretrain.sklearn.correlations import (
@@ -33,7 +33,7 @@ from jaxpretrain.sklearn.correlations import (
     stand_ins,
     with_full_information,
 )
-from jaxpretrain.sklearn.density import DensityEstimator, RowWeights, Seed, Sizes, Table
+from jaxpretrain.sklearn.density import DensityEstimator, Sizes
 from jaxpretrain.sklearn.factor_summary import FactorSummary, eigenvalues, evidence_of, summarise
 from jaxpretrain.sklearn.inputs import column_name, keeps_float64, key_from, read_stream
 from jaxpretrain.solvers.em import LikelihoodEM
@@ -77,11 +77,7 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityE
     (4, 1)
     """
 
-    # For pickles and files that are older than these.
-    oblique: bool | None = None
-    correlation: str | None = None
-    kaiser = False
-    _evidence: Evidence | None = None
+    _evidence: Evidence | None
 
     def __init__(
         self,
@@ -131,6 +127,10 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityE
         """Of the factors' correlations, which attributes set by hand may leave out."""
         return np.linalg.cholesky(getattr(self, "factor_correlation_", np.eye(self._size)))
 
+    @property
+    def _rotation(self) -> RotationSettings:
+        return RotationSettings(self.rotation, self.oblique, self.kaiser)
+
     def _row_cost(self, missing: bool) -> int:
         return len(self.mean_) * (max(self._size, 1) if missing else 1)
 
@@ -141,7 +141,7 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityE
     _n_features_out = _size
 
     @keeps_float64
-    def fit(self, X: Table, y: None = None, sample_weight: RowWeights = None) -> Self:
+    def fit(self, X: TableLike, y: None = None, sample_weight: Weights | None = None) -> Self:
         """Return the fit to rows (m, d), a memory map of them, or `solve_stream`'s batches."""
         check_choice("noise", self.noise, NOISES)
         if self.rotation is not None:
@@ -185,13 +185,13 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityE
         model = self._model(self.n_components_, moments is None)
         count = float(survey(stream, model.start_rows).spread.count)
         solver = self.solver or LikelihoodEM(_EM_MARGIN * self.tol / count, self.max_iter)
-        solution, state, history = self._solve_stream(key, model, stream, solver)
+        solution, state, history = self._solve_with_state(key, model, stream, solver)
         if moments is None and self._evidence is not None:
             total = -count * float(solution.loss)
             self._evidence = with_full_information(self._evidence, stream, solution.params, total)
         return self._store(state, [value * count for value in history], int(solution.steps))
 
-    def fit_covariance(self, matrix: Table, rows: float) -> Self:
+    def fit_covariance(self, matrix: TableLike, rows: float) -> Self:
         """Return the fit to a covariance or correlation matrix (d, d) from so many rows.
 
         A data frame names the columns, and one triangle may be NaN. `mean_` is then zero.
@@ -204,7 +204,9 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityE
         return self.fit(pd.DataFrame(values, columns=table.columns), sample_weight=weight)
 
     @keeps_float64
-    def partial_fit(self, X: Table, y: None = None, sample_weight: RowWeights = None) -> Self:
+    def partial_fit(
+        self, X: TableLike, y: None = None, sample_weight: Weights | None = None
+    ) -> Self:
         """Return the fit with more rows: without NaN, `fit` on all so far; with NaN, online EM."""
         if not hasattr(self, "_state"):
             return self.fit(X, y, sample_weight)
@@ -225,10 +227,8 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityE
             return self._fit_moments(
                 key_from(self.random_state), merge_moments(state.spread, moments)
             )
-        stream, state = (
-            stream.in_type(float),
-            state.replace(model=state.model.replace(missing=True)),
-        )
+        stream = stream.in_type(float)
+        state = state.replace(model=state.model.replace(missing=True))
         if state.statistics is None:
             state = state.replace(statistics=state.expect(Stream(*stand_ins(state.spread))))
         state = state.absorb(stream)
@@ -266,7 +266,7 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityE
         self._state = state = jax.device_get(state)
         loadings, self.factor_correlation_ = state.params.loadings, np.eye(self.n_components_)
         if self.rotation is not None and self.n_components_:
-            found = turned(state.params, self.rotation, self.oblique, self.kaiser)
+            found = rotated(state.params, self._rotation)
             loadings, self.factor_correlation_ = found[0], np.array(found[1])
         self.components_, self.mean_ = np.array(loadings).T, np.array(state.params.mean)
         log_noise = 0.0 if state.params.log_noise is None else state.params.log_noise
@@ -292,16 +292,14 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityE
         """Return the tables that a paper reports, from loadings and errors to fit indices."""
         check_is_fitted(self, "_state")
         names = getattr(self, "feature_names_in_", np.arange(self.n_features_in_))
-        return summarise(
-            self._state, self._evidence, names, self.rotation, self.oblique, self.kaiser
-        )
+        return summarise(self._state, self._evidence, names, self._rotation)
 
     def eigenvalues(self) -> pd.DataFrame:
         """Return each "eigenvalue" of the correlations, and the 95th percentile of "chance"."""
         check_is_fitted(self, "_state")
         return eigenvalues(key_from(self.random_state), evidence_of(self._state, self._evidence))
 
-    def transform(self, X: Table) -> Float[np.ndarray, "n r"]:
+    def transform(self, X: TableLike) -> Float[np.ndarray, "n r"]:
         """Return E[z | x]."""
         return self._apply("transform", X) @ self._root.T
 

@@ -11,9 +11,9 @@ from sklearn.base import TransformerMixin
 from jaxpretrain.core.checks import check_count, check_positive
 from jaxpretrain.core.solution import BoundaryWarning
 from jaxpretrain.core.target import Solver
-from jaxpretrain.core.types import DType
+from jaxpretrain.core.types import DType, Seed, TableLike, Weights
 from jaxpretrain.models import FactorMixture, FactorMixtureParams
-from jaxpretrain.sklearn.density import Clustering, RowWeights, Seed, Sizes, Table
+from jaxpretrain.sklearn.density import Clustering, Sizes
 from jaxpretrain.sklearn.inputs import keeps_float64, key_from, read_stream
 from jaxpretrain.solvers.em import LikelihoodEM
 from jaxpretrain.solvers.streams.survey import survey
@@ -86,7 +86,7 @@ class MixtureOfFactors(TransformerMixin, Clustering):
         return (self.components_ if missing else self.means_).size
 
     @keeps_float64
-    def fit(self, X: Table, y: None = None, sample_weight: RowWeights = None) -> Self:
+    def fit(self, X: TableLike, y: None = None, sample_weight: Weights | None = None) -> Self:
         """Return the fit to rows (m, d), a memory map of them, or `solve_stream`'s batches."""
         check_positive("tol", self.tol, or_zero=True)
         check_count("max_iter", self.max_iter, least=0)
@@ -115,6 +115,6 @@ class MixtureOfFactors(TransformerMixin, Clustering):
             )
         return self
 
-    def transform(self, X: Table) -> Float[np.ndarray, "n width"]:
+    def transform(self, X: TableLike) -> Float[np.ndarray, "n width"]:
         """Return P(k | x), and then each P(k | x) E[z | x, k]."""
         return self._apply("transform", X)

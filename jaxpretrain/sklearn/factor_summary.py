@@ -11,7 +11,12 @@ from jaxpretrain.core.types import Key
 from jaxpretrain.models.factor.fit_indices import Ratios, fit_indices
 from jaxpretrain.models.factor.information import expected_information
 from jaxpretrain.models.factor.parallel import chance_eigenvalues
-from jaxpretrain.models.factor.reported import Method, standard_errors, standardised, turned
+from jaxpretrain.models.factor.reported import (
+    RotationSettings,
+    rotated,
+    standard_errors,
+    standardised,
+)
 from jaxpretrain.models.factor.rotation import explained
 from jaxpretrain.sklearn.correlations import WIDEST_UNASKED, Evidence
 from jaxpretrain.solvers.streaming import StreamFit
@@ -88,23 +93,21 @@ def summarise(
     state: StreamFit,
     kept: Evidence | None,
     names: Shaped[np.ndarray, " d"],
-    method: Method,
-    oblique: bool | None,
-    kaiser: bool,
+    rotation: RotationSettings,
 ) -> FactorSummary:
     params, evidence, notes = state.params, evidence_of(state, kept), list[str]()
     loadings, correlation = params.loadings, np.eye(0)
     if loadings.size:
-        loadings, correlation = jax.device_get(turned(params, method, oblique, kaiser))
+        loadings, correlation = jax.device_get(rotated(params, rotation))
     common = np.sum(params.loadings**2, axis=1)
     total = common + np.asarray(params.noise_variance)
     loadings = loadings / np.sqrt(total)[:, None]
     signs = np.where(loadings.sum(axis=0) < 0, -1, 1)
     loadings, correlation = loadings * signs, correlation * np.outer(signs, signs)
-    if turned_over := [f"F{index + 1}" for index in np.flatnonzero(signs < 0)]:
-        notes.append(f"In components_ and transform, {', '.join(turned_over)} has the other sign.")
+    if flipped := [f"F{index + 1}" for index in np.flatnonzero(signs < 0)]:
+        notes.append(f"In components_ and transform, {', '.join(flipped)} has the other sign.")
     fit = {} if evidence is None else _fit(state, evidence, notes)
-    errors = _errors(state, evidence, method, oblique, kaiser, notes)
+    errors = _errors(state, evidence, rotation, notes)
 
     squares = np.asarray(explained(loadings, correlation))  # type: ignore[arg-type]
     across, down = np.argsort(-squares, kind="stable"), np.arange(len(loadings))
@@ -152,12 +155,7 @@ def _fit(state: StreamFit, evidence: Evidence, notes: list[str]) -> dict[str, fl
 
 
 def _errors(
-    state: StreamFit,
-    evidence: Evidence | None,
-    method: Method,
-    oblique: bool | None,
-    kaiser: bool,
-    notes: list[str],
+    state: StreamFit, evidence: Evidence | None, rotation: RotationSettings, notes: list[str]
 ) -> Float[np.ndarray, "d r"]:
     loadings = state.params.loadings
     width, rank = loadings.shape
@@ -183,6 +181,6 @@ def _errors(
                 notes.append(
                     "The standard errors assume that cells are missing completely at random."
                 )
-        return standard_errors(state.params, method, oblique, kaiser, information)
+        return standard_errors(state.params, rotation, information)
     notes.append(f"There are no standard errors: {reason}.")
     return np.full_like(loadings, np.nan)

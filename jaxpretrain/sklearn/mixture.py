@@ -17,11 +17,11 @@ from jaxpretrain.core.checks import check_choice, check_count, check_positive
 from jaxpretrain.core.solution import BoundaryWarning, Solution
 from jaxpretrain.core.struct import static
 from jaxpretrain.core.target import DrivenSolver, Driver, Solver, Target
-from jaxpretrain.core.types import DType, Key
+from jaxpretrain.core.types import DType, Key, Seed, TableLike, Weights
 from jaxpretrain.models import Mixture, MixtureParams
 from jaxpretrain.models.mixture.statistics import runs_natively
 from jaxpretrain.runtime.compiling import small_job
-from jaxpretrain.sklearn.density import Clustering, RowWeights, Seed, Sizes, Table
+from jaxpretrain.sklearn.density import Clustering, Sizes
 from jaxpretrain.sklearn.inputs import keeps_float64, key_from, read_stream
 from jaxpretrain.sklearn.mixture_attributes import (
     assemble,
@@ -55,13 +55,13 @@ _STARTS = {
 
 
 class _FromGiven(DrivenSolver):
-    """`solver`, from the start that `complete(find, key)` makes of what the user gave."""
+    """`solver`, from the start that `complete(find)` makes of what the user gave."""
 
     solver: Solver
     complete: Callable[..., MixtureParams] = static()
 
     def run(self, target: Target, data: Driver, key: Key, start: MixtureParams | None) -> Solution:
-        start = self.complete(data.init, key) if start is None else start
+        start = self.complete(lambda: data.init(key)) if start is None else start
         return data.run(self.solver, key, start)
 
 
@@ -169,7 +169,7 @@ class GaussianMixture(Clustering):
         check_count("n_init", self.n_init)
 
     @keeps_float64
-    def fit(self, X: Table, y: None = None, sample_weight: RowWeights = None) -> Self:
+    def fit(self, X: TableLike, y: None = None, sample_weight: Weights | None = None) -> Self:
         """Return the fit to rows (m, d), a memory map of them, or `solve_stream`'s batches."""
         self._check_settings()
         warm = self.warm_start and hasattr(self, "converged_")
@@ -190,19 +190,22 @@ class GaussianMixture(Clustering):
         )
         given = self.means_init, self.weights_init, self.precisions_init
         if any(part is not None for part in given):
-            solver = _FromGiven(solver, functools.partial(self._start, dtype=stream.dtype))
+            form = self.covariance_type, (self.n_components_, self.n_features_in_), stream.dtype
+            solver = _FromGiven(solver, functools.partial(complete_start, *form, *given))
         if self.n_init > 1:
             solver = Restarts(solver, self.n_init)
         start = jax.tree.map(lambda a: a.astype(stream.dtype), self._params()) if warm else None
         with small_job(self._is_small(rows, missing, self.n_components_, self.n_features_in_)):
-            solution, state, history = self._solve_stream(
+            solution, state, history = self._solve_with_state(
                 key_from(rng), model, stream, solver, start
             )
         self.converged_ = bool(solution.converged)
         return self._store(state, history, int(solution.steps), solution.boundary)
 
     @keeps_float64
-    def partial_fit(self, X: Table, y: None = None, sample_weight: RowWeights = None) -> Self:
+    def partial_fit(
+        self, X: TableLike, y: None = None, sample_weight: Weights | None = None
+    ) -> Self:
         """Return the fit after a step of online EM. The first rows must show every cluster."""
         if not hasattr(self, "_state") or self._state.statistics is None:
             return self.fit(X, y, sample_weight)
@@ -221,11 +224,6 @@ class GaussianMixture(Clustering):
                 f"{fitted.covariance} covariances. To change n_components or covariance_type, "
                 "call fit with warm_start=False."
             )
-
-    def _start(self, find: Callable[[Key], MixtureParams], key: Key, dtype: DType) -> MixtureParams:
-        given = self.means_init, self.weights_init, self.precisions_init
-        shape = self.n_components_, self.n_features_in_
-        return complete_start(self.covariance_type, shape, *given, lambda: find(key), dtype)
 
     def _store(
         self, state: StreamFit, history: list[float], steps: int, boundary: ArrayLike | None

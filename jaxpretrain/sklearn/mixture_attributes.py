@@ -94,24 +94,21 @@ def checked_weights(name: str, given: ArrayLike, size: int) -> Float[np.ndarray,
 def complete_start(
     kind: str,
     shape: tuple[int, int],
+    dtype: DType,
     means_init: ArrayLike | None,
     weights_init: ArrayLike | None,
     precisions_init: ArrayLike | None,
     find: Callable[[], MixtureParams],
-    dtype: DType,
 ) -> MixtureParams:
     """The given parts of a start, and for the others those of `find()`."""
     size, roots = shape[0], None
     means = None if means_init is None else checked("means_init", means_init, shape)
     weights = None if weights_init is None else checked_weights("weights_init", weights_init, size)
     if precisions_init is not None:
-        given, dense = (
-            checked("precisions_init", precisions_init, spread_shape(kind, *shape)),
-            kind in _DENSE,
-        )
-        if (dense and not _symmetric(given)) or (
-            np.linalg.eigvalsh(given) if dense else given
-        ).min() <= 0:
+        given = checked("precisions_init", precisions_init, spread_shape(kind, *shape))
+        dense = kind in _DENSE
+        eigenvalues = np.linalg.eigvalsh(given) if dense else given
+        if (dense and not _symmetric(given)) or eigenvalues.min() <= 0:
             raise ValueError("precisions_init must be symmetric and positive definite.")
         roots = np.linalg.cholesky(given) if dense else np.sqrt(given)
     if means is None:

@@ -74,12 +74,12 @@ def efficiency(thresholds: Float[np.ndarray, " _"]) -> float:
 
 
 def _continuity_corrected(tables: Tables, row_weight: float) -> Tables:
-    """Fill the tables in which no two rows are ordered alike, or none oppositely."""
+    """Fill the empty cells of tables with no concordant pair of rows, or no discordant one."""
 
-    def alike(tables: Tables) -> np.ndarray:
+    def concordant(tables: Tables) -> np.ndarray:
         return np.sum(tables[:, 1:, 1:] * tables.cumsum(1).cumsum(2)[:, :-1, :-1], axis=(1, 2))
 
-    monotone = (alike(tables) == 0) | (alike(tables[:, ::-1]) == 0)
+    monotone = (concordant(tables) == 0) | (concordant(tables[:, ::-1]) == 0)
     possible = tables.any(axis=2, keepdims=True) & tables.any(axis=1, keepdims=True)
     return np.where(monotone[:, None, None] & possible & (tables == 0), row_weight / 2, tables)
 
@@ -107,13 +107,13 @@ def _cross_tables(
 def _maximise(tables: Tables, first: Cuts, second: Cuts) -> Float[np.ndarray, " pairs"]:
     """Bisection on the likelihood's derivative in the angle t = arcsin(correlation).
 
-    The joint distribution function is Phi(h) Phi(k) + the integral from 0 to t of `rate`.
+    The joint distribution function is Phi(h) Phi(k) + the integral from 0 to t of `density`.
     """
     h, k = first[:, 1:-1, None, None], second[:, None, 1:-1, None]
-    apart = np.diff(ndtr(first))[:, :, None] * np.diff(ndtr(second))[:, None]
+    independent = np.diff(ndtr(first))[:, :, None] * np.diff(ndtr(second))[:, None]
     nodes, weights = np.polynomial.legendre.leggauss(_NODES)
 
-    def rate(angles: Float[np.ndarray, "pairs nodes"]) -> Float[np.ndarray, "pairs h k nodes"]:
+    def density(angles: Float[np.ndarray, "pairs nodes"]) -> Float[np.ndarray, "pairs h k nodes"]:
         sine, cosine = np.sin(angles)[:, None, None], np.cos(angles)[:, None, None]
         return np.exp((h * k * sine - (h * h + k * k) / 2) / cosine**2) / (2 * np.pi)
 
@@ -122,9 +122,11 @@ def _maximise(tables: Tables, first: Cuts, second: Cuts) -> Float[np.ndarray, " 
 
     angle = np.zeros((len(tables), 1))
     for halving in range(2, 2 + _HALVINGS):
-        chances = apart + cells(rate(angle * (nodes + 1) / 2) @ weights * angle[..., None] / 2)
+        chances = independent + cells(
+            density(angle * (nodes + 1) / 2) @ weights * angle[..., None] / 2
+        )
         derivative = np.sum(
-            tables * cells(rate(angle)[..., 0]) / np.maximum(chances, _ROUNDING), (1, 2)
+            tables * cells(density(angle)[..., 0]) / np.maximum(chances, _ROUNDING), (1, 2)
         )
         # An answer that has become impossible says that the angle went too far.
         too_far = np.any((tables > 0) & (chances < _ROUNDING), axis=(1, 2))

@@ -1,6 +1,7 @@
 """A factor analysis as papers report it: standardised, rotated, with standard errors."""
 
 import math
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,23 +19,27 @@ from jaxpretrain.numerics import lapack
 from jaxpretrain.numerics.linalg import fix_signs
 from jaxpretrain.runtime.kept_programs import bounded_jit
 
-Method = str | Criterion | None
+
+class RotationSettings(NamedTuple):
+    """`FactorAnalysis`'s arguments `rotation`, `oblique` and `kaiser`."""
+
+    method: str | Criterion | None
+    oblique: bool | None
+    kaiser: bool
 
 
 def _deviations(params: FactorParams) -> Float[Array, "d 1"]:
     return jnp.sqrt(jnp.sum(params.loadings**2, axis=1) + params.noise_variance)[:, None]
 
 
-@bounded_jit(static_argnums=(1, 2, 3))
+@bounded_jit(static_argnums=(1,))
 @precise
-def turned(
-    params: FactorParams, method: Method, oblique: bool | None, kaiser: bool = False
-) -> tuple[Loadings, Turn]:
+def rotated(params: FactorParams, settings: RotationSettings) -> tuple[Loadings, Turn]:
     """Rotated loadings in the columns' own units, and the factors' correlations.
 
     With no method the factors are those for which B' Psi^-1 B is diagonal.
     """
-    loadings = params.loadings
+    loadings, (method, oblique, kaiser) = params.loadings, settings
     if method is None:
         whitened = loadings / jnp.sqrt(params.noise_variance)[:, None]
         fixed = jax.lax.stop_gradient(whitened)
@@ -49,11 +54,9 @@ def turned(
     return loadings @ found.matrix, found.correlation
 
 
-@bounded_jit(static_argnums=(1, 2, 3))
-def _jacobian(
-    params: FactorParams, method: Method, oblique: bool | None, kaiser: bool = False
-) -> FactorParams:
-    return jax.jacfwd(lambda p: turned(p, method, oblique, kaiser)[0] / _deviations(p))(params)
+@bounded_jit(static_argnums=(1,))
+def _jacobian(params: FactorParams, settings: RotationSettings) -> FactorParams:
+    return jax.jacfwd(lambda p: rotated(p, settings)[0] / _deviations(p))(params)
 
 
 def standardised(params: FactorParams) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -65,11 +68,7 @@ def standardised(params: FactorParams) -> tuple[np.ndarray, np.ndarray, np.ndarr
 
 
 def standard_errors(
-    params: FactorParams,
-    method: Method,
-    oblique: bool | None,
-    kaiser: bool,
-    information: Information,
+    params: FactorParams, settings: RotationSettings, information: Information
 ) -> Float[np.ndarray, "d r"]:
     """Of the standardised, rotated loadings, by the delta method, for normal rows.
 
@@ -78,12 +77,12 @@ def standard_errors(
     """
     loadings, size = np.asarray(params.loadings), params.loadings.size
     unit = standardised(params)[2]
-    slopes = jax.device_get(_jacobian(params.replace(mean=None), method, oblique, kaiser))
-    jacobian = (slopes.loadings * unit[:, None]).reshape(size, size)
+    derivatives = jax.device_get(_jacobian(params.replace(mean=None), settings))
+    jacobian = (derivatives.loadings * unit[:, None]).reshape(size, size)
     if params.log_noise is None:
         information = information[:size, :size]
     else:
-        jacobian = np.hstack([jacobian, slopes.log_noise.reshape(size, -1)])
+        jacobian = np.hstack([jacobian, derivatives.log_noise.reshape(size, -1)])
         if params.log_noise.size == 1:
             information = np.add.reduceat(information, np.arange(size + 1), axis=0)
             information = np.add.reduceat(information, np.arange(size + 1), axis=1)

@@ -97,9 +97,9 @@ def _rotate(
     if method == "promax":
         return _promax(loadings, turn, jnp.max(lengths))
     if method in ("oblimin", "geomin"):
-        turned = loadings @ kind.matrix(turn)
-        order = jnp.argsort(-explained(turned, turn.T @ turn))
-        turn = (turn * jnp.where(jnp.sum(turned, axis=0) < 0, -1, 1))[:, order]
+        rotated = loadings @ kind.matrix(turn)
+        order = jnp.argsort(-explained(rotated, turn.T @ turn))
+        turn = (turn * jnp.where(jnp.sum(rotated, axis=0) < 0, -1, 1))[:, order]
     matrix = kind.matrix(turn)
     return Rotation(loadings @ matrix, matrix, turn.T @ turn if kind.oblique else identity)
 
@@ -124,10 +124,10 @@ def _promax(loadings: Loadings, matrix: Turn, unit: Array) -> Rotation:
 
 def _orthomax(loadings: Loadings, balance: float) -> Turn:
     def sweep(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        turned = loadings @ state[0]
-        gradient = turned**3 - balance * turned * jnp.mean(turned**2, axis=0)
+        rotated = loadings @ state[0]
+        gradient = rotated**3 - balance * rotated * jnp.mean(rotated**2, axis=0)
         left, _, right = lapack.svd(loadings.T @ gradient)
-        return left @ right, jnp.max(jnp.abs(loadings @ left @ right - turned)), state[2] + 1
+        return left @ right, jnp.max(jnp.abs(loadings @ left @ right - rotated)), state[2] + 1
 
     start = jnp.eye(loadings.shape[1], dtype=loadings.dtype)
     return lax.while_loop(

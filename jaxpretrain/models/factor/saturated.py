@@ -41,8 +41,8 @@ def fit_saturated(rows: Rows, weight: Weight) -> Saturated | None:
             break
         precision = (vectors / values) @ vectors.T
         parts = [_expect(precision, x - mean, *rest) for x, *rest in blocks]
-        misfit, total, scatter = map(sum, zip(*parts, strict=True))
-        history.append(constant - (misfit + count * np.log(values).sum()) / 2)
+        deviance, total, scatter = map(sum, zip(*parts, strict=True))
+        history.append(constant - (deviance + count * np.log(values).sum()) / 2)
         if len(history) > 1 and history[-1] - history[-2] < _TOLERANCE * count:
             return Saturated(
                 covariance * np.outer(unit, unit), float(history[-1]), float(history[0])
@@ -57,23 +57,20 @@ def _by_missing_count(rows: Rows, weight: Weight) -> Iterator[tuple[Rows, Weight
     for count in np.unique(counts):
         places, step = np.flatnonzero(counts == count), _BLOCK_NUMBERS // (1 + count**2)
         for part in np.split(places, range(step, len(places), step)):
-            yield (
-                rows[part],
-                weight[part],
-                np.nonzero(np.isnan(rows[part]))[1].reshape(len(part), count),
-            )
+            missing = np.nonzero(np.isnan(rows[part]))[1].reshape(len(part), count)
+            yield rows[part], weight[part], missing
 
 
-def _expect(precision: np.ndarray, offsets: Rows, weight: Weight, holes: np.ndarray) -> tuple:
+def _expect(precision: np.ndarray, offsets: Rows, weight: Weight, missing: np.ndarray) -> tuple:
     """Sums of -2 log-likelihood less log det, of the filled offsets, and of their products.
 
     Only each row's missing block of the precision is inverted, which is small.
     """
-    filled, block = np.nan_to_num(offsets), (holes[:, :, None], holes[:, None])
+    filled, block = np.nan_to_num(offsets), (missing[:, :, None], missing[:, None])
     conditional = np.linalg.inv(precision[block])
-    pull = np.take_along_axis(filled @ precision, holes, 1)
-    np.put_along_axis(filled, holes, -np.einsum("nij,nj->ni", conditional, pull), 1)
-    misfit = np.sum(filled @ precision * filled, axis=1) - np.linalg.slogdet(conditional)[1]
+    gradient = np.take_along_axis(filled @ precision, missing, 1)
+    np.put_along_axis(filled, missing, -np.einsum("nij,nj->ni", conditional, gradient), 1)
+    deviance = np.sum(filled @ precision * filled, axis=1) - np.linalg.slogdet(conditional)[1]
     scatter = (filled.T * weight) @ filled
     np.add.at(scatter, block, weight[:, None, None] * conditional)
-    return weight @ misfit, weight @ filled, scatter
+    return weight @ deviance, weight @ filled, scatter

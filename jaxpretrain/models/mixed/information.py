@@ -14,14 +14,14 @@ from scipy.special import softmax
 from jaxpretrain.models.mixed.columns import Layout, MixedParams
 
 Square = Float[np.ndarray, "p p"]
-Table = Float[np.ndarray, "K f"]
+PerClass = Float[np.ndarray, "K f"]
 
 _BLOCK_NUMBERS, _MOST_CELLS = 2**22, 4096
 # A level that fewer rows than this are expected to give lies on the boundary, and is held fixed.
 _LEAST_EXPECTED = 1e-3
 
 
-def natural_values(layout: Layout, params: MixedParams) -> Table:
+def natural_values(layout: Layout, params: MixedParams) -> PerClass:
     """Each class's weight, means, deviations, rates and probabilities."""
     odds = np.exp(params.logits - np.max(params.logits, initial=0))
     chances = odds / (odds @ (layout.item_of[:, None] == layout.item_of))
@@ -90,7 +90,7 @@ def inverted(information: Square, free: Bool[np.ndarray, " p"]) -> Square:
     return covariance
 
 
-def standard_errors(layout: Layout, params: MixedParams, covariance: Square) -> Table:
+def standard_errors(layout: Layout, params: MixedParams, covariance: Square) -> PerClass:
     """Of `natural_values`, by the delta method."""
     values, g, c = natural_values(layout, params), len(layout.gaussian), len(layout.counts)
     same_item, blocks = layout.item_of[:, None] == layout.item_of, []

@@ -63,5 +63,5 @@ def two_step_covariance(
     second = np.column_stack(jax.tree.leaves(marked)).ravel() == 1
     free = information.free_parameters(whole.layout, with_outcome(*params), rows).ravel()
     own = information.inverted(observed, free & second)
-    pull = own @ observed[:, ~second]
-    return own + pull @ first_covariance @ pull.T
+    sensitivity = own @ observed[:, ~second]
+    return own + sensitivity @ first_covariance @ sensitivity.T

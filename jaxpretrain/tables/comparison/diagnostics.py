@@ -5,10 +5,13 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from jaxtyping import Float, Int, Num
 from sklearn.neighbors import NearestNeighbors
 
-Table = Float[np.ndarray, "n d"]
+from jaxpretrain.tables.columns.cells import AnyTable, Matrix, named_columns, take
+from jaxpretrain.tables.columns.encoder import ColumnEncoder
+
 Labels = Num[np.ndarray, " n"]
 Paired = Num[np.ndarray, "*pairs"]
 Codes = Int[np.ndarray, " n"]
@@ -32,8 +35,20 @@ class Column(NamedTuple):
     used: bool  # as a feature
 
 
+def describe(table: AnyTable, rows: np.ndarray, encoder: ColumnEncoder) -> Iterator[Column]:
+    """The columns that vary on these rows."""
+    if encoder.reduction is not None:
+        return
+    for (name, cells), kind in zip(named_columns(take(table, rows)), encoder.kinds, strict=True):
+        cells = pd.Series(cells)
+        ordered = cells.dtype.kind in "iufmM"
+        ranks = pd.factorize(cells if ordered else cells.astype(str), sort=True)[0]
+        if ranks.max() > 0:
+            yield Column(str(name), ranks, kind == "date", not ordered, kind != "left out")
+
+
 def diagnose(
-    x: Table, y: Labels, classify: bool, columns: list[Column], grouped: bool, timed: bool
+    x: Matrix, y: Labels, classify: bool, columns: list[Column], grouped: bool, timed: bool
 ) -> Iterator[str]:
     """Warnings about the labeled rows x and their labels y."""
     rng = np.random.default_rng(0)
@@ -51,7 +66,7 @@ def diagnose(
             )
     for column in columns:
         levels = len(np.unique(column.ranks))
-        # Neighbours in one column's order, with ties in a random order.
+        # Neighbours in one column's order, with equal cells in a random order.
         ordered = y[np.lexsort((rng.random(len(y)), column.ranks))]
         same = np.diff(np.sort(column.ranks)) == 0
         pairs = same if column.is_category else np.ones(len(same), bool)
@@ -94,7 +109,7 @@ def imbalance(y: Codes, auc: str) -> Iterator[str]:
         )
 
 
-def _seen_mean(x: Table) -> Float[np.ndarray, " d"]:
+def _seen_mean(x: Matrix) -> Float[np.ndarray, " d"]:
     return np.nansum(x, axis=0) / np.maximum(np.sum(~np.isnan(x), axis=0), 1)
 
 
@@ -112,14 +127,14 @@ def _sorts_classes(ordered: Labels, classify: bool) -> bool:
     return int(np.count_nonzero(np.diff(ordered))) < len(np.unique(ordered))
 
 
-def _repeated_share(rng: np.random.Generator, x: Table) -> float:
+def _repeated_share(rng: np.random.Generator, x: Matrix) -> float:
     """Of rows that repeat, beyond those that would if the columns were independent."""
     distinct, by_chance = (len(np.unique(rows, axis=0)) for rows in (x, rng.permuted(x, axis=0)))
     # Few, coarse columns repeat by nature.
     return (by_chance - distinct) / len(x) if by_chance > 0.98 * len(x) else 0
 
 
-def _clustered_by_subject(rng: np.random.Generator, x: Table, y: Labels, classify: bool) -> bool:
+def _clustered_by_subject(rng: np.random.Generator, x: Matrix, y: Labels, classify: bool) -> bool:
     """Whether a row's label tells much of its nearest neighbour's, and little of those beyond."""
     if len(y) < _LEAST_LABELS:
         return False

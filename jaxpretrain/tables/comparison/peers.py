@@ -22,9 +22,9 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.semi_supervised import LabelSpreading
 
 from jaxpretrain.core.solution import Status
+from jaxpretrain.tables.columns.cells import Matrix
 from jaxpretrain.tables.comparison.metrics import LEAST_PROBABILITY
 
-Table = Float[np.ndarray, "n d"]
 Unlabeled = Float[np.ndarray, "m d"]
 Labels = Num[np.ndarray, " n"]
 
@@ -45,10 +45,10 @@ class PeerFit(NamedTuple):
     classes: int | None
     status: int = Status.CONVERGED
 
-    def predict(self, x: Table) -> Labels:
+    def predict(self, x: Matrix) -> Labels:
         return np.ravel(self.estimator.predict(self.scaler.transform(x)))
 
-    def predict_proba(self, x: Table) -> Float[np.ndarray, "n classes"]:
+    def predict_proba(self, x: Matrix) -> Float[np.ndarray, "n classes"]:
         """With a column for every class, also for one that the labels lacked."""
         rows, seen = self.scaler.transform(x), np.asarray(self.estimator.classes_, int)
         probabilities = np.zeros((len(x), self.classes or 0))
@@ -78,7 +78,7 @@ class Peer:
         scaler: makes a transformer, in place of filling and standardising every column.
     """
 
-    train: Callable[[Unlabeled, Table, Labels], BaseEstimator]
+    train: Callable[[Unlabeled, Matrix, Labels], BaseEstimator]
     classes: int | None
     width: int | None = None
     semi_supervised: bool = False
@@ -96,11 +96,11 @@ class Peer:
         scaler = (self.scaler() if self.scaler else usual).fit(x_unlabeled)
         return Prepared(scaler, scaler.transform(x_unlabeled[:_GRAPH_ROWS]))
 
-    def fit_head(self, key: object, pretraining: Prepared, x: Table, y: Labels) -> PeerFit:
+    def fit_head(self, key: object, pretraining: Prepared, x: Matrix, y: Labels) -> PeerFit:
         scaler, unlabeled = pretraining
         return PeerFit(scaler, self.train(unlabeled, scaler.transform(x), y), self.classes)
 
-    def fit(self, key: object, x_unlabeled: Unlabeled, x: Table, y: Labels) -> PeerFit:
+    def fit(self, key: object, x_unlabeled: Unlabeled, x: Matrix, y: Labels) -> PeerFit:
         return self.fit_head(key, self.pretrain(key, x_unlabeled), x, y)
 
 
@@ -113,7 +113,7 @@ def from_estimator(estimator: BaseEstimator, classes: int | None, width: int | N
     last = estimator[-1] if isinstance(estimator, Pipeline) else estimator
     semi = type(last).__module__.startswith(("sklearn.semi_supervised", "jaxpretrain"))
 
-    def train(unlabeled: Unlabeled, x: Table, y: Labels) -> BaseEstimator:
+    def train(unlabeled: Unlabeled, x: Matrix, y: Labels) -> BaseEstimator:
         if semi:
             x, y = np.r_[x, unlabeled], np.r_[y, np.full(len(unlabeled), -1 if classes else np.nan)]
         return clone(estimator).fit(x, y)
@@ -124,7 +124,7 @@ def from_estimator(estimator: BaseEstimator, classes: int | None, width: int | N
 def outside_baselines(classes: int | None, rows: int, seed: int) -> dict[str, Peer]:
     """For training on at least `rows` rows, labeled or not."""
 
-    def boosting(unlabeled: Unlabeled, x: Table, y: Labels) -> BaseEstimator:
+    def boosting(unlabeled: Unlabeled, x: Matrix, y: Labels) -> BaseEstimator:
         # The default leaves of 20 rows could not split so few labels. Each class takes a tree.
         rounds = int(np.clip(300 / (classes or 1), 15, 100))
         kind = HistGradientBoostingClassifier if classes else HistGradientBoostingRegressor
@@ -150,7 +150,7 @@ def outside_baselines(classes: int | None, rows: int, seed: int) -> dict[str, Pe
     return peers
 
 
-def _tuned_logistic(unlabeled: Unlabeled, x: Table, y: Labels) -> LogisticRegression:
+def _tuned_logistic(unlabeled: Unlabeled, x: Matrix, y: Labels) -> LogisticRegression:
     """The penalty of least held-out log loss. A class's only label is never held out."""
     fold = np.empty(len(y), int)
     fold[np.argsort(y, kind="stable")] = np.arange(len(y)) % _FOLDS

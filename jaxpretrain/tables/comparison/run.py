@@ -14,7 +14,7 @@ from jaxpretrain.runtime.progress import progress_bar
 from jaxpretrain.runtime.threads import one_blas_thread
 from jaxpretrain.tables.columns.cells import sample
 from jaxpretrain.tables.columns.vectors import Embed
-from jaxpretrain.tables.comparison import columns, diagnostics
+from jaxpretrain.tables.comparison import diagnostics
 from jaxpretrain.tables.comparison.candidates import candidates
 from jaxpretrain.tables.comparison.measuring import Measured, measure
 from jaxpretrain.tables.comparison.metrics import METRICS, constant_guess, metrics_for
@@ -106,10 +106,8 @@ def compare(
     data, given = data._replace(table=table), data
     column_kinds = data.kinds_among(column_kinds, given)
 
-    rng, strata = (
-        np.random.default_rng(seed),
-        data.y if data.classes else np.zeros(len(data.y), int),
-    )
+    rng = np.random.default_rng(seed)
+    strata = data.y if data.classes else np.zeros(len(data.y), int)
     folds = make_folds(rng, random, strata, group, times)
     pools = [fold.train[data.labeled[fold.train]] for fold in folds]
     budgets = choose_budgets(budgets, data.classes or 0, min(map(len, pools)))
@@ -191,7 +189,7 @@ def _diagnose(
 ) -> list[str]:
     rows = np.flatnonzero(data.labeled)
     rows = rows[sample(len(rows), _DIAGNOSED_ROWS)]
-    described = list(columns.describe(data.table, rows, encoded.encoding.encoder))
+    described = list(diagnostics.describe(data.table, rows, encoded.encoding.encoder))
     found = list(
         diagnostics.diagnose(
             encoded.features(rows), data.y[rows], bool(data.classes), described, grouped, timed

@@ -35,9 +35,9 @@ def make_folds(
     count = 5 if len(known) < _FEW_LABELS and times is None else 3
     if groups is None:
         side = np.full(len(rows), -1)
-        side[known] = deal_folds(rng, strata[known], count)
+        side[known] = _stratified_folds(rng, strata[known], count)
     else:
-        side = _deal_groups(rng, groups, labeled, strata, count)
+        side = _group_folds(rng, groups, labeled, strata, count)
     units = rows if groups is None else groups
     if times is not None:
         # The later half of the labels, in thirds. Equal times stay on one side.
@@ -62,7 +62,7 @@ def make_folds(
     return folds
 
 
-def _deal_groups(
+def _group_folds(
     rng: np.random.Generator,
     groups: np.ndarray,
     labeled: np.ndarray,
@@ -77,11 +77,11 @@ def _deal_groups(
             f"{_LEAST_GROUPS}. Label rows of more groups."
         )
     fold = np.full(groups.max() + 1, -1)
-    fold[names] = deal_folds(rng, strata[labeled][first], folds)
+    fold[names] = _stratified_folds(rng, strata[labeled][first], folds)
     return fold[groups]
 
 
-def deal_folds(rng: np.random.Generator, strata: np.ndarray, folds: int) -> np.ndarray:
+def _stratified_folds(rng: np.random.Generator, strata: np.ndarray, folds: int) -> np.ndarray:
     """Each row's fold, with every stratum spread evenly."""
     fold = np.empty(len(strata), int)
     fold[np.lexsort((rng.random(len(strata)), strata))] = np.arange(len(strata)) % folds

@@ -36,9 +36,8 @@ def bootstrap(
         totals += np.einsum("rbdl,rbd->rbl", np.tensordot(rows, values, (1, 3)), shares)
         guesses, sizes = guesses + rows @ guess, sizes + rows.sum(axis=1)
     if np.isscalar(sizes):
-        return np.full((REPLICATES + 1, *values.shape[:3:2]), np.nan), np.full(
-            REPLICATES + 1, np.nan
-        )
+        undefined = np.full((REPLICATES + 1, *values.shape[:3:2]), np.nan)
+        return undefined, undefined[:, 0, 0]
     return totals / np.reshape(sizes, (-1, 1, 1)), np.divide(guesses, sizes)
 
 

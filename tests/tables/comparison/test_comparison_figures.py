@@ -11,7 +11,7 @@ from sklearn import datasets, metrics
 
 import jaxpretrain as jp
 from jaxpretrain.tables.columns.encoder import ColumnEncoder
-from jaxpretrain.tables.comparison import columns, diagnostics, sentences
+from jaxpretrain.tables.comparison import diagnostics, sentences
 from jaxpretrain.tables.comparison.metrics import METRICS
 from jaxpretrain.tables.comparison.splits import choose_budgets, stratified_order
 from jaxpretrain.tables.comparison.statistics import (
@@ -151,7 +151,7 @@ def test_labels_needed_read_as_words(counts, text):
 def warnings_on(table, y):
     table, classify = pd.DataFrame(table), y.dtype.kind == "i"
     encoder = ColumnEncoder.fit(table)
-    described = list(columns.describe(table, np.arange(len(y)), encoder))
+    described = list(diagnostics.describe(table, np.arange(len(y)), encoder))
     return list(
         diagnostics.diagnose(encoder.transform(table), y, classify, described, False, False)
     )
