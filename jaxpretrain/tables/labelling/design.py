@@ -157,7 +157,7 @@ class Draw:
 
     @cached_property
     def leverage(self) -> Float[np.ndarray, " clusters"]:
-        return np.bincount(self.clusters[0], self.shares)
+        return np.bincount(self.clusters[0], self.shares).astype(float)
 
     @cached_property
     def degrees_of_freedom(self) -> float:
