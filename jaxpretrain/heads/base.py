@@ -5,12 +5,13 @@ from typing import Protocol, Self, runtime_checkable
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Float
 
 from jaxpretrain.core.checks import as_floats, as_matrix, check_count, concrete
 from jaxpretrain.core.data import Batch, Data
-from jaxpretrain.core.struct import Array, PyTree, static
+from jaxpretrain.core.struct import Array, PyTree, Scalar, static
 from jaxpretrain.core.target import Solver, Target
-from jaxpretrain.core.types import Blocks
+from jaxpretrain.core.types import Blocks, Features
 from jaxpretrain.solvers import Optax
 
 
@@ -120,3 +121,17 @@ def as_classes(y: Array, classes: int) -> Array:
             f"not {values[stray][0]:g}."
         )
     return jax.device_put(xp.where(valid, values, np.float32("nan")))
+
+
+@runtime_checkable
+class SupportsProbabilities(Protocol):
+    def predict_proba(self, params: PyTree, z: Features) -> Float[Array, "n classes"]:
+        """Return each class's probability."""
+
+
+@runtime_checkable
+class SupportsIntervals(Protocol):
+    def predict_interval(
+        self, params: PyTree, z: Features, level: Scalar
+    ) -> Float[Array, "n ... 2"]:
+        """Return the ends of an interval that holds a new label with probability `level`."""

@@ -11,6 +11,7 @@ from jaxpretrain.core.data import as_data
 from jaxpretrain.core.floats import precise
 from jaxpretrain.core.struct import PyTree
 from jaxpretrain.core.types import Key, Labels, PerRow, Rows, Unlabeled, Value
+from jaxpretrain.heads.truncated import Smoothed
 from jaxpretrain.inference.resampling import Function, refitter
 from jaxpretrain.learners.two_phase import TwoPhase, TwoPhaseFit
 
@@ -97,7 +98,7 @@ def effects_of(
     # With hardly more labels than parameters, the residuals say nothing of the noise.
     valid = fit.differentiable & (freedom > _LEAST_FREEDOM)
     inverse_freedom = 1 / freedom
-    if hasattr(head, "curvature"):
+    if isinstance(head, Smoothed):
         curvature = head.curvature(params, head.prepare(as_data((z, y))))
         valid, inverse_freedom = valid & curvature.sound, inverse_freedom + 2 * curvature.error**2
     unlabeled, labeled = (

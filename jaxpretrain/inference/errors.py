@@ -10,6 +10,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Num
 from jaxpretrain.core.floats import divide
 from jaxpretrain.core.struct import PyTree, Scalar
 from jaxpretrain.core.types import Key, Labels, Rows, Unlabeled
+from jaxpretrain.heads import Truncated
 from jaxpretrain.inference.effects import Effects, effects_of
 from jaxpretrain.inference.resampling import Function, check_level
 from jaxpretrain.learners.two_phase import TwoPhase
@@ -112,9 +113,9 @@ def predict_interval(
 
 
 def _for_errors(learner: TwoPhase) -> TwoPhase:
-    """A head whose loss has a corner offers a smooth one in its place."""
-    smooth = getattr(learner.head, "for_errors", None)
-    return learner.replace(head=smooth()) if smooth else learner
+    """The truncated loss has a corner, so its errors come from a smoothed one."""
+    head = learner.head
+    return learner.replace(head=head.for_errors()) if isinstance(head, Truncated) else learner
 
 
 def _estimate(effects: Effects, level: Scalar) -> Estimate:

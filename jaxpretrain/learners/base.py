@@ -1,11 +1,13 @@
 """What sweeps, comparisons and estimators ask of a learner. They know nothing else of it."""
 
 import inspect
-from typing import Protocol, runtime_checkable
+from typing import Protocol, TypeGuard, runtime_checkable
 
 from jaxtyping import Array, Int
 
+from jaxpretrain.core.protocols import StreamOptions
 from jaxpretrain.core.solution import Solution
+from jaxpretrain.core.target import Target
 from jaxpretrain.core.types import Key, Labels, Predictions, Rows, Unlabeled, Weights
 
 
@@ -57,6 +59,27 @@ class SupportsPretraining(Learner, Protocol):
         """Run phase 2, and return a `Fit`."""
 
 
+@runtime_checkable
+class HasModel(Protocol):
+    """A learner that takes the rows which its model takes."""
+
+    model: Target
+
+
+@runtime_checkable
+class DeclaresNaN(Protocol):
+    """A learner that says for itself whether NaN marks a missing cell."""
+
+    accepts_nan: bool
+
+
+@runtime_checkable
+class HasHead(Protocol):
+    """A fit whose optional methods work only if its head has them."""
+
+    head: object
+
+
 def check_learner(learner: object) -> None:
     if not isinstance(learner, Learner):
         raise TypeError(
@@ -68,3 +91,33 @@ def check_learner(learner: object) -> None:
 def takes(learner: Learner, argument: str) -> bool:
     """Whether `learner.fit` has this argument."""
     return argument in inspect.signature(learner.fit).parameters
+
+
+def has_two_steps(learner: Learner) -> TypeGuard[SupportsPretraining]:
+    """Whether `pretrain` and `fit_head` do what `fit` does. A subclass may have replaced `fit`."""
+    for kind in type(learner).__mro__:
+        if "fit_head" in vars(kind) or "fit" in vars(kind):
+            return "fit_head" in vars(kind) and isinstance(learner, SupportsPretraining)
+    return False
+
+
+def model_of(learner: object) -> Target | None:
+    if isinstance(learner, HasModel) and isinstance(learner.model, Target):
+        return learner.model
+    return None
+
+
+def most_rows(learner: object) -> int | None:
+    """The most unlabeled rows that phase 1 looks at, if a uniform sample of so many will do."""
+    return None if (model := model_of(learner)) is None else StreamOptions(model).most_rows
+
+
+def accepts_nan(learner: object, default: bool = False) -> bool:
+    """Whether NaN may reach the learner, as it says, or else as its model says."""
+    owner = learner if isinstance(learner, DeclaresNaN) else model_of(learner)
+    return default if owner is None else bool(owner.accepts_nan)
+
+
+def fit_supports(fit: object, protocol: type) -> bool:
+    """Whether a fit follows a protocol of `heads.base`, such as `SupportsProbabilities`."""
+    return isinstance(fit.head if isinstance(fit, HasHead) else fit, protocol)

@@ -1,8 +1,7 @@
 """Fits and predictions on NumPy rows, padded so that tables of similar size share a compilation."""
 
-import sys
+import functools
 from collections.abc import Callable
-from typing import Any, TypeGuard
 
 import jax
 import numpy as np
@@ -13,13 +12,13 @@ from jaxpretrain.core.solution import Solution
 from jaxpretrain.core.struct import PyTree, Struct
 from jaxpretrain.core.target import Solver, Target
 from jaxpretrain.core.types import DType, Key
-from jaxpretrain.learners.base import Fit, Learner, SupportsPretraining, takes
+from jaxpretrain.learners.base import Fit, Learner, SupportsPretraining, model_of, most_rows, takes
 from jaxpretrain.runtime.compiling import jit_by_effort
 from jaxpretrain.runtime.threads import in_threads
 from jaxpretrain.solvers import solve
 from jaxpretrain.solvers.streams.pieces import pad, padded_size
 
-Table = Shaped[np.ndarray, "_ d"]
+Matrix = Shaped[np.ndarray, "_ d"]
 Weight = Float[np.ndarray, " n"]
 
 _APPLY_NUMBERS = 2**22
@@ -30,16 +29,6 @@ LEAST_LABELS = 128
 _MANY_LABELS = 2**14
 
 
-def trait(learner: object, name: str, default: Any) -> Any:
-    """An optional attribute of a learner or a fit, such as `accepts_nan`, or else of its model."""
-    return getattr(learner, name, getattr(getattr(learner, "model", None), name, default))
-
-
-def offers(fit: object, method: str) -> bool:
-    """Whether a fit has an optional method. One with a head has those that its head has."""
-    return hasattr(getattr(fit, "head", fit), method)
-
-
 def check_label_count(learner: Learner, y: Num[np.ndarray, "n ..."], columns: int) -> None:
     """Let a learner refuse too many labels now, from shapes alone, and not after pretraining."""
     if len(y) >= _MANY_LABELS and isinstance(learner, Struct) and takes(learner, "weight"):
@@ -47,15 +36,7 @@ def check_label_count(learner: Learner, y: Num[np.ndarray, "n ..."], columns: in
         jax.eval_shape(learner.fit, jax.random.key(0), rows, rows, y)
 
 
-def has_two_steps(learner: Learner) -> TypeGuard[SupportsPretraining]:
-    """Whether `pretrain` and `fit_head` do what `fit` does. A subclass may have replaced `fit`."""
-    for kind in type(learner).__mro__:
-        if "fit_head" in vars(kind) or "fit" in vars(kind):
-            return "fit_head" in vars(kind) and isinstance(learner, SupportsPretraining)
-    return False
-
-
-def pretrain_padded(key: Key, learner: SupportsPretraining, rows: Table, weight: Weight) -> PyTree:
+def pretrain_padded(key: Key, learner: SupportsPretraining, rows: Matrix, weight: Weight) -> PyTree:
     """`learner.pretrain`, on rows padded with ones of weight zero if it takes weights."""
     if not takes(learner, "unlabeled_weight"):
         return learner.pretrain(key, rows)
@@ -67,7 +48,7 @@ def fit_head_padded(
     key: Key,
     learner: SupportsPretraining,
     pretraining: PyTree,
-    x: Table,
+    x: Matrix,
     y: Num[np.ndarray, "n ..."],
     weight: Weight,
     least: int = LEAST_LABELS,
@@ -80,8 +61,8 @@ def fit_head_padded(
 def fit_padded(
     key: Key,
     learner: Learner,
-    unlabeled: Table,
-    x: Table,
+    unlabeled: Matrix,
+    x: Matrix,
     y: Num[np.ndarray, "n ..."],
     unlabeled_weight: Float[np.ndarray, " m"],
     weight: Weight,
@@ -95,18 +76,17 @@ def fit_padded(
     return learner.fit(key, unlabeled, x, y, **weights)
 
 
-def _pad_unlabeled(learner: Learner, rows: Table, weight: Weight) -> tuple[np.ndarray, np.ndarray]:
-    # Padding would hide too few rows from a model's own check.
-    prepare = trait(learner, "prepare", lambda data: None)
-    jax.eval_shape(lambda rows: prepare(Batch(rows, rows[:, 0])), rows)
-    size = min(
-        padded_size(len(rows), _LEAST_ROWS), trait(learner, "most_rows", None) or sys.maxsize
-    )
+def _pad_unlabeled(learner: Learner, rows: Matrix, weight: Weight) -> tuple[np.ndarray, np.ndarray]:
+    size = padded_size(len(rows), _LEAST_ROWS)
+    if (model := model_of(learner)) is not None:
+        # Padding would hide too few rows from a model's own check.
+        jax.eval_shape(lambda rows: model.prepare(Batch(rows, rows[:, 0])), rows)
+        size = min(size, most_rows(learner) or size)
     return pad(rows, weight, max(size, len(rows)))
 
 
 def _pad_labeled(
-    learner: Learner, x: Table, y: Num[np.ndarray, "n ..."], weight: Weight, least: int
+    learner: Learner, x: Matrix, y: Num[np.ndarray, "n ..."], weight: Weight, least: int
 ) -> tuple[np.ndarray, np.ndarray, dict[str, np.ndarray]]:
     if takes(learner, "weight"):
         (x, y), weight = pad((x, y), weight, padded_size(len(y), least))
@@ -120,7 +100,7 @@ def _pad_labeled(
 
 
 def solve_padded(
-    key: Key, model: Target, rows: Table, size: int, solver: Solver | None = None
+    key: Key, model: Target, rows: Matrix, size: int, solver: Solver | None = None
 ) -> Solution:
     """`solve` on rows padded to `size` with rows of weight zero."""
     padded, weight = pad(rows, np.ones(len(rows)), size)
@@ -128,7 +108,7 @@ def solve_padded(
 
 
 def apply_rows(
-    function: Callable[[np.ndarray], Array], rows: Table, dtype: DType, cost: int
+    function: Callable[[np.ndarray], Array], rows: Matrix, dtype: DType, cost: int
 ) -> Num[np.ndarray, "n ..."]:
     """`function` of the rows, in padded batches that hold `cost` numbers a row at once."""
     size = min(padded_size(len(rows)), padded_size(_APPLY_NUMBERS // cost + 1, 16))
@@ -142,21 +122,15 @@ def apply_rows(
     return np.concatenate([first, *(in_threads(of_batch, rest) if rest else ())])
 
 
-@jit_by_effort(static_argnums=(0,))
-def call(method: str, model: Target, params: PyTree, rows: Array | np.ndarray) -> Array:
-    """`model.method(params, rows)`, compiled once for all callers."""
-    return getattr(model, method)(params, rows)
-
-
-def ask(fit: Fit, method: str, *arguments: PyTree) -> Array:
-    """`fit.method(*arguments)`, compiled once for all fits of one shape if it is a `Struct`."""
-    if not hasattr(fit, method):
-        raise TypeError(f"This learner's fit, a {type(fit).__name__}, has no {method}.")
-    if isinstance(fit, Struct):
-        return _ask(method, fit, *arguments)
-    return getattr(fit, method)(*arguments)
+def compiled_method(owner: object, name: str) -> Callable[..., Array]:
+    """A model's or a fit's method. That of a `Struct` compiles once for all of its shape."""
+    if not hasattr(owner, name):
+        raise TypeError(f"A {type(owner).__name__} has no {name}.")
+    if isinstance(owner, Struct):
+        return functools.partial(_call_method, name, owner)
+    return getattr(owner, name)
 
 
 @jit_by_effort(static_argnums=(0,))
-def _ask(method: str, fit: Fit, *arguments: PyTree) -> Array:
-    return getattr(fit, method)(*arguments)
+def _call_method(name: str, owner: Struct, *arguments: PyTree) -> Array:
+    return getattr(owner, name)(*arguments)

@@ -95,17 +95,17 @@ class TwoPhaseFit(Struct):
 
     def predict_proba(self, x: Rows) -> Float[Array, "n classes"]:
         """Each class's probability, for a head that gives them."""
-        return self._ask("predict_proba", "probabilities. Try Logistic", self.transform(x))
+        return self._of_head("predict_proba", "probabilities. Try Logistic", self.transform(x))
 
     def predict_std(self, x: Rows) -> Float[Array, "n ..."]:
         """The deviation of a new label at each row, for a head that gives one."""
-        return self._ask("predict_std", _NO_SPREAD, self.transform(x))
+        return self._of_head("predict_std", _NO_SPREAD, self.transform(x))
 
     def predict_interval(self, x: Rows, level: Scalar = 0.9) -> Float[Array, "n ... 2"]:
         """The ends of an interval that holds a new label with probability `level`."""
-        return self._ask("predict_interval", _NO_SPREAD, self.transform(x), level)
+        return self._of_head("predict_interval", _NO_SPREAD, self.transform(x), level)
 
-    def _ask(self, method: str, lack: str, *arguments: object) -> Array:
+    def _of_head(self, method: str, lack: str, *arguments: object) -> Array:
         if not hasattr(self.head, method):
             raise TypeError(f"{type(self.head).__name__} gives no {lack}.")
         return getattr(self.head, method)(self.downstream.params, *arguments)

@@ -1,5 +1,6 @@
 """What the estimators of a density share."""
 
+import functools
 import math
 import warnings
 from collections.abc import Callable, Sequence
@@ -20,7 +21,7 @@ from jaxpretrain.core.solution import Solution, Status
 from jaxpretrain.core.struct import PyTree
 from jaxpretrain.core.target import Solver, Target
 from jaxpretrain.core.types import DType, Key, TableLike, Weights
-from jaxpretrain.learners.padding import apply_rows, call
+from jaxpretrain.learners.padding import apply_rows, compiled_method
 from jaxpretrain.learners.selection import select
 from jaxpretrain.runtime.compiling import small_job
 from jaxpretrain.runtime.threads import one_blas_thread
@@ -152,7 +153,9 @@ class DensityEstimator(NestedSettings):
         dtype = np.result_type(rows, self._dtype, np.float32)
         cost = self._row_cost(missing or method == "impute")
         with small_job(self._is_small(len(rows), missing, self._size, rows.shape[1])):
-            return apply_rows(lambda part: call(method, model, params, part), rows, dtype, cost)
+            return apply_rows(
+                functools.partial(compiled_method(model, method), params), rows, dtype, cost
+            )
 
     @property
     def _dtype(self) -> DType:

@@ -1,5 +1,6 @@
 """CrossModalDistiller."""
 
+import functools
 import warnings
 from typing import Any, Self
 
@@ -12,7 +13,7 @@ from sklearn.preprocessing import StandardScaler, normalize
 from jaxpretrain.core.checks import check_choice, check_count, check_positive
 from jaxpretrain.core.struct import Array, PyTree
 from jaxpretrain.core.types import Seed, TableLike, Targets
-from jaxpretrain.learners.padding import apply_rows, call, solve_padded
+from jaxpretrain.learners.padding import apply_rows, compiled_method, solve_padded
 from jaxpretrain.models import Ensemble, InfoNCE, Model, Student, TeacherPairs
 from jaxpretrain.models.embedding import OBJECTIVES
 from jaxpretrain.models.ensemble import CLUSTERS, FACTORS
@@ -205,7 +206,8 @@ def _standardise(scaler: StandardScaler, rows: np.ndarray) -> np.ndarray:
 
 def _transform(model: Model, params: PyTree, rows: np.ndarray) -> np.ndarray:
     cost = 4096 + rows.shape[1]
-    return apply_rows(lambda part: call("transform", model, params, part), rows, np.float32, cost)
+    transform = functools.partial(compiled_method(model, "transform"), params)
+    return apply_rows(transform, rows, np.float32, cost)
 
 
 def _to_width(embeddings: np.ndarray, width: int) -> np.ndarray:

@@ -1,5 +1,6 @@
 """LatentClass."""
 
+import functools
 import math
 import warnings
 from typing import Self
@@ -18,7 +19,7 @@ from jaxpretrain.core.solution import BoundaryWarning
 from jaxpretrain.core.target import Solver
 from jaxpretrain.core.types import Seed, TableLike, Weights
 from jaxpretrain.learners.likelihood_ratio import LikelihoodRatio, likelihood_ratio_test
-from jaxpretrain.learners.padding import apply_rows, call
+from jaxpretrain.learners.padding import apply_rows, compiled_method
 from jaxpretrain.models import MixedMixture, MixedParams
 from jaxpretrain.models.mixed import information
 from jaxpretrain.models.mixed.outcome import ClassOutcome, two_step_covariance, with_outcome
@@ -259,7 +260,10 @@ class LatentClass(Clustering):
         whole, params = first.replace(columns=first.columns + law.columns), with_outcome(*steps)
         both = np.hstack([rows, values])
         posterior = apply_rows(
-            lambda part: call("transform", whole, params, part), both, float, self._row_cost(True)
+            functools.partial(compiled_method(whole, "transform"), params),
+            both,
+            float,
+            self._row_cost(True),
         )
         observed = information.observed_information(whole.layout, params, both, weight, posterior)
         covariance = two_step_covariance(whole, steps, observed, evidence.covariance, weight.sum())  # type: ignore[arg-type]

@@ -12,8 +12,8 @@ from sklearn.utils.metaestimators import available_if
 from jaxpretrain.core.target import Solver
 from jaxpretrain.core.types import Seed, TableLike, Targets, Weights
 from jaxpretrain.heads import GaussianProcess, Head
-from jaxpretrain.learners.base import Learner
-from jaxpretrain.learners.padding import offers
+from jaxpretrain.heads.base import SupportsProbabilities
+from jaxpretrain.learners.base import Learner, fit_supports
 from jaxpretrain.models import Model
 from jaxpretrain.sklearn.semisupervised import SemiSupervised
 from jaxpretrain.solvers.streams.pieces import check_weights
@@ -167,9 +167,9 @@ class PretrainedClassifier(ClassifierMixin, SemiSupervised):
 
     def _gives_probabilities(self) -> bool:
         if hasattr(self, "fit_"):
-            return offers(self.fit_, "predict_proba")
+            return fit_supports(self.fit_, SupportsProbabilities)
         head = self.head or getattr(self.learner, "head", None)
-        return head is None or hasattr(head, "predict_proba")
+        return head is None or isinstance(head, SupportsProbabilities)
 
     @available_if(_gives_probabilities)
     def predict_proba(self, X: TableLike) -> Float[np.ndarray, "n classes"]:

@@ -15,8 +15,7 @@ from jaxpretrain.core.struct import Struct
 from jaxpretrain.core.target import Solver
 from jaxpretrain.core.types import Seed, TableLike
 from jaxpretrain.heads import Head
-from jaxpretrain.learners.base import Learner
-from jaxpretrain.learners.padding import trait
+from jaxpretrain.learners.base import Learner, accepts_nan
 from jaxpretrain.models import Model
 from jaxpretrain.sklearn.choice import choose_learner
 from jaxpretrain.sklearn.nested import NestedSettings
@@ -59,7 +58,7 @@ class SemiSupervised(NestedSettings):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
-        tags.input_tags.allow_nan = self._own is None or trait(self._own, "accepts_nan", False)
+        tags.input_tags.allow_nan = self._own is None or accepts_nan(self._own)
         return tags
 
     @property

@@ -8,7 +8,8 @@ from typing import Self
 
 import numpy as np
 
-from jaxpretrain.learners.padding import offers
+from jaxpretrain.heads.base import SupportsIntervals
+from jaxpretrain.learners.base import fit_supports
 from jaxpretrain.sklearn import PretrainedClassifier, PretrainedRegressor
 from jaxpretrain.tables.columns.kinds import Kind
 from jaxpretrain.tables.columns.notes import TableWarning
@@ -100,7 +101,7 @@ class TableModel:
         with _said_in_notes():
             if self.classes is None:
                 answers = {"prediction": np.asarray(fitted.predict(X))}
-                if offers(fitted.fit_, "predict_interval") and fitted._knows_spread:
+                if fit_supports(fitted.fit_, SupportsIntervals) and fitted._knows_spread:
                     ends = fitted.predict_interval(X, level)
                     answers |= {"low": ends[..., 0], "high": ends[..., 1]}
                 return {

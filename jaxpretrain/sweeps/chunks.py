@@ -13,9 +13,10 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from jaxpretrain.core.devices import local_devices, on_cpu
+from jaxpretrain.core.protocols import LossOptions
 from jaxpretrain.core.solution import Solution
 from jaxpretrain.core.struct import Array
-from jaxpretrain.learners.padding import trait
+from jaxpretrain.learners.base import model_of
 from jaxpretrain.problems import Problem
 from jaxpretrain.runtime.compiling import light_options
 from jaxpretrain.runtime.lanes import map_lanes, over_devices
@@ -120,7 +121,8 @@ class Cell(NamedTuple):
     def chunk_size(self, count: int) -> int:
         """Seeds a device, where there are `count` to run."""
         # One network's activations already fill a processor's cache.
-        if on_cpu() and any(trait(self.known(own), "stochastic", False) for own in self.traced):
+        models = [model_of(self.known(own)) for own in self.traced]
+        if on_cpu() and any(LossOptions(model).stochastic for model in models if model is not None):
             return 1
         hosted = len(self.traced) < len(self.learners)
         return min(self.default_chunk(count), _HOSTED_CHUNK if hosted else sys.maxsize)

@@ -11,8 +11,7 @@ from jaxpretrain.core.devices import local_devices
 from jaxpretrain.core.settings import same_settings
 from jaxpretrain.core.solution import Solution
 from jaxpretrain.core.struct import Array
-from jaxpretrain.learners.base import SupportsPretraining
-from jaxpretrain.learners.padding import has_two_steps, trait
+from jaxpretrain.learners.base import SupportsPretraining, has_two_steps, model_of
 from jaxpretrain.models import Raw
 from jaxpretrain.problems import Problem
 from jaxpretrain.runtime.lanes import lane_sharding, map_lanes, over_devices
@@ -76,7 +75,7 @@ def _share(cells: Sequence[Cell], indices: list[int]) -> list[Group]:
 def _pretrainer(learner: Any, cell: Cell) -> SupportsPretraining | None:
     """The learner as it will be built, if it has a first phase that is worth sharing."""
     learner = cell.known(learner)
-    trivial = isinstance(trait(learner, "model", None), Raw)
+    trivial = isinstance(model_of(learner), Raw)
     return learner if is_traceable(learner) and has_two_steps(learner) and not trivial else None
 
 

@@ -14,8 +14,9 @@ from jaxpretrain.core.devices import widest_floats
 from jaxpretrain.core.solution import FitError, Solution, Status
 from jaxpretrain.core.struct import Struct
 from jaxpretrain.core.types import TableLike
-from jaxpretrain.learners.base import Fit
-from jaxpretrain.learners.padding import apply_rows, ask, offers
+from jaxpretrain.heads.base import SupportsProbabilities
+from jaxpretrain.learners.base import Fit, fit_supports
+from jaxpretrain.learners.padding import apply_rows, compiled_method
 from jaxpretrain.runtime.compiling import small_job
 from jaxpretrain.solvers.streams.pieces import padded_size
 from jaxpretrain.tables.columns.cells import AnyTable, Matrix, Name, as_table, take
@@ -74,9 +75,10 @@ class TableFit:
         with widest_floats():
             if not isinstance(self.fit, Struct):
                 pieces = np.split(x, range(_HOST_ROWS, len(x), _HOST_ROWS))
-                return np.concatenate([ask(self.fit, method, rows, *arguments) for rows in pieces])
-            fit, cost = self._on_device, 4096 + 10 * x.shape[1]
-            return apply_rows(lambda rows: ask(fit, method, rows, *arguments), x, float, cost)
+                compute = compiled_method(self.fit, method)
+                return np.concatenate([compute(rows, *arguments) for rows in pieces])
+            compute, cost = compiled_method(self._on_device, method), 4096 + 10 * x.shape[1]
+            return apply_rows(lambda rows: compute(rows, *arguments), x, float, cost)
 
     @functools.cached_property
     def _on_device(self) -> Fit:
@@ -89,7 +91,7 @@ class TableFit:
         """
         if not self.classes:
             return self.apply_encoded("predict", x).reshape(len(x), -1).astype(float)
-        if offers(self.fit, "predict_proba"):
+        if fit_supports(self.fit, SupportsProbabilities):
             return self.apply_encoded("predict_proba", x).astype(float)
         return np.eye(self.classes)[self.apply_encoded("predict", x).astype(int)]
 

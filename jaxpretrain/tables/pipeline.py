@@ -15,16 +15,23 @@ from jaxpretrain.core.devices import on_cpu, widest_floats
 from jaxpretrain.core.settings import same_settings, settings_of, with_settings
 from jaxpretrain.core.struct import PyTree, Struct
 from jaxpretrain.core.types import Key, Seed, TableLike
-from jaxpretrain.learners.base import Fit, Learner, SupportsPretraining, check_learner, takes
+from jaxpretrain.learners.base import (
+    Fit,
+    Learner,
+    SupportsPretraining,
+    accepts_nan,
+    check_learner,
+    has_two_steps,
+    most_rows,
+    takes,
+)
 from jaxpretrain.learners.default import default_learner
 from jaxpretrain.learners.padding import (
     LEAST_LABELS,
     check_label_count,
     fit_head_padded,
     fit_padded,
-    has_two_steps,
     pretrain_padded,
-    trait,
 )
 from jaxpretrain.learners.two_phase import TwoPhase
 from jaxpretrain.runtime.compiling import jit_by_effort, small_job, with_compilation_ahead
@@ -93,10 +100,7 @@ class Pipeline:
         """As `pretrain`, but phase 1 runs only when a head first needs it."""
         table = as_table(X)
         weight = np.ones(table.shape[0]) if weight is None else weight
-        rows, most = (
-            np.flatnonzero(weight),
-            trait(self.build(None), "most_rows", None) or len(weight),
-        )
+        rows, most = np.flatnonzero(weight), most_rows(self.build(None)) or len(weight)
         if sparse.issparse(table):
             most = min(most, ENCODER_ROWS)
         if len(rows) > most:
@@ -236,7 +240,7 @@ class Pretrained:
     def _accepts_nan(self) -> bool:
         # A learner that is no `Struct`, and says nothing, is left to deal with NaN itself.
         unstated = not isinstance(self.learner, Struct)
-        return not self.pipeline.is_plain or bool(trait(self.learner, "accepts_nan", unstated))
+        return not self.pipeline.is_plain or accepts_nan(self.learner, unstated)
 
 
 def _with_classes(learner: Learner, classes: int | None) -> Learner:
