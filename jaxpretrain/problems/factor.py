@@ -76,7 +76,7 @@ class FactorProblem(Problem):
         check_regression(self)
         if self.rank > self.dim:
             raise ValueError(f"rank={self.rank} is more than dim={self.dim}.")
-        if jnp.asarray(self.signal).shape not in ((), (self.rank,)):
+        if np.shape(self.signal) not in ((), (self.rank,)):
             raise ValueError(f"signal must be one number, or rank={self.rank} of them.")
         if (self.fit_rank or 0) > self.dim:
             raise ValueError(f"fit_rank={self.fit_rank} is more than dim={self.dim}.")

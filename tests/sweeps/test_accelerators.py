@@ -1,6 +1,8 @@
 import inspect
 import json
 import re
+import subprocess
+import sys
 
 import jax
 import numpy as np
@@ -185,3 +187,9 @@ def test_no_default_sweep_holds_a_decomposition_that_a_gpu_takes_one_at_a_time(p
         sides = list(map(int, shape.split("x")))[-2:]
         assert routine != "orgqr", shape
         assert not routine.startswith("gesvd") or max(sides) <= 32, shape
+
+
+@pytest.mark.slow
+def test_importing_the_plots_and_their_workloads_leaves_the_devices_to_be_chosen():
+    script = "import jax, jaxpretrain.plots; jax.config.update('jax_num_cpu_devices', 3)"
+    subprocess.run([sys.executable, "-c", script], check=True)
