@@ -25,4 +25,4 @@ def discrepancy(
         raise ValueError(f"The parameters do not fit rows of {root.shape[1]} columns.")
     shapes = [(), offset.shape, scale.shape, loadings.shape] if gradients else [()]
     results = [jax.ShapeDtypeStruct(shape, root.dtype) for shape in shapes]
-    return tuple(library.call("Misfit", results, root, offset, scale, loadings))
+    return tuple(library.call("Discrepancy", results, root, offset, scale, loadings))

@@ -165,6 +165,8 @@ ffi::Error OnDiscrepancy(ffi::AnyBuffer root, ffi::AnyBuffer offset, ffi::AnyBuf
 } // namespace
 } // namespace jaxpretrain
 
+// An editable install keeps its old build after `git pull`. So a handler whose arguments change gets
+// a new name: the old build then fails to load, and the user is told to build it again.
 #pragma GCC visibility push(default)
 
 XLA_FFI_DEFINE_HANDLER_SYMBOL(MixturePass, jaxpretrain::OnPass,
@@ -209,7 +211,7 @@ XLA_FFI_DEFINE_HANDLER_SYMBOL(Merging, jaxpretrain::OnMerging,
                                   .Ret<ffi::AnyBuffer>()
                                   .Attr<int64_t>("level"));
 
-XLA_FFI_DEFINE_HANDLER_SYMBOL(Misfit, jaxpretrain::OnDiscrepancy,
+XLA_FFI_DEFINE_HANDLER_SYMBOL(Discrepancy, jaxpretrain::OnDiscrepancy,
                               ffi::Ffi::Bind()
                                   .Arg<ffi::AnyBuffer>()
                                   .Arg<ffi::AnyBuffer>()
@@ -217,9 +219,6 @@ XLA_FFI_DEFINE_HANDLER_SYMBOL(Misfit, jaxpretrain::OnDiscrepancy,
                                   .Arg<ffi::AnyBuffer>()
                                   .RemainingRets()
                                   .Attr<int64_t>("level"));
-
-// Counts the additions to the kernels, so that Python never asks an older build for a newer one.
-extern "C" int Revision() { return 1; }
 
 // The best instructions that this processor has: 2 for AVX-512, 1 for AVX2, else 0.
 extern "C" int BestLevel() {

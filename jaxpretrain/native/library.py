@@ -16,7 +16,7 @@ from jaxpretrain.core.devices import host_device
 from jaxpretrain.core.struct import PyTree
 from jaxpretrain.native.build import FOLDER, LIBRARY
 
-_HANDLERS = ("MixturePass", "Normals", "SmallMatrices", "Seeds", "Merging", "Misfit")
+_HANDLERS = ("MixturePass", "Normals", "SmallMatrices", "Seeds", "Merging", "Discrepancy")
 _SETTING = "JAXPRETRAIN_KERNEL"
 _LEVELS = ("sse2", "avx2", "avx512") if platform.machine() == "x86_64" else ("neon",)
 _PATH = FOLDER / LIBRARY
@@ -45,12 +45,6 @@ def level() -> int | None:
         )
         return None
     return min(library.BestLevel(), _LEVELS.index(asked))
-
-
-@functools.cache
-def revision() -> int:
-    """handler.cc's `Revision`, or 0. After `git pull`, an editable install keeps its old build."""
-    return 0 if level() is None else getattr(ctypes.CDLL(str(_PATH)), "Revision", int)()
 
 
 def path_in_use() -> str:

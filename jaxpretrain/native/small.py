@@ -38,7 +38,7 @@ def decompose(
         return reference(matrices)
     if not fitting or width > _MOST_COLUMNS:
         by_gram = operation == Operation.SVD and matrices.dtype == np.float32
-        if not (by_gram and side <= _LARGEST_GRAM and library.revision() >= 1):
+        if not (by_gram and side <= _LARGEST_GRAM):
             return reference(matrices)
         operation = Operation.GRAM_SVD
     left, right = (height, side), (side, width)

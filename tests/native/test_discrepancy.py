@@ -62,7 +62,7 @@ def test_the_loss_and_two_derivatives_are_those_of_the_gaussian_density(rng):
         at = restore(flat)
         return -jnp.mean(jax.scipy.stats.multivariate_normal.logpdf(x, at.mean, at.covariance()))
 
-    assert "Misfit" in jax.jit(jax.grad(loss)).lower(flat, x).as_text()
+    assert "jaxpretrain_Discrepancy" in jax.jit(jax.grad(loss)).lower(flat, x).as_text()
     expected = -stats.multivariate_normal(params.mean, params.covariance()).logpdf(x).mean()
     np.testing.assert_allclose(loss(flat, x), expected, rtol=1e-12)
     for derive in (jax.grad, jax.hessian, lambda f: jax.jacfwd(jax.grad(f), 1)):
