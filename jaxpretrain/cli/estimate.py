@@ -101,7 +101,7 @@ def _estimate(
 ) -> "MeanEstimate":
     from jaxpretrain.tables.labelling import estimate_mean
     from jaxpretrain.tables.labelling.design import LEAST_LABELS
-    from jaxpretrain.tables.labels import TooFewRandomLabels
+    from jaxpretrain.tables.partly_labeled import TooFewRandomLabels
 
     data, sampling = source.data, source.labeled.sampling
     if not source.labeled.answered.any():

@@ -49,7 +49,7 @@ def fit(
 def _score_by_group(data: "Dataset", group: str, seed: int) -> str:
     from jaxpretrain.tables.labelling.cross_fitting import grouped_scores
     from jaxpretrain.tables.labelling.design import FOLDS, LEAST_LABELS
-    from jaxpretrain.tables.labels import PartlyLabeled
+    from jaxpretrain.tables.partly_labeled import PartlyLabeled
     from jaxpretrain.tables.pipeline import Pipeline
 
     known = PartlyLabeled.read(data.frame, data.y, data.task)

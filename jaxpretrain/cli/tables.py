@@ -264,7 +264,7 @@ class Request(ReadingFlags):
     def needing_random_labels(self, source: Source) -> Iterator[None]:
         """Say how many random labels are lacking, and with which command to draw them."""
         from jaxpretrain.tables.label_files.merging import OUTDATED
-        from jaxpretrain.tables.labels import TooFewRandomLabels
+        from jaxpretrain.tables.partly_labeled import TooFewRandomLabels
 
         labeled = source.labeled
         new, count = labeled.new_rows()

@@ -1,17 +1,16 @@
 """The two interfaces that `solve` joins: what is fitted, and what fits it."""
 
 from collections.abc import Callable
-from typing import Any, NoReturn, Protocol, TypeVar
+from typing import Any, NoReturn
 
 import jax
 from jaxtyping import Array
 
 from jaxpretrain.core.data import Batch
 from jaxpretrain.core.solution import Solution
-from jaxpretrain.core.struct import PyTree, Scalar, Struct
-from jaxpretrain.core.types import Flag, Key, Value
+from jaxpretrain.core.struct import PyTree, Struct
+from jaxpretrain.core.types import Key, Value
 
-T = TypeVar("T")
 # A `Batch`, or `Moments`. Each target narrows this to the kind that it takes.
 TargetData = PyTree
 # A loss, the parameters with new running statistics, and optionally named terms for the history.
@@ -28,20 +27,7 @@ def is_running_statistic(path: jax.tree_util.KeyPath) -> bool:
     return jax.tree_util.DictKey("batch_stats") in path
 
 
-class _Inherited:
-    # Defaults that callers outside the engine still read.
-    has_loss, stochastic, takes_moments = True, False, False
-    start_rows: Any = None
-    most_rows: Any = None
-
-    def rough_init(self: Any, key: Key, data: TargetData) -> PyTree:
-        return self.init(key, data)
-
-    def maximise(self: Any, params: PyTree, statistics: PyTree, floors: Array) -> PyTree:
-        return self.update(params, statistics, floors)
-
-
-class Target(Struct, _Inherited):
+class Target(Struct):
     """theta = argmin loss(theta, data): anything that `solve` can fit. Write `init` and `loss`.
 
     `data` is a `Batch`, or `Moments` where they suffice. `core.protocols` and `SupportsEM` name
@@ -144,47 +130,3 @@ class Solver(Struct):
             driver: a `solvers.host.Host`, which holds the target and reads the rows.
         """
         return driver.run_by_passes(self, key, start)
-
-
-class Driver(Protocol):
-    """A target with its rows, and the way to loop over them: what EM and restarts are built on."""
-
-    target: Target
-
-    @property
-    def count(self) -> Scalar:
-        """The rows' total weight."""
-
-    def run(self, solver: Solver, key: Key, start: PyTree | None) -> Solution: ...
-
-    def init(self, key: Key) -> PyTree: ...
-
-    def loss(self, params: PyTree) -> Value: ...
-
-    def expect(self, params: PyTree) -> PyTree: ...
-
-    def maximise(
-        self, params: PyTree, statistics: PyTree, measured: bool = True
-    ) -> tuple[PyTree, PyTree, Value]:
-        """New parameters, what is kept of the statistics, and, if `measured`, the step's length."""
-
-    def all_rows(self, purpose: str) -> TargetData:
-        """The rows at once. Raises, naming what needs them, if they do not fit in memory."""
-
-    def compute(self, function: Callable[..., T], *arguments: PyTree) -> T:
-        """`function(*arguments)`, compiled unless it is being traced already."""
-
-    def loop(self, unfinished: Callable[[T], Flag], advance: Callable[[T], T], state: T) -> T: ...
-
-    def new_log(self) -> list[Value] | None:
-        """A list for a loop's state to append to, or None where that state cannot grow."""
-
-    def map(self, function: Callable[[PyTree], T], stacked: PyTree) -> T:
-        """`function` of each entry along the first axis, stacked again."""
-
-
-class DrivenSolver(Solver):
-    """A solver written on a `Driver`, so that one `run` serves rows in memory and in a stream."""
-
-    def run_streamed(self, driver: Driver, key: Key, start: PyTree | None) -> Solution:
-        return self.run(driver.target, driver, key, start)

@@ -10,6 +10,7 @@ import numpy as np
 
 from jaxpretrain.core.checks import check_choice, check_count
 from jaxpretrain.core.data import Batch, as_data
+from jaxpretrain.core.protocols import LossOptions
 from jaxpretrain.core.solution import FitError, Solution, Status
 from jaxpretrain.core.struct import Array
 from jaxpretrain.core.types import Unlabeled, Weights
@@ -58,7 +59,7 @@ def select(
     check_choice("criterion", criterion, CRITERIA)
     check_count("The number of models", len(models))
     check_count("folds", folds, least=2)
-    if lacking := [type(model).__name__ for model in models if not model.has_loss]:
+    if lacking := [type(model).__name__ for model in models if not LossOptions(model).has_loss]:
         raise TypeError(
             f"select compares likelihoods, and {lacking[0]} is a featurizer, which has none. "
             "Compare featurizers by their predictions, with jp.compare."

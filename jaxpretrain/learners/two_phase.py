@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Bool, Float
 
-from jaxpretrain.core.checks import as_array, as_rows
+from jaxpretrain.core.checks import as_array, as_rows, check_key
 from jaxpretrain.core.data import as_data
 from jaxpretrain.core.solution import Solution, Status
 from jaxpretrain.core.struct import Array, PyTree, Scalar, Struct
@@ -27,9 +27,8 @@ from jaxpretrain.models import Model
 from jaxpretrain.runtime.compiling import jit_by_effort
 from jaxpretrain.solvers import solve
 from jaxpretrain.solvers.monitoring import validating_on
-from jaxpretrain.solvers.solve import check_key
-from jaxpretrain.solvers.streams.outline import open_source
 from jaxpretrain.solvers.streams.source import Source
+from jaxpretrain.solvers.streams.summary import open_source
 
 _NO_SPREAD = "spread of its own. Use the default learner, or jp.inference"
 

@@ -22,7 +22,7 @@ from jaxpretrain.numerics.marginals import Margins, as_groups, group_scale, harm
 from jaxpretrain.numerics.principal import FACTORS, denoiser, principal_axes
 
 _MIXTURE_DIMENSIONS = 64
-_ISLANDS = 3
+_COMPONENT_WEIGHT = 3
 CLUSTERS = 64
 
 
@@ -177,7 +177,12 @@ class ColumnViews(Featurizer):
             to_mixtures = damping[:, None] * axes[:, :_MIXTURE_DIMENSIONS]
         points = Batch(scores @ to_mixtures, share)
         eigenmap, strength = fit_eigenmap(
-            mixture_key, points, self.members, CLUSTERS, steady=True, islands=_ISLANDS
+            mixture_key,
+            points,
+            self.members,
+            CLUSTERS,
+            padding_invariant=True,
+            component_weight=_COMPONENT_WEIGHT,
         )
         log_dependence = dependence.log_strength(variance, groups, rows).astype(jnp.float32)
         by_column = margins, dependence, log_dependence, residual_scale, factors

@@ -28,7 +28,7 @@ _SOFTNESS = 0.3
 _PERSISTENCE = 0.98
 # How strongly the slowest functions are favoured; 1/2 would give the walk's own kernel.
 _SMOOTHNESS = 0.75
-_ISOLATED = 5e-4
+_DISCONNECTED_GAP = 5e-4
 _SLOWEST, _GAP = 8, 0.01
 _FAR = 1e8
 _CHUNK_ROWS, _CENTRE_ROWS = 1024, 4096
@@ -75,13 +75,18 @@ def _cluster_counts(rows: Array | np.int64, members: int) -> Any:
 
 
 def fit_eigenmap(
-    key: Array, data: Batch, members: int, size: int, steady: bool = False, islands: float = 0
+    key: Array,
+    data: Batch,
+    members: int,
+    size: int,
+    padding_invariant: bool = False,
+    component_weight: float = 0,
 ) -> tuple[Eigenmap, Array]:
     """Fit `members` mixtures in one vmapped call, and keep up to `size` eigenfunctions.
 
     Args:
-        steady: whether to draw so that rows of weight zero at the end change nothing.
-        islands: the extra weight of functions that the walk all but never crosses.
+        padding_invariant: whether rows of weight zero at the end must change no draw.
+        component_weight: the extra weight of nearly disconnected components of the graph.
     """
     # A sample places the centres; every row then weighs in on the graph between them.
     sample, dtype = data.subsample(jax.random.fold_in(key, 1), _CENTRE_ROWS), data.rows.dtype
@@ -105,7 +110,7 @@ def fit_eigenmap(
         return centres.astype(dtype), jnp.where(gap > 0, _SOFTNESS * gap, 1)
 
     gumbel = jax.random.gumbel(key, (members, sample.size), jnp.float32)
-    gumbel = gumbel.reshape(-1, members).T if steady else gumbel
+    gumbel = gumbel.reshape(-1, members).T if padding_invariant else gumbel
     blank = jnp.zeros(len(slots), dtype)
     eigenmap = Eigenmap(*jax.vmap(fit_member)(gumbel, counts), jnp.asarray(slots), blank, blank)
 
@@ -133,7 +138,7 @@ def fit_eigenmap(
     projection = (
         scale[:, None] * vectors * (values > 1e-5) * (1 - _PERSISTENCE * values) ** -_SMOOTHNESS
     )
-    projection *= 1 + islands / (1 + (1 - values) / _ISOLATED)
+    projection *= 1 + component_weight / (1 + (1 - values) / _DISCONNECTED_GAP)
     eigenmap = eigenmap._replace(offset=mass.astype(dtype), projection=projection.astype(dtype))
     return eigenmap, _cluster_strength(walk, values, degree, centres)
 

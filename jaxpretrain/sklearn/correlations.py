@@ -16,8 +16,8 @@ from jaxpretrain.models.factor.polychoric import efficiency, polychoric
 from jaxpretrain.models.factor.reported import standardised
 from jaxpretrain.models.factor.saturated import fit_saturated
 from jaxpretrain.solvers.streams.moments import stream_moments
+from jaxpretrain.solvers.streams.statistics import column_statistics
 from jaxpretrain.solvers.streams.stream import Stream
-from jaxpretrain.solvers.streams.survey import survey
 
 CORRELATIONS = ("pairwise", "polychoric")
 # A fit by EM never forms a d x d matrix, so only a narrow table gets one for its summary.
@@ -74,7 +74,7 @@ def gather(stream: Stream, moments: Moments | None, asked: str | None) -> Eviden
         return Evidence.of_complete(moments)
     if asked is None and len(stream.first_row) > WIDEST_UNASKED:
         return None
-    spread, sample, _, _ = jax.device_get(survey(stream, Factor(1).start_rows))
+    spread, sample, _, _ = jax.device_get(column_statistics(stream, Factor(1).start_rows))
     mean, deviation = spread.mean.astype(float), spread.root[0].astype(float)
     correlation, pairs = _pairwise(stream, mean, deviation)
     if not pairs.all():
@@ -100,7 +100,10 @@ def with_full_information(
     evidence: Evidence, stream: Stream, params: FactorParams, log_likelihood: float
 ) -> Evidence:
     """Add what the test of fit and the errors need of incomplete rows, unless they are many."""
-    count, (width, rank) = survey(stream, Factor(1).start_rows).rows, params.loadings.shape
+    count, (width, rank) = (
+        column_statistics(stream, Factor(1).start_rows).rows,
+        params.loadings.shape,
+    )
     if count * width**2 > _SATURATED_OPERATIONS:
         return evidence
     (rows, weight), (loadings, noise, unit) = _whole(stream), standardised(params)

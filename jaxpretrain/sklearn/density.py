@@ -30,8 +30,9 @@ from jaxpretrain.sklearn.inputs import answered, keeps_float64, read_fitted
 from jaxpretrain.sklearn.nested import NestedSettings
 from jaxpretrain.solvers import solve
 from jaxpretrain.solvers.streaming import StreamFit
-from jaxpretrain.solvers.streams.stream import Stream, check_weights, padded_size
-from jaxpretrain.solvers.streams.survey import survey
+from jaxpretrain.solvers.streams.pieces import check_weights, padded_size
+from jaxpretrain.solvers.streams.statistics import column_statistics
+from jaxpretrain.solvers.streams.stream import Stream
 
 Sizes: TypeAlias = int | Sequence[int] | str
 
@@ -129,7 +130,7 @@ class DensityEstimator(NestedSettings):
     ) -> tuple[Solution, StreamFit, list[float]]:
         """The solution, the state for `partial_fit`, and the mean log-likelihood at each step."""
         solution = self._solve(key, model, stream, solver, start)
-        spread = survey(stream, model.start_rows).spread
+        spread = column_statistics(stream, model.start_rows).spread
         state = StreamFit(model, solution.params, spread, solution.state)
         if solution.state is not None or not solution.steps:
             losses = [] if solution.history is None else solution.history[: solution.steps]

@@ -20,7 +20,7 @@ from jaxpretrain.models.ensemble import CLUSTERS, FACTORS
 from jaxpretrain.models.views import Jitter
 from jaxpretrain.sklearn.inputs import key_from, read_fitted, read_rows
 from jaxpretrain.solvers import Training, solve
-from jaxpretrain.solvers.streams.stream import padded_size
+from jaxpretrain.solvers.streams.pieces import padded_size
 
 TEACHERS = ("ensemble", "infonce", "precomputed")
 _LARGEST_DEVIATION = 8

@@ -39,8 +39,8 @@ from jaxpretrain.sklearn.inputs import column_name, keeps_float64, key_from, rea
 from jaxpretrain.solvers.em import LikelihoodEM
 from jaxpretrain.solvers.streaming import StreamFit
 from jaxpretrain.solvers.streams.moments import merge_moments
+from jaxpretrain.solvers.streams.statistics import column_statistics
 from jaxpretrain.solvers.streams.stream import Stream
-from jaxpretrain.solvers.streams.survey import survey
 
 # scikit-learn's tol bounds one EM step's gain, which leaves it well short of the optimum. Scoring
 # bounds all the remaining gain, and by this much less.
@@ -183,7 +183,7 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, DensityE
             return self._fit_moments(key, moments)
         stream = stream.in_type(float)
         model = self._model(self.n_components_, moments is None)
-        count = float(survey(stream, model.start_rows).spread.count)
+        count = float(column_statistics(stream, model.start_rows).spread.count)
         solver = self.solver or LikelihoodEM(_EM_MARGIN * self.tol / count, self.max_iter)
         solution, state, history = self._solve_with_state(key, model, stream, solver)
         if moments is None and self._evidence is not None:

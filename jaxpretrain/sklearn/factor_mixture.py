@@ -16,7 +16,7 @@ from jaxpretrain.models import FactorMixture, FactorMixtureParams
 from jaxpretrain.sklearn.density import Clustering, Sizes
 from jaxpretrain.sklearn.inputs import keeps_float64, key_from, read_stream
 from jaxpretrain.solvers.em import LikelihoodEM
-from jaxpretrain.solvers.streams.survey import survey
+from jaxpretrain.solvers.streams.statistics import column_statistics
 
 
 class MixtureOfFactors(TransformerMixin, Clustering):
@@ -92,7 +92,7 @@ class MixtureOfFactors(TransformerMixin, Clustering):
         check_count("max_iter", self.max_iter, least=0)
         check_count("n_init", self.n_init)
         stream = read_stream(self, X, sample_weight, reset=True, least_rows=2)
-        _, _, missing, rows = survey(stream, self._model(1, False).start_rows)
+        _, _, missing, rows = column_statistics(stream, self._model(1, False).start_rows)
         key = key_from(self.random_state)
         self.n_components_ = self._choose_size(key, stream, missing, rows // 2)
         self._check_size(rows)

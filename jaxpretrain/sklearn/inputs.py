@@ -15,7 +15,9 @@ from jaxpretrain.core.devices import widest_floats
 from jaxpretrain.core.struct import Array
 from jaxpretrain.core.types import Seed, TableLike, Weights
 from jaxpretrain.models.factor.ordinal import answer_orders, as_ranks
-from jaxpretrain.solvers.streams.stream import Stream, check_weights, is_batches
+from jaxpretrain.solvers.streams.pieces import check_weights
+from jaxpretrain.solvers.streams.source import is_batches
+from jaxpretrain.solvers.streams.stream import Stream
 
 F = TypeVar("F", bound=Callable[..., Any])
 

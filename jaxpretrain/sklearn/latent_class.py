@@ -30,8 +30,8 @@ from jaxpretrain.sklearn.column_laws import Named, describe, encode
 from jaxpretrain.sklearn.density import Clustering, Sizes
 from jaxpretrain.sklearn.inputs import answered, keeps_float64, key_from
 from jaxpretrain.solvers.em import EM, LikelihoodEM
-from jaxpretrain.solvers.streams.pieces import pad, padded_size
-from jaxpretrain.solvers.streams.stream import Stream, check_weights
+from jaxpretrain.solvers.streams.pieces import check_weights, pad, padded_size
+from jaxpretrain.solvers.streams.stream import Stream
 from jaxpretrain.tables.columns.cells import as_table
 
 

@@ -16,7 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 from jaxpretrain.core.checks import check_choice, check_count, check_positive
 from jaxpretrain.core.solution import BoundaryWarning, Solution
 from jaxpretrain.core.struct import static
-from jaxpretrain.core.target import DrivenSolver, Driver, Solver, Target
+from jaxpretrain.core.target import Solver, Target
 from jaxpretrain.core.types import DType, Key, Seed, TableLike, Weights
 from jaxpretrain.models import Mixture, MixtureParams
 from jaxpretrain.models.mixture.statistics import runs_natively
@@ -34,9 +34,10 @@ from jaxpretrain.sklearn.mixture_attributes import (
     spread_shape,
 )
 from jaxpretrain.solvers import Restarts
+from jaxpretrain.solvers.driver import DrivenSolver, Driver
 from jaxpretrain.solvers.em import LikelihoodEM
 from jaxpretrain.solvers.streaming import StreamFit
-from jaxpretrain.solvers.streams.survey import survey
+from jaxpretrain.solvers.streams.statistics import column_statistics
 
 _COVARIANCES = {
     "full": "full",
@@ -178,7 +179,7 @@ class GaussianMixture(Clustering):
         stream = read_stream(self, X, sample_weight, reset=not warm, least_rows=2)
         rng, size = check_random_state(self.random_state), self.n_components
         start_rows = Mixture(size if isinstance(size, int) and size > 0 else 1).start_rows
-        _, _, missing, rows = survey(stream, start_rows)
+        _, _, missing, rows = column_statistics(stream, start_rows)
         if not warm:
             self.n_components_ = self._choose_size(key_from(rng), stream, missing, rows // 2)
         self._check_size(rows)

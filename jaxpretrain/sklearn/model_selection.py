@@ -16,7 +16,7 @@ from sklearn.utils.metadata_routing import MetadataRequest
 
 from jaxpretrain.core.checks import check_choice
 from jaxpretrain.core.types import TableLike, Targets, Weights
-from jaxpretrain.tables.columns.labels import TASKS, infer_task, read_classes, read_values
+from jaxpretrain.tables.columns.target_array import TASKS, infer_task, read_classes, read_values
 
 Scorer = Callable[..., float]
 

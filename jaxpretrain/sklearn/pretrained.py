@@ -18,7 +18,7 @@ from jaxpretrain.models import Model
 from jaxpretrain.sklearn.semisupervised import SemiSupervised
 from jaxpretrain.solvers.streams.pieces import check_weights
 from jaxpretrain.tables.columns.cells import Name
-from jaxpretrain.tables.columns.labels import encode_classes, read_classes, read_values
+from jaxpretrain.tables.columns.target_array import encode_classes, read_classes, read_values
 from jaxpretrain.tables.columns.vectors import Embed
 
 

@@ -13,8 +13,9 @@ from jaxpretrain.core.floats import by_precision
 from jaxpretrain.core.protocols import SupportsEMStep
 from jaxpretrain.core.solution import Solution
 from jaxpretrain.core.struct import PyTree, Scalar
-from jaxpretrain.core.target import DrivenSolver, Driver, Target
+from jaxpretrain.core.target import Target
 from jaxpretrain.core.types import Count, DType, Flag, Key, Value
+from jaxpretrain.solvers.driver import DrivenSolver, Driver
 from jaxpretrain.solvers.traced import driver_for
 
 # The least change that a mean log-likelihood shows reliably.

@@ -28,9 +28,9 @@ from jaxpretrain.runtime.threads import in_threads, one_blas_thread
 from jaxpretrain.solvers.exact import DirectSolver
 from jaxpretrain.solvers.multistart import best_after_short_em
 from jaxpretrain.solvers.streams.moments import stream_moments
-from jaxpretrain.solvers.streams.outline import Summary, has_statistics, summarise
 from jaxpretrain.solvers.streams.source import Source
 from jaxpretrain.solvers.streams.stream import Stream
+from jaxpretrain.solvers.streams.summary import Summary, has_statistics, summarise
 from jaxpretrain.solvers.traced import solve_traced
 from jaxpretrain.solvers.unrolled import run_unrolled
 

@@ -14,8 +14,9 @@ from jaxpretrain.core.data import Batch, Data, Moments
 from jaxpretrain.core.floats import by_precision, take_best
 from jaxpretrain.core.solution import Solution, Status
 from jaxpretrain.core.struct import PyTree, Scalar, static
-from jaxpretrain.core.target import DrivenSolver, Driver, Solver, Target
+from jaxpretrain.core.target import Solver, Target
 from jaxpretrain.core.types import Count, DType, Flag, Key, Value
+from jaxpretrain.solvers.driver import DrivenSolver, Driver
 from jaxpretrain.solvers.em import EM, Iterate
 from jaxpretrain.solvers.traced import Traced, driver_for
 

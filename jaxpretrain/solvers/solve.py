@@ -8,11 +8,9 @@ from jaxpretrain.core.struct import PyTree
 from jaxpretrain.core.target import Solver, Target
 from jaxpretrain.core.types import Key, Unlabeled, Weights
 from jaxpretrain.solvers.host import Host
-from jaxpretrain.solvers.streams.outline import open_source
 from jaxpretrain.solvers.streams.source import Source
+from jaxpretrain.solvers.streams.summary import open_source
 from jaxpretrain.solvers.traced import solve_in_memory
-
-__all__ = ["check_key", "solve"]
 
 
 def solve(

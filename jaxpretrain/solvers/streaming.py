@@ -19,9 +19,9 @@ from jaxpretrain.runtime.kept_programs import bounded_jit
 from jaxpretrain.runtime.threads import one_blas_thread
 from jaxpretrain.solvers.host import Host
 from jaxpretrain.solvers.solve import solve
-from jaxpretrain.solvers.streams.outline import Summary, has_statistics, open_source, summarise
 from jaxpretrain.solvers.streams.source import Source
-from jaxpretrain.solvers.streams.survey import survey
+from jaxpretrain.solvers.streams.statistics import column_statistics
+from jaxpretrain.solvers.streams.summary import Summary, has_statistics, open_source, summarise
 
 # Online EM weighs the newest batch by its share of all rows, raised to this power. It converges for
 # powers above 1/2; at 1 it would never forget its first, poor, statistics.
@@ -123,7 +123,7 @@ class StreamFit(Struct):
         """The state after one step of online EM on new rows."""
         earlier = float(self.spread.count)
         if has_statistics(self.model, stream):
-            spread, _, missing, _ = survey(stream, 1, earlier=self.spread)  # type: ignore[arg-type]
+            spread, _, missing, _ = column_statistics(stream, 1, earlier=self.spread)  # type: ignore[arg-type]
             if missing and not self.model.accepts_nan:
                 self = self.replace(model=self.model.replace(missing=True))
             count, merged = float(spread.count), _merge_spreads(self.spread, spread)

@@ -17,10 +17,11 @@ from jaxpretrain.core.protocols import (
 )
 from jaxpretrain.core.solution import Solution, Status
 from jaxpretrain.core.struct import PyTree, Scalar
-from jaxpretrain.core.target import Driver, Solver, Target
+from jaxpretrain.core.target import Solver, Target
 from jaxpretrain.core.types import Flag, Key, Value
 from jaxpretrain.runtime.compiling import is_outermost, jit_by_effort
 from jaxpretrain.runtime.lanes import map_lanes
+from jaxpretrain.solvers.driver import Driver
 from jaxpretrain.solvers.implicit import at_optimum
 
 T = TypeVar("T")

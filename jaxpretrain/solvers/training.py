@@ -16,7 +16,7 @@ from jaxpretrain.core.protocols import LossOptions
 from jaxpretrain.core.solution import Solution, Status
 from jaxpretrain.core.struct import Array, PyTree, Scalar, static
 from jaxpretrain.core.target import Solver, Target
-from jaxpretrain.core.types import Flag, Key, PerRow, Value
+from jaxpretrain.core.types import Flag, Key, Value
 from jaxpretrain.runtime.compiling import is_outermost
 from jaxpretrain.runtime.progress import progress_bar
 from jaxpretrain.solvers import minibatches, monitoring, optimizers
@@ -127,9 +127,11 @@ class Training(Solver):
         memory = optimizer.init(optimizers.split(target, params)[0])
         return TrainingState(params, memory, jnp.int32(0), jnp.float32(0))
 
-    def epoch(self, key: Key, weight: PerRow, step: int | Array) -> Batch:
-        """Return the row indices and weights of each batch of the pass that starts at `step`."""
-        return Job(self, Target(), key).shuffled(weight, step)
+    def advance(self, target: Target, run: Run, batch: Batch, key: Key, usual: Scalar) -> Run:
+        """Return the run after one step on `batch`, with that step recorded."""
+        state, terms = self.update(target, run.state, batch, key, usual)
+        good = select(jnp.isfinite(state.loss), run.state.params, run.last_good)
+        return Run(state, good, run.history.record(run.state.step, state.loss, terms), run.best)
 
     def update(
         self,
@@ -138,19 +140,8 @@ class Training(Solver):
         batch: Batch,
         key: Key,
         usual_weight: Scalar = 1.0,
-    ) -> TrainingState:
-        """Return the state after one step on `batch`."""
-        return self._update(target, state, batch, key, usual_weight)[0]
-
-    def advance(self, target: Target, run: Run, batch: Batch, key: Key, usual: Scalar) -> Run:
-        """Return the run after one step on `batch`, with that step recorded."""
-        state, terms = self._update(target, run.state, batch, key, usual)
-        good = select(jnp.isfinite(state.loss), run.state.params, run.last_good)
-        return Run(state, good, run.history.record(run.state.step, state.loss, terms), run.best)
-
-    def _update(
-        self, target: Target, state: TrainingState, batch: Batch, key: Key, usual_weight: Scalar
     ) -> tuple[TrainingState, dict[str, Value]]:
+        """Return the state after one step on `batch`, and the named terms of its loss."""
         free, whole = optimizers.split(target, state.params)
         key = jax.random.fold_in(key, 2 * state.step + 2)
         # A light batch, such as the last one, counts for less.

@@ -18,11 +18,12 @@ from jaxpretrain.core.floats import precise
 from jaxpretrain.core.protocols import LossOptions, SupportsRoughInit
 from jaxpretrain.core.solution import Solution
 from jaxpretrain.core.struct import Array, PyTree, static
-from jaxpretrain.core.target import Driver, Solver, Target, TrainingLoss
+from jaxpretrain.core.target import Solver, Target, TrainingLoss
 from jaxpretrain.core.types import Count, Key, PerRow, Value
+from jaxpretrain.solvers.driver import Driver
 from jaxpretrain.solvers.optimizers import training_loss
-from jaxpretrain.solvers.streams.outline import Summary
 from jaxpretrain.solvers.streams.source import Source
+from jaxpretrain.solvers.streams.summary import Summary
 
 
 class StreamDriver(Driver, Protocol):

@@ -6,6 +6,7 @@ import optax
 import pytest
 
 import jaxpretrain as jp
+from jaxpretrain.solvers.shuffling import shuffle
 
 X = (np.random.default_rng(0).normal(size=(16, 4)) + 3).astype(np.float32)
 PAIRS = jp.TeacherPairs(X, X[:, :2] - 3)
@@ -40,7 +41,7 @@ def by_hand():
 
     @jax.jit
     def step(variables, state, number):
-        rows = jp.Training(batch_size=16).epoch(key, jnp.ones(16), number).rows[0]
+        rows = shuffle(jax.random.fold_in(key, 2 * number + 1), jnp.ones(16), 16).rows[0]
         rngs = {"dropout": jax.random.fold_in(key, 2 * number + 2)}
 
         def loss(params):

@@ -7,7 +7,7 @@ from sklearn.metrics import log_loss
 
 import jaxpretrain as jp
 from jaxpretrain.sklearn import PretrainedClassifier, PretrainedRegressor
-from jaxpretrain.tables.columns.labels import read_classes, read_values
+from jaxpretrain.tables.columns.target_array import read_classes, read_values
 
 
 def hide(y, keep, mark):

@@ -7,7 +7,7 @@ import pytest
 
 import jaxpretrain as jp
 from jaxpretrain.learners.finetuning import EndToEnd
-from jaxpretrain.solvers.streams import outline
+from jaxpretrain.solvers.streams import summary
 
 ROWS = np.random.default_rng(0).normal(3.0, 1.0, size=(300, 2)).astype(np.float32)
 
@@ -149,7 +149,7 @@ def test_a_subclass_of_training_keeps_its_own_run(key):
 
 
 def test_only_a_target_that_conditions_needs_a_whole_stream_in_memory(key, monkeypatch):
-    monkeypatch.setattr(outline, "_SAMPLE_NUMBERS", 1)
+    monkeypatch.setattr(summary, "_SAMPLE_NUMBERS", 1)
     solver, labeled = jp.Training(1), (ROWS, ROWS[:, 0])
     assert jp.solve_stream(key, EndToEnd(jp.Raw(), jp.Linear(), ()), labeled, solver).steps == 1
     with pytest.raises(ValueError, match="conditioned needs all the rows"):

@@ -5,8 +5,8 @@ import pytest
 import jaxpretrain as jp
 from jaxpretrain.solvers.streams import source
 from jaxpretrain.solvers.streams.moments import stream_moments
+from jaxpretrain.solvers.streams.statistics import column_statistics
 from jaxpretrain.solvers.streams.stream import Stream
-from jaxpretrain.solvers.streams.survey import survey
 
 pytestmark = pytest.mark.usefixtures("float64")
 
@@ -68,13 +68,15 @@ def test_only_rows_that_are_in_memory_stay_on_a_cpu_between_passes(rng, tmp_path
         assert (first[0] is second[0]) == kept
 
 
-def test_the_survey_ignores_order_batching_and_repetition(rng):
+def test_column_statistics_ignore_order_batching_and_repetition(rng):
     x, weight = rng.normal(size=(500, 3)) + 1e8, rng.integers(0, 3, 500)
     x[:70, 0] = np.nan
-    spread, sample, missing, _ = survey(Stream(x, weight), 40)
+    spread, sample, missing, _ = column_statistics(Stream(x, weight), 40)
     repeated = rng.permutation(np.repeat(x, weight, 0))
     jax.tree.map(
-        np.testing.assert_array_equal, sample, survey(Stream(np.array_split(repeated, 9)), 40)[1]
+        np.testing.assert_array_equal,
+        sample,
+        column_statistics(Stream(np.array_split(repeated, 9)), 40)[1],
     )
     assert missing
     assert np.count_nonzero(sample.weight) == 40

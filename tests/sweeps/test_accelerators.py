@@ -15,6 +15,7 @@ import jaxpretrain as jp
 from jaxpretrain import problems
 from jaxpretrain.cli import app
 from jaxpretrain.cli.benchmark import run
+from jaxpretrain.core.protocols import LossOptions
 from jaxpretrain.native.library import path_in_use
 from jaxpretrain.sweeps.chunks import Cell
 from jaxpretrain.sweeps.throughput import measure_throughput
@@ -37,7 +38,7 @@ def sweep(problem):
 def fit(model):
     def fit_and_score(x):
         params = jp.solve(jax.random.key(0), model, x).params
-        return model.transform(params, x), model.has_loss and model.loss(
+        return model.transform(params, x), LossOptions(model).has_loss and model.loss(
             params, jp.Batch(x, x[:, 0])
         )
 
@@ -90,7 +91,7 @@ def test_a_convolutional_training_step_lowers_too(key):
     model, solver = jp.InfoNCE(jp.encoders.ResNet(), views=jp.Crop()), jp.Training()
     batch = jp.Batch(np.zeros((2, 32, 32, 3), np.float32), np.ones(2, np.float32))
     step = jax.jit(
-        lambda: solver.update(model, solver.begin(model, batch, key, None), batch, key).loss
+        lambda: solver.update(model, solver.begin(model, batch, key, None), batch, key)[0].loss
     )
     assert "convolution" in jax.export.export(step, platforms=("cuda", "tpu"))().mlir_module()
 

@@ -8,7 +8,8 @@ import numpy as np
 from jaxpretrain.core.data import Batch, Moments, sound_root
 from jaxpretrain.runtime.kept_programs import bounded_jit
 from jaxpretrain.runtime.threads import in_threads, one_blas_thread
-from jaxpretrain.solvers.streams.stream import Piece, Stream
+from jaxpretrain.solvers.streams.pieces import Piece
+from jaxpretrain.solvers.streams.stream import Stream
 
 # Total weight, mean, and scatter about the mean.
 Sums = tuple[float, np.ndarray, np.ndarray]

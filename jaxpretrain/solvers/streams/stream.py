@@ -11,10 +11,7 @@ from jaxtyping import Float, Shaped
 
 from jaxpretrain.core.data import Batch
 from jaxpretrain.core.types import DType, RowSource, Unlabeled, Weights
-from jaxpretrain.solvers.streams.pieces import Piece, check_weights, pad, padded_size
 from jaxpretrain.solvers.streams.source import Source, is_batches
-
-__all__ = ["Piece", "Stream", "check_weights", "is_batches", "pad", "padded_size"]
 
 Matrix = Shaped[np.ndarray, "_ d"]
 

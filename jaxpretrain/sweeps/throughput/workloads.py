@@ -80,9 +80,7 @@ def clustered_rows(m: int, d: int) -> np.ndarray:
 def em_step(covariance: str, devices: Sequence[Any], m: int, d: int) -> Job:
     model, x = Mixture(COMPONENTS, covariance, "learned", start="random"), clustered_rows(m, d)
     params = jax.jit(model.init)(jax.random.key(0), as_data(x[:1024]))
-    step = jax.jit(
-        lambda p, rows: model.maximise(p, expectation(model, p, rows), jnp.full(d, 1e-6))
-    )
+    step = jax.jit(lambda p, rows: model.update(p, expectation(model, p, rows), jnp.full(d, 1e-6)))
     arguments = jax.device_get(params), shard_rows(x, devices=devices)
     statistics = d * (d + 3) // 2 if covariance == "full" else 2 * d
     return Job(step, arguments, m, 4 * m * COMPONENTS * statistics)

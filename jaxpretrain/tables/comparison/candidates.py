@@ -25,7 +25,7 @@ from jaxpretrain.tables.comparison.ranking import (
 )
 from jaxpretrain.tables.comparison.text_peers import on_tfidf, on_vectors
 from jaxpretrain.tables.fit import TableFit
-from jaxpretrain.tables.labels import PartlyLabeled
+from jaxpretrain.tables.partly_labeled import PartlyLabeled
 from jaxpretrain.tables.pipeline import Pipeline, Pretrained, phase_keys
 
 # Ridge fits to some of a representation's blocks. The kernel's needs no pretraining.

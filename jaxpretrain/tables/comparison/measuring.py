@@ -14,7 +14,7 @@ from jaxpretrain.tables.comparison.candidates import Candidate
 from jaxpretrain.tables.comparison.metrics import METRICS, metrics_for
 from jaxpretrain.tables.comparison.ranking import PRETRAINED
 from jaxpretrain.tables.fit import TableFit
-from jaxpretrain.tables.labels import PartlyLabeled
+from jaxpretrain.tables.partly_labeled import PartlyLabeled
 
 _SHUFFLED_ROWS = 256
 

@@ -27,9 +27,9 @@ from jaxpretrain.tables.comparison.splits import (
     stratified_order,
 )
 from jaxpretrain.tables.comparison.statistics import Scored, bootstrap
-from jaxpretrain.tables.design import read_groups, read_times
+from jaxpretrain.tables.design_columns import read_groups, read_times
 from jaxpretrain.tables.encoding import EncodedTable
-from jaxpretrain.tables.labels import PartlyLabeled, TooFewRandomLabels
+from jaxpretrain.tables.partly_labeled import PartlyLabeled, TooFewRandomLabels
 from jaxpretrain.tables.pipeline import Pipeline
 
 LEAST_LABELS = 12

@@ -22,7 +22,7 @@ from jaxpretrain.tables.label_files.row_keys import Keys, read_keys, row_keys, s
 from jaxpretrain.tables.reading.files import read_table
 from jaxpretrain.tables.reading.grids import ReadOptions
 from jaxpretrain.tables.reading.table import Table
-from jaxpretrain.tables.reading.targets import portable_labels
+from jaxpretrain.tables.reading.target_text import portable_labels
 
 # The file's own columns. A table's column of the same name is written as "line (as given)".
 LINE, SELECTION, DRAW, KEY = OWN_COLUMNS = "line", "selection", "draw", "row key"

@@ -13,7 +13,7 @@ from jaxpretrain.tables.label_files.files import LabelFiles
 from jaxpretrain.tables.labelling.design import LEAST_LABELS
 from jaxpretrain.tables.reading.respelling import respelt_numbers
 from jaxpretrain.tables.reading.table import Table
-from jaxpretrain.tables.reading.targets import label_words, portable_labels, refuse_respelt
+from jaxpretrain.tables.reading.target_text import label_words, portable_labels, refuse_respelt
 
 SKIP = "skip"
 OUTDATED = (

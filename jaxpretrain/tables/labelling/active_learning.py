@@ -17,7 +17,7 @@ from jaxpretrain.runtime.compiling import jit_by_effort
 from jaxpretrain.runtime.threads import one_blas_thread
 from jaxpretrain.solvers.streams.pieces import padded_size
 from jaxpretrain.tables.columns.vectors import Embed
-from jaxpretrain.tables.labels import PartlyLabeled
+from jaxpretrain.tables.partly_labeled import PartlyLabeled
 from jaxpretrain.tables.pipeline import Pipeline, Pretrained, phase_keys
 
 MOST_COUNT = 2000

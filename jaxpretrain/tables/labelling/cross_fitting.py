@@ -17,7 +17,7 @@ from jaxpretrain.runtime.threads import in_threads, one_blas_thread
 from jaxpretrain.tables.labelling.design import FOLDS, Design, Draw, Part
 from jaxpretrain.tables.labelling.prediction_powered import Sample
 from jaxpretrain.tables.labelling.randomness import two_sample_p_value
-from jaxpretrain.tables.labels import PartlyLabeled
+from jaxpretrain.tables.partly_labeled import PartlyLabeled
 from jaxpretrain.tables.pipeline import Pipeline, Pretrained, phase_keys
 
 _NOT_RANDOM = (

@@ -10,8 +10,8 @@ from jaxtyping import Bool, Float, Int
 
 from jaxpretrain.core.types import RowSelection, Targets
 from jaxpretrain.tables.columns.cells import sample
-from jaxpretrain.tables.design import column_of, read_groups, read_strata, read_weights
-from jaxpretrain.tables.labels import PartlyLabeled, TooFewRandomLabels
+from jaxpretrain.tables.design_columns import column_of, read_groups, read_strata, read_weights
+from jaxpretrain.tables.partly_labeled import PartlyLabeled, TooFewRandomLabels
 
 FOLDS, LEAST_LABELS = 5, 10
 _PREDICTED_ROWS = 50_000

@@ -14,11 +14,11 @@ from jaxpretrain.learners.base import Learner
 from jaxpretrain.learners.default import default_learner
 from jaxpretrain.tables.columns.cells import read_words, some
 from jaxpretrain.tables.columns.vectors import Embed
-from jaxpretrain.tables.design import column_of
+from jaxpretrain.tables.design_columns import column_of
 from jaxpretrain.tables.labelling.cross_fitting import CrossFit, check_request, cross_fit
 from jaxpretrain.tables.labelling.design import LEAST_LABELS, Design, Draw, Part
 from jaxpretrain.tables.labelling.mean_intervals import Interval, Means
-from jaxpretrain.tables.labels import PartlyLabeled
+from jaxpretrain.tables.partly_labeled import PartlyLabeled
 from jaxpretrain.tables.pipeline import Pipeline
 
 ASSUMPTION = (

@@ -23,8 +23,9 @@ from jaxpretrain.learners.base import Learner
 from jaxpretrain.learners.default import default_learner
 from jaxpretrain.runtime.kept_programs import bounded_jit
 from jaxpretrain.solvers import Optax, solve
+from jaxpretrain.solvers.optimizers import first_params
 from jaxpretrain.tables.columns.cells import AnyTable, Matrix, Name, take
-from jaxpretrain.tables.columns.labels import infer_task, unmasked
+from jaxpretrain.tables.columns.target_array import infer_task, unmasked
 from jaxpretrain.tables.columns.vectors import Embed
 from jaxpretrain.tables.encoding import Encoding
 from jaxpretrain.tables.labelling.cross_fitting import CrossFit, check_request, cross_fit
@@ -43,7 +44,7 @@ from jaxpretrain.tables.labelling.identification import (
 from jaxpretrain.tables.labelling.prediction_powered import tune_lambda
 from jaxpretrain.tables.labelling.roots import Search, Square, is_smooth
 from jaxpretrain.tables.labelling.score_intervals import ScoreTest
-from jaxpretrain.tables.labels import PartlyLabeled
+from jaxpretrain.tables.partly_labeled import PartlyLabeled
 from jaxpretrain.tables.pipeline import Pipeline
 
 MOST_PARAMETERS = 200
@@ -163,9 +164,8 @@ def solve_equations(
     design, y = fitted.design, fitted.design.data.y
     with widest_floats():
         rows = x[design.random], y[design.random]
-        own = type(target).default_solver is not Target.default_solver
         pilot = solve(
-            jax.random.key(0), target, rows, None if own else _PILOT, weight=design.weight
+            jax.random.key(0), target, rows, target.default_solver() or _PILOT, weight=design.weight
         )
         if pilot.status == Status.NON_FINITE:
             raise ValueError(
@@ -176,7 +176,9 @@ def solve_equations(
             raise ValueError(
                 f"The target has {len(start):,} parameters; the most is {MOST_PARAMETERS}."
             )
-        first = target.rough_init(jax.random.key(0), target.prepare(as_data(rows, design.weight)))
+        first = first_params(
+            target, jax.random.key(0), target.prepare(as_data(rows, design.weight)), None
+        )
         equations = Equations(target, pilot.params, x, fitted, beyond_table)
         found = _estimates(equations, _flattened(first), start, level, np.ones(len(start), bool))
         helped, alone = jax.device_get(_as_parameters(pilot.params, found))

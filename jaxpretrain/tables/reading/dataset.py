@@ -21,7 +21,7 @@ from jaxpretrain.tables.columns.vectors import Embed, Source
 from jaxpretrain.tables.reading.frames import embedded_cells, note_missing_cells, to_values
 from jaxpretrain.tables.reading.grids import MOST_COLUMNS, embed_sources
 from jaxpretrain.tables.reading.table import Table
-from jaxpretrain.tables.reading.targets import read_target
+from jaxpretrain.tables.reading.target_text import read_target
 
 
 @dataclasses.dataclass(frozen=True)

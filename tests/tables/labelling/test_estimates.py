@@ -14,7 +14,7 @@ from jaxpretrain.tables.labelling.cross_fitting import CrossFit, cross_fit_heads
 from jaxpretrain.tables.labelling.design import FOLDS, Design
 from jaxpretrain.tables.labelling.mean import summarise
 from jaxpretrain.tables.labelling.parameter import solve_equations
-from jaxpretrain.tables.labels import PartlyLabeled
+from jaxpretrain.tables.partly_labeled import PartlyLabeled
 from jaxpretrain.tables.pipeline import Pipeline
 
 

@@ -7,12 +7,13 @@ import numpy as np
 
 from jaxpretrain.core.data import Batch, Moments
 from jaxpretrain.runtime.threads import in_threads, one_blas_thread
-from jaxpretrain.solvers.streams.stream import Piece, Stream, padded_size
+from jaxpretrain.solvers.streams.pieces import Piece, padded_size
+from jaxpretrain.solvers.streams.stream import Stream
 
 _BLOCK_NUMBERS = 2**15
 
 
-class Survey(NamedTuple):
+class ColumnStatistics(NamedTuple):
     spread: Moments  # its root is one row, of deviations
     sample: Batch
     missing: bool  # whether any cell is NaN
@@ -55,16 +56,20 @@ class _Sample(NamedTuple):
         return _Sample(rows[first[:size]], np.bincount(group, weight)[:size], hashes[:size])
 
 
-def survey(stream: Stream, sample_rows: int, earlier: Moments | None = None) -> Survey:
+def column_statistics(
+    stream: Stream, sample_rows: int, earlier: Moments | None = None
+) -> ColumnStatistics:
     """`earlier` stands in for the mean of a column that has no value here."""
     if earlier is not None:
-        return _survey(stream, sample_rows, earlier)
+        return _column_statistics(stream, sample_rows, earlier)
     if sample_rows not in stream.statistics:
-        stream.statistics[sample_rows] = _survey(stream, sample_rows, None)
+        stream.statistics[sample_rows] = _column_statistics(stream, sample_rows, None)
     return stream.statistics[sample_rows]
 
 
-def _survey(stream: Stream, sample_rows: int, earlier: Moments | None) -> Survey:
+def _column_statistics(
+    stream: Stream, sample_rows: int, earlier: Moments | None
+) -> ColumnStatistics:
     def describe(piece: Piece) -> tuple[_Columns, bool, _Sample]:
         complete = bool(np.isfinite(piece[0]).all())
         if not complete:
@@ -90,7 +95,7 @@ def _survey(stream: Stream, sample_rows: int, earlier: Moments | None) -> Survey
     centre, root = jax.device_put([mean.astype(stream.dtype), deviation[None].astype(stream.dtype)])
     order = np.lexsort(sample.rows.T[::-1])
     batch = stream.to_device(sample.rows[order], sample.weight[order], padded_size(len(order)))
-    return Survey(Moments(centre, root, total), batch, missing, rows)
+    return ColumnStatistics(Moments(centre, root, total), batch, missing, rows)
 
 
 def _columns(rows: np.ndarray, weight: np.ndarray, complete: bool) -> _Columns:

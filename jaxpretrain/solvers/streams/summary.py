@@ -11,8 +11,8 @@ from jaxpretrain.core.target import Target
 from jaxpretrain.core.types import RowSource, Weights
 from jaxpretrain.solvers.streams.pieces import Piece, join
 from jaxpretrain.solvers.streams.source import Source
+from jaxpretrain.solvers.streams.statistics import column_statistics
 from jaxpretrain.solvers.streams.stream import Stream
-from jaxpretrain.solvers.streams.survey import survey
 
 _SAMPLE_NUMBERS, _LEAST_SAMPLE = 2**22, 64
 
@@ -44,7 +44,7 @@ def summarise(target: Target, source: Source) -> Summary:
     """Raises if the target refuses these rows."""
     options = StreamOptions(target)
     if has_statistics(target, source):
-        spread, sample, missing, rows = survey(source, options.start_rows)  # type: ignore[arg-type]
+        spread, sample, missing, rows = column_statistics(source, options.start_rows)  # type: ignore[arg-type]
         # Without its padding, which would hide too few rows from the target.
         shown = jax.tree.map(
             lambda a: jax.ShapeDtypeStruct((min(rows, len(a)), *a.shape[1:]), a.dtype), sample

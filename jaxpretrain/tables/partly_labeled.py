@@ -10,7 +10,7 @@ from jaxtyping import Bool, Num
 from jaxpretrain.core.checks import check_choice
 from jaxpretrain.core.types import RowSelection, TableLike, Targets
 from jaxpretrain.tables.columns.cells import AnyTable, Name, as_table
-from jaxpretrain.tables.columns.labels import (
+from jaxpretrain.tables.columns.target_array import (
     TASKS,
     encode_classes,
     infer_task,

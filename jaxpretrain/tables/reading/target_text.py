@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from jaxpretrain.tables.columns.cells import some
-from jaxpretrain.tables.columns.labels import MOST_CLASSES, infer_task, suspected_sentinel
+from jaxpretrain.tables.columns.target_array import MOST_CLASSES, infer_task, suspected_sentinel
 from jaxpretrain.tables.reading.numerals import Numerals, unambiguous
 from jaxpretrain.tables.reading.respelling import respelt_dates
 from jaxpretrain.tables.reading.table import Table
