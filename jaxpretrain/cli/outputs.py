@@ -50,12 +50,15 @@ def _folder_of(command: str, marker: str, key: str) -> Writer:
 def _is_model_of_a_table(path: Path) -> bool:
     import safetensors
 
+    from jaxpretrain.storage.migrations import stored_kind
+
     try:
         with safetensors.safe_open(path, "numpy") as file:
-            content = json.loads((file.metadata() or {})["content"])
+            metadata = file.metadata() or {}
     except safetensors.SafetensorError:
         return False
-    return content.get("kind") == {"ours": "TableModel"} or bool(content.get("table"))
+    kind = stored_kind(json.loads(metadata["content"]), int(metadata["format_version"]))
+    return kind == {"ours": "TableModel"}
 
 
 def _is_estimate(path: Path) -> bool:

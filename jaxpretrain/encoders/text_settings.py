@@ -48,7 +48,7 @@ class TextSettings(NamedTuple):
 
 
 def basic_settings(source: PathLike) -> TextSettings:
-    """Those of the network and its pooling. A model stored without a recipe followed no others."""
+    """Those of the network and its pooling."""
     hub.require(source, "config.json")
     config = read_json(source, "config.json")
     require_settings(source, {"model_type": "none"} | config, _NETWORK)

@@ -60,6 +60,11 @@ def upgrade_model(content: Json, arrays: Arrays, version: int) -> Json:
     return _upgraded(content, arrays) if version < FORMAT_VERSION else content
 
 
+def stored_kind(content: Json, version: int) -> Json:
+    """The class of what a model file holds, from its JSON alone."""
+    return (_from_version_1(content) if version == 1 else content).get("kind")
+
+
 def _from_version_1(content: Json) -> Json:
     """Version 1 held one estimator, and beside it any table's columns, target and classes."""
     estimator = _object(content["estimator"], **content["settings"]["fields"])
@@ -179,6 +184,11 @@ def _view_params(node: Json, arrays: Arrays) -> None:
     fields["cluster_strength"] = pack(strength, arrays)
 
 
+def _embedded(node: Json, arrays: Arrays) -> None:
+    """The third release kept no recipe, and followed only an encoder's basic settings."""
+    node["fields"].setdefault("basic", node["fields"].get("recipe") is None)
+
+
 def _density(node: Json, arrays: Arrays) -> None:
     """Earlier releases did not keep what `summary` reads."""
     if node["fitted"]:
@@ -192,6 +202,7 @@ _STEPS: dict[str, Callable[[Json, Arrays], object]] = {
     "GaussianProcess": _gaussian_process,
     "ValueLikelihood": _value_likelihood,
     "ViewParams": _view_params,
+    "EmbeddedColumn": _embedded,
     "FactorAnalysis": _density,
     "LatentClass": _density,
     "ProcessParams": lambda node, _: node["fields"].setdefault("hyperparameters", None),

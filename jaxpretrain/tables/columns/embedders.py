@@ -168,7 +168,7 @@ def load_embedder(source: str, basic: bool = False, prefix: str | None = None) -
     """A ResNet, which timm publishes with no `model_type`, or else a BERT.
 
     Args:
-        basic: follow only what a model that was stored without a recipe was fitted with.
+        basic: ignore the publisher's prefix, prompt and preprocessing.
         prefix: that of a fitted model. A copy of an encoder may not show that it wants one.
     """
     # A local file may be replaced while we run.

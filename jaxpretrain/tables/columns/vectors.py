@@ -38,9 +38,9 @@ class Embedded(Kind):
 
     Attributes:
         checksum: of the weights that the fit used; None for a function.
-        recipe: its tokenizer and settings. A model that was stored without them has None, and
-            goes on ignoring the settings that it ignored.
+        recipe: its tokenizer and settings, as the fit found them.
         revision: the encoder's commit on Hugging Face.
+        basic: whether to ignore the publisher's prefix, prompt and preprocessing.
     """
 
     kind = "vector"
@@ -49,6 +49,7 @@ class Embedded(Kind):
     checksum: str | None = None
     recipe: dict[str, Any] | None = dataclasses.field(default=None, hash=False)
     revision: str | None = None
+    basic: bool = False
 
     @classmethod
     def fit(cls, name: Name, cells: Cells, source: Source) -> Self:
@@ -73,7 +74,7 @@ class Embedded(Kind):
     @property
     def _embedder(self) -> "Embedder":
         recipe = self.recipe or {}
-        embedder = _load(self.location, self.recipe is None, recipe.get("prefix"))
+        embedder = _load(self.location, self.basic, recipe.get("prefix"))
         remedy = f"Pass --embed NAME@{self.revision}" if self.revision else "Restore its files"
         if embedder.checksum != self.checksum:
             raise ValueError(
