@@ -12,10 +12,13 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import jaxpretrain as jp
+from jaxpretrain.learners import padding
 from jaxpretrain.runtime.threads import one_blas_thread
 
 # The folders whose tests call only what users call.
 PUBLIC_TESTS = ("cli", "comparison", "labelling", "learners", "recipes", "sklearn", "sweeps")
+# Those whose results could depend on how XLA optimises: CI compiles them as users do.
+AS_USERS = ("tests/native", "tests/core", "tests/runtime", "tests/test_contract.py")
 
 
 def pytest_addoption(parser):
@@ -31,6 +34,13 @@ def pytest_configure(config):
         if version("jaxlib").startswith("0.10."):
             flags.append("--xla_cpu_use_fusion_emitters=false")
     os.environ["XLA_FLAGS"] = " ".join([os.environ.get("XLA_FLAGS", ""), *flags])
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.nodeid.startswith(AS_USERS) and not item.get_closest_marker("slow"):
+            item.add_marker("as_users")
 
 
 # Two devices, so that sharded rows and seeds take the paths that they do on many.
@@ -60,6 +70,15 @@ def share_the_cores_between_workers():
 @pytest.fixture(scope="session", autouse=True)
 def keep_vectors_apart(tmp_path_factory):
     os.environ["JAXPRETRAIN_CACHE"] = str(tmp_path_factory.mktemp("vectors"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def least_labels():
+    """The default head fits 64 padded labels in a third of the time. Yields what users get."""
+    with pytest.MonkeyPatch.context() as patch:
+        usual = padding.LEAST_LABELS
+        patch.setattr(padding, "LEAST_LABELS", 64)
+        yield usual
 
 
 @pytest.fixture

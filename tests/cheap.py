@@ -16,9 +16,10 @@ class Regression:
         self.classes = classes
 
     def fit(self, key, x_unlabeled, x, y):
+        centre, spread = x_unlabeled.mean(axis=0), x_unlabeled.std(axis=0) + 1e-300
+
         def design(rows):
-            scores = (rows - x_unlabeled.mean(axis=0)) / (x_unlabeled.std(axis=0) + 1e-300)
-            return np.c_[np.nan_to_num(scores), np.ones(len(rows))]
+            return np.column_stack([np.nan_to_num((rows - centre) / spread), np.ones(len(rows))])
 
         coef = np.linalg.lstsq(design(x), np.eye(self.classes)[y] if self.classes else y)[0]
 

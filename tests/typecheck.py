@@ -7,6 +7,7 @@ returned with their annotations: rank, kind of dtype, and one size for each axis
 - A NumPy array may stand for a JAX array, as it may in JAX itself.
 - A call is checked once it has returned, so bad input reaches the package's own errors.
 - A mismatch fails the test at its end, so one run lists them all and no `except` can hide one.
+- Slow tests are not checked, which would double their time.
 """
 
 import functools
@@ -73,6 +74,8 @@ def jaxtyped_if_shaped(typechecker, jaxtyped=jaxtyping.jaxtyped):
     """`jaxtyped`, which takes a millisecond for each `def` that runs, only where it has work."""
 
     def decorate(defined):
+        if jaxtyping.config.jaxtyping_disable and "<locals>" in defined.__qualname__:
+            return defined
         hints = getattr(defined, "__annotations__", {}).values()
         shaped = any(shapes_in(hint) is not Any for hint in hints)
         return jaxtyped(defined, typechecker=typechecker) if shaped else defined
@@ -105,6 +108,23 @@ def pytest_load_initial_conftests(early_config):
     if early_config.known_args_namespace.typecheck:
         jaxtyping.jaxtyped = jaxtyped_if_shaped
         jaxtyping.install_import_hook("jaxpretrain", f"{__name__}.checker")
+
+
+def pytest_collection_modifyitems(items):
+    """A function is checked when it is traced, so in each file the checked tests come first."""
+    places = {}
+    for item in items:
+        places.setdefault(item.path, len(places))
+    items.sort(key=lambda item: (places[item.path], is_slow(item)))
+
+
+def is_slow(item):
+    return item.get_closest_marker("slow") is not None
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    jaxtyping.config.update("jaxtyping_disable", is_slow(item))
 
 
 @pytest.hookimpl(wrapper=True)

@@ -51,7 +51,7 @@ def fit_head_padded(
     x: Matrix,
     y: Num[np.ndarray, "n ..."],
     weight: Weight,
-    least: int = LEAST_LABELS,
+    least: int | None = None,
 ) -> Fit:
     """`learner.fit_head`, on labels padded likewise, to `least` or the next power of two."""
     x, y, weights = _pad_labeled(learner, x, y, weight, least)
@@ -68,7 +68,7 @@ def fit_padded(
     weight: Weight,
 ) -> Fit:
     """`learner.fit`, with both sets of rows padded likewise."""
-    x, y, weights = _pad_labeled(learner, x, y, weight, LEAST_LABELS)
+    x, y, weights = _pad_labeled(learner, x, y, weight, None)
     if takes(learner, "unlabeled_weight"):
         unlabeled, weights["unlabeled_weight"] = _pad_unlabeled(
             learner, unlabeled, unlabeled_weight
@@ -86,10 +86,10 @@ def _pad_unlabeled(learner: Learner, rows: Matrix, weight: Weight) -> tuple[np.n
 
 
 def _pad_labeled(
-    learner: Learner, x: Matrix, y: Num[np.ndarray, "n ..."], weight: Weight, least: int
+    learner: Learner, x: Matrix, y: Num[np.ndarray, "n ..."], weight: Weight, least: int | None
 ) -> tuple[np.ndarray, np.ndarray, dict[str, np.ndarray]]:
     if takes(learner, "weight"):
-        (x, y), weight = pad((x, y), weight, padded_size(len(y), least))
+        (x, y), weight = pad((x, y), weight, padded_size(len(y), least or LEAST_LABELS))
         return x, y, {"weight": weight}
     if np.ptp(weight) > 0:
         raise ValueError(

@@ -15,6 +15,8 @@ from jaxpretrain.numerics.principal import principal_axes
 VIEWS = ("vectors", "principal", "neighbours")
 _RANK, _GRAPH_ROWS, _NEIGHBOURS, _HOPS = 128, 4096, 10, 4
 
+View = Float[Array, " _"]
+
 
 class VectorViews(NamedTuple):
     """Three views, each centred and of length 1. A vector of zeros is missing, and gives zeros.
@@ -57,7 +59,7 @@ class VectorViews(NamedTuple):
         width, rank = self.weighted_axes.shape[-2:]
         return width, rank, rank
 
-    def __call__(self, vector: Row) -> tuple[Row, Row, Row]:
+    def __call__(self, vector: Row) -> tuple[Row, View, View]:
         direction = _centred(_directions(vector), self.mean)
         around = jnp.mean(jnp.asarray(self.smoothed)[_nearest(self.nodes, direction)], axis=0)
         principal = unit_rows(direction @ self.weighted_axes)

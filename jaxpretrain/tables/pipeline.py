@@ -1,6 +1,7 @@
 """A table's way through a learner, in two steps: what needs no label, and what does."""
 
 import dataclasses
+import functools
 import threading
 from collections.abc import Callable, Mapping
 from typing import Self
@@ -27,7 +28,6 @@ from jaxpretrain.learners.base import (
 )
 from jaxpretrain.learners.default import default_learner
 from jaxpretrain.learners.padding import (
-    LEAST_LABELS,
     check_label_count,
     fit_head_padded,
     fit_padded,
@@ -111,7 +111,7 @@ class Pipeline:
         encoded = EncodedTable(table, encoding, rows, encoding(take(table, rows)), weight[rows])
         return Pretrained(self, self.build(encoding), encoded, key)
 
-    @property
+    @functools.cached_property
     def is_plain(self) -> bool:
         return isinstance(self.learner, Learner) if self.plain is None else self.plain
 
@@ -155,7 +155,7 @@ class Pretrained:
     Attributes:
         labeled_only: whether each fit runs phase 1 on its own labeled rows, as a baseline. The
             encoding is still that of all the rows.
-        least_labels: labels are padded to at least so many.
+        least_labels: labels are padded to at least so many, by default `LEAST_LABELS`.
         once: whether only one head will be fitted, so that compiling costs more than computing.
     """
 
@@ -164,7 +164,7 @@ class Pretrained:
     encoded: EncodedTable
     key: Key
     labeled_only: bool = False
-    least_labels: int = LEAST_LABELS
+    least_labels: int | None = None
     once: bool = False
     _shared: _SharedPretrainings = dataclasses.field(default_factory=_SharedPretrainings)
 

@@ -16,8 +16,9 @@ from jaxpretrain.problems import FactorProblem
 @pytest.fixture
 def command(tmp_path):
     def run(*arguments, status=0, python=()):
-        environment = os.environ | {
+        environment = {
             "JAX_COMPILATION_CACHE_DIR": str(tmp_path / "cache"),
+            **os.environ,
             "JAX_NUM_CPU_DEVICES": "2",
             "JAX_PLATFORMS": "cpu",
         }

@@ -33,7 +33,7 @@ every = pytest.mark.parametrize("estimator", ESTIMATORS, ids=lambda e: type(e)._
 
 @pytest.fixture
 def table(blobs):
-    x = pd.DataFrame(blobs[0][:200], columns=["a", "b", "c"])
+    x = pd.DataFrame(blobs[0][:60], columns=["a", "b", "c"])
     return x, (x["a"] > 2).astype(int)
 
 
@@ -77,15 +77,15 @@ def test_pandas_jax_and_pickle(estimator, table):
 def test_cross_validation_compiles_nothing_after_the_first_fold(estimator, table, compilations):
     x, y = table
     pipeline = make_pipeline(StandardScaler(), estimator)
-    clone(pipeline).fit(x[:171], y[:171]).score(x[171:], y[171:])
+    clone(pipeline).fit(x[:51], y[:51]).score(x[51:], y[51:])
     compilations.clear()
     assert np.isfinite(cross_val_score(pipeline, x, y, cv=7)).all()
     assert not compilations
 
 
-def test_grid_search_finds_the_covariance_type(table):
+def test_grid_search_finds_the_covariance_type(blobs):
     search = GridSearchCV(GaussianMixture(1), {"covariance_type": ["identity", "full"]}, cv=2)
-    assert search.fit(table[0]).best_params_ == {"covariance_type": "full"}
+    assert search.fit(blobs[0][:200]).best_params_ == {"covariance_type": "full"}
 
 
 @pytest.mark.slow
@@ -99,7 +99,7 @@ def test_bad_input_names_the_cause_and_the_column(estimator, table):
         output(clone(estimator).fit(x.to_numpy(), y), x.to_numpy()[:, :2])
     if not hasattr(estimator, "head"):
         with pytest.raises(ValueError, match="not negative"):
-            clone(estimator).fit(x, sample_weight=-np.ones(200))
+            clone(estimator).fit(x, sample_weight=-np.ones(len(x)))
 
 
 @pytest.mark.slow

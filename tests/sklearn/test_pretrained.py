@@ -125,7 +125,10 @@ def test_a_doubtful_minus_one_draws_a_warning():
 
 
 @pytest.mark.slow
-def test_ten_rounds_of_labelling_compile_the_head_at_most_twice(rng, compilations):
+def test_ten_rounds_of_labelling_compile_the_head_at_most_twice(
+    rng, compilations, least_labels, monkeypatch
+):
+    monkeypatch.setattr("jaxpretrain.learners.padding.LEAST_LABELS", least_labels)
     x = rng.normal(size=(300, 5))
     rounds = []
     for labels in range(20, 201, 20):

@@ -25,6 +25,8 @@ def without_the_forest():
     """It takes most of a call's time, and can only widen an interval."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(cross_fitting, "two_sample_p_value", lambda *_: 1.0)
+        # These fits hold Python's lock, so threads would only take turns.
+        patch.setattr(cross_fitting, "in_threads", map)
         yield
 
 

@@ -18,6 +18,12 @@ from jaxpretrain.tables.partly_labeled import PartlyLabeled
 from jaxpretrain.tables.pipeline import Pipeline
 
 
+@pytest.fixture(autouse=True)
+def without_threads(monkeypatch):
+    """These fits hold Python's lock, so threads would only take turns."""
+    monkeypatch.setattr("jaxpretrain.tables.labelling.cross_fitting.in_threads", map)
+
+
 class LeastSquares:
     def __init__(self, classes=None):
         self.classes = classes
