@@ -15,7 +15,7 @@ _FAR = 12.0  # stands for an infinite threshold
 _NODES, _HALVINGS, _PAIRS_AT_ONCE, _ROWS_AT_ONCE = 32, 30, 256, 4096
 _ROUNDING = 1e-14
 
-Tables = Float[np.ndarray, "pairs L L"]
+CrossTabulations = Float[np.ndarray, "pairs L L"]
 Cuts = Float[np.ndarray, "pairs L+1"]
 
 
@@ -73,10 +73,10 @@ def efficiency(thresholds: Float[np.ndarray, " _"]) -> float:
     return float(np.sum(np.diff(np.exp(-(cuts**2) / 2)) ** 2 / np.diff(ndtr(cuts))) / (2 * np.pi))
 
 
-def _continuity_corrected(tables: Tables, row_weight: float) -> Tables:
+def _continuity_corrected(tables: CrossTabulations, row_weight: float) -> CrossTabulations:
     """Fill the empty cells of tables with no concordant pair of rows, or no discordant one."""
 
-    def concordant(tables: Tables) -> np.ndarray:
+    def concordant(tables: CrossTabulations) -> np.ndarray:
         return np.sum(tables[:, 1:, 1:] * tables.cumsum(1).cumsum(2)[:, :-1, :-1], axis=(1, 2))
 
     monotone = (concordant(tables) == 0) | (concordant(tables[:, ::-1]) == 0)
@@ -104,7 +104,7 @@ def _cross_tables(
     return total.reshape(width, most, width, most).swapaxes(1, 2), list(map(len, found))
 
 
-def _maximise(tables: Tables, first: Cuts, second: Cuts) -> Float[np.ndarray, " pairs"]:
+def _maximise(tables: CrossTabulations, first: Cuts, second: Cuts) -> Float[np.ndarray, " pairs"]:
     """Bisection on the likelihood's derivative in the angle t = arcsin(correlation).
 
     The joint distribution function is Phi(h) Phi(k) + the integral from 0 to t of `density`.
@@ -117,7 +117,7 @@ def _maximise(tables: Tables, first: Cuts, second: Cuts) -> Float[np.ndarray, " 
         sine, cosine = np.sin(angles)[:, None, None], np.cos(angles)[:, None, None]
         return np.exp((h * k * sine - (h * h + k * k) / 2) / cosine**2) / (2 * np.pi)
 
-    def cells(corners: Float[np.ndarray, "pairs h k"]) -> Tables:
+    def cells(corners: Float[np.ndarray, "pairs h k"]) -> CrossTabulations:
         return np.diff(np.diff(np.pad(corners, ((0, 0), (1, 1), (1, 1))), axis=1), axis=2)
 
     angle = np.zeros((len(tables), 1))

@@ -102,7 +102,7 @@ class Comparison:
 
     @property
     def from_pretraining(self) -> Range:
-        """What the unlabeled rows add: the pretrained learner over itself without them."""
+        """What the unlabeled rows add: the pretrained learner over the same one with none."""
         return self.lead(PRETRAINED, LABELS_ONLY)
 
     @property
