@@ -11,6 +11,7 @@ _HOMES = {
     "TableModel": "sklearn.table_model",
     "save_model": "storage.models",
     "load_model": "storage.models",
+    "convert_pickle": "storage.migrations",
     "save_comparison": "reports.comparison",
     "save_sweep": "reports.sweep",
     "load_sweep": "reports.sweep",

@@ -8,8 +8,8 @@ import typer
 from jaxpretrain.cli import benchmark, distill, reproduce, sweep, tables
 from jaxpretrain.cli import compare as compare
 from jaxpretrain.cli import estimate as estimate
+from jaxpretrain.cli import fit_predict as fit_predict
 from jaxpretrain.cli import labelling as labelling
-from jaxpretrain.cli import models as models
 from jaxpretrain.cli.interrupts import end_soon_after_interrupt
 
 app = typer.Typer(

@@ -132,7 +132,7 @@ def scenes(
     seed: Annotated[int, typer.Option(help="For the scenes.", min=0)] = 0,
     force: outputs.Force = False,
 ) -> None:
-    """Write small synthetic data in the layout that `distill` reads."""
+    """Write small synthetic data in the layout that `distill` reads, with 240 test files."""
     check_writable(out)
     from jaxpretrain import recipes
 

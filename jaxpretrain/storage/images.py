@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -58,7 +59,7 @@ def reading(path: Path) -> Iterator[None]:
     except ImportError as error:
         raise MissingDecoder(
             f"Reading {path} needs the extra `media` ({error}). Install it: "
-            "pip install 'jaxpretrain[media]'"
+            f"`{sys.executable} -m pip install av tifffile imagecodecs netpbmfile`."
         ) from error
     except Exception as error:  # decoders raise many kinds
         raise ValueError(f"Cannot read {path}: {error}. Repair or remove it.") from error

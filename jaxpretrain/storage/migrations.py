@@ -247,6 +247,12 @@ def convert_pickle(source: PathLike, destination: PathLike) -> None:
 
     Raises:
         ValueError: if it names anything else, or is damaged.
+
+    >>> import pathlib, pickle
+    >>> _ = pathlib.Path("old.pkl").write_bytes(pickle.dumps({"weights": np.ones(2)}))
+    >>> jp.io.convert_pickle("old.pkl", "new.model")
+    >>> jp.io.load_model("new.model")["weights"].tolist()
+    [1.0, 1.0]
     """
     if Path(destination).exists() and Path(destination).samefile(source):
         raise ValueError(f"{destination} is the pickle itself. Choose another destination.")

@@ -74,7 +74,8 @@ def load_model(path: PathLike, classes: Iterable[Any] = ()) -> Any:
         raise ValueError(f"There is no model file {path}.")
     damaged = (
         f"{path} is damaged, or is no jaxpretrain model. Check that the model is named first, "
-        "before any table. Otherwise fit it again, or restore a copy."
+        "before any table. If it is a pickle, convert it with jp.io.convert_pickle. Otherwise fit "
+        "it again, or restore a copy."
     )
     try:
         with safetensors.safe_open(path, "numpy") as file:

@@ -126,7 +126,7 @@ def test_groups_and_weights_reach_the_score_and_the_estimate(run, rng):
 
 @pytest.mark.slow
 def test_predict_streams(run, rng, monkeypatch):
-    monkeypatch.setattr("jaxpretrain.cli.models._BATCH_ROWS", 500)
+    monkeypatch.setattr("jaxpretrain.cli.fit_predict._BATCH_ROWS", 500)
     monkeypatch.setattr("jaxpretrain.tables.reading.layout._BLOCK_CELLS", 2000)
     table = patients(rng, 20_000)
     estimator = PretrainedRegressor(jp.Raw(), jp.Linear(1e-9))

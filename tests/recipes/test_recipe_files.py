@@ -49,7 +49,7 @@ def test_a_missing_extra_is_named_before_the_files_are_checked(
     shutil.rmtree(old) if old.is_dir() else old.unlink()
     old.with_suffix(suffix).touch()
     monkeypatch.delattr("jaxpretrain.recipes.folders.read_all")
-    with pytest.raises(ValueError, match=rf"{suffix} needs .* pip install 'jaxpretrain\[media\]'$"):
+    with pytest.raises(ValueError, match=rf"{suffix} needs .* -m pip install av tifffile"):
         read()
 
 

@@ -24,7 +24,7 @@ def classifier(x, y, labels, **settings):
 
 @pytest.fixture
 def command(tmp_path, monkeypatch):
-    monkeypatch.setattr("jaxpretrain.cli.models.start_jax", lambda: None)
+    monkeypatch.setattr("jaxpretrain.cli.fit_predict.start_jax", lambda: None)
     monkeypatch.chdir(tmp_path)
 
     def run(line):
