@@ -2,7 +2,6 @@ import gc
 import os
 import sys
 import traceback
-from importlib.metadata import version
 from pathlib import Path
 
 import jax
@@ -19,21 +18,6 @@ from jaxpretrain.runtime.threads import one_blas_thread
 PUBLIC_TESTS = ("cli", "comparison", "labelling", "learners", "recipes", "sklearn", "sweeps")
 # Those whose results could depend on how XLA optimises: CI compiles them as users do.
 AS_USERS = ("tests/native", "tests/core", "tests/runtime", "tests/test_contract.py")
-
-
-def pytest_addoption(parser):
-    parser.addoption("--optimised", action="store_true", help="compile as users do, not quickly")
-
-
-def pytest_configure(config):
-    # XLA reads these when the first program runs. Subprocesses inherit them.
-    flags = ["--xla_cpu_parallel_codegen_split_count=1"]
-    if not config.getoption("--optimised"):
-        # Nearly all of the suite's time is compilation, which these cut to a quarter.
-        flags.append("--xla_backend_optimization_level=0")
-        if version("jaxlib").startswith("0.10."):
-            flags.append("--xla_cpu_use_fusion_emitters=false")
-    os.environ["XLA_FLAGS"] = " ".join([os.environ.get("XLA_FLAGS", ""), *flags])
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -63,6 +47,7 @@ settings.load_profile("seeded")
 
 @pytest.fixture(scope="session", autouse=True)
 def share_the_cores_between_workers():
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # for subprocesses
     with one_blas_thread():
         yield
 

@@ -6,10 +6,23 @@ from nbclient import NotebookClient
 
 NOTEBOOKS = sorted(Path(__file__).parents[1].glob("notebooks/*.ipynb"))
 
+# Runs before a notebook's own cells, which stay as they are.
+SMALLER = """
+import jaxpretrain as jp
+from jaxpretrain.learners import padding
+
+def with_few_seeds(*arguments, seeds, sweep=jp.sweep, **settings):
+    return sweep(*arguments, seeds=min(seeds, 4), **settings)
+
+jp.sweep, padding.LEAST_LABELS = with_few_seeds, 64
+"""
+
 
 @pytest.mark.slow
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 def test_the_notebook_runs_and_draws(path):
-    notebook = NotebookClient(nbformat.read(path, 4), timeout=900).execute()
+    notebook = nbformat.read(path, 4)
+    notebook.cells.insert(0, nbformat.v4.new_code_cell(SMALLER))
+    NotebookClient(notebook, timeout=900).execute()
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
     assert any("image/png" in output.get("data", {}) for output in outputs)

@@ -21,7 +21,7 @@ from jaxpretrain.sklearn import PretrainedRegressor
 
 
 @pytest.mark.slow
-def test_hard_input_88_ever_new_shapes_keep_no_more_programs(monkeypatch, compilations):
+def test_hard_input_88_ever_new_shapes_keep_no_more_programs(monkeypatch, compilations, request):
     def fit(columns):
         PretrainedRegressor(jp.Raw(), jp.Linear()).fit(np.eye(9, columns), np.arange(9.0))
         gc.collect()
@@ -29,6 +29,8 @@ def test_hard_input_88_ever_new_shapes_keep_no_more_programs(monkeypatch, compil
 
     monkeypatch.setattr(kept_programs, "MOST_SMALL", 6)
     monkeypatch.setitem(kept_programs._KEPT, False, type(kept_programs._KEPT[False])())
+    gc.freeze()  # or each collection walks all that earlier tests left
+    request.addfinalizer(gc.unfreeze)
     live = [fit(columns) for columns in range(3, 11)]
     assert live[0] < live[4] == live[-1]
     compilations.clear()

@@ -51,19 +51,43 @@ def parameter(target, x, y, rows, **more):
     return np.array([np.hstack(jax.tree.leaves(part)) for part in found[:3]]), found.warnings
 
 
+def check_coverage(interval, truth, widest=np.inf):
+    """`interval(rng)` gives lows and highs, each pair of which must cover in 92% of 400 samples.
+
+    It stops sooner once the misses are so few that 92% would give them under 1 time in 500.
+    """
+    misses, widths = 0, []
+    for samples in range(1, SAMPLES + 1):
+        low, high = map(np.ravel, interval(np.random.default_rng(samples - 1)))
+        misses += ~((low <= truth) & (truth <= high))
+        widths.append(high[0] - low[0])
+        if stats.binom.cdf(misses.max(), samples, 1 - LEAST_COVERAGE) < 1 / 500:
+            break
+    assert (samples - misses.max()) / samples >= LEAST_COVERAGE
+    assert np.median(widths) < widest
+
+
 def check_mean(x, y, draw=simple, widest=np.inf, **more):
-    found = [mean(x, y, draw(np.random.default_rng(seed)), **more) for seed in range(SAMPLES)]
-    low, high = np.array([[np.ravel(f.low)[0], np.ravel(f.high)[0]] for f in found]).T
-    truth = 1 - y.mean() if y.dtype == bool else y.mean()
-    assert np.mean((low <= truth) & (truth <= high)) >= LEAST_COVERAGE
-    assert np.median(high - low) < widest
+    def interval(rng):
+        found = mean(x, y, draw(rng), **more)
+        return np.ravel(found.low)[0], np.ravel(found.high)[0]
+
+    check_coverage(interval, 1 - y.mean() if y.dtype == bool else y.mean(), widest)
 
 
-def check_parameter(target, x, y, truth, widest, **more):
-    draws = (simple(np.random.default_rng(seed)) for seed in range(SAMPLES))
-    _, low, high = np.stack([parameter(target, x, y, rows, **more)[0] for rows in draws], axis=1)
-    assert np.mean((low <= truth) & (truth <= high), axis=0).min() >= LEAST_COVERAGE
-    assert np.median((high - low)[:, 0]) < widest
+def check_parameter(target, x, y, truth, widest, draw=simple, **more):
+    check_coverage(lambda rng: parameter(target, x, y, draw(rng), **more)[0][1:], truth, widest)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_check_tells_95_percent_from_88(seed):
+    def interval(level):
+        rng = np.random.default_rng(seed)
+        return lambda _: rng.normal() + np.array(stats.norm.interval(level))
+
+    check_coverage(interval(0.95), 0)
+    with pytest.raises(AssertionError):
+        check_coverage(interval(0.88), 0)
 
 
 def least_squares(x, y):
@@ -140,26 +164,27 @@ def test_a_slope_under_a_model_that_is_right_but_for_a_few_rows():
 @pytest.mark.slow
 def test_a_slope_under_unequal_weights():
     chance = np.where(X[:, 1] > 0.5, 0.2, 0.04)
-    truth, covered = least_squares(X[:, :1], VALUE), []
-    for rng in map(np.random.default_rng, range(SAMPLES)):
+
+    def draw(rng):
         parts = (np.flatnonzero(chance == each) for each in (0.2, 0.04))
-        rows = np.hstack([rng.permutation(p)[: round(chance[p].sum())] for p in parts])
-        _, low, high = parameter(LINE, X, VALUE, rows, columns=[0], weight=1 / chance)[0]
-        covered.append((low <= truth) & (truth <= high))
-    assert np.mean(covered, axis=0).min() >= LEAST_COVERAGE
+        return np.hstack([rng.permutation(p)[: round(chance[p].sum())] for p in parts])
+
+    truth = least_squares(X[:, :1], VALUE)
+    check_parameter(LINE, X, VALUE, truth, np.inf, draw, columns=[0], weight=1 / chance)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("after", [False, True])
 def test_rare_cases_that_were_hunted_before_the_draw_or_after_it(after):
-    y, covered = Z[:, 3] > 1.4, []
-    for rng in map(np.random.default_rng, range(SAMPLES)):
+    y = Z[:, 3] > 1.4
+
+    def interval(rng):
         order = rng.permutation(ROWS)
         hunted = np.setdiff1d(np.flatnonzero(Z[:, 3] > 1.5), order[: 100 * after])
-        rows = np.r_[hunted, order[~np.isin(order, hunted)][:100]]
-        found = mean(X, y, rows, suggested=hunted)
-        covered.append(found.low[1] <= y.mean() <= found.high[1])
-    assert np.mean(covered) >= LEAST_COVERAGE
+        found = mean(X, y, np.r_[hunted, order[~np.isin(order, hunted)][:100]], suggested=hunted)
+        return found.low[1], found.high[1]
+
+    check_coverage(interval, y.mean())
 
 
 def test_a_quantile_allows_for_high_values_that_were_hunted_after_the_draw():
