@@ -17,8 +17,10 @@ _EXPONENT = r"(?:[eE][+-]?\d+)?"
 _CELL = (
     rf"^(?P<first>[+(-]?) ?(?P<currency>{_CURRENCY}|) ?(?P<second>[+(-]?)"
     rf"(?P<digits>[.,]?\d(?:[\d.,' ]*\d)?\.?{_EXPONENT}|(?i:inf(?:inity)?))"
-    r" ?(?P<third>[)-]?) ?(?P<unit>[\pL\p{Sc}%‰°℃℉][\pL\p{Sc}%°²³/.]{0,11}|)(?P<fourth>[)-]?)$"
+    r" ?(?P<third>[)-]?) ?(?P<unit>[\pL\p{Sc}%‰°℃℉][\pL\p{Sc}%°²³/.]*|)(?P<fourth>[)-]?)$"
 )
+# Checked apart: as a count in the pattern, it would take RE2 many times as long to compile.
+_LONGEST_UNIT = 12
 _TYPOGRAPHY = {"\N{MINUS SIGN}": "-", "[\xa0\u2009\u202f]": " ", "\u2019": "'"}
 _THOUSANDS_OR_FRACTION = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
 
@@ -51,6 +53,8 @@ class Numerals:
         for typeset, plain in _TYPOGRAPHY.items():
             cells = pc.replace_substring_regex(cells, typeset, plain)
         matches = pc.extract_regex(cells, _CELL)
+        is_short = pc.less_equal(pc.utf8_length(pc.struct_field(matches, "unit")), _LONGEST_UNIT)
+        matches = pc.if_else(is_short, matches, None)
 
         def joined(*names: str) -> pa.Array:
             parts = [pc.struct_field(matches, name).cast(pa.string()) for name in names]

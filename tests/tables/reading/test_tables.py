@@ -10,6 +10,7 @@ from jaxpretrain.storage.files import atomic, write_csv
 from jaxpretrain.tables.columns.encoder import encode
 from jaxpretrain.tables.reading import grids
 from jaxpretrain.tables.reading.frames import frame_for
+from jaxpretrain.tables.reading.numerals import Numerals
 
 HEADER = "width,height,colour,kind"
 ROWS = ["1.5,10,red,cat", "2.25,,blue,dog", "-3.5,30,red,", "4,45,green,cat", "5.5,52,blue,dog"]
@@ -126,6 +127,11 @@ def test_ambiguous_files_name_the_flag_that_mends_them(load, name):
 def test_numbers_never_silently_become_categories(load, cells, message):
     with pytest.raises(ValueError, match=message):
         load("size,kind\n" + "".join(f"{cell},{'ab'[i % 2]}\n" for i, cell in enumerate(cells)))
+
+
+def test_a_unit_has_at_most_twelve_letters():
+    cells = pd.Series(["3 " + "é" * letters for letters in (1, 12, 13)])
+    np.testing.assert_array_equal(Numerals.read(cells).point, [3, 3, np.nan])
 
 
 def test_other_formats_give_the_same_table(tmp_path):
