@@ -11,6 +11,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
+from jaxpretrain.learners.default import default_learner
 from jaxpretrain.sklearn import (
     FactorAnalysis,
     GaussianMixture,
@@ -46,7 +47,12 @@ def output(estimator, x):
 @pytest.mark.parametrize(
     "estimator", [*ESTIMATORS, LatentClass(), MixtureOfFactors()], ids=lambda e: type(e).__name__
 )
-def test_check_estimator(estimator):
+def test_check_estimator(estimator, monkeypatch):
+    def with_short_chains(*arguments, **settings):
+        learner = default_learner(*arguments, **settings)
+        return learner.replace(head=learner.head.replace(steps=20))
+
+    monkeypatch.setattr("jaxpretrain.sklearn.choice.default_learner", with_short_chains)
     results = check_estimator(type(estimator)(), on_fail=None, on_skip=None)
     failed = {r["check_name"]: r["exception"] for r in results if r["status"] == "failed"}
     if isinstance(estimator, PretrainedClassifier):
