@@ -8,10 +8,8 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn import datasets
-from typer.testing import CliRunner
 
 import jaxpretrain as jp
-from jaxpretrain.cli import app
 from jaxpretrain.problems import FactorProblem
 
 
@@ -58,12 +56,7 @@ def test_a_sweep_on_two_devices_gives_the_librarys_trials(command, tmp_path):
 
 
 @pytest.mark.slow
-def test_compare_fit_and_predict_on_a_table(command, tmp_path, monkeypatch):
-    def in_this_process(*lines):
-        return CliRunner().invoke(app, " ".join(lines), catch_exceptions=False).output
-
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("jax.config.update", lambda *_: None)
+def test_compare_fit_and_predict_on_a_table(command, run, tmp_path):
     x, y = datasets.make_moons(200, noise=0.06, random_state=0)
     truth = np.array(["=1+1", "007"])[y]
     table = pd.DataFrame(
@@ -72,14 +65,14 @@ def test_compare_fit_and_predict_on_a_table(command, tmp_path, monkeypatch):
     table.to_csv(tmp_path / "t.csv", index=False, sep=";")
     table.iloc[::-1, 1::-1].to_csv(tmp_path / "new.csv", index=False)
 
-    output = in_this_process(
-        "compare t.csv --target Kind --categorical kind --budgets 8,20 --draws 5 --out c",
-        "--baselines linear",
+    output = run(
+        "compare t.csv --target Kind --categorical kind --budgets 8,20 --draws 5 --out c "
+        "--baselines linear"
     )
     summary = json.loads((tmp_path / "c/summary.json").read_text())
     assert summary["sentence"] in output
     assert summary["design"]["labeled_rows"] == 40
-    in_this_process("fit t.csv --target kind --task classification --out model")
+    run("fit t.csv --target kind --task classification --out model")
     command("predict model new.csv --out p.csv")
     with (tmp_path / "p.csv").open(encoding="utf-8-sig") as file:
         assert [row["prediction"] for row in csv.DictReader(file)] == np.array(["'=1+1", "007"])[

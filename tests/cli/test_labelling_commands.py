@@ -3,25 +3,15 @@ import re
 import tracemalloc
 from pathlib import Path
 
-import jax
 import numpy as np
 import pandas as pd
 import pytest
-from typer.testing import CliRunner
 
 import jaxpretrain as jp
-from jaxpretrain.cli import app
 from jaxpretrain.sklearn import PretrainedRegressor
 from jaxpretrain.tables.columns.encoder import ColumnEncoder
 from jaxpretrain.tables.pipeline import Pretrained
 from jaxpretrain.tables.reading.frames import frame_for
-
-
-@pytest.fixture
-def run(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(jax.config, "update", lambda *_: None)
-    return lambda line: CliRunner().invoke(app, line.split(), catch_exceptions=False).output
 
 
 @pytest.mark.slow

@@ -49,7 +49,8 @@ def test_a_missing_extra_is_named_before_the_files_are_checked(
     shutil.rmtree(old) if old.is_dir() else old.unlink()
     old.with_suffix(suffix).touch()
     monkeypatch.delattr("jaxpretrain.recipes.folders.read_all")
-    with pytest.raises(ValueError, match=rf"{suffix} needs .* -m pip install av tifffile"):
+    install = r"-m pip install av tifffile imagecodecs netpbmfile`\.$"
+    with pytest.raises(ValueError, match=rf"{suffix} needs .* {install}"):
         read()
 
 
