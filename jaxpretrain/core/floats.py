@@ -60,6 +60,18 @@ def unless(good: Flag, value: T, recompute: Callable[[Array], T], operand: Array
     return lax.while_loop(lambda state: ~state[0], body, (jnp.asarray(good), value))[1]
 
 
+@jax.custom_batching.custom_vmap
+def any_lane(flag: Flag) -> Flag:
+    """`flag`, or under vmap whether it holds in any lane, as one value for all of them.
+
+    On such a condition a `cond` stays a branch, and a `while_loop` does not select its whole state.
+    """
+    return flag
+
+
+any_lane.def_vmap(lambda size, batched, flags: (any_lane(jnp.any(flags)), False))
+
+
 def all_finite(tree: PyTree, *, allow_nan: bool = False) -> Array:
     leaves = jax.tree.leaves(tree)
     checks = [jnp.all(~jnp.isinf(leaf) if allow_nan else jnp.isfinite(leaf)) for leaf in leaves]

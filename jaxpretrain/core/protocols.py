@@ -4,6 +4,7 @@ A `Supports` protocol adds a way to fit or a step of the fit, and is tested with
 `Options` class names a few members that have defaults, of which a target may define any.
 """
 
+from collections.abc import Callable
 from typing import Protocol, runtime_checkable
 
 import jax
@@ -124,6 +125,13 @@ class LossOptions(Options):
     def at_step(self, step: Count) -> Target:
         """The target whose `training_loss` this step descends: anneal a field with `replace`."""
         return self.target
+
+    def loss_on(self, data: TargetData) -> Callable[[PyTree], Value]:
+        """`loss` as `Optax` evaluates it on all the rows, step after step.
+
+        Define this to do once what no parameter changes.
+        """
+        return lambda params: self.target.loss(params, data)
 
     def sampler_loss(self, data: TargetData) -> tuple[Objective, PyTree]:
         """`loss` as a sampler evaluates it, step after step, and the first state for it.

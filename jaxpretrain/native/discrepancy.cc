@@ -6,6 +6,7 @@
 #include <math.h>
 
 #include "vectors.h"
+#include "woodbury.h"
 
 namespace jaxpretrain::INSTRUCTIONS {
 namespace {
@@ -169,7 +170,10 @@ class Problem {
 template <class T>
 void Evaluate(const Discrepancies<T>& all) {
   Problem<T> problem(all);
-  for (int64_t index = 0; index < all.count; ++index) problem.Evaluate(index);
+  Woodbury<T> quick(all);
+  for (int64_t index = 0; index < all.count; ++index) {
+    if (!quick.Evaluate(index)) problem.Evaluate(index);
+  }
 }
 
 template void Evaluate(const Discrepancies<float>&);

@@ -14,6 +14,9 @@ struct Discrepancies {
   const T *root, *offset, *scale, *loadings; // (rows, width), (width), (width), (width, rank)
   int64_t count, rows, width, rank;
   T *value, *offset_gradient, *scale_gradient, *loadings_gradient;
+  // root' root, (width, width), or null. With it, woodbury.h takes the problems that it can.
+  const T* covariance = nullptr;
+  T most_trace = 0;
 };
 
 JAXPRETRAIN_FOR_EACH_SET(template <class T> void Evaluate(const Discrepancies<T>&))

@@ -145,8 +145,8 @@ ffi::Error OnMerging(ffi::AnyBuffer rows, ffi::AnyBuffer weight, ffi::Result<ffi
   return ffi::Error::Success();
 }
 
-ffi::Error OnDiscrepancy(ffi::AnyBuffer root, ffi::AnyBuffer offset, ffi::AnyBuffer scale,
-                         ffi::AnyBuffer loadings, ffi::RemainingRets results, int64_t level) {
+ffi::Error OnDiscrepancy(ffi::AnyBuffer root, ffi::AnyBuffer covariance, ffi::AnyBuffer offset, ffi::AnyBuffer scale,
+                         ffi::AnyBuffer loadings, ffi::RemainingRets results, double most_trace, int64_t level) {
   const auto run = [&](auto zero) {
     using T = decltype(zero);
     const auto result = [&](size_t index) {
@@ -156,7 +156,8 @@ ffi::Error OnDiscrepancy(ffi::AnyBuffer root, ffi::AnyBuffer offset, ffi::AnyBuf
     const int64_t count = results.get<ffi::AnyBuffer>(0).value()->element_count();
     JAXPRETRAIN_AT(level, Evaluate<T>)({root.typed_data<T>(), offset.typed_data<T>(), scale.typed_data<T>(),
                                         loadings.typed_data<T>(), count, shape[shape.size() - 2], shape.back(),
-                                        loadings.dimensions().back(), result(0), result(1), result(2), result(3)});
+                                        loadings.dimensions().back(), result(0), result(1), result(2), result(3),
+                                        covariance.element_count() ? covariance.typed_data<T>() : nullptr, T(most_trace)});
   };
   root.element_type() == ffi::F32 ? run(0.f) : run(0.);
   return ffi::Error::Success();
@@ -211,13 +212,15 @@ XLA_FFI_DEFINE_HANDLER_SYMBOL(Merging, jaxpretrain::OnMerging,
                                   .Ret<ffi::AnyBuffer>()
                                   .Attr<int64_t>("level"));
 
-XLA_FFI_DEFINE_HANDLER_SYMBOL(Discrepancy, jaxpretrain::OnDiscrepancy,
+XLA_FFI_DEFINE_HANDLER_SYMBOL(DiscrepancyOfMoments, jaxpretrain::OnDiscrepancy,
                               ffi::Ffi::Bind()
                                   .Arg<ffi::AnyBuffer>()
                                   .Arg<ffi::AnyBuffer>()
                                   .Arg<ffi::AnyBuffer>()
                                   .Arg<ffi::AnyBuffer>()
+                                  .Arg<ffi::AnyBuffer>()
                                   .RemainingRets()
+                                  .Attr<double>("most_trace")
                                   .Attr<int64_t>("level"));
 
 // The best instructions that this processor has: 2 for AVX-512, 1 for AVX2, else 0.

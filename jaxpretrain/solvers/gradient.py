@@ -10,14 +10,14 @@ from jax import lax
 
 from jaxpretrain.core.checks import check_count, check_positive
 from jaxpretrain.core.data import Batch, Data
-from jaxpretrain.core.floats import all_floats, by_precision, select
+from jaxpretrain.core.floats import all_floats, any_lane, by_precision, select
 from jaxpretrain.core.protocols import LossOptions
 from jaxpretrain.core.solution import Solution
 from jaxpretrain.core.struct import Array, PyTree, Scalar, static
 from jaxpretrain.core.target import Solver, Target, is_running_statistic
 from jaxpretrain.core.types import Count, Key, Value
 from jaxpretrain.solvers import monitoring, optimizers
-from jaxpretrain.solvers.shuffling import shuffle
+from jaxpretrain.solvers.shuffling import batches_a_pass, shuffle
 
 _LEAST_DAMPING = 1e-6
 # A start is far from the minimum if one step can shed this share of its loss.
@@ -103,10 +103,13 @@ class Optax(Solver):
     def seeks_optimum(self) -> bool:
         return self.validation is None
 
-    def run(self, target: Target, data: Data, key: Key, start: PyTree | None) -> Solution:
+    def run(
+        self, target: Target, data: Data, key: Key, start: PyTree | None, rows: Count | None = None
+    ) -> Solution:
+        """Return the fit. With `rows`, the data is padded, and only so many are shuffled."""
         start_key, order_key = jax.random.split(key)
         stochastic = LossOptions(target).stochastic
-        monitor, data = monitoring.Monitor.of(self, target, data)
+        monitor, data = monitoring.Monitor.of(self, target, data, rows)
         constrain = target.projection(data)
         params = constrain(optimizers.first_params(target, start_key, data, start))
         params, whole = optimizers.split(target, params)
@@ -125,11 +128,15 @@ class Optax(Solver):
         def project(params: PyTree) -> PyTree:
             return optimizers.split(target, constrain(whole(params)))[0]
 
-        def loss_on(rows: Data, key: Key, step: Count | None = None) -> Callable[[PyTree], PyTree]:
+        full_loss = LossOptions(target).loss_on(data)
+
+        def loss_on(part: Data, key: Key, step: Count | None = None) -> Callable[[PyTree], PyTree]:
             """From parameters to the loss and its named terms."""
+            if not stochastic and part is data:
+                return lambda params: (full_loss(whole(params)), {})
             if not stochastic:
-                return lambda params: (target.loss(whole(params), rows), {})
-            return lambda at: optimizers.training_loss(target, whole(at), rows, key, step)[::2]  # type: ignore[arg-type]
+                return lambda params: (target.loss(whole(params), part), {})
+            return lambda at: optimizers.training_loss(target, whole(at), part, key, step)[::2]  # type: ignore[arg-type]
 
         def overshoot(params: PyTree, gradient: PyTree) -> PyTree:
             ahead = optax.tree.sub(params, gradient)
@@ -149,13 +156,13 @@ class Optax(Solver):
             # L-BFGS, which rescale the gradient, would settle at the wrong spot on the boundary.
             return optax.tree.norm(overshoot(params, point.gradient), squared=True) / 2
 
-        def step(state: _State, rows: Data, share: Scalar = 1.0) -> _State:
+        def step(state: _State, part: Data, share: Scalar = 1.0) -> _State:
             """Of the point, only the parameters move: the rest is that of the last check."""
             point, params = state.point, state.point.params
             key = jax.random.fold_in(step_key, state.steps) if stochastic else step_key
 
             def objective(params: PyTree) -> tuple[Value, PyTree]:
-                loss, terms = loss_on(rows, key, state.steps)(params)
+                loss, terms = loss_on(part, key, state.steps)(params)
                 return (share * loss + boundary_term(params, point)).astype(point.loss.dtype), (
                     loss,
                     terms,
@@ -184,15 +191,17 @@ class Optax(Solver):
 
         def one_pass(state: _State) -> _State:
             order = jax.random.fold_in(order_key, state.steps)
-            batches = shuffle(order, data.weight, self.batch_size or data.size)
+            size = self.batch_size or data.size
+            batches = shuffle(order, data.weight, size, rows)
+            length = batches_a_pass(data.size if rows is None else rows, size)
             left = jnp.ceil(monitoring.budget(self.max_steps) - state.steps)
 
             def body(index: Array, state: _State) -> _State:
                 batch = Batch(data.take(batches.rows[index]).rows, batches.weight[index])
                 # A light batch, such as the last one, counts for less.
-                return step(state, batch, batch.count * batches.size / data.count)
+                return step(state, batch, batch.count * length / data.count)
 
-            return lax.fori_loop(0, jnp.minimum(batches.size, left).astype(int), body, state)
+            return lax.fori_loop(0, jnp.minimum(length, left).astype(int), body, state)
 
         point = measure(params)
         usual = by_precision(point.loss.dtype, single=1e-4, double=1e-8) if full_batch else 1e-3
@@ -278,6 +287,38 @@ def _monitored(
         return state, monitor.check(carry[1], *read(state), due=going(carry))
 
     best = monitor.begin(read(state)[0], steps)
-    if monitor.idle:
+    if not monitor.idle:
+        return lax.while_loop(going, chunk, (state, best))
+    if optimizers.has_line_search(state.optimizer):
+        # A lane that ran on past its optimum would keep the others waiting for its search.
         return run_until(state, monitoring.budget(steps)), best
-    return lax.while_loop(going, chunk, (state, best))
+    return _in_lockstep(state, monitoring.budget(steps), advance, unfinished), best
+
+
+def _in_lockstep(
+    state: _State,
+    steps: Scalar,
+    advance: Callable[[_State], _State],
+    unfinished: Callable[[_State], Array],
+) -> _State:
+    """Repeat `advance`. Under vmap, a lane that has finished keeps its result and nothing else.
+
+    That spares a select of the optimizer's whole state, and one count of steps serves all lanes.
+    """
+
+    def going(state: _State) -> Array:
+        return unfinished(state) & (state.steps < steps)
+
+    def result(state: _State, taken: Array) -> PyTree:
+        point = state.point
+        return point.params, point.loss, point.residual, state.damping, state.history, taken
+
+    def body(carry: tuple[_State, Array]) -> tuple[_State, Array]:
+        new = advance(carry[0])
+        kept = select(going(carry[0]), result(new, new.steps), result(*carry))
+        params, loss, residual, damping, history, taken = kept
+        point = new.point._replace(params=params, loss=loss, residual=residual)
+        return new._replace(point=point, damping=damping, history=history), taken
+
+    last, taken = lax.while_loop(lambda now: any_lane(going(now[0])), body, (state, state.steps))
+    return last._replace(steps=taken)

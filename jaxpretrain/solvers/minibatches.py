@@ -14,7 +14,7 @@ from jax import lax
 from jaxtyping import Float, Int
 
 from jaxpretrain.core.data import Batch, as_data
-from jaxpretrain.core.floats import precise, select
+from jaxpretrain.core.floats import any_lane, precise, select
 from jaxpretrain.core.struct import Array, PyTree, Scalar, Struct
 from jaxpretrain.core.target import Target
 from jaxpretrain.core.types import Count, Flag, Key, PerRow, Value
@@ -22,13 +22,15 @@ from jaxpretrain.runtime.kept_programs import bounded_jit
 from jaxpretrain.runtime.threads import in_threads
 from jaxpretrain.solvers import monitoring
 from jaxpretrain.solvers.resuming import RunStore
-from jaxpretrain.solvers.shuffling import minibatch, shuffle
+from jaxpretrain.solvers.shuffling import batches_a_pass, minibatch, shuffle
 from jaxpretrain.solvers.streams.source import Source
 
 T = TypeVar("T")
 
 # How long Ctrl-C may have to wait for the steps in flight.
 _CHUNK_SECONDS = 0.25
+# A block of steps draws its row numbers and keys at once, and checks for NaN once.
+_BLOCK_STEPS, _BLOCK_ROWS = 32, 2**14
 
 
 class TrainingState(NamedTuple):
@@ -64,18 +66,35 @@ class Rule(monitoring.Monitored, Protocol):
     def begin(self, target: Target, data: Batch, key: Key, start: PyTree) -> TrainingState: ...
 
     def advance(self, target: Target, run: Run, batch: Batch, key: Key, usual: Scalar) -> Run:
-        """One step. `usual` is the mean weight of a row."""
+        """One step, with that step's `key`. `usual` is a full batch's mean weight."""
 
 
 class Job(Struct):
-    """What a run does not change."""
+    """What a run does not change. With `rows`, the data is padded, and only so many are used."""
 
     rule: Rule
     target: Target
     key: Key
+    rows: Count | None = None
 
-    def batches_a_pass(self, rows: int) -> int:
-        return -(-rows // self.rule.batch_size)
+    def batches_a_pass(self, size: int) -> int | Count:
+        return batches_a_pass(size if self.rows is None else self.rows, self.rule.batch_size)  # type: ignore[type-var]
+
+    def usual_weight(self, weight: PerRow) -> Value:
+        """The mean weight in a full batch. Fewer rows than a batch holds count as a full one."""
+        if self.rows is None:
+            return jnp.mean(weight)
+        size = min(self.rule.batch_size, len(weight))
+        return jnp.sum(weight) / jnp.maximum(self.rows, size)
+
+    def plan(self, weight: PerRow, step: Count) -> tuple[Batch, Key]:
+        """The row numbers and weights of a step, and its key."""
+        index = step % self.batches_a_pass(len(weight))
+        order = self.pass_key(step - index)
+        return minibatch(order, weight, self.rule.batch_size, index, self.rows), self.step_key(step)
+
+    def step_key(self, step: Count) -> Key:
+        return jax.random.fold_in(self.key, 2 * step + 2)
 
     def pass_key(self, first_step: int | Count) -> Key:
         return jax.random.fold_in(self.key, 2 * first_step + 1)
@@ -85,7 +104,12 @@ class Job(Struct):
         return shuffle(self.pass_key(first_step), weight, self.rule.batch_size)
 
     def step(self, run: Run, batch: Batch, usual: Scalar) -> Run:
-        return self.rule.advance(self.target, run, batch, self.key, usual)
+        return self.rule.advance(self.target, run, batch, self.step_key(run.state.step), usual)
+
+    def planned_step(self, run: Run, data: Batch, plan: tuple[Batch, Key], usual: Scalar) -> Run:
+        numbers, key = plan
+        batch = Batch(data.take(numbers.rows).rows, numbers.weight)
+        return self.rule.advance(self.target, run, batch, key, usual)
 
     def losses(self, data: Batch, *params: PyTree) -> Float[Array, " k"]:
         return jnp.stack([self.target.loss(each, data) for each in params])
@@ -123,19 +147,30 @@ class InMemory:
 
 
 def _steps_until(job: Job, data: Batch, run: Run, until: Scalar) -> Run:
-    def rest_of_pass(run: Run) -> Run:
-        step, length = run.state.step, job.batches_a_pass(data.size)
-        origin = step - step % length
-        batches = job.shuffled(data.weight, origin)
+    """Under vmap all lanes share one count of steps, so a step selects nothing lane by lane."""
+    block = max(1, min(_BLOCK_STEPS, _BLOCK_ROWS // job.rule.batch_size))
+    usual, first = job.usual_weight(data.weight), run.state.step
 
-        def body(index: Count, run: Run) -> Run:
-            batch = Batch(data.take(batches.rows[index]).rows, batches.weight[index])
-            return job.step(run, batch, jnp.mean(data.weight))
+    def going(carry: tuple[Run, Count]) -> Flag:
+        return is_healthy(carry[0]) & (carry[1] < until)
 
-        end = jnp.minimum(length, jnp.ceil(until - origin)).astype(step.dtype)
-        return lax.fori_loop(step - origin, end, body, run)
+    def one_block(carry: tuple[Run, Count]) -> tuple[Run, Count]:
+        before, origin = carry
+        steps = origin + jnp.arange(block, dtype=origin.dtype)
+        plans = jax.vmap(job.plan, (None, 0))(data.weight, steps)
 
-    return lax.while_loop(lambda run: is_healthy(run) & (run.state.step < until), rest_of_pass, run)
+        def one_step(index: Count, run: Run) -> Run:
+            return job.planned_step(run, data, jax.tree.map(lambda leaf: leaf[index], plans), usual)
+
+        count = jnp.clip(jnp.ceil(until - origin), 0, block).astype(origin.dtype)
+        run = before._replace(state=before.state._replace(step=origin))
+        run = lax.fori_loop(0, count, one_step, run)
+        # The optimizer's memory is of no use to a lane that has failed.
+        memory = run.state.memory
+        run = select(going(carry), run, before)
+        return run._replace(state=run.state._replace(memory=memory)), origin + count
+
+    return lax.while_loop(lambda carry: any_lane(going(carry)), one_block, (run, first))[0]
 
 
 class Differentiable(InMemory):
@@ -147,13 +182,10 @@ class Differentiable(InMemory):
 
     def advance(self, run: Run, until: Scalar) -> Run:
         job, data, steps = self.job, self.data, int(self.job.rule.steps)
-        length, block = job.batches_a_pass(data.size), math.isqrt(steps - 1) + 1
+        usual, block = job.usual_weight(data.weight), math.isqrt(steps - 1) + 1
 
         def one_step(run: Run, step: Count) -> tuple[Run, None]:
-            key = job.pass_key(step - step % length)
-            numbers = minibatch(key, data.weight, job.rule.batch_size, step % length)
-            batch = Batch(data.take(numbers.rows).rows, numbers.weight)
-            after = job.step(run, batch, jnp.mean(data.weight))
+            after = job.planned_step(run, data, job.plan(data.weight, step), usual)
             return select(is_healthy(run) & (step < steps), after, run), None
 
         def one_block(run: Run, numbers: Int[Array, " block"]) -> tuple[Run, None]:
@@ -202,7 +234,7 @@ class FromSource(Interruptible):
         if not self.usual:
             raise ValueError("Every weight is zero. At least one must be positive.")
         self.weight = jnp.asarray(source.columns[1], jnp.float32)
-        self.length = job.batches_a_pass(len(self.weight))
+        self.length = batches_a_pass(len(self.weight), job.rule.batch_size)
         self.data = self._prepared(self._read(next(self._plan(0))))
 
     def _plan(self, first: int) -> Iterator[Batch]:

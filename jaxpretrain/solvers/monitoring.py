@@ -159,8 +159,10 @@ class Monitor(Struct):
     callback: Callback | None = static()
 
     @classmethod
-    def of(cls, solver: Monitored, target: Target, data: S) -> tuple[Self, S | Batch]:
-        """The monitor, and the data that is left to fit."""
+    def of(
+        cls, solver: Monitored, target: Target, data: S, rows: Step | None = None
+    ) -> tuple[Self, S | Batch]:
+        """The monitor, and the data that is left to fit. Past `rows`, the data is padding."""
         held = solver.validation
         if isinstance(held, Data):
             held = target.prepare(held)
@@ -169,7 +171,8 @@ class Monitor(Struct):
                 raise ValueError("A stream cannot spare a share: pass rows as validation.")
             # The same rows on every restart, and never all or none of those that have weight.
             size = len(data.weight)
-            order = permutation(jax.random.key(0), size)
+            used, places = size if rows is None else rows, jnp.arange(size)
+            order = jnp.where(places < used, permutation(jax.random.key(0), used, places), places)
             rank = jnp.cumsum(data.weight[order] > 0)
             count = jnp.clip(jnp.round(held * rank[-1]), 1, rank[-1] - 1)
             out = jnp.zeros(size, bool).at[order].set(rank <= count)

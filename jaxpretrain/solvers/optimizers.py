@@ -63,6 +63,14 @@ def build(
         raise ValueError("This optimizer needs a learning_rate.") from error
 
 
+def has_line_search(memory: optax.OptState) -> bool:
+    def searches(node: object) -> bool:
+        kinds = optax.ScaleByZoomLinesearchState, optax.ScaleByBacktrackingLinesearchState
+        return isinstance(node, kinds)
+
+    return any(map(searches, jax.tree.leaves(memory, is_leaf=searches)))
+
+
 def with_rate_of(fresh: optax.OptState, memory: optax.OptState) -> optax.OptState:
     """`memory` with the hyperparameters of `fresh`: `inject_hyperparams` keeps them as state."""
 

@@ -16,7 +16,7 @@ from jaxpretrain.core.protocols import LossOptions
 from jaxpretrain.core.solution import Solution, Status
 from jaxpretrain.core.struct import Array, PyTree, Scalar, static
 from jaxpretrain.core.target import Solver, Target
-from jaxpretrain.core.types import Flag, Key, Value
+from jaxpretrain.core.types import Count, Flag, Key, Value
 from jaxpretrain.runtime.compiling import is_outermost
 from jaxpretrain.runtime.progress import progress_bar
 from jaxpretrain.solvers import minibatches, monitoring, optimizers
@@ -141,9 +141,8 @@ class Training(Solver):
         key: Key,
         usual_weight: Scalar = 1.0,
     ) -> tuple[TrainingState, dict[str, Value]]:
-        """Return the state after one step on `batch`, and the named terms of its loss."""
+        """Return the state after one step on `batch` with its own `key`, and the loss's terms."""
         free, whole = optimizers.split(target, state.params)
-        key = jax.random.fold_in(key, 2 * state.step + 2)
         # A light batch, such as the last one, counts for less.
         share = jnp.mean(batch.weight) / usual_weight
 
@@ -183,12 +182,15 @@ class Training(Solver):
         updates, memory = optimizer.update(gradient, state.memory, free, **extras)
         return optax.tree.scale(factor, updates), memory
 
-    def run(self, target: Target, data: Data, key: Key, start: PyTree | None) -> Solution:
-        monitor, rows = Monitor.of(self, target, Batch(data.rows, data.weight))
+    def run(
+        self, target: Target, data: Data, key: Key, start: PyTree | None, rows: Count | None = None
+    ) -> Solution:
+        """Return the fit. With `rows`, the data is padded, and only so many are shuffled."""
+        monitor, fitted = Monitor.of(self, target, Batch(data.rows, data.weight), rows)
         kind = minibatches.Differentiable if self.differentiable else minibatches.InMemory
         if is_outermost((self, target, data, key, start)):
             kind = minibatches.Interruptible
-        return _train(kind(Job(self, target, key), rows), monitor, start)
+        return _train(kind(Job(self, target, key, rows), fitted), monitor, start)
 
     def run_streamed(self, driver: Host, key: Key, start: PyTree | None) -> Solution:
         solution = self.train_on_source(driver, key, start)

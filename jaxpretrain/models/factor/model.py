@@ -17,7 +17,7 @@ from jaxpretrain.core.types import Key, Row, Rows, Value
 from jaxpretrain.models.base import Model, as_float_rows, chunked_loss
 from jaxpretrain.models.factor import incomplete, scoring
 from jaxpretrain.models.factor.density import FactorParams, infer
-from jaxpretrain.models.factor.discrepancy import moment_loss
+from jaxpretrain.models.factor.discrepancy import moment_loss, repeated_loss
 from jaxpretrain.models.floors import column_scales, no_floors, on_floor, variance_floors
 from jaxpretrain.native.normals import normal
 from jaxpretrain.numerics.linalg import fix_signs, procrustes, project_spectral, top_singular
@@ -26,6 +26,8 @@ from jaxpretrain.solvers.exact import DirectSolver
 
 NOISES = ("unit", "isotropic", "diagonal")
 _NEGLIGIBLE_NOISE = 1e-4
+# The rows' moments cost about as much as d / 6 r steps on the rows.
+_MOST_COLUMNS_A_FACTOR = 256
 
 
 class Factor(Model):
@@ -102,6 +104,17 @@ class Factor(Model):
             cost = len(params.loadings) * (max(self.rank, 1) if self.missing else 1)
             return chunked_loss(self, params, data, cost)
         return moment_loss(params, data)
+
+    def loss_on(self, data: Data) -> Callable[[FactorParams], Value]:
+        """Return `loss` for one set of data. Its moments are taken once, if they suffice."""
+        names, width = ("loss", "log_prob", "log_probs"), data.row_shape[0]
+        usual = all(getattr(type(self), name) is getattr(Factor, name) for name in names)
+        pays = isinstance(data, Moments) or width < min(
+            data.size, _MOST_COLUMNS_A_FACTOR * self.rank
+        )
+        if usual and pays and self.takes_moments:
+            return repeated_loss(data.moments())
+        return lambda params: self.loss(params, data)
 
     @precise
     def impute(self, params: FactorParams, x: Rows) -> Float[Array, "n d"]:
