@@ -1,7 +1,7 @@
 """The two interfaces that `solve` joins: what is fitted, and what fits it."""
 
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any, ClassVar, NoReturn
 
 import jax
 from jaxtyping import Array
@@ -33,6 +33,9 @@ class Target(Struct):
     `data` is a `Batch`, or `Moments` where they suffice. `core.protocols` and `SupportsEM` name
     what a target may define beyond the members here.
 
+    A class says `ignores_padding = True` if rows of weight zero, added at the end, change the
+    result of no method that it defines, or names such methods. A sweep then pads, to compile less.
+
     >>> class Mean(jp.Target):
     ...     def init(self, key, data):
     ...         return jnp.zeros(())
@@ -42,6 +45,8 @@ class Target(Struct):
     >>> round(float(jp.solve(key, Mean(), jnp.array([1.0, 3.0]), jp.Optax()).params), 3)
     2.0
     """
+
+    ignores_padding: ClassVar[bool | tuple[str, ...]] = True
 
     def init(self, key: Key, data: TargetData) -> PyTree:
         """Return starting parameters."""
@@ -116,6 +121,11 @@ class Solver(Struct):
     @property
     def differentiates_steps(self) -> bool:
         """Whether a fit's derivative is that of `run` itself, and not that of an optimum."""
+        return False
+
+    @property
+    def reports_loss(self) -> bool:
+        """Whether the loss that `run` returns is its parameters' on all the rows already."""
         return False
 
     @property

@@ -33,6 +33,8 @@ class Head(Target):
     2.0
     """
 
+    ignores_padding = True
+
     def predict(self, params: PyTree, z: Array) -> Array:
         """Predictions for features (n, width)."""
         raise NotImplementedError(f"{type(self).__name__} must define predict(params, z).")

@@ -99,6 +99,8 @@ class Linear(AffineHead):
     intercept: bool = static(default=False)
     bound: Scalar | None = None
 
+    ignores_padding = True
+
     def check_settings(self) -> None:
         check_positive("ridge", self.ridge, or_zero=True)
         check_positive("bound", self.bound)
@@ -152,6 +154,8 @@ class TunedRidge(AffineHead):
     """
 
     intercept: bool = static(default=False)
+
+    ignores_padding = True
 
     def default_solver(self) -> Solver:
         return Exact()

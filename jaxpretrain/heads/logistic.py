@@ -34,6 +34,8 @@ class Logistic(ClassHead):
 
     ridge: Scalar = 1e-3
 
+    ignores_padding = True
+
     def check_settings(self) -> None:
         super().check_settings()
         check_positive("ridge", self.ridge, or_zero=True)

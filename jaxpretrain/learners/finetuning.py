@@ -100,6 +100,11 @@ class ConditionedEndToEnd(EndToEnd):
         return params[0], self.head.conditioned(params[1], features, draws)
 
 
+def unfrozen(model: Model) -> Model:
+    """The model that `fine_tune` moves."""
+    return unfrozen(model.model) if isinstance(model, Frozen) else model
+
+
 def fine_tune(
     key: Key,
     fit: TwoPhaseFit,
@@ -186,4 +191,10 @@ class FineTuned(Struct):
     ) -> TwoPhaseFit:
         """Fit the head, and then both parts together."""
         fit = self.learner.fit_head(key, pretraining, x, y, weight=weight)
+        return self.tune(key, fit, x, y, weight=weight)
+
+    def tune(
+        self, key: Key, fit: TwoPhaseFit, x: Rows, y: Labels, *, weight: Weights | None = None
+    ) -> TwoPhaseFit:
+        """Run the last step of `fit_head` alone, with its key, on the fit that `learner` made."""
         return fine_tune(jax.random.fold_in(key, 1), fit, x, y, self.solver, weight=weight)

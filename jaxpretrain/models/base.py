@@ -39,6 +39,8 @@ class Model(Target):
     2.0
     """
 
+    ignores_padding = True
+
     @precise
     def init(self, key: Key, data: Batch) -> PyTree:
         """Return starting parameters: by default the best of `candidate_starts`."""
@@ -177,6 +179,7 @@ class Featurizer(Model):
     """
 
     has_loss = False
+    ignores_padding = True
     differentiable = False
 
     def default_solver(self) -> Solver:
@@ -213,6 +216,7 @@ class Raw(Featurizer):
     """
 
     differentiable = True  # there is nothing to fit
+    ignores_padding = True
 
     def encode(self, params: PyTree, x: Array) -> Array:
         return x.ravel()

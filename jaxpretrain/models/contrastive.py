@@ -50,6 +50,8 @@ class Contrastive(Model):
     encoder: "Encoder" = static()
     penalty: Scalar = 0.0
 
+    ignores_padding = ("prepare", "init", "loss")
+
     def check_settings(self) -> None:
         check_positive("penalty", self.penalty, or_zero=True)
         check_encoder(self.encoder)

@@ -53,6 +53,7 @@ class Embedding(Model):
     dense: bool = static(default=False)
 
     differentiable = False
+    ignores_padding = ("init",)
 
     def check_settings(self) -> None:
         check_encoder(self.encoder)
@@ -136,6 +137,8 @@ class InfoNCE(Embedding):
     views: Views = Jitter()
     temperature: Scalar = 0.2
 
+    ignores_padding = ("prepare",)
+
     def check_settings(self) -> None:
         super().check_settings()
         check_positive("temperature", self.temperature)
@@ -187,6 +190,8 @@ class Student(Embedding):
     objective: str = static(default="cmd")
     views: Views | None = None
     temperature: Scalar = 0.2
+
+    ignores_padding = ("prepare",)
 
     def __init__(
         self,

@@ -39,6 +39,7 @@ class StochasticModel(Model):
 
     stochastic = True
     differentiable = False
+    ignores_padding = True
 
     def default_solver(self) -> Solver:
         return Training(steps=2000, learning_rate=1e-2)

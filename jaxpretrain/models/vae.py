@@ -75,6 +75,11 @@ class VAE(StochasticModel):
         for network in filter(None, (self.encoder, self.decoder)):
             check_encoder(network)
 
+    @property
+    def ignores_padding(self) -> bool | tuple[str, ...]:  # type: ignore[override]
+        """A network of the user's may normalise its batch."""
+        return not (self.encoder or self.decoder) or ("prepare", "init")
+
     def _networks(self, columns: int) -> tuple["Encoder", "Encoder"]:
         from jaxpretrain.encoders import MLP  # flax is slow to import
 

@@ -95,7 +95,34 @@ def light_options(level: int) -> dict[str, Any]:
     options: dict[str, Any] = {"xla_backend_optimization_level": level}
     if jaxlib.__version__.startswith("0.10."):  # later ones lack this switch
         options["xla_cpu_use_fusion_emitters"] = False
-    # The user's own flags take precedence.
+    return _unless_flagged(options)
+
+
+def lane_options() -> dict[str, Any]:
+    """`compiler_options` for many small fits. There are none on an accelerator.
+
+    XLA hands a CPU's reductions to a library, which is slow along the short axes of such fits.
+    """
+    if not on_cpu():
+        return {}
+    products_only = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
+    known = _is_known(*products_only.items())
+    return _unless_flagged({"xla_backend_optimization_level": 1} | (products_only if known else {}))
+
+
+@functools.cache
+def _is_known(option: tuple[str, str]) -> bool:
+    """An experimental option may be gone from a later XLA, which says so only on compiling."""
+    try:
+        with jax.ensure_compile_time_eval():
+            jax.jit(lambda x: x).lower(0).compile(dict([option]))
+    except jax.errors.JaxRuntimeError:
+        return False
+    return True
+
+
+def _unless_flagged(options: dict[str, Any]) -> dict[str, Any]:
+    """The user's own flags take precedence."""
     return {name: v for name, v in options.items() if name not in os.environ.get("XLA_FLAGS", "")}
 
 

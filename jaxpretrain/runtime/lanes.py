@@ -8,13 +8,20 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.extend.core import jaxpr_as_fun
 from jax.sharding import Mesh, PartitionSpec
 
 from jaxpretrain.core.checks import check_count
 from jaxpretrain.core.devices import Device, local_devices, on_cpu
 from jaxpretrain.core.struct import PyTree
+from jaxpretrain.runtime.compiling import is_outermost, lane_options
+from jaxpretrain.runtime.footprint import Footprint
+from jaxpretrain.runtime.memory import device_memory
 
 T = TypeVar("T")
+
+# Of a CPU device's memory, what the lanes that run together may take.
+_MEMORY_SHARE = 1 / 8
 
 
 def lanes_for(count: int) -> int:
@@ -64,8 +71,8 @@ def over_seeds(
     """Return `jax.jit(jax.vmap(function))`, with the first axis shared among the local devices.
 
     Args:
-        chunk: how many lanes a device runs together, which bounds memory. By default one on a CPU,
-            and all on an accelerator.
+        chunk: how many lanes a device runs together, which bounds memory. By default a CPU takes as
+            many as its cache holds, and an accelerator takes all.
 
     >>> jp.over_seeds(lambda seed: 2 * seed)(jnp.arange(3)).tolist()
     [0, 2, 4]
@@ -73,7 +80,6 @@ def over_seeds(
     if chunk is not None:
         check_count("chunk", chunk)
 
-    @jax.jit
     @functools.wraps(function)
     def mapped(*lanes: PyTree) -> T:
         used = devices or local_devices()
@@ -85,14 +91,15 @@ def over_seeds(
             )
         (count,) = sizes.pop()
         share = -(-count // len(used))
-        size = chunk and min(share, chunk)
-        # Filled up to whole chunks: a remainder would be compiled apart.
-        filled = jnp.arange((share + -share % (size or 1)) * len(used)) % count
+
+        def one_device(_: None, own: PyTree) -> T:
+            return _in_chunks(function, own, chunk)
+
         try:
-            results = over_devices(
-                lambda _, own: map_lanes(lambda lane: function(*lane), own, size),
-                used,
-            )(None, jax.tree.map(lambda leaf: leaf[filled], lanes))
+            filled = jnp.arange(share * len(used)) % count
+            results = over_devices(one_device, used)(
+                None, jax.tree.map(lambda leaf: leaf[filled], lanes)
+            )
         except (TypeError, ValueError) as error:
             # Two uint32 seeds are legal, so one raw key shows only in how it fails.
             forms = [(leaf.shape, leaf.dtype) for leaf in jax.tree.leaves(lanes)]
@@ -104,4 +111,30 @@ def over_seeds(
             ) from error
         return jax.tree.map(lambda leaf: leaf[:count], results)
 
-    return mapped
+    nested = jax.jit(mapped)
+    outermost = functools.cache(lambda *options: jax.jit(mapped, compiler_options=dict(options)))
+
+    @functools.wraps(function)
+    def call(*lanes: PyTree) -> T:
+        cpu = not devices or devices[0].platform == "cpu"
+        tuned = cpu and is_outermost(lanes)
+        return (outermost(*lane_options().items()) if tuned else nested)(*lanes)
+
+    for name in ("trace", "lower", "eval_shape", "clear_cache"):
+        setattr(call, name, getattr(nested, name))
+    return call
+
+
+def _in_chunks(function: Callable[..., T], lanes: PyTree, chunk: int | None) -> T:
+    count, leaves = len(jax.tree.leaves(lanes)[0]), jax.tree.leaves(lanes)
+    first = jax.tree.map(lambda leaf: leaf[0], lanes)
+    jaxpr, shapes = jax.make_jaxpr(lambda lane: function(*lane), return_shape=True)(first)
+    if chunk is None and on_cpu():
+        footprint = Footprint.of(jaxpr)
+        room = int(_MEMORY_SHARE * device_memory()) // max(footprint.peak, 1)
+        chunk = max(1, min(footprint.lanes(), room))
+    size = -(-count // -(-count // (chunk or count)))
+    # Filled up to whole chunks: a remainder would be compiled apart.
+    filled = [leaf[jnp.arange(count + -count % size) % count] for leaf in leaves]
+    results = map_lanes(lambda lane: jaxpr_as_fun(jaxpr)(*lane), filled, size)
+    return jax.tree.unflatten(jax.tree.structure(shapes), [leaf[:count] for leaf in results])

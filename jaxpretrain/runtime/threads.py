@@ -4,8 +4,9 @@ import collections
 import contextlib
 import contextvars
 import functools
+import queue
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
@@ -44,10 +45,14 @@ def _thread_pools() -> Any:
 
 
 @functools.cache
-def thread_count() -> int:
+def core_count() -> int:
     import joblib
 
-    return min(joblib.cpu_count(), _MOST_THREADS)
+    return joblib.cpu_count()
+
+
+def thread_count() -> int:
+    return min(core_count(), _MOST_THREADS)
 
 
 def with_own_settings(function: Callable[..., R]) -> Callable[..., R]:
@@ -79,6 +84,36 @@ def in_threads(
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
+    except KeyboardInterrupt:
+        wait = False
+        raise
+    finally:
+        pool.shutdown(wait, cancel_futures=True)
+
+
+def interleaved(sources: Sequence[Iterator[T]]) -> Generator[T, None, None]:
+    """The items of all the sources as they come, with a thread for each source."""
+    if len(sources) == 1:
+        yield from sources[0]
+        return
+    ready = queue.SimpleQueue[tuple[int, Future[Any]]]()
+    pool, wait, end = ThreadPoolExecutor(len(sources)), True, object()
+    work = with_own_settings(lambda place: next(sources[place], end))
+
+    def ask(place: int) -> None:
+        future = pool.submit(contextvars.copy_context().run, work, place)
+        future.add_done_callback(lambda done: ready.put((place, done)))
+
+    try:
+        for place in range(left := len(sources)):
+            ask(place)
+        while left:
+            place, done = ready.get()
+            if (item := done.result()) is end:
+                left -= 1
+            else:
+                ask(place)
+                yield item
     except KeyboardInterrupt:
         wait = False
         raise

@@ -17,7 +17,7 @@ from jaxpretrain.core.struct import Array, PyTree, Scalar, static
 from jaxpretrain.core.target import Solver, Target, is_running_statistic
 from jaxpretrain.core.types import Count, Key, Value
 from jaxpretrain.solvers import monitoring, optimizers
-from jaxpretrain.solvers.shuffling import batches_a_pass, shuffle
+from jaxpretrain.solvers.shuffling import Padding, batches_a_pass, shuffle
 
 _LEAST_DAMPING = 1e-6
 # A start is far from the minimum if one step can shed this share of its loss.
@@ -104,9 +104,15 @@ class Optax(Solver):
         return self.validation is None
 
     def run(
-        self, target: Target, data: Data, key: Key, start: PyTree | None, rows: Count | None = None
+        self,
+        target: Target,
+        data: Data,
+        key: Key,
+        start: PyTree | None,
+        padding: Padding | None = None,
     ) -> Solution:
-        """Return the fit. With `rows`, the data is padded, and only so many are shuffled."""
+        """Return the fit. With `padding`, only the real rows are shuffled."""
+        rows = None if padding is None else padding.rows
         start_key, order_key = jax.random.split(key)
         stochastic = LossOptions(target).stochastic
         monitor, data = monitoring.Monitor.of(self, target, data, rows)

@@ -1,5 +1,6 @@
 """Where `Training` gets its minibatches, and what runs its loop: XLA, or Python."""
 
+import functools
 import itertools
 import math
 import time
@@ -14,7 +15,7 @@ from jax import lax
 from jaxtyping import Float, Int
 
 from jaxpretrain.core.data import Batch, as_data
-from jaxpretrain.core.floats import any_lane, precise, select
+from jaxpretrain.core.floats import all_finite, any_lane, precise, select
 from jaxpretrain.core.struct import Array, PyTree, Scalar, Struct
 from jaxpretrain.core.target import Target
 from jaxpretrain.core.types import Count, Flag, Key, PerRow, Value
@@ -22,7 +23,7 @@ from jaxpretrain.runtime.kept_programs import bounded_jit
 from jaxpretrain.runtime.threads import in_threads
 from jaxpretrain.solvers import monitoring
 from jaxpretrain.solvers.resuming import RunStore
-from jaxpretrain.solvers.shuffling import batches_a_pass, minibatch, shuffle
+from jaxpretrain.solvers.shuffling import Padding, batches_a_pass, minibatch, shuffle
 from jaxpretrain.solvers.streams.source import Source
 
 T = TypeVar("T")
@@ -49,6 +50,7 @@ class Run(NamedTuple):
     last_good: PyTree  # the last parameters whose loss was finite
     history: monitoring.History
     best: monitoring.Best
+    opening_loss: Array  # of the first batch
 
 
 class Rule(monitoring.Monitored, Protocol):
@@ -70,12 +72,20 @@ class Rule(monitoring.Monitored, Protocol):
 
 
 class Job(Struct):
-    """What a run does not change. With `rows`, the data is padded, and only so many are used."""
+    """What a run does not change."""
 
     rule: Rule
     target: Target
     key: Key
-    rows: Count | None = None
+    padding: Padding | None = None
+
+    @property
+    def rows(self) -> Count | None:
+        return None if self.padding is None else self.padding.rows
+
+    def call(self, method: str, function: Callable[[Batch], T], data: Batch) -> T:
+        """`function(data)`, where it evaluates the target's `method` on all the rows."""
+        return function(data) if self.padding is None else self.padding.call(method, function, data)
 
     def batches_a_pass(self, size: int) -> int | Count:
         return batches_a_pass(size if self.rows is None else self.rows, self.rule.batch_size)  # type: ignore[type-var]
@@ -111,8 +121,38 @@ class Job(Struct):
         batch = Batch(data.take(numbers.rows).rows, numbers.weight)
         return self.rule.advance(self.target, run, batch, key, usual)
 
-    def losses(self, data: Batch, *params: PyTree) -> Float[Array, " k"]:
-        return jnp.stack([self.target.loss(each, data) for each in params])
+    def end_losses(self, data: Batch, first: Run, last: Run) -> tuple[Value, Value, Value]:
+        """The loss on all rows before the run, after it, and of the parameters that it returns.
+
+        One compiled copy of the loss serves all three. Most runs need only the second.
+        """
+        candidates = last.state.params, first.state.params, last.last_good
+
+        def is_suspect(after: Value) -> Flag:
+            return ~(ended_well(last, after) & (after <= last.opening_loss))
+
+        def wanted(carry: tuple[Count, Array]) -> Flag:
+            return (carry[0] == 0) | ((carry[0] < 3) & any_lane(is_suspect(carry[1][0])))
+
+        def measure(carry: tuple[Count, Array]) -> tuple[Count, Array]:
+            params = jax.tree.map(functools.partial(lax.select_n, carry[0]), *candidates)
+            loss = self.call("loss", functools.partial(self.target.loss, params), data)
+            return carry[0] + 1, carry[1].at[carry[0]].set(loss)
+
+        start = (
+            jnp.int32(0),
+            jnp.zeros(3, jax.eval_shape(self.target.loss, candidates[0], data).dtype),
+        )
+        after, before, kept = lax.while_loop(wanted, measure, start)[1]
+        return (
+            jnp.where(is_suspect(after), before, after),
+            after,
+            jnp.where(ended_well(last, after), after, kept),
+        )
+
+
+def ended_well(run: Run, loss: Value) -> Flag:
+    return all_finite((run.state.params, run.state.loss, loss))
 
 
 def is_healthy(run: Run) -> Flag:
@@ -140,10 +180,7 @@ class InMemory:
 
     def end_losses(self, first: Run, last: Run) -> tuple[Value, Value, Value]:
         """The loss on all rows before and after the run, and the loss to report."""
-        before, after = self.compute(
-            Job.losses, self.job, self.data, first[0].params, last[0].params
-        )
-        return before, after, after
+        return self.compute(Job.end_losses, self.job, self.data, first, last)
 
 
 def _steps_until(job: Job, data: Batch, run: Run, until: Scalar) -> Run:
@@ -193,6 +230,10 @@ class Differentiable(InMemory):
 
         numbers = jnp.arange(steps + -steps % block, dtype=jnp.int32).reshape(-1, block)
         return lax.scan(jax.checkpoint(one_block, prevent_cse=False), run, numbers)[0]
+
+    def end_losses(self, first: Run, last: Run) -> tuple[Value, Value, Value]:
+        # They judge the run, and `solve` takes the loss again with its derivative.
+        return Job.end_losses(*lax.stop_gradient((self.job, self.data, first, last)))
 
 
 class Interruptible(InMemory):
@@ -267,7 +308,7 @@ class FromSource(Interruptible):
         if self.store and (latest := self.store.resume(run.state, self._notes(run))):
             state, notes = jax.tree.map(jnp.asarray, latest[:2])
             history = monitoring.History(notes["history"], notes["terms"])
-            run = Run(state, state.params, history, notes["best"] or run.best)
+            run = Run(state, state.params, history, notes["best"] or run.best, run.opening_loss)
         self._stored = int(run.state.step)
         self._ahead = iter(in_threads(self._read, self._plan(self._stored), 1))
         self.report(self._stored)

@@ -1,5 +1,7 @@
 """One pass of minibatches, in a random order."""
 
+import functools
+from collections.abc import Callable
 from typing import TypeVar
 
 import jax
@@ -7,13 +9,38 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxpretrain.core.data import Batch
-from jaxpretrain.core.struct import Array
+from jaxpretrain.core.struct import Array, Struct, static
 from jaxpretrain.core.types import Count
 
+T = TypeVar("T")
 Size = TypeVar("Size", int, Array)
 
 # Each round moves a row, and parts it from its neighbour, with even odds.
 _ROUNDS = 16
+
+
+class Padding(Struct):
+    """Only the first `rows` rows of the data are real. The rest weigh nothing.
+
+    Attributes:
+        rows: traced, and one of `sizes`.
+        exact: which of "init" and "loss" would be misled by the padding, and must not see it.
+    """
+
+    rows: Count
+    sizes: tuple[int, ...] = static(default=())
+    exact: tuple[str, ...] = static(default=())
+
+    def call(self, method: str, function: Callable[[Batch], T], data: Batch) -> T:
+        """`function(data)`, on the real rows alone if it evaluates a `method` that needs that."""
+        if method not in self.exact:
+            return function(data)
+
+        def on_first(size: int) -> T:
+            return function(jax.tree.map(lambda leaf: leaf[:size], data))
+
+        place = jnp.sum(jnp.array(self.sizes) < self.rows)
+        return lax.switch(place, [functools.partial(on_first, size) for size in self.sizes])
 
 
 def batches_a_pass(rows: Size, batch_size: int) -> Size:

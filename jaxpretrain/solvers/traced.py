@@ -108,9 +108,10 @@ def _conclude(solution: Solution, target: Target, data: Data, solver: Solver) ->
             params = at_optimum(params, target, data, solver.seeks_optimum)
             smooth = FitOptions(fixed_target).smooth_at(solution.params, fixed_data)
             smooth &= target.differentiable and solver.seeks_optimum and all_floats(params)
+        known = solver.reports_loss or not LossOptions(target).has_loss
         solution = solution.replace(
             params=params,
-            loss=target.loss(params, data) if LossOptions(target).has_loss else solution.loss,
+            loss=solution.loss if known else target.loss(params, data),
             differentiable=smooth & finite & solution.converged,
         )
         if isinstance(fixed_target, SupportsBoundary):

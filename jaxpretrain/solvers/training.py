@@ -11,12 +11,12 @@ import optax
 
 from jaxpretrain.core.checks import check_count
 from jaxpretrain.core.data import Batch, Data
-from jaxpretrain.core.floats import all_finite, select
+from jaxpretrain.core.floats import select
 from jaxpretrain.core.protocols import LossOptions
 from jaxpretrain.core.solution import Solution, Status
 from jaxpretrain.core.struct import Array, PyTree, Scalar, static
 from jaxpretrain.core.target import Solver, Target
-from jaxpretrain.core.types import Count, Flag, Key, Value
+from jaxpretrain.core.types import Flag, Key, Value
 from jaxpretrain.runtime.compiling import is_outermost
 from jaxpretrain.runtime.progress import progress_bar
 from jaxpretrain.solvers import minibatches, monitoring, optimizers
@@ -24,6 +24,7 @@ from jaxpretrain.solvers.host import Host
 from jaxpretrain.solvers.minibatches import Job, Run, TrainingState
 from jaxpretrain.solvers.monitoring import Monitor
 from jaxpretrain.solvers.resuming import RunStore
+from jaxpretrain.solvers.shuffling import Padding
 
 _RATE = 1e-3
 
@@ -120,6 +121,11 @@ class Training(Solver):
     def differentiates_steps(self) -> bool:
         return self.differentiable
 
+    @property
+    def reports_loss(self) -> bool:
+        plain = self.validation is None and not self.differentiable
+        return plain and type(self).run is Training.run
+
     def begin(self, target: Target, data: Batch, key: Key, start: PyTree) -> TrainingState:
         """Return the state before the first step."""
         params = optimizers.first_params(target, jax.random.fold_in(key, 0), data, start)
@@ -131,7 +137,9 @@ class Training(Solver):
         """Return the run after one step on `batch`, with that step recorded."""
         state, terms = self.update(target, run.state, batch, key, usual)
         good = select(jnp.isfinite(state.loss), run.state.params, run.last_good)
-        return Run(state, good, run.history.record(run.state.step, state.loss, terms), run.best)
+        history = run.history.record(run.state.step, state.loss, terms)
+        opening = jnp.where(run.state.step == 0, state.loss, run.opening_loss)
+        return Run(state, good, history, run.best, opening)
 
     def update(
         self,
@@ -183,14 +191,20 @@ class Training(Solver):
         return optax.tree.scale(factor, updates), memory
 
     def run(
-        self, target: Target, data: Data, key: Key, start: PyTree | None, rows: Count | None = None
+        self,
+        target: Target,
+        data: Data,
+        key: Key,
+        start: PyTree | None,
+        padding: Padding | None = None,
     ) -> Solution:
-        """Return the fit. With `rows`, the data is padded, and only so many are shuffled."""
+        """Return the fit. With `padding`, only the real rows are shuffled."""
+        rows = None if padding is None else padding.rows
         monitor, fitted = Monitor.of(self, target, Batch(data.rows, data.weight), rows)
         kind = minibatches.Differentiable if self.differentiable else minibatches.InMemory
         if is_outermost((self, target, data, key, start)):
             kind = minibatches.Interruptible
-        return _train(kind(Job(self, target, key, rows), fitted), monitor, start)
+        return _train(kind(Job(self, target, key, padding), fitted), monitor, start)
 
     def run_streamed(self, driver: Host, key: Key, start: PyTree | None) -> Solution:
         solution = self.train_on_source(driver, key, start)
@@ -236,7 +250,7 @@ def _train(batches: minibatches.InMemory, monitor: Monitor, start: PyTree | None
 
 def _first_run(job: Job, monitor: Monitor, data: Batch, start: PyTree | None) -> Run:
     solver, target = job.rule, job.target
-    state = solver.begin(target, data, job.key, start)
+    state = job.call("init", lambda data: solver.begin(target, data, job.key, start), data)
     kept = solver.steps if solver.history else monitoring.budget(solver.steps)
     names = {}
     if solver.history:
@@ -244,7 +258,7 @@ def _first_run(job: Job, monitor: Monitor, data: Batch, start: PyTree | None) ->
         shapes = jax.eval_shape(optimizers.training_loss, target, state.params, some, job.key, None)
         names = shapes[2]
     history = monitoring.History.blank(kept, state.loss.dtype, names)
-    return Run(state, state.params, history, monitor.begin(state.params, kept))
+    return Run(state, state.params, history, monitor.begin(state.params, kept), state.loss)
 
 
 def _unfinished(job: Job, monitor: Monitor, run: Run) -> Flag:
@@ -252,7 +266,7 @@ def _unfinished(job: Job, monitor: Monitor, run: Run) -> Flag:
 
 
 def _finish(monitor: Monitor, run: Run, before: Value, after: Value, reported: Value) -> Solution:
-    healthy = all_finite((run.state.params, run.state.loss, after))
+    healthy = minibatches.ended_well(run, after)
     params = select(healthy, run.state.params, run.last_good)
     solution = Solution.judge(params, reported, steps=run.state.step)
     solution = solution.replace(status=jnp.where(healthy, solution.status, Status.NON_FINITE))

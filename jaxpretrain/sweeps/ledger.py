@@ -34,14 +34,12 @@ class Ledger:
         self.risks[places], self.statuses[places], self.metrics[places] = new[1:]
         return new
 
-    def of_seeds(self, seeds: np.ndarray) -> Chunk:
-        return Chunk(*(column[self._places(seeds)] for column in self.whole()))
-
     def whole(self) -> Chunk:
         return Chunk(self.seeds, self.risks, self.statuses, self.metrics)
 
-    def missing(self) -> np.ndarray:
-        return self.seeds[self.statuses[:, 0] == _TO_DO]
+    def to_do(self) -> np.ndarray:
+        """For each seed, whether its trials are missing."""
+        return self.statuses[:, 0] == _TO_DO
 
     def share(self) -> None:
         """Give every host what any has done. Every host must call this."""

@@ -9,12 +9,14 @@ from jaxtyping import Array, ArrayLike, Float
 
 from jaxpretrain.core.checks import check_choice
 from jaxpretrain.core.floats import precise
+from jaxpretrain.core.struct import Struct, static
 from jaxpretrain.core.types import Value
 from jaxpretrain.inference import predict_interval
 from jaxpretrain.numerics import lapack
 from jaxpretrain.sweeps.trials import Purpose, Trial, built, key_for
 
 Metric: TypeAlias = str | Callable[[Trial], ArrayLike]
+Metrics: TypeAlias = tuple[tuple[str, Metric], ...]
 _COVERED_ROWS = 16
 
 
@@ -79,31 +81,35 @@ def as_metrics(
     return dict(metrics)
 
 
-@precise
-def measure(
-    metrics: Sequence[tuple[str, Metric]],
-    problem: Any,
-    trials: Sequence[tuple[Any, Trial]],
-    seed: Array,
-    alone: bool,
-) -> Float[Array, "learners metrics"]:
-    """Each metric of each (learner, trial); NaN where the fit lacks what the metric reads.
+class Outcome(Struct):
+    """One trial's excess risk, status and metrics, in one array, so that it is read at once.
 
-    If these learners are `alone` in their sweep, a metric that suits none of them is an error.
+    Attributes:
+        lacks: for each metric, what the fit lacks for it, or None. Its value is then NaN.
     """
-    columns = []
+
+    values: Float[Array, " values"]
+    lacks: tuple[str | None, ...] = static()
+
+
+@precise
+def measure(metrics: Metrics, problem: Any, learner: Any, trial: Trial, seed: Any) -> Outcome:
+    values, lacks = [jnp.reshape(trial.excess_risk, ()), trial.status], list[str | None]()
     for name, metric in metrics:
-        values, lacks = [], []
-        for learner, trial in trials:
-            try:
-                values.append(_one(name, metric, trial, problem, learner, seed))
-            except AttributeError as error:
-                values.append(jnp.full((), jnp.nan, float))
-                lacks.append(error)
-        if alone and len(lacks) == len(trials):
-            raise ValueError(f"The metric {name!r} suits no learner: {lacks[0]}") from lacks[0]
-        columns.append(jnp.stack(values))
-    return jnp.stack(columns, axis=1) if columns else jnp.zeros((len(trials), 0))
+        try:
+            values.append(_one(name, metric, trial, problem, learner, seed))
+            lacks.append(None)
+        except AttributeError as error:
+            values.append(jnp.nan)
+            lacks.append(str(error))
+    return Outcome(jnp.stack([jnp.asarray(value, float) for value in values]), tuple(lacks))
+
+
+def check_suited(metrics: Metrics, outcomes: Sequence[Outcome]) -> None:
+    """Given the outcomes of all of a sweep's learners, refuse a metric that suits none."""
+    for (name, _), *lacks in zip(metrics, *(own.lacks for own in outcomes), strict=True):
+        if None not in lacks:
+            raise ValueError(f"The metric {name!r} suits no learner: {lacks[0]}")
 
 
 def _one(name: str, metric: Metric, trial: Trial, *context: Any) -> Value:

@@ -1,110 +1,160 @@
-"""The compiled programs of a group of cells, and their run over chunks of seeds."""
+"""A plan's steps as programs for a chunk of seeds: their size, and their compilation."""
 
-import collections
-from collections.abc import Callable, Iterator
-from concurrent.futures import Executor
-from typing import Any, NamedTuple
+import functools
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import Executor, Future
+from typing import Any
 
 import jax
 import numpy as np
+from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 
-from jaxpretrain.core.data import Moments
-from jaxpretrain.core.devices import local_devices
-from jaxpretrain.core.struct import PyTree
-from jaxpretrain.runtime.lanes import lane_sharding
+from jaxpretrain.core.devices import Device, on_cpu
+from jaxpretrain.core.struct import Array
+from jaxpretrain.runtime.footprint import Footprint, size_of
+from jaxpretrain.runtime.lanes import lane_sharding, map_lanes, over_devices
 from jaxpretrain.runtime.memory import device_memory, program_bytes
 from jaxpretrain.runtime.threads import with_own_settings
-from jaxpretrain.sweeps.chunks import Cell, Chunk
-from jaxpretrain.sweeps.sharing import Group
+from jaxpretrain.sweeps.plan import Step
 
-# The most that a chunk may take. The next one is queued while it runs.
-_MEMORY_SHARE = 0.45
+# The most that the chunks in hand may take. The next one is queued while one runs.
+MEMORY_SHARE = 0.45
+# Below this share by the jaxpr's estimate, a trial is sure to fit, and need not wait to be told.
+_SAFE_SHARE = MEMORY_SHARE / 4
+# Training is slow, and a chunk is stored only once it is finished.
+_MOST_TRAINED = 32
 
-
-class Programs(NamedTuple):
-    """Each is None where there is nothing to compile. `size` counts the seeds of one call."""
-
-    group: Group
-    cells: dict[int, Cell]
-    pretraining: Any
-    compiled: dict[int, Any]
-    size: int
-    room_for_two: bool
-
-    def run(self, seeds: np.ndarray) -> Iterator[tuple[int, Chunk]]:
-        """Each cell's index, with a chunk of its trials."""
-        queue = collections.deque[tuple[int, np.ndarray, Any]]()
-
-        def oldest() -> tuple[int, Chunk]:
-            index, part, results = queue.popleft()
-            return index, self.cells[index].collect(part, results)
-
-        problem = next(iter(self.cells.values())).problem
-        for start in range(0, len(seeds), self.size):
-            lanes = np.resize(part := seeds[start : start + self.size], self.size)
-            firsts = self.pretraining and self.pretraining(problem, self.group.first_phases, lanes)
-            for index, cell in self.cells.items():
-                compiled, own = self.compiled[index], _picked(firsts, self.group.uses[index])
-                queue.append(
-                    (index, part, compiled and compiled(cell.problem, cell.traced, lanes, own))
-                )
-                # The next call is queued before this one is read, so devices never wait for Python.
-                if len(queue) > self.room_for_two:
-                    yield oldest()
-        while queue:
-            yield oldest()
+footprint = functools.lru_cache(maxsize=512)(Footprint.of)
 
 
-def start_compiling(
-    group: Group, cells: dict[int, Cell], chunk: int | None, count: int, pool: Executor
-) -> Callable[[], Programs]:
-    """Trace each program while the pool compiles the last. The result waits for all of them.
+class Program:
+    """One form of step, for `chunk` lanes on each device, of which `together` are vmapped."""
 
-    A device takes `chunk` seeds at once, or fewer if the memory asks for it. `count` is how many
-    seeds there are to run.
+    def __init__(
+        self,
+        jaxpr: ClosedJaxpr,
+        shared: int,
+        chunk: int,
+        together: int,
+        devices: tuple[Device, ...],
+        options: tuple[tuple[str, Any], ...],
+    ) -> None:
+        self._options, self._lock = dict(options) or None, threading.Lock()
+        self._compiled: jax.stages.Compiled | None = None
+        self._estimate = chunk * footprint(jaxpr).peak
+        lanes = lane_sharding(devices)
+        shapes = [
+            jax.ShapeDtypeStruct(kind.shape, kind.dtype, sharding=everywhere(devices))
+            if at < shared
+            else jax.ShapeDtypeStruct(
+                (chunk * len(devices), *kind.shape), kind.dtype, sharding=lanes
+            )
+            for at, kind in enumerate(jaxpr.in_avals)
+        ]
+        function = jax.jit(over_lanes(jaxpr, together, devices), out_shardings=lanes)
+        self._lowered = function.lower(shapes[:shared], shapes[shared:])
+
+    @property
+    def ready(self) -> bool:
+        return self._compiled is not None
+
+    def compiled(self) -> jax.stages.Compiled:
+        """From the shared arrays and the lanes' arrays to the results. It may have to wait."""
+        with self._lock:
+            if self._compiled is None:
+                self._compiled = self._lowered.compile(self._options)
+            return self._compiled
+
+    def bytes(self, exact: bool) -> int:
+        """What a call takes on one device."""
+        return program_bytes(self.compiled()) if exact else self._estimate
+
+
+_program = functools.lru_cache(maxsize=128)(Program)
+
+
+def everywhere(devices: Sequence[Device]) -> jax.NamedSharding:
+    return jax.NamedSharding(lane_sharding(devices).mesh, jax.sharding.PartitionSpec())
+
+
+def over_lanes(
+    jaxpr: ClosedJaxpr, together: int, devices: Sequence[Device]
+) -> Callable[[list[Array], list[Array]], list[Array]]:
+    def one_device(shared: list[Array], lanes: list[Array]) -> list[Array]:
+        return map_lanes(lambda lane: jaxpr_as_fun(jaxpr)(*shared, *lane), lanes, together)
+
+    return over_devices(one_device, devices)
+
+
+def default_chunk(steps: Sequence[Step], usual: int, share: int) -> int:
+    """Seeds a device: `usual`, by their data, unless some step trains. `share` are there to run."""
+    fits = [footprint(step.jaxpr).lanes() for step in steps if step.trains]
+    if not (fits and on_cpu()):
+        return usual
+    calls = -(-share // min(*fits, _MOST_TRAINED))
+    return -(-share // calls)
+
+
+def together(step: Step, chunk: int) -> int:
+    return footprint(step.jaxpr).together(chunk) if on_cpu() else chunk
+
+
+class Programs:
+    """The program of each step. The pool compiles them in order, while the next is lowered.
+
+    Args:
+        chunk, vmapped: seeds a device, and whether they all run together.
+        done: called as each program is ready.
     """
-    chunk = chunk or min(cell.chunk_size(count) for cell in cells.values())
-    size, first = chunk * len(local_devices()), next(iter(cells.values()))
 
-    def submit(cell: Cell, lowered: jax.stages.Lowered | None) -> Any:
-        options = cell.compiler_options(count)
-        return pool.submit(with_own_settings(lambda: lowered and lowered.compile(options)))
+    def __init__(
+        self,
+        steps: Sequence[Step],
+        chunk: int,
+        vmapped: bool,
+        devices: Sequence[Device],
+        options: dict[str, Any],
+        pool: Executor,
+        done: Callable[[int], None],
+    ) -> None:
+        self.steps, self.chunk, self.devices = steps, chunk, tuple(devices)
+        forms: dict[ClosedJaxpr, Program] = {}
+        for step in steps:
+            if step.jaxpr not in forms:
+                lanes = chunk if vmapped else together(step, chunk)
+                settings = chunk, lanes, self.devices, tuple(options.items())
+                program = forms[step.jaxpr] = _program(step.jaxpr, len(step.shared), *settings)
+                if program.ready:
+                    done(1)
+                else:
+                    future: Future = pool.submit(with_own_settings(program.compiled))
+                    future.add_done_callback(lambda _: done(1))
+        self.of_step = [forms[step.jaxpr] for step in steps]
+        # Sent once, since a call would send them again. An array that many steps share is one.
+        arrays = {id(leaf): leaf for step in steps for leaf in step.shared}
+        sent = jax.device_put(arrays, everywhere(devices))
+        self.shared = [[sent[id(leaf)] for leaf in step.shared] for step in steps]
 
-    pretraining, sharding = _lower_pretraining(group, first, size), lane_sharding(local_devices())
-    shapes = pretraining and jax.tree.map(
-        lambda leaf: jax.ShapeDtypeStruct(
-            leaf.shape, leaf.dtype, sharding=sharding, weak_type=leaf.weak_type
-        ),
-        pretraining.out_info,
-    )
-    futures = [submit(first, pretraining)] + [
-        submit(cell, cell.lower(size, _picked(shapes, group.uses[index])))
-        for index, cell in cells.items()
-    ]
+    def bytes_needed(self, held: int, workers: int) -> int:
+        """On one device, where a lane keeps `held` bytes of results for later steps."""
 
-    def finish() -> Programs:
-        programs = [future.result() for future in futures]
-        most = max((program_bytes(program) for program in programs if program), default=0)
-        if (excess := most / (_MEMORY_SHARE * device_memory())) > 1 and chunk > 1:
-            return start_compiling(group, cells, max(1, int(chunk / excess)), count, pool)()
-        first.check_fits(most, "It")
-        compiled = dict(zip(cells, programs[1:], strict=True))
-        return Programs(group, cells, programs[0], compiled, size, excess <= 1)
+        def needed(exact: bool) -> int:
+            programs = set(self.of_step)
+            return self.chunk * held + max((own.bytes(exact) for own in programs), default=0)
 
-    return finish
+        rough = needed(exact=False)
+        return rough if workers * rough < _SAFE_SHARE * device_memory() else needed(exact=True)
+
+    def call(self, place: int, seeds: Array, results: dict[int, list[Array]]) -> list[Array]:
+        lanes = [seeds, *(leaf for at in self.steps[place].inputs for leaf in results[at])]
+        return self.of_step[place].compiled()(self.shared[place], lanes)
+
+    def lanes(self, seeds: np.ndarray) -> Array:
+        """The seeds on the devices, repeated to fill a chunk."""
+        filled = np.resize(seeds, self.chunk * len(self.devices))
+        return jax.device_put(filled, lane_sharding(self.devices))
 
 
-def _lower_pretraining(group: Group, cell: Cell, size: int) -> jax.stages.Lowered | None:
-    try:
-        return group.lower(cell, size) if group.first_phases else None
-    except Exception:
-        # The model may need rows. A trial in its own cell finds that out, and names the remedy.
-        if isinstance(
-            cell.draw().eval_shape(cell.problem, cell.m, cell.n, np.uint32(0))[1], Moments
-        ):
-            return None
-        raise
-
-
-def _picked(pretrainings: PyTree, uses: tuple[int | None, ...]) -> tuple:
-    return tuple(None if at is None else pretrainings[at] for at in uses) if pretrainings else ()
+def result_bytes(step: Step) -> int:
+    return sum(map(size_of, step.jaxpr.out_avals))

@@ -2,21 +2,28 @@
 
 import contextlib
 import sys
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor, ThreadPoolExecutor
 
 import jax
 import numpy as np
 
-from jaxpretrain.runtime.progress import progress_bar
-from jaxpretrain.runtime.threads import one_blas_thread, thread_count
-from jaxpretrain.sweeps.chunks import Cell, Chunk
+from jaxpretrain.core.devices import local_devices, on_cpu
+from jaxpretrain.runtime.compiling import lane_options, light_options
+from jaxpretrain.runtime.memory import device_memory
+from jaxpretrain.runtime.progress import progress_bars
+from jaxpretrain.runtime.threads import core_count, interleaved, one_blas_thread, thread_count
+from jaxpretrain.sweeps import schedule
+from jaxpretrain.sweeps.chunks import Cell
 from jaxpretrain.sweeps.ledger import Ledger
-from jaxpretrain.sweeps.programs import Programs, start_compiling
-from jaxpretrain.sweeps.sharing import groups, ignores_m
+from jaxpretrain.sweeps.planning import Planner
+from jaxpretrain.sweeps.programs import MEMORY_SHARE, Programs, default_chunk
 from jaxpretrain.sweeps.store import Store
 
 _WAITING = "Waiting for the other hosts. If one has died, JAX aborts the rest within two minutes."
 _KEPT = " Finished trials are kept: start them all again to carry on."
+
+NewBar = Callable[[str, int], Callable[[int], None]]
 
 
 def run_cells(
@@ -30,44 +37,28 @@ def run_cells(
         for stored in store.chunks(index) if store else ():
             ledger.enter(stored)
         ledger.share()
-    missing = [ledger.missing() for ledger in ledgers]
-    # The grid starts with m, so a cell differs from the one at its index modulo this in m alone.
-    period = sum(cell.m == cells[0].m for cell in cells)
-    own = [
-        _own_learners(cell, index >= period and _can_copy(missing, index, period))
-        for index, cell in enumerate(cells)
-    ]
-    reduced = [
-        c._replace(learners=tuple(c.learners[at] for at in kept))
-        for c, kept in zip(cells, own, strict=True)
-    ]
-
-    # Compiled first, so that a trial too large for the memory is refused before any has run.
-    programs = _compile(reduced, missing, chunk, -(-len(seeds) // hosts), progress)
-    shares = [
-        seeds[np.isin(seeds, np.concatenate([missing[index] for index in program.cells]))][
-            jax.process_index() :: hosts
-        ]
-        for program in programs
-    ]
-    to_run = sum(
-        np.isin(share, missing[index]).sum()
-        for p, share in zip(programs, shares, strict=True)
-        for index in p.cells
-    )
+    to_do = np.stack([ledger.to_do() for ledger in ledgers], axis=1)
+    own = np.flatnonzero(to_do.any(axis=1))[jax.process_index() :: hosts]
+    share, to_do = seeds[own], to_do[own]
     # How far the other hosts have come is not known.
+    to_run = int(to_do.sum())
     title, total = ("Trials", len(cells) * len(seeds)) if hosts == 1 else ("Trials here", to_run)
-    with progress_bar(title, int(total), progress) as advance, one_blas_thread():
-        advance(int(total - to_run))
-        for program, share in zip(programs, shares, strict=True):
-            with contextlib.ExitStack() as stack:
-                writers = {i: stack.enter_context(store.writer(i)) for i in program.cells if store}
-                for index, found in program.run(share):
-                    if len(own[index]) < len(cells[index].learners):
-                        found = _completed(found, own[index], ledgers[index % period])
-                    if len((new := ledgers[index].enter(found)).seeds) and store:
-                        writers[index](new)
-                    advance(len(new.seeds))
+
+    with contextlib.ExitStack() as stack:
+        pool = ThreadPoolExecutor(thread_count())
+        stack.callback(pool.shutdown, wait=False, cancel_futures=True)
+        new_bar = stack.enter_context(progress_bars(progress))
+        stack.enter_context(one_blas_thread())
+        found = _trials(cells, share, to_do, chunk, pool, new_bar) if to_run else iter(())
+        advance = new_bar(title, total)
+        advance(total - to_run)
+        writers = [stack.enter_context(store.writer(at)) for at in range(len(cells)) if store]
+        stack.callback(getattr(found, "close", list))
+        for index, part, outcomes in found:
+            new = ledgers[index].enter(cells[index].collect(part, outcomes))
+            if len(new.seeds) and store:
+                writers[index](new)
+            advance(len(new.seeds))
     if progress and hosts > 1:
         print(_WAITING + _KEPT * bool(store), file=sys.stderr)
     for ledger in ledgers:
@@ -75,37 +66,54 @@ def run_cells(
     return ledgers
 
 
-def _compile(
-    cells: list[Cell], missing: list[np.ndarray], chunk: int | None, count: int, progress: bool
-) -> list[Programs]:
-    wanted = [
-        (group, {i: cells[i] for i in group.uses if len(missing[i])}) for group in groups(cells)
-    ]
-    wanted = [pair for pair in wanted if pair[1]]
-    programs = []
-    bar = progress_bar("Compiling", len(wanted), progress)
-    with bar as advance, ThreadPoolExecutor(thread_count()) as pool:
-        for finish in [start_compiling(*pair, chunk, count, pool) for pair in wanted]:
-            programs.append(finish())
-            advance(1)
-    return programs
+def _trials(
+    cells: list[Cell],
+    seeds: np.ndarray,
+    to_do: np.ndarray,
+    chunk: int | None,
+    pool: Executor,
+    new_bar: NewBar,
+) -> Iterator[schedule.Finished]:
+    """The trials that `to_do` (seeds, cells) marks. One that cannot fit is refused at once."""
+    wanted = {int(at): cells[at] for at in np.flatnonzero(to_do.any(axis=0))}
+    planner, outcomes, advance = (
+        Planner(list(wanted.values()), len(seeds)),
+        {},
+        new_bar("Tracing", len(wanted)),
+    )
+    for index, cell in wanted.items():
+        outcomes[index] = planner.outcomes(cell)
+        advance(1)
+    steps, devices = planner.plan.steps, local_devices()
+    order = schedule.visits(planner.plan, outcomes)
+    held = schedule.held_bytes(planner.plan, order)
 
+    # A CPU device keeps about one core busy, so threads make up for too few devices.
+    workers = max(1, core_count() // len(devices)) if on_cpu() else 1
+    share = -(-len(seeds) // (workers * len(devices)))
+    usual = min(cell.chunk_size(len(seeds)) for cell in wanted.values())
+    size = chunk or default_chunk(steps, usual, share)
+    brief = all(cell.is_brief(len(seeds)) for cell in wanted.values())
+    options = light_options(0) if brief else lane_options()
+    while True:
+        done = new_bar("Compiling", len({step.jaxpr for step in steps}))
+        programs = Programs(steps, size, bool(chunk), devices, options, pool, done)
+        needed = programs.bytes_needed(held, workers)
+        room = MEMORY_SHARE * device_memory() / max(needed, 1)
+        if room >= workers or size == 1:
+            break
+        size = max(1, int(size * room / workers))
+    max(wanted.values(), key=lambda cell: (cell.m, cell.n)).check_fits(needed, "It")
 
-def _can_copy(missing: list[np.ndarray], index: int, period: int) -> bool:
-    """Whether this host will hold the first m's trials for the seeds that it runs in this cell."""
-    fresh = all(np.array_equal(own, missing[0]) for own in missing)
-    return jax.process_count() == 1 or fresh or not len(missing[index % period])
+    width = size * len(devices)
+    workers = max(1, min(workers, int(room), -(-len(seeds) // width)))
 
+    def chunks(worker: int) -> Iterator[tuple[np.ndarray, set[int]]]:
+        for start in range(worker * width, len(seeds), workers * width):
+            lacking = np.flatnonzero(to_do[start : start + width].any(axis=0))
+            yield seeds[start : start + width], set(lacking.tolist())
 
-def _own_learners(cell: Cell, copies: bool) -> list[int]:
-    """The places of the learners that a cell fits itself. It always fits one."""
-    fitted = [at for at, own in enumerate(cell.learners) if not (copies and ignores_m(own, cell))]
-    return fitted or [0]
-
-
-def _completed(found: Chunk, places: list[int], donor: Ledger) -> Chunk:
-    """The donor's trials for these seeds, with those that were found at their learners' places."""
-    whole = donor.of_seeds(found.seeds)
-    for column, part in zip(whole[1:], found[1:], strict=True):
-        column[:, places] = part
-    return whole._replace(risks=whole.risks.astype(found.risks.dtype))
+    ahead = int(room >= workers)
+    return interleaved(
+        [schedule.run_chunks(programs, order, chunks(at), ahead) for at in range(workers)]
+    )

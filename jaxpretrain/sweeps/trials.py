@@ -3,6 +3,7 @@
 import copy
 import enum
 import functools
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple, TypeAlias, cast
 
 import jax
@@ -16,7 +17,7 @@ from jaxpretrain.core.settings import with_settings
 from jaxpretrain.core.solution import Solution, Status
 from jaxpretrain.core.struct import PyTree, Struct, static
 from jaxpretrain.core.types import Key, Unlabeled, Value
-from jaxpretrain.learners.base import Learner, SupportsPretraining, check_learner
+from jaxpretrain.learners.base import Learner, check_learner
 from jaxpretrain.problems import Problem, Truth
 from jaxpretrain.storage.fingerprint import code_of
 from jaxpretrain.sweeps.estimators import Hosted, is_estimator
@@ -107,13 +108,23 @@ def key_for(seed: Seed, purpose: Purpose) -> Key:
 
 
 @precise
+def draw_truth(problem: Problem, seed: Seed) -> Truth:
+    return problem.truth(key_for(seed, Purpose.TRUTH))
+
+
+@precise
+def draw_rows(part: str, size: int, problem: Problem, seed: Seed, truth: Truth) -> PyTree:
+    """The "unlabeled" rows, or the "labeled" ones with their labels."""
+    rows = getattr(problem, part)(key_for(seed, Purpose[part.upper()]), truth, size)
+    if not isinstance(rows, Moments):
+        _check_rows(problem, part, "n" if part == "labeled" else "m", size, rows)
+    return tuple(rows) if part == "labeled" else rows
+
+
 def draw(problem: Problem, m: int, n: int, seed: Seed) -> Drawn:
-    truth = problem.truth(key_for(seed, Purpose.TRUTH))
-    unlabeled = problem.unlabeled(key_for(seed, Purpose.UNLABELED), truth, m)
-    labeled = problem.labeled(key_for(seed, Purpose.LABELED), truth, n)
-    _check_rows(problem, "unlabeled", "m", m, None if isinstance(unlabeled, Moments) else unlabeled)
-    _check_rows(problem, "labeled", "n", n, labeled)
-    return truth, unlabeled, *labeled
+    truth = draw_truth(problem, seed)
+    unlabeled = draw_rows("unlabeled", m, problem, seed, truth)
+    return truth, unlabeled, *draw_rows("labeled", n, problem, seed, truth)
 
 
 def _check_rows(problem: Problem, method: str, name: str, wanted: int, rows: PyTree) -> None:
@@ -127,16 +138,22 @@ def _check_rows(problem: Problem, method: str, name: str, wanted: int, rows: PyT
         )
 
 
-@functools.lru_cache(maxsize=64)
-def drawing(code: str) -> Any:
-    """`draw`, compiled. jit knows a class by its identity, and would miss an edit to its `code`."""
-    return jax.jit(lambda *arguments: draw(*arguments), static_argnums=(1, 2))
+@functools.lru_cache(maxsize=256)
+def compiled(function: Callable[..., Any], fixed: tuple[Hashable, ...], code: str) -> Any:
+    """`function` after its first arguments, jitted. jit would miss an edit to a class's `code`."""
+    return jax.jit(precise(lambda *arguments: function(*fixed, *arguments)))
 
 
-@precise
-def pretrain(learner: SupportsPretraining, drawn: Drawn, seed: Seed) -> Solution:
-    """Phase 1 of `learn`, for many heads to share."""
-    return learner.pretrain(jax.random.split(key_for(seed, Purpose.FIT))[0], drawn[1])
+def draw_compiled(problem: Problem, m: int, n: int, seed: Seed, code: str) -> Drawn:
+    """`draw`, with each part compiled once for its own size."""
+    truth = compiled(draw_truth, (), code)(problem, seed)
+    unlabeled = compiled(draw_rows, ("unlabeled", m), code)(problem, seed, truth)
+    return truth, unlabeled, *compiled(draw_rows, ("labeled", n), code)(problem, seed, truth)
+
+
+def status_of(fit: Any, risk: Value) -> Int[Array, ""]:
+    status = getattr(fit, "status", Status.CONVERGED)
+    return jnp.where(jnp.isfinite(risk), status, Status.NON_FINITE)
 
 
 @precise
@@ -169,10 +186,9 @@ def learn(
             "This learner needs the unlabeled rows, and the problem drew only their moments. "
             "Give the problem draw='rows'."
         ) from error
-    status = getattr(fit, "status", Status.CONVERGED)
-    if status is Status.NON_FINITE:
+    if getattr(fit, "status", None) is Status.NON_FINITE:
         risk = jnp.full_like(risk, jnp.nan)  # a fit on the host raised, and predicts nothing
-    return Trial(risk, jnp.where(jnp.isfinite(risk), status, Status.NON_FINITE), fit, *drawn)
+    return Trial(risk, status_of(fit, risk), fit, *drawn)
 
 
 def trial(problem: Problem, learner: Any = "pretrained", *, m: int, n: int, seed: Seed) -> Trial:
@@ -189,7 +205,7 @@ def trial(problem: Problem, learner: Any = "pretrained", *, m: int, n: int, seed
     if isinstance(learner, str | Struct) and not isinstance(learner, Recipe):
         return _compiled_trial(code)(problem, ready, m, n, seed)
     # The fit of any other learner may be no pytree.
-    return learn(problem, ready, drawing(code)(problem, m, n, seed), seed)
+    return learn(problem, ready, draw_compiled(problem, m, n, seed, code), seed)
 
 
 @functools.lru_cache(maxsize=64)

@@ -19,6 +19,7 @@ from jaxpretrain.core.protocols import LossOptions
 from jaxpretrain.native.library import path_in_use
 from jaxpretrain.sweeps.chunks import Cell
 from jaxpretrain.sweeps.throughput import measure_throughput
+from jaxpretrain.sweeps.throughput.cells import cell_program
 from jaxpretrain.sweeps.throughput.workloads import WORKLOADS
 from jaxpretrain.sweeps.trials import LEARNERS, as_learner
 
@@ -32,7 +33,11 @@ def workload(name):
 
 def sweep(problem):
     cell = Cell(problem, (as_learner("pretrained"),), 200, 30)
-    return cell.function(jax.local_devices()[:1]), (problem, cell.learners, np.zeros(2, np.uint32))
+    return cell_program(cell, jax.local_devices()[:1]), (
+        problem,
+        cell.learners,
+        np.zeros(2, np.uint32),
+    )
 
 
 def fit(model):
@@ -181,7 +186,7 @@ def test_a_plot_of_throughput_labels_each_tick_with_its_value(rate):
 def test_no_default_sweep_holds_a_decomposition_that_a_gpu_takes_one_at_a_time(problem, n):
     cell = Cell(problem, tuple(map(as_learner, LEARNERS)), 1000, n)
     arguments = problem, cell.learners, np.zeros(2, np.uint32)
-    text = lowered(cell.function(jax.local_devices()[:1]), arguments, ["cuda"])
+    text = lowered(cell_program(cell, jax.local_devices()[:1]), arguments, ["cuda"])
     calls = re.findall(r"custom_call @cu\w+?_(\w+)_ffi.*?: \(tensor<([\dx]+)xf", text)
     assert calls
     for routine, shape in calls:

@@ -5,7 +5,6 @@ import socket
 import subprocess
 import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -14,8 +13,7 @@ import pytest
 
 import jaxpretrain as jp
 from jaxpretrain.problems import FactorProblem
-from jaxpretrain.runtime.memory import program_bytes as bytes_of
-from jaxpretrain.sweeps import chunks, programs, sharing
+from jaxpretrain.sweeps import chunks, programs, running
 
 PROBLEM = FactorProblem(dim=12, rank=2)
 SWEEP = "sweep factor --dim 12 --rank 2 --m 30 --n 20 --learners pretrained --chunk 4"
@@ -125,15 +123,18 @@ def test_chunks_shrink_to_the_memory_and_a_huge_trial_is_refused(monkeypatch, tm
     with pytest.raises(ValueError, match=r"m=1,000,000,000,000 .* needs about 48,000.00 GB"):
         sweep(1, PROBLEM.replace(draw="rows"), m=[30, 10**12], out=tmp_path)
     assert not list(tmp_path.iterdir())
-    cell = chunks.Cell(PROBLEM, (jp.TwoPhase(jp.Raw(), jp.Linear()),), 30, 20)
+    made = []
 
     def program_bytes():
-        with ThreadPoolExecutor() as pool:
-            found = programs.start_compiling(sharing.Group({0: ()}), {0: cell}, 64, 64, pool)()
-        return bytes_of(found.compiled[0])
+        sweep(128, chunk=64)
+        return max(program.bytes(exact=True) for program in made[-1].of_step)
 
+    monkeypatch.setattr(
+        running, "Programs", lambda *given: made.append(programs.Programs(*given)) or made[-1]
+    )
     memory = program_bytes()
-    monkeypatch.setattr(programs, "device_memory", lambda: memory)
+    for module in (programs, running):
+        monkeypatch.setattr(module, "device_memory", lambda: memory)
     assert program_bytes() < memory / 2
 
 

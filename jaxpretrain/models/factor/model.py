@@ -58,6 +58,7 @@ class Factor(Model):
     floor: Scalar | None = None
 
     affine = True
+    ignores_padding = True
     start_rows = 4096
 
     def check_settings(self) -> None:

@@ -37,6 +37,7 @@ from jaxpretrain.runtime.lanes import over_seeds
 from jaxpretrain.solvers import Optax, Training, solve
 from jaxpretrain.solvers.training import Drops
 from jaxpretrain.sweeps.chunks import Cell
+from jaxpretrain.sweeps.throughput.cells import cell_program, chunk_of
 from jaxpretrain.sweeps.trials import as_learner
 
 COMPONENTS = 32
@@ -45,13 +46,17 @@ HIDDEN, WIDTH, BATCH, RATE = 64, 8, 256, 1e-3
 
 
 class Job(NamedTuple):
-    """`function(*arguments)`, run `calls` times, does `work` units and `operations` operations."""
+    """`function(*arguments)`, run `calls` times, does `work` units and `operations` operations.
+
+    `of_lanes` says that it is a sweep's or `over_seeds`', and is compiled with their options.
+    """
 
     function: Any
     arguments: tuple[Any, ...]
     work: int
     operations: float | None
     calls: int = 1
+    of_lanes: bool = False
 
 
 class Workload(NamedTuple):
@@ -102,10 +107,10 @@ class Sweep(NamedTuple):
 
     def job(self, devices: Sequence[Any], d: int, seeds: int) -> Job:
         cell = Cell(self.problem.replace(dim=d), (as_learner(self.learner),), self.m, self.n)
-        lanes = np.arange(min(cell.chunk_size(seeds), -(-seeds // len(devices))) * len(devices))
+        lanes = np.arange(chunk_of(cell, seeds, devices) * len(devices))
         calls = -(-seeds // len(lanes))
         arguments = cell.problem, cell.learners, lanes.astype(np.uint32)
-        return Job(cell.function(devices), arguments, calls * len(lanes), None, calls)
+        return Job(cell_program(cell, devices), arguments, calls * len(lanes), None, calls, True)
 
 
 class FixedSteps(Struct):
@@ -152,7 +157,7 @@ def default_fits(devices: Sequence[Any], d: int, seeds: int) -> Job:
     def fits(keys: jax.Array, x: jax.Array) -> jax.Array:
         return over_seeds(lambda key: fit(key, x), devices=devices)(keys)
 
-    return Job(fits, (jax.random.split(jax.random.key(0), seeds), x), seeds, None)
+    return Job(fits, (jax.random.split(jax.random.key(0), seeds), x), seeds, None, of_lanes=True)
 
 
 def _network_operations(d: int) -> int:
@@ -171,7 +176,7 @@ def contrastive(devices: Sequence[Any], d: int, seeds: int, steps: int = 640) ->
     solver = Training(steps, BATCH, RATE, schedule=Drops())
     fits = over_seeds(lambda key: solve(key, model, pairs, solver), devices=devices)
     keys, work = jax.random.split(jax.random.key(2), seeds), seeds * steps
-    return Job(fits, (keys,), work, work * 2 * _network_operations(d))
+    return Job(fits, (keys,), work, work * 2 * _network_operations(d), of_lanes=True)
 
 
 def distillation(devices: Sequence[Any], d: int, seeds: int, steps: int = 100) -> Job:
@@ -179,7 +184,9 @@ def distillation(devices: Sequence[Any], d: int, seeds: int, steps: int = 100) -
     pairs = TeacherPairs(_normal(2048, d), _normal(2048, WIDTH))
     fits = over_seeds(lambda key: solve(key, model, pairs, solver), devices=devices)
     keys, work = jax.random.split(jax.random.key(0), seeds), seeds * steps
-    return Job(fits, (keys,), work, work * (_network_operations(d) + 8 * BATCH**2 * WIDTH))
+    return Job(
+        fits, (keys,), work, work * (_network_operations(d) + 8 * BATCH**2 * WIDTH), of_lanes=True
+    )
 
 
 REFERENCE = "matrix-product"
