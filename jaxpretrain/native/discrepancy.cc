@@ -165,15 +165,25 @@ class Problem {
   const Buffer<T> basis_, sum_fe_, scale_, sum_ew_, rows_, padded_, offset_e_, fitted_;
 };
 
+template <class T, int Rank>
+void EvaluateAll(const Discrepancies<T>& all) {
+  Problem<T> problem(all);
+  Woodbury<T, Rank> quick(all);
+  for (int64_t index = 0; index < all.count; ++index) {
+    if (!quick.Evaluate(index)) problem.Evaluate(index);
+  }
+}
+
 } // namespace
 
 template <class T>
 void Evaluate(const Discrepancies<T>& all) {
-  Problem<T> problem(all);
-  Woodbury<T> quick(all);
-  for (int64_t index = 0; index < all.count; ++index) {
-    if (!quick.Evaluate(index)) problem.Evaluate(index);
+  if constexpr (sizeof(T) == 4) {
+    if (all.rank == 1) return EvaluateAll<T, 1>(all);
+    if (all.rank == 2) return EvaluateAll<T, 2>(all);
+    if (all.rank == 3) return EvaluateAll<T, 3>(all);
   }
+  EvaluateAll<T, 0>(all);
 }
 
 template void Evaluate(const Discrepancies<float>&);

@@ -10,14 +10,15 @@
 namespace jaxpretrain::INSTRUCTIONS {
 namespace {
 
-template <class T>
+// A `Rank` that the compiler knows unrolls the small loops. Zero stands for any.
+template <class T, int Rank>
 class Woodbury {
  public:
   explicit Woodbury(const Discrepancies<T>& all)
-      : all_(all), width_(all.width), rank_(all.rank), length_(RoundUp(width_, kLanes<T>)), vectors_(length_ / kLanes<T>),
-        scale_(length_), offset_(length_), diagonal_(length_), a_(rank_ * length_), v_(rank_ * length_), q_(rank_ * length_),
-        gradient_(length_), by_scale_(length_), by_offset_(length_), k_(rank_ * rank_), h_(rank_ * rank_), kh_(rank_ * rank_),
-        along_(rank_) {}
+      : all_(all), width_(all.width), length_(RoundUp(width_, kLanes<T>)), vectors_(length_ / kLanes<T>),
+        scale_(length_), offset_(length_), diagonal_(length_), a_(rank() * length_), v_(rank() * length_), q_(rank() * length_),
+        gradient_(length_), by_scale_(length_), by_offset_(length_), k_(rank() * rank()), h_(rank() * rank()), kh_(rank() * rank()),
+        along_(rank()) {}
 
   // False, with nothing written, if this problem needs the residual form.
   bool Evaluate(int64_t index) {
@@ -26,13 +27,13 @@ class Woodbury {
     const T trace = Read(index, covariance), most = all_.most_trace * width_;
     T *const k = k_.data(), *const h = h_.data(), strength = 0;
     Gram(a_, a_, k);
-    for (int64_t factor = 0; factor < rank_; ++factor) strength += k[factor * (rank_ + 1)]++;
+    for (int64_t factor = 0; factor < rank(); ++factor) strength += k[factor * (rank() + 1)]++;
     if (!(trace <= most && strength <= most)) return false;
     const double log_det = Invert(k);
     Multiply(covariance);
     Gram(v_, q_, h);
     T explained = 0;
-    for (int64_t cell = 0; cell < rank_ * rank_; ++cell) explained += k[cell] * h[cell];
+    for (int64_t cell = 0; cell < rank() * rank(); ++cell) explained += k[cell] * h[cell];
     all_.value[index] = (log_det + trace - explained) / 2;
     if (all_.loadings_gradient) WriteGradients(index);
     return true;
@@ -41,9 +42,11 @@ class Woodbury {
  private:
   static constexpr int kParts = kBytes == 16 ? 2 : 4;
 
+  int64_t rank() const { return Rank ? Rank : all_.rank; }
+
   // Returns tr M.
   T Read(int64_t index, const T* covariance) {
-    const int64_t width = width_, rank = rank_, vectors = vectors_;
+    const int64_t width = width_, rank = this->rank(), vectors = vectors_;
     const T* const loadings = all_.loadings + index * width * rank;
     memcpy(scale_.data(), all_.scale + index * width, width * sizeof(T));
     memcpy(offset_.data(), all_.offset + index * width, width * sizeof(T));
@@ -74,16 +77,16 @@ class Woodbury {
 
   // left' right, which is symmetric.
   void Gram(const Buffer<T>& left, const Buffer<T>& right, T* to) const {
-    for (int64_t row = 0; row < rank_; ++row) {
+    for (int64_t row = 0; row < rank(); ++row) {
       for (int64_t column = 0; column <= row; ++column) {
-        to[row * rank_ + column] = to[column * rank_ + row] = Dot(left.vectors() + row * vectors_, right.vectors() + column * vectors_);
+        to[row * rank() + column] = to[column * rank() + row] = Dot(left.vectors() + row * vectors_, right.vectors() + column * vectors_);
       }
     }
   }
 
   // Gauss-Jordan in place. No pivot is below 1. Returns the log of the determinant.
   double Invert(T* matrix) const {
-    const int64_t rank = rank_;
+    const int64_t rank = this->rank();
     double determinant = 1;
     for (int64_t step = 0; step < rank; ++step) {
       T* const own = matrix + step * rank;
@@ -103,13 +106,13 @@ class Woodbury {
 
   // Q = (S + o o') V.
   void Multiply(const T* covariance) {
-    for (int64_t factor = 0; factor < rank_; factor += 3) {
-      const int64_t left = rank_ - factor;
+    for (int64_t factor = 0; factor < rank(); factor += 3) {
+      const int64_t left = rank() - factor;
       for (int64_t part = 0; part < vectors_; part += kParts) {
         left == 1 ? Block<1>(covariance, factor, part) : left == 2 ? Block<2>(covariance, factor, part) : Block<3>(covariance, factor, part);
       }
     }
-    for (int64_t factor = 0; factor < rank_; ++factor) {
+    for (int64_t factor = 0; factor < rank(); ++factor) {
       const T along = along_.data()[factor] = Dot(v_.vectors() + factor * vectors_, offset_.vectors());
       for (int64_t part = 0; part < vectors_; ++part) q_.vectors()[factor * vectors_ + part] += along * offset_.vectors()[part];
     }
@@ -146,7 +149,7 @@ class Woodbury {
   }
 
   void WriteGradients(int64_t index) {
-    const int64_t width = width_, rank = rank_, vectors = vectors_;
+    const int64_t width = width_, rank = this->rank(), vectors = vectors_;
     T*const k = k_.data(), *const kh = kh_.data(), *const khk = h_.data();
     Product(k, h_.data(), kh);
     Product(kh, k, khk);
@@ -180,7 +183,7 @@ class Woodbury {
   }
 
   void Product(const T* left, const T* right, T* to) const {
-    const int64_t rank = rank_;
+    const int64_t rank = this->rank();
     for (int64_t row = 0; row < rank; ++row) {
       for (int64_t column = 0; column < rank; ++column) {
         T sum = 0;
@@ -191,7 +194,7 @@ class Woodbury {
   }
 
   const Discrepancies<T>& all_;
-  const int64_t width_, rank_, length_, vectors_;
+  const int64_t width_, length_, vectors_;
   // A, V and Q lie factor by factor. `diagonal_` is that of S + o o', and `along_` is V'o.
   const Buffer<T> scale_, offset_, diagonal_, a_, v_, q_, gradient_, by_scale_, by_offset_, k_, h_, kh_, along_;
 };

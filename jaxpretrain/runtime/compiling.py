@@ -17,11 +17,16 @@ import jaxlib
 import numpy as np
 
 from jaxpretrain.core.devices import on_cpu
+from jaxpretrain.runtime.footprint import Footprint
 from jaxpretrain.runtime.kept_programs import is_large, jitted_for
 from jaxpretrain.runtime.threads import with_own_settings
 
 P = ParamSpec("P")
 T = TypeVar("T")
+
+_PRODUCTS_ONLY = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
+# From here on, level 1 saves seconds of compiling, and costs a few percent of the rate.
+_MANY_OPERATIONS = 600
 
 
 class _DryRun(NamedTuple):
@@ -98,16 +103,19 @@ def light_options(level: int) -> dict[str, Any]:
     return _unless_flagged(options)
 
 
-def lane_options() -> dict[str, Any]:
-    """`compiler_options` for many small fits. There are none on an accelerator.
+def lane_options(footprint: Footprint) -> dict[str, Any]:
+    """`compiler_options` for a CPU, for many fits with this footprint.
 
-    XLA hands a CPU's reductions to a library, which is slow along the short axes of such fits.
+    XLA hands reductions to a library that is fast on one long pass, and slow in small steps.
     """
-    if not on_cpu():
+    if not footprint.iterates:
         return {}
-    products_only = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
-    known = _is_known(*products_only.items())
-    return _unless_flagged({"xla_backend_optimization_level": 1} | (products_only if known else {}))
+    options: dict[str, Any] = {}
+    if _is_known(*_PRODUCTS_ONLY.items()):
+        options |= _PRODUCTS_ONLY
+    if footprint.operations > _MANY_OPERATIONS:
+        options["xla_backend_optimization_level"] = 1
+    return _unless_flagged(options)
 
 
 @functools.cache

@@ -19,36 +19,55 @@ _CACHE_FILE = Path("/sys/devices/system/cpu/cpu0/cache/index2/size")
 # Fewer lanes save too little overhead to make up for waiting for the slowest.
 _FEWEST_TOGETHER = 4
 # For finding the hottest loop: the passes of a `while`, and an operation's overhead in bytes.
-_PASSES, _OVERHEAD = 32, 1024
+_PASSES, _LOCKSTEP_PASSES, _OVERHEAD = 8, 256, 1024
 _LOOPS = ("while", "scan")
 # These read a few rows, and leave the rest of their operand out of the cache.
 _READS_A_PART = ("gather", "dynamic_slice")
 
 
+class _Region(NamedTuple):
+    """A body and its passes. `lockstep` is None outside every `while`."""
+
+    jaxpr: Jaxpr
+    passes: int
+    lockstep: bool | None
+
+
 class Footprint(NamedTuple):
-    """Bytes of one lane, as if XLA fused nothing.
+    """Of one lane, as if XLA fused nothing.
 
     Attributes:
-        step: what the hottest loop touches in one pass; without a loop, the same as `peak`.
-        peak: the most that is alive at once.
+        step: the bytes that the hottest loop touches in a pass; without a loop, the same as `peak`.
+        peak: the most bytes that are alive at once.
+        operations: how many there are to compile.
+        iterates: whether most of the work lies in a loop.
+        apart: whether that loop ends at another pass in each lane.
     """
 
     step: int
     peak: int
+    operations: int
+    iterates: bool
+    apart: bool
 
-    @classmethod
-    def of(cls, closed: ClosedJaxpr) -> "Footprint":
-        hottest = max(_regions(closed.jaxpr, 1), key=lambda region: region[0])[1]
-        return cls(_touched(hottest) + _peak(hottest), _inputs(closed.jaxpr) + _peak(closed.jaxpr))
+    @staticmethod
+    @functools.lru_cache(maxsize=256)
+    def of(closed: ClosedJaxpr) -> "Footprint":
+        whole = closed.jaxpr
+        hottest = max(_regions(_Region(whole, 1, None)), key=lambda pair: pair[0])[1]
+        step, peak = _touched(hottest.jaxpr) + _peak(hottest.jaxpr), _inputs(whole) + _peak(whole)
+        return Footprint(
+            step, peak, _operations(whole), hottest.passes > 1, hottest.lockstep is False
+        )
 
     def together(self, most: int) -> int:
         """How many of `most` lanes a CPU should run under one vmap. It divides `most`."""
         fit = self.lanes()
         return next(count for count in range(min(fit, most), 0, -1) if not most % count)
 
-    def lanes(self) -> int:
-        """The power of two that fits the cache."""
-        fit = 2 ** round(math.log2(_CACHES * cache_bytes() / max(self.step, 1)))
+    def lanes(self, caches: float = _CACHES) -> int:
+        """The power of two that fills about so many second-level caches."""
+        fit = 2 ** round(math.log2(caches * cache_bytes() / max(self.step, 1)))
         return int(fit) if fit >= _FEWEST_TOGETHER else 1
 
 
@@ -72,9 +91,13 @@ def _inner(equation: Any) -> Iterator[Jaxpr]:
                 yield getattr(part, "jaxpr", part)
 
 
-def _regions(jaxpr: Jaxpr, passes: int) -> list[tuple[int, Jaxpr]]:
+def _operations(jaxpr: Jaxpr) -> int:
+    return sum(max(1, sum(map(_operations, _inner(equation)))) for equation in jaxpr.eqns)
+
+
+def _regions(region: _Region) -> list[tuple[int, _Region]]:
     """This body and every loop's within it, each with the bytes that it writes in all."""
-    loops: list[tuple[int, Jaxpr]] = []
+    loops: list[tuple[int, _Region]] = []
 
     def written(jaxpr: Jaxpr) -> int:
         total = 0
@@ -82,15 +105,25 @@ def _regions(jaxpr: Jaxpr, passes: int) -> list[tuple[int, Jaxpr]]:
             bodies = list(_inner(equation))
             if equation.primitive.name in _LOOPS:
                 for body in bodies:
-                    loops.extend(_regions(body, passes * equation.params.get("length", _PASSES)))
+                    loops.extend(_regions(_within(region, equation, body)))
             elif bodies:
                 total += sum(map(written, bodies))
             else:
                 total += _OVERHEAD + sum(size_of(result.aval) for result in equation.outvars)
         return total
 
-    own = passes * written(jaxpr)
-    return [(own, jaxpr), *loops]
+    own = region.passes * written(region.jaxpr)
+    return [(own, region), *loops]
+
+
+def _within(outer: _Region, loop: Any, body: Jaxpr) -> _Region:
+    if loop.primitive.name == "scan":
+        return _Region(body, outer.passes * loop.params["length"], outer.lockstep)
+    # The solvers' main loops are known by their test, which is `any_lane`.
+    names = [equation.primitive.name for equation in loop.params["cond_jaxpr"].eqns]
+    lockstep = "custom_vmap_call" in names
+    passes = _LOCKSTEP_PASSES if lockstep else _PASSES
+    return _Region(body, outer.passes * passes, lockstep or bool(outer.lockstep))
 
 
 def _inputs(jaxpr: Jaxpr) -> int:

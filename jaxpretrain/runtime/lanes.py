@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -22,6 +22,8 @@ T = TypeVar("T")
 
 # Of a CPU device's memory, what the lanes that run together may take.
 _MEMORY_SHARE = 1 / 8
+# Lanes that end apart wait for the slowest, so they gain only while their steps are tiny.
+_CACHES_APART = 1 / 4
 
 
 def lanes_for(count: int) -> int:
@@ -80,8 +82,7 @@ def over_seeds(
     if chunk is not None:
         check_count("chunk", chunk)
 
-    @functools.wraps(function)
-    def mapped(*lanes: PyTree) -> T:
+    def mapped(by_cache: bool, *lanes: PyTree) -> T:
         used = devices or local_devices()
         sizes = {jnp.shape(leaf)[:1] for leaf in jax.tree.leaves(lanes)}
         if len(sizes) != 1 or sizes & {(), (0,)}:
@@ -93,7 +94,7 @@ def over_seeds(
         share = -(-count // len(used))
 
         def one_device(_: None, own: PyTree) -> T:
-            return _in_chunks(function, own, chunk)
+            return _in_chunks(function, own, chunk or (None if by_cache or not on_cpu() else 1))
 
         try:
             filled = jnp.arange(share * len(used)) % count
@@ -111,18 +112,36 @@ def over_seeds(
             ) from error
         return jax.tree.map(lambda leaf: leaf[:count], results)
 
-    nested = jax.jit(mapped)
-    outermost = functools.cache(lambda *options: jax.jit(mapped, compiler_options=dict(options)))
+    # Under another jit XLA's defaults hold, and with those a CPU gains nothing from a vmap.
+    nested = jax.jit(functools.wraps(function)(functools.partial(mapped, False)))
+    outermost = LaneJit(functools.wraps(function)(functools.partial(mapped, True)))
 
     @functools.wraps(function)
     def call(*lanes: PyTree) -> T:
-        cpu = not devices or devices[0].platform == "cpu"
-        tuned = cpu and is_outermost(lanes)
-        return (outermost(*lane_options().items()) if tuned else nested)(*lanes)
+        return (outermost if is_outermost(lanes) else nested)(*lanes)
 
-    for name in ("trace", "lower", "eval_shape", "clear_cache"):
-        setattr(call, name, getattr(nested, name))
+    vars(call).update(lower=outermost.lower, trace=nested.trace, eval_shape=nested.eval_shape)
     return call
+
+
+class LaneJit:
+    """`jax.jit` for a whole program of many fits, with the `lane_options` of its trace."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._plain = jax.jit(function)
+        self._with = functools.cache(lambda *own: jax.jit(function, compiler_options=dict(own)))
+
+    def _for(self, arguments: tuple[PyTree, ...]) -> Any:
+        if not (on_cpu() and is_outermost(arguments)):
+            return self._plain
+        footprint = Footprint.of(self._plain.trace(*arguments).jaxpr)
+        return self._with(*lane_options(footprint).items())
+
+    def __call__(self, *arguments: PyTree) -> Any:
+        return self._for(arguments)(*arguments)
+
+    def lower(self, *arguments: PyTree) -> jax.stages.Lowered:
+        return self._for(arguments).lower(*arguments)
 
 
 def _in_chunks(function: Callable[..., T], lanes: PyTree, chunk: int | None) -> T:
@@ -132,7 +151,9 @@ def _in_chunks(function: Callable[..., T], lanes: PyTree, chunk: int | None) -> 
     if chunk is None and on_cpu():
         footprint = Footprint.of(jaxpr)
         room = int(_MEMORY_SHARE * device_memory()) // max(footprint.peak, 1)
-        chunk = max(1, min(footprint.lanes(), room))
+        chunk = max(
+            1, min(footprint.lanes(_CACHES_APART) if footprint.apart else footprint.lanes(), room)
+        )
     size = -(-count // -(-count // (chunk or count)))
     # Filled up to whole chunks: a remainder would be compiled apart.
     filled = [leaf[jnp.arange(count + -count % size) % count] for leaf in leaves]

@@ -146,12 +146,12 @@ class Optax(Solver):
 
         def overshoot(params: PyTree, gradient: PyTree) -> PyTree:
             ahead = optax.tree.sub(params, gradient)
-            return optax.tree.sub(ahead, lax.stop_gradient(project(ahead)))
+            return jax.tree.map(_excess, ahead, project(ahead))
 
         def residual(params: PyTree, gradient: PyTree) -> Value:
             free = optax.tree.add(gradient, overshoot(params, gradient))
-            # Flat, since under vmap XLA sums over a short last axis slowly.
-            return optax.tree.norm(jax.tree.map(jnp.ravel, free))
+            # As a product, since under vmap XLA sums over a short last axis slowly.
+            return jnp.sqrt(optax.tree.vdot(free, free))
 
         def measure(params: PyTree, key: Key = check_key) -> _Point:
             (loss, terms), gradient = jax.value_and_grad(loss_on(data, key), has_aux=True)(params)
@@ -259,6 +259,11 @@ class Optax(Solver):
         solution = Solution.judge(params, reported, distance, tol, steps)
         solution = monitoring.judge_rise(solution, point.loss, loss)
         return monitor.finish(last.history.attach(solution), best)
+
+
+def _excess(leaf: Array, projected: Array) -> Array:
+    """Plain zeros for a leaf without a constraint, so that XLA drops all work on them."""
+    return jnp.zeros_like(leaf) if projected is leaf else leaf - lax.stop_gradient(projected)
 
 
 def _gradient_scale(start: _Point, loss: Callable[[PyTree], Value]) -> Value:

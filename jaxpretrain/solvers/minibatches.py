@@ -131,24 +131,18 @@ class Job(Struct):
         def is_suspect(after: Value) -> Flag:
             return ~(ended_well(last, after) & (after <= last.opening_loss))
 
-        def wanted(carry: tuple[Count, Array]) -> Flag:
-            return (carry[0] == 0) | ((carry[0] < 3) & any_lane(is_suspect(carry[1][0])))
+        def measure(place: Count) -> Value:
+            params = jax.tree.map(functools.partial(lax.select_n, place), *candidates)
+            return self.call("loss", functools.partial(self.target.loss, params), data)
 
-        def measure(carry: tuple[Count, Array]) -> tuple[Count, Array]:
-            params = jax.tree.map(functools.partial(lax.select_n, carry[0]), *candidates)
-            loss = self.call("loss", functools.partial(self.target.loss, params), data)
-            return carry[0] + 1, carry[1].at[carry[0]].set(loss)
+        def fill(place: Count, losses: Array) -> Array:
+            wanted = (place == 0) | any_lane(is_suspect(losses[0]))
+            return lax.cond(wanted, lambda: losses.at[place].set(measure(place)), lambda: losses)
 
-        start = (
-            jnp.int32(0),
-            jnp.zeros(3, jax.eval_shape(self.target.loss, candidates[0], data).dtype),
-        )
-        after, before, kept = lax.while_loop(wanted, measure, start)[1]
-        return (
-            jnp.where(is_suspect(after), before, after),
-            after,
-            jnp.where(ended_well(last, after), after, kept),
-        )
+        blank = jnp.zeros(3, jax.eval_shape(self.target.loss, candidates[0], data).dtype)
+        after, before, kept = lax.fori_loop(0, 3, fill, blank)
+        before = jnp.where(is_suspect(after), before, after)
+        return before, after, jnp.where(ended_well(last, after), after, kept)
 
 
 def ended_well(run: Run, loss: Value) -> Flag:

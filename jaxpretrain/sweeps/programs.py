@@ -4,7 +4,6 @@ import functools
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor, Future
-from typing import Any
 
 import jax
 import numpy as np
@@ -12,6 +11,7 @@ from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 
 from jaxpretrain.core.devices import Device, on_cpu
 from jaxpretrain.core.struct import Array
+from jaxpretrain.runtime.compiling import lane_options, light_options
 from jaxpretrain.runtime.footprint import Footprint, size_of
 from jaxpretrain.runtime.lanes import lane_sharding, map_lanes, over_devices
 from jaxpretrain.runtime.memory import device_memory, program_bytes
@@ -25,8 +25,6 @@ _SAFE_SHARE = MEMORY_SHARE / 4
 # Training is slow, and a chunk is stored only once it is finished.
 _MOST_TRAINED = 32
 
-footprint = functools.lru_cache(maxsize=512)(Footprint.of)
-
 
 class Program:
     """One form of step, for `chunk` lanes on each device, of which `together` are vmapped."""
@@ -38,11 +36,12 @@ class Program:
         chunk: int,
         together: int,
         devices: tuple[Device, ...],
-        options: tuple[tuple[str, Any], ...],
+        brief: bool,
     ) -> None:
-        self._options, self._lock = dict(options) or None, threading.Lock()
+        options = light_options(0) if brief else lane_options(Footprint.of(jaxpr))
+        self._options, self._lock = options if on_cpu() else None, threading.Lock()
         self._compiled: jax.stages.Compiled | None = None
-        self._estimate = chunk * footprint(jaxpr).peak
+        self._estimate = chunk * Footprint.of(jaxpr).peak
         lanes = lane_sharding(devices)
         shapes = [
             jax.ShapeDtypeStruct(kind.shape, kind.dtype, sharding=everywhere(devices))
@@ -89,7 +88,7 @@ def over_lanes(
 
 def default_chunk(steps: Sequence[Step], usual: int, share: int) -> int:
     """Seeds a device: `usual`, by their data, unless some step trains. `share` are there to run."""
-    fits = [footprint(step.jaxpr).lanes() for step in steps if step.trains]
+    fits = [Footprint.of(step.jaxpr).lanes() for step in steps if step.trains]
     if not (fits and on_cpu()):
         return usual
     calls = -(-share // min(*fits, _MOST_TRAINED))
@@ -97,7 +96,7 @@ def default_chunk(steps: Sequence[Step], usual: int, share: int) -> int:
 
 
 def together(step: Step, chunk: int) -> int:
-    return footprint(step.jaxpr).together(chunk) if on_cpu() else chunk
+    return Footprint.of(step.jaxpr).together(chunk) if on_cpu() else chunk
 
 
 class Programs:
@@ -105,6 +104,7 @@ class Programs:
 
     Args:
         chunk, vmapped: seeds a device, and whether they all run together.
+        brief: whether the whole run is too short to repay optimising.
         done: called as each program is ready.
     """
 
@@ -114,7 +114,7 @@ class Programs:
         chunk: int,
         vmapped: bool,
         devices: Sequence[Device],
-        options: dict[str, Any],
+        brief: bool,
         pool: Executor,
         done: Callable[[int], None],
     ) -> None:
@@ -123,7 +123,7 @@ class Programs:
         for step in steps:
             if step.jaxpr not in forms:
                 lanes = chunk if vmapped else together(step, chunk)
-                settings = chunk, lanes, self.devices, tuple(options.items())
+                settings = chunk, lanes, self.devices, brief
                 program = forms[step.jaxpr] = _program(step.jaxpr, len(step.shared), *settings)
                 if program.ready:
                     done(1)

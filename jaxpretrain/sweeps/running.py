@@ -9,7 +9,6 @@ import jax
 import numpy as np
 
 from jaxpretrain.core.devices import local_devices, on_cpu
-from jaxpretrain.runtime.compiling import lane_options, light_options
 from jaxpretrain.runtime.memory import device_memory
 from jaxpretrain.runtime.progress import progress_bars
 from jaxpretrain.runtime.threads import core_count, interleaved, one_blas_thread, thread_count
@@ -94,10 +93,9 @@ def _trials(
     usual = min(cell.chunk_size(len(seeds)) for cell in wanted.values())
     size = chunk or default_chunk(steps, usual, share)
     brief = all(cell.is_brief(len(seeds)) for cell in wanted.values())
-    options = light_options(0) if brief else lane_options()
     while True:
         done = new_bar("Compiling", len({step.jaxpr for step in steps}))
-        programs = Programs(steps, size, bool(chunk), devices, options, pool, done)
+        programs = Programs(steps, size, bool(chunk), devices, brief, pool, done)
         needed = programs.bytes_needed(held, workers)
         room = MEMORY_SHARE * device_memory() / max(needed, 1)
         if room >= workers or size == 1:

@@ -3,8 +3,6 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import jax
-
 from jaxpretrain.core.devices import Device
 from jaxpretrain.core.struct import Array
 from jaxpretrain.problems import Problem
@@ -23,7 +21,6 @@ def chunk_of(cell: Cell, seeds: int, devices: Sequence[Device]) -> int:
 def cell_program(cell: Cell, devices: Sequence[Device]) -> Callable[..., list[Array]]:
     """From (problem, learners, seeds) to each learner's outcomes, by a sweep's own steps."""
 
-    @jax.jit
     def run(problem: Problem, learners: tuple[Any, ...], seeds: Array) -> list[Array]:
         own = cell._replace(problem=problem, learners=learners)
         planner, results = Planner([own], len(seeds)), list[list[Array]]()

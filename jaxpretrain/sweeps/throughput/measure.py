@@ -13,7 +13,6 @@ import numpy as np
 
 from jaxpretrain.core.checks import check_choice, check_count, check_positive
 from jaxpretrain.native.library import path_in_use
-from jaxpretrain.runtime.compiling import lane_options
 from jaxpretrain.runtime.memory import device_memory, program_bytes
 from jaxpretrain.runtime.progress import progress_bar
 from jaxpretrain.runtime.threads import one_blas_thread
@@ -119,9 +118,11 @@ def _points(
 
 def _time(job: Job, repeats: int) -> dict[str, Any]:
     # A new lambda makes jit compile again, even if an earlier size had the same program.
-    function = jax.jit(lambda *arguments: job.function(*arguments))
+    function = job.function
+    if not job.of_lanes:
+        function = jax.jit(lambda *arguments: job.function(*arguments))
     start = time.perf_counter()
-    compiled = function.lower(*job.arguments).compile(lane_options() if job.of_lanes else None)
+    compiled = function.lower(*job.arguments).compile()
     compile_seconds = time.perf_counter() - start
     if (size := program_bytes(compiled)) > device_memory():
         raise ValueError(f"A workload needs {size / 1e9:.1f} GB on each device. Lower the scale.")

@@ -33,7 +33,7 @@ from jaxpretrain.models import (
     TeacherPairs,
 )
 from jaxpretrain.problems import ContrastiveProblem, FactorProblem, NonlinearProblem
-from jaxpretrain.runtime.lanes import over_seeds
+from jaxpretrain.runtime.lanes import LaneJit, over_seeds
 from jaxpretrain.solvers import Optax, Training, solve
 from jaxpretrain.solvers.training import Drops
 from jaxpretrain.sweeps.chunks import Cell
@@ -48,7 +48,7 @@ HIDDEN, WIDTH, BATCH, RATE = 64, 8, 256, 1e-3
 class Job(NamedTuple):
     """`function(*arguments)`, run `calls` times, does `work` units and `operations` operations.
 
-    `of_lanes` says that it is a sweep's or `over_seeds`', and is compiled with their options.
+    `of_lanes` says that it is newly made, and must be compiled as it is, with its own options.
     """
 
     function: Any
@@ -110,7 +110,8 @@ class Sweep(NamedTuple):
         lanes = np.arange(chunk_of(cell, seeds, devices) * len(devices))
         calls = -(-seeds // len(lanes))
         arguments = cell.problem, cell.learners, lanes.astype(np.uint32)
-        return Job(cell_program(cell, devices), arguments, calls * len(lanes), None, calls, True)
+        function = LaneJit(cell_program(cell, devices))
+        return Job(function, arguments, calls * len(lanes), None, calls, True)
 
 
 class FixedSteps(Struct):
@@ -157,7 +158,7 @@ def default_fits(devices: Sequence[Any], d: int, seeds: int) -> Job:
     def fits(keys: jax.Array, x: jax.Array) -> jax.Array:
         return over_seeds(lambda key: fit(key, x), devices=devices)(keys)
 
-    return Job(fits, (jax.random.split(jax.random.key(0), seeds), x), seeds, None, of_lanes=True)
+    return Job(fits, (jax.random.split(jax.random.key(0), seeds), x), seeds, None)
 
 
 def _network_operations(d: int) -> int:
