@@ -13,6 +13,7 @@ import joblib
 # Each suite is a function from the options to the rows of a table. Its docstring is the title.
 SPEED = {
     "commands": "commands.run",
+    "jax": "beside_jax.run",
     "w1": "speed.factor_sweep",
     "w2": "speed.mixture_em",
     "w3": "speed.factor_analysis",

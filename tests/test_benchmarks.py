@@ -122,9 +122,15 @@ def factor_risks_match_theory(rows):
     return len(rows) == 6 and all(abs(rows["answer"] - 0.05167) < 3 * 0.036 / trials**0.5)
 
 
+def plain_jax_gives_our_answers(rows):
+    answers = rows.groupby(level=0)["answer"]
+    return answers.size().tolist() == [3, 2, 2, 2] and all(answers.max() < 1.5 * answers.min())
+
+
 # What each suite's table must show. Its first column is the index.
 CHECKS = {
     "commands": lambda rows: len(rows) == 4 and all(rows["units"] > 0),
+    "jax": plain_jax_gives_our_answers,
     "w1": factor_risks_match_theory,
     "w2": lambda rows: agree(rows[rows["method"] != "torchgmm"], 1e-3),
     "w3": lambda rows: agree(rows, 1e-3),

@@ -46,7 +46,7 @@ class Target(Struct):
     2.0
     """
 
-    ignores_padding: ClassVar[bool | tuple[str, ...]] = True
+    ignores_padding: ClassVar[Any] = True
 
     def init(self, key: Key, data: TargetData) -> PyTree:
         """Return starting parameters."""

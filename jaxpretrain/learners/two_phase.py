@@ -173,14 +173,14 @@ class TwoPhase(Struct):
         check_key(key)
         if isinstance(x_unlabeled, Source):
             unlabeled = open_source(self.model, x_unlabeled, unlabeled_weight)
+            row_shape = unlabeled.row_shape
         else:
-            names = "x_unlabeled", "unlabeled_weight"
-            unlabeled = self.model.prepare(as_data(x_unlabeled, unlabeled_weight, names))
+            unlabeled = as_data(x_unlabeled, unlabeled_weight, ("x_unlabeled", "unlabeled_weight"))
+            # `solve` prepares the rows for the fit, and a model's `prepare` must act only once.
+            row_shape = self.model.prepare(unlabeled).row_shape
         x = _as_rows(x)
-        if (shape := jax.tree.leaves(x)[0].shape[1:]) != unlabeled.row_shape:
-            raise ValueError(
-                f"Rows of x have shape {shape}, and rows of x_unlabeled {unlabeled.row_shape}."
-            )
+        if (shape := jax.tree.leaves(x)[0].shape[1:]) != row_shape:
+            raise ValueError(f"Rows of x have shape {shape}, and rows of x_unlabeled {row_shape}.")
         first, second = jax.random.split(key)
         return self.fit_head(second, self.pretrain(first, unlabeled), x, y, weight=weight)
 

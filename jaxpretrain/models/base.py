@@ -1,6 +1,6 @@
 """The base classes of phase 1, and two representations that need no fitting."""
 
-from typing import NoReturn
+from typing import Any, ClassVar, NoReturn
 
 import jax
 import jax.numpy as jnp
@@ -39,7 +39,7 @@ class Model(Target):
     2.0
     """
 
-    ignores_padding = True
+    ignores_padding: ClassVar[Any] = True
 
     @precise
     def init(self, key: Key, data: Batch) -> PyTree:

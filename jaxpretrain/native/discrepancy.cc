@@ -182,6 +182,8 @@ void Evaluate(const Discrepancies<T>& all) {
     if (all.rank == 1) return EvaluateAll<T, 1>(all);
     if (all.rank == 2) return EvaluateAll<T, 2>(all);
     if (all.rank == 3) return EvaluateAll<T, 3>(all);
+    if (all.rank == 4) return EvaluateAll<T, 4>(all);
+    if (all.rank == 5) return EvaluateAll<T, 5>(all);
   }
   EvaluateAll<T, 0>(all);
 }

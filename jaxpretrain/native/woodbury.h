@@ -40,8 +40,6 @@ class Woodbury {
   }
 
  private:
-  static constexpr int kParts = kBytes == 16 ? 2 : 4;
-
   int64_t rank() const { return Rank ? Rank : all_.rank; }
 
   // Returns tr M.
@@ -106,11 +104,15 @@ class Woodbury {
 
   // Q = (S + o o') V.
   void Multiply(const T* covariance) {
-    for (int64_t factor = 0; factor < rank(); factor += 3) {
+    // Blocks of up to twelve sums, which is what the registers hold.
+    for (int64_t factor = 0; factor < rank(); factor += 6) {
       const int64_t left = rank() - factor;
-      for (int64_t part = 0; part < vectors_; part += kParts) {
-        left == 1 ? Block<1>(covariance, factor, part) : left == 2 ? Block<2>(covariance, factor, part) : Block<3>(covariance, factor, part);
-      }
+      left == 1   ? Blocks<1, 4>(covariance, factor)
+      : left == 2 ? Blocks<2, 4>(covariance, factor)
+      : left == 3 ? Blocks<3, 4>(covariance, factor)
+      : left == 4 ? Blocks<4, 3>(covariance, factor)
+      : left == 5 ? Blocks<5, 2>(covariance, factor)
+                  : Blocks<6, 2>(covariance, factor);
     }
     for (int64_t factor = 0; factor < rank(); ++factor) {
       const T along = along_.data()[factor] = Dot(v_.vectors() + factor * vectors_, offset_.vectors());
@@ -118,30 +120,38 @@ class Woodbury {
     }
   }
 
-  template <int Factors>
+  template <int Factors, int Parts>
+  void Blocks(const T* covariance, int64_t factor) {
+    for (int64_t part = 0; part < vectors_; part += Parts) Block<Factors, Parts>(covariance, factor, part);
+  }
+
+  template <int Factors, int Parts>
   void Block(const T* covariance, int64_t factor, int64_t first_part) {
     const int64_t width = width_, length = length_, last = width - kLanes<T>;
     // A vector that would pass the end of a row overlaps its neighbour instead.
-    int64_t starts[kParts];
-    for (int part = 0; part < kParts; ++part) {
+    int64_t starts[Parts];
+    for (int part = 0; part < Parts; ++part) {
       const int64_t start = (first_part + part) * kLanes<T>;
       starts[part] = start < last ? start : last;
     }
     const T* const v = v_.data() + factor * length;
-    Vector<T> sums[Factors][kParts] = {};
+    const int64_t next = covariance + width * width < all_.covariance + all_.count * width * width ? width * width : 0;
+    Vector<T> sums[Factors][Parts] = {};
     for (int64_t row = 0; row < width; ++row, covariance += width) {
+      // The next problem's matrix, which a stack too large for the cache has lost since the last step.
+      for (int part = 0; part < Parts; part += 64 / kBytes) __builtin_prefetch(covariance + next + starts[part], 0, 2);
 #pragma GCC unroll 4
-      for (int part = 0; part < kParts; ++part) {
+      for (int part = 0; part < Parts; ++part) {
         const Vector<T> cells = Load(covariance + starts[part]);
-#pragma GCC unroll 3
+#pragma GCC unroll 6
         for (int own = 0; own < Factors; ++own) sums[own][part] += cells * v[own * length + row];
       }
     }
     T* const q = q_.data() + factor * length;
-#pragma GCC unroll 3
+#pragma GCC unroll 6
     for (int own = 0; own < Factors; ++own) {
 #pragma GCC unroll 4
-      for (int part = 0; part < kParts; ++part) {
+      for (int part = 0; part < Parts; ++part) {
         const Vector<T> sum = sums[own][part];
         memcpy(q + own * length + starts[part], &sum, kBytes);
       }

@@ -25,8 +25,6 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 _PRODUCTS_ONLY = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
-# From here on, level 1 saves seconds of compiling, and costs a few percent of the rate.
-_MANY_OPERATIONS = 600
 
 
 class _DryRun(NamedTuple):
@@ -107,15 +105,12 @@ def lane_options(footprint: Footprint) -> dict[str, Any]:
     """`compiler_options` for a CPU, for many fits with this footprint.
 
     XLA hands reductions to a library that is fast on one long pass, and slow in small steps.
+    Level 1 compiles a third faster than the default, and its loops run within a few percent.
     """
     if not footprint.iterates:
         return {}
-    options: dict[str, Any] = {}
-    if _is_known(*_PRODUCTS_ONLY.items()):
-        options |= _PRODUCTS_ONLY
-    if footprint.operations > _MANY_OPERATIONS:
-        options["xla_backend_optimization_level"] = 1
-    return _unless_flagged(options)
+    known = _PRODUCTS_ONLY if _is_known(*_PRODUCTS_ONLY.items()) else {}
+    return _unless_flagged({"xla_backend_optimization_level": 1} | known)
 
 
 @functools.cache

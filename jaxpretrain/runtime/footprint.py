@@ -39,14 +39,12 @@ class Footprint(NamedTuple):
     Attributes:
         step: the bytes that the hottest loop touches in a pass; without a loop, the same as `peak`.
         peak: the most bytes that are alive at once.
-        operations: how many there are to compile.
         iterates: whether most of the work lies in a loop.
         apart: whether that loop ends at another pass in each lane.
     """
 
     step: int
     peak: int
-    operations: int
     iterates: bool
     apart: bool
 
@@ -56,9 +54,7 @@ class Footprint(NamedTuple):
         whole = closed.jaxpr
         hottest = max(_regions(_Region(whole, 1, None)), key=lambda pair: pair[0])[1]
         step, peak = _touched(hottest.jaxpr) + _peak(hottest.jaxpr), _inputs(whole) + _peak(whole)
-        return Footprint(
-            step, peak, _operations(whole), hottest.passes > 1, hottest.lockstep is False
-        )
+        return Footprint(step, peak, hottest.passes > 1, hottest.lockstep is False)
 
     def together(self, most: int) -> int:
         """How many of `most` lanes a CPU should run under one vmap. It divides `most`."""
@@ -88,11 +84,7 @@ def _inner(equation: Any) -> Iterator[Jaxpr]:
     for value in equation.params.values():
         for part in value if isinstance(value, tuple) else (value,):
             if isinstance(part, ClosedJaxpr | Jaxpr):
-                yield getattr(part, "jaxpr", part)
-
-
-def _operations(jaxpr: Jaxpr) -> int:
-    return sum(max(1, sum(map(_operations, _inner(equation)))) for equation in jaxpr.eqns)
+                yield part if isinstance(part, Jaxpr) else part.jaxpr
 
 
 def _regions(region: _Region) -> list[tuple[int, _Region]]:

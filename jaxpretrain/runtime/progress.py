@@ -30,7 +30,7 @@ def progress_bars(shown: bool) -> Iterator[Callable[[str, int | None], Advance]]
     with Progress(
         *columns, console=console, transient=True, disable=not console.is_terminal
     ) as bars:
-        lock = threading.Lock()
+        lock, ended = threading.Lock(), threading.Event()
 
         def new_bar(title: str, total: int | None) -> Advance:
             task, stride = bars.add_task(title, total=total), max(1, (total or 0) // _LOG_LINES)
@@ -40,9 +40,13 @@ def progress_bars(shown: bool) -> Iterator[Callable[[str, int | None], Advance]]
                     before = int(bars.tasks[task].completed)
                     bars.advance(task, done)
                 # A log file cannot show a bar, so it gets a line now and then.
-                if not console.is_terminal and (before + done) // stride > before // stride:
+                due = (before + done) // stride > before // stride and not ended.is_set()
+                if due and not console.is_terminal:
                     console.print(f"{title}: {before + done}" + (f" of {total}" if total else ""))
 
             return advance
 
-        yield new_bar
+        try:
+            yield new_bar
+        finally:
+            ended.set()

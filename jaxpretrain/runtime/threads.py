@@ -4,6 +4,7 @@ import collections
 import contextlib
 import contextvars
 import functools
+import itertools
 import queue
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
@@ -93,8 +94,8 @@ def in_threads(
 
 def interleaved(sources: Sequence[Iterator[T]]) -> Generator[T, None, None]:
     """The items of all the sources as they come, with a thread for each source."""
-    if len(sources) == 1:
-        yield from sources[0]
+    if len(sources) < 2:
+        yield from itertools.chain(*sources)
         return
     ready = queue.SimpleQueue[tuple[int, Future[Any]]]()
     pool, wait, end = ThreadPoolExecutor(len(sources)), True, object()

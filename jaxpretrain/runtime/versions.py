@@ -1,5 +1,6 @@
 """What a result was computed with."""
 
+import functools
 import platform
 from importlib.metadata import PackageNotFoundError, version
 
@@ -8,6 +9,7 @@ import jax
 _PACKAGES = ("jaxpretrain", "jax", "jaxlib", "optax", "flax", "numpy", "scikit-learn")
 
 
+@functools.cache
 def version_of(package: str) -> str:
     """The installed version. A checkout that runs from its own folder has none."""
     try:

@@ -88,7 +88,7 @@ class Job(Struct):
         return function(data) if self.padding is None else self.padding.call(method, function, data)
 
     def batches_a_pass(self, size: int) -> int | Count:
-        return batches_a_pass(size if self.rows is None else self.rows, self.rule.batch_size)  # type: ignore[type-var]
+        return batches_a_pass(size if self.rows is None else self.rows, self.rule.batch_size)
 
     def usual_weight(self, weight: PerRow) -> Value:
         """The mean weight in a full batch. Fewer rows than a batch holds count as a full one."""
@@ -182,10 +182,10 @@ def _steps_until(job: Job, data: Batch, run: Run, until: Scalar) -> Run:
     block = max(1, min(_BLOCK_STEPS, _BLOCK_ROWS // job.rule.batch_size))
     usual, first = job.usual_weight(data.weight), run.state.step
 
-    def going(carry: tuple[Run, Count]) -> Flag:
+    def going(carry: tuple[Run, Array]) -> Flag:
         return is_healthy(carry[0]) & (carry[1] < until)
 
-    def one_block(carry: tuple[Run, Count]) -> tuple[Run, Count]:
+    def one_block(carry: tuple[Run, Array]) -> tuple[Run, Array]:
         before, origin = carry
         steps = origin + jnp.arange(block, dtype=origin.dtype)
         plans = jax.vmap(job.plan, (None, 0))(data.weight, steps)

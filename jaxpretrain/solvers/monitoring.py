@@ -15,7 +15,7 @@ from jaxpretrain.core.floats import select
 from jaxpretrain.core.solution import Solution, Status
 from jaxpretrain.core.struct import PyTree, Scalar, Struct, static
 from jaxpretrain.core.target import Target
-from jaxpretrain.core.types import Features, Flag, Value
+from jaxpretrain.core.types import Count, Features, Flag, Value
 from jaxpretrain.solvers.shuffling import permutation
 
 S = TypeVar("S")
@@ -160,7 +160,7 @@ class Monitor(Struct):
 
     @classmethod
     def of(
-        cls, solver: Monitored, target: Target, data: S, rows: Step | None = None
+        cls, solver: Monitored, target: Target, data: S, rows: Count | None = None
     ) -> tuple[Self, S | Batch]:
         """The monitor, and the data that is left to fit. Past `rows`, the data is padding."""
         held = solver.validation

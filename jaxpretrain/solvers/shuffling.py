@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +13,6 @@ from jaxpretrain.core.struct import Array, Struct, static
 from jaxpretrain.core.types import Count
 
 T = TypeVar("T")
-Size = TypeVar("Size", int, Array)
 
 # Each round moves a row, and parts it from its neighbour, with even odds.
 _ROUNDS = 16
@@ -43,7 +42,7 @@ class Padding(Struct):
         return lax.switch(place, [functools.partial(on_first, size) for size in self.sizes])
 
 
-def batches_a_pass(rows: Size, batch_size: int) -> Size:
+def batches_a_pass(rows: int | Count, batch_size: int) -> Any:
     return -(-rows // batch_size)
 
 

@@ -100,7 +100,7 @@ def measure(metrics: Metrics, problem: Any, learner: Any, trial: Trial, seed: An
             values.append(_one(name, metric, trial, problem, learner, seed))
             lacks.append(None)
         except AttributeError as error:
-            values.append(jnp.nan)
+            values.append(jnp.array(jnp.nan))
             lacks.append(str(error))
     return Outcome(jnp.stack([jnp.asarray(value, float) for value in values]), tuple(lacks))
 

@@ -43,7 +43,7 @@ def size_classes(shapes: dict[int, PyTree], seeds: int) -> list[tuple[int, ...]]
 
 
 def _can_join(own: PyTree, size: int, largest: PyTree, most: int, seeds: int) -> bool:
-    if jax.tree.structure(own) != jax.tree.structure(largest):
+    if jax.tree.structure(own) != jax.tree.structure(largest):  # type: ignore[operator]
         return False
     pairs = list(zip(*map(jax.tree.leaves, (own, largest)), strict=True))
     if any(ours.dtype != theirs.dtype for ours, theirs in pairs):

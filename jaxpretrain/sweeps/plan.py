@@ -102,7 +102,7 @@ class _Same:
 
 def _value(leaf: Any) -> Hashable:
     if isinstance(leaf, int | float):
-        return type(leaf), leaf
+        return type(leaf).__name__, repr(leaf)
     numeric = isinstance(getattr(leaf, "dtype", None), np.dtype)
     if not numeric or isinstance(leaf, jax.core.Tracer) or leaf.size > _MOST_COMPARED:
         return _Same(leaf)

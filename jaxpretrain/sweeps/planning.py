@@ -109,7 +109,7 @@ class Planner:
             truth = Truth(TrueParams(), None)
             made, again = (learner.build(cell.problem, truth, cell.n) for _ in range(2))
             # One that holds a new function each time would compile for each cell and each sweep.
-            steady = jax.tree.structure(made) == jax.tree.structure(again)
+            steady = jax.tree.structure(made) == jax.tree.structure(again)  # type: ignore[operator]
             self._learners[key] = made if steady and is_traceable(made) else learner
         return self._learners[key]
 
@@ -167,6 +167,7 @@ class Planner:
             )
             model = unfrozen(model)
 
+        places: tuple[int | None, ...]
         if not cell.metrics:
             # The head is there so that an edit to its code traces this again.
             scored, places = Scored(cell.problem, head, None, None), (None, None)

@@ -48,12 +48,11 @@ def run_cells(
         stack.callback(pool.shutdown, wait=False, cancel_futures=True)
         new_bar = stack.enter_context(progress_bars(progress))
         stack.enter_context(one_blas_thread())
-        found = _trials(cells, share, to_do, chunk, pool, new_bar) if to_run else iter(())
+        workers = _workers(cells, share, to_do, chunk, pool, new_bar) if to_run else []
         advance = new_bar(title, total)
         advance(total - to_run)
         writers = [stack.enter_context(store.writer(at)) for at in range(len(cells)) if store]
-        stack.callback(getattr(found, "close", list))
-        for index, part, outcomes in found:
+        for index, part, outcomes in stack.enter_context(contextlib.closing(interleaved(workers))):
             new = ledgers[index].enter(cells[index].collect(part, outcomes))
             if len(new.seeds) and store:
                 writers[index](new)
@@ -65,15 +64,15 @@ def run_cells(
     return ledgers
 
 
-def _trials(
+def _workers(
     cells: list[Cell],
     seeds: np.ndarray,
     to_do: np.ndarray,
     chunk: int | None,
     pool: Executor,
     new_bar: NewBar,
-) -> Iterator[schedule.Finished]:
-    """The trials that `to_do` (seeds, cells) marks. One that cannot fit is refused at once."""
+) -> list[Iterator[schedule.Finished]]:
+    """Each thread's part of the trials in `to_do` (seeds, cells). Refuses one that cannot fit."""
     wanted = {int(at): cells[at] for at in np.flatnonzero(to_do.any(axis=0))}
     planner, outcomes, advance = (
         Planner(list(wanted.values()), len(seeds)),
@@ -112,6 +111,4 @@ def _trials(
             yield seeds[start : start + width], set(lacking.tolist())
 
     ahead = int(room >= workers)
-    return interleaved(
-        [schedule.run_chunks(programs, order, chunks(at), ahead) for at in range(workers)]
-    )
+    return [schedule.run_chunks(programs, order, chunks(at), ahead) for at in range(workers)]

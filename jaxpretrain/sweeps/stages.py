@@ -63,7 +63,7 @@ class Scored(NamedTuple):
     labeled: Rows | None
 
 
-def _with_truth(tree: PyTree, truth: Truth) -> PyTree:
+def _with_truth(tree: PyTree, truth: Any) -> PyTree:
     def stands_in(node: object) -> bool:
         return isinstance(node, TrueParams)
 
@@ -99,10 +99,10 @@ def draw_class(
 def pretrain(
     shared: tuple[SupportsPretraining, Rows], seed: Seed, truth: Truth | None, unlabeled: PyTree
 ) -> Solution:
-    learner, rows = _with_truth(shared, truth) if truth else shared
-    if rows.padding is None:
+    learner, rows = _with_truth(shared, truth)
+    if (weight := rows.weight(unlabeled)) is None:
         return learner.pretrain(_keys(seed)[0], rows.of(unlabeled))
-    data = Batch(as_data(unlabeled).rows, rows.weight(unlabeled))
+    data = Batch(as_data(unlabeled).rows, weight)
     return learner.replace(solver=rows.solver(learner.solver)).pretrain(_keys(seed)[0], data)
 
 
@@ -160,8 +160,7 @@ def fit_and_score(
 ) -> Outcome:
     """For a learner whose parts are not known. Its fit, which may be no pytree, stays within."""
     problem, learner, unlabeled_rows, labeled_rows = _with_truth(shared, truth)
-    unlabeled = unlabeled_rows and unlabeled_rows.of(unlabeled)
-    trial = trials.learn(
-        problem, learner, (truth, unlabeled, *labeled_rows.of(labeled)), seed, first
-    )
+    x, y = labeled_rows.of(labeled)
+    drawn = truth, unlabeled_rows and unlabeled_rows.of(unlabeled), x, y
+    trial = trials.learn(problem, learner, drawn, seed, first)
     return measure(metrics, problem, learner, trial, seed)

@@ -124,7 +124,8 @@ def draw_rows(part: str, size: int, problem: Problem, seed: Seed, truth: Truth) 
 def draw(problem: Problem, m: int, n: int, seed: Seed) -> Drawn:
     truth = draw_truth(problem, seed)
     unlabeled = draw_rows("unlabeled", m, problem, seed, truth)
-    return truth, unlabeled, *draw_rows("labeled", n, problem, seed, truth)
+    x, y = draw_rows("labeled", n, problem, seed, truth)
+    return truth, unlabeled, x, y
 
 
 def _check_rows(problem: Problem, method: str, name: str, wanted: int, rows: PyTree) -> None:
@@ -148,7 +149,8 @@ def draw_compiled(problem: Problem, m: int, n: int, seed: Seed, code: str) -> Dr
     """`draw`, with each part compiled once for its own size."""
     truth = compiled(draw_truth, (), code)(problem, seed)
     unlabeled = compiled(draw_rows, ("unlabeled", m), code)(problem, seed, truth)
-    return truth, unlabeled, *compiled(draw_rows, ("labeled", n), code)(problem, seed, truth)
+    x, y = compiled(draw_rows, ("labeled", n), code)(problem, seed, truth)
+    return truth, unlabeled, x, y
 
 
 def status_of(fit: Any, risk: Value) -> Int[Array, ""]:

@@ -82,7 +82,12 @@ int CheckDiscrepancies(int64_t rows, int64_t width, int64_t rank) {
   std::vector<T> value(2), by_offset(2 * width), by_scale(by_offset), by_loadings(loadings);
   INSTRUCTIONS::Evaluate(Discrepancies<T>{root.data(), ones.data(), ones.data(), loadings.data(), 2, rows, width, rank,
                                    value.data(), by_offset.data(), by_scale.data(), by_loadings.data()});
-  return value[1] == T(rows + 1) * width / 2 && by_offset == ones;
+  const bool by_rows = value[1] == T(rows + 1) * width / 2 && by_offset == ones;
+  const std::vector<T> covariance(2 * width * width, rows);
+  value[1] = by_offset[0] = 0;
+  INSTRUCTIONS::Evaluate(Discrepancies<T>{root.data(), ones.data(), ones.data(), loadings.data(), 2, rows, width, rank,
+                                   value.data(), by_offset.data(), by_scale.data(), by_loadings.data(), covariance.data(), 100});
+  return by_rows && value[1] == T(rows + 1) * width / 2 && by_offset == ones;
 }
 
 int main() {

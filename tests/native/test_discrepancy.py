@@ -1,3 +1,5 @@
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -68,3 +70,17 @@ def test_the_loss_and_two_derivatives_are_those_of_the_gaussian_density(rng):
     for derive in (jax.grad, jax.hessian, lambda f: jax.jacfwd(jax.grad(f), 1)):
         ours, theirs = (jax.jit(derive(function))(flat, x) for function in (loss, dense))
         np.testing.assert_allclose(ours, theirs, atol=1e-9)
+
+
+@pytest.mark.usefixtures("each_instruction_set")
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_the_closed_form_is_the_residual_form_at_every_rank(rng, dtype):
+    kernel = functools.partial(native.discrepancy, gradients=True)
+    for width, rank in [(3, 1), (16, 1), (17, 2), (50, 3), (33, 4), (21, 5), (40, 6), (70, 13)]:
+        problem = arguments(rng, width, width, rank)
+        # A covariance that belies the root shows which of the two was read.
+        root, *rest, covariance = (a.astype(dtype) for a in (*problem, problem[0].T @ problem[0]))
+        found = kernel(root * (width < 16), *rest, covariance, most_trace=np.inf)
+        for ours, expected in zip(found, kernel(*problem), strict=True):
+            slack = 2000 * np.finfo(dtype).eps * np.abs(expected).max()
+            np.testing.assert_allclose(ours, expected, atol=slack)

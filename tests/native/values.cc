@@ -87,6 +87,14 @@ void Likelihoods(int64_t width, int64_t rank) {
   INSTRUCTIONS::Evaluate(Discrepancies<T>{root.data(), offset.data(), scale.data(), loadings.data(), count, rows, width, rank,
                                    value.data(), by_offset.data(), by_scale.data(), by_loadings.data()});
   for (const auto& result : {value, by_offset, by_scale, by_loadings}) Print<T>("discrepancy", result);
+  std::vector<T> covariance(count * width * width);
+  for (int64_t cell = 0; cell < count * width * width; ++cell) {
+    const T* const own = root.data() + cell / (width * width) * rows * width;
+    for (int64_t row = 0; row < rows; ++row) covariance[cell] += own[row * width + cell / width % width] * own[row * width + cell % width];
+  }
+  INSTRUCTIONS::Evaluate(Discrepancies<T>{root.data(), offset.data(), scale.data(), loadings.data(), count, rows, width, rank,
+                                   value.data(), by_offset.data(), by_scale.data(), by_loadings.data(), covariance.data(), 1000});
+  for (const auto& result : {value, by_offset, by_scale, by_loadings}) Print<T>("discrepancy", result);
 }
 
 template <class T>
