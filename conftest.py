@@ -13,6 +13,7 @@ from hypothesis import HealthCheck, settings
 import jaxpretrain as jp
 from jaxpretrain.learners import padding
 from jaxpretrain.runtime.threads import one_blas_thread
+from jaxpretrain.sweeps.programs import kept_program
 
 # The folders whose tests call only what users call.
 PUBLIC_TESTS = ("cli", "comparison", "labelling", "learners", "recipes", "sklearn", "sweeps")
@@ -152,4 +153,5 @@ def keep_within_the_limit_on_memory_maps():
     maps = Path("/proc/self/maps")
     if maps.exists() and maps.read_bytes().count(b"\n") > 40_000:
         jax.clear_caches()
+        kept_program.cache_clear()
         gc.collect()

@@ -40,7 +40,7 @@ def measure(workload: str, sizes: dict, style: Style | None) -> list[float]:
 
 def tuned(workload: str, sizes: dict, quick: bool) -> Style:
     """All that we do: our compiler options, the gradient by hand, and the best lanes together."""
-    options = lane_options(Footprint(0, 0, iterates=True, apart=False))
+    options = lane_options(Footprint(0, 0, iterates=True, lockstep=True))
     styles = [Style(together, options, by_hand=True) for together in _TOGETHER]
     return styles[0] if quick else min(styles, key=lambda own: measure(workload, sizes, own)[2])
 

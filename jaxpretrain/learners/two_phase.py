@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Bool, Float
 
 from jaxpretrain.core.checks import as_array, as_rows, check_key
-from jaxpretrain.core.data import as_data
+from jaxpretrain.core.data import Data, as_data
 from jaxpretrain.core.solution import Solution, Status
 from jaxpretrain.core.struct import Array, PyTree, Scalar, Struct
 from jaxpretrain.core.target import Solver
@@ -171,6 +171,7 @@ class TwoPhase(Struct):
             unlabeled_weight, weight: (m,) and (n,).
         """
         check_key(key)
+        unlabeled: Source | Data
         if isinstance(x_unlabeled, Source):
             unlabeled = open_source(self.model, x_unlabeled, unlabeled_weight)
             row_shape = unlabeled.row_shape

@@ -40,13 +40,14 @@ class Footprint(NamedTuple):
         step: the bytes that the hottest loop touches in a pass; without a loop, the same as `peak`.
         peak: the most bytes that are alive at once.
         iterates: whether most of the work lies in a loop.
-        apart: whether that loop ends at another pass in each lane.
+        lockstep: whether that is the loop of `Training` or `Optax`, which all lanes share. False
+            for a loop that ends at another pass in each lane, and None for one of a fixed length.
     """
 
     step: int
     peak: int
     iterates: bool
-    apart: bool
+    lockstep: bool | None
 
     @staticmethod
     @functools.lru_cache(maxsize=256)
@@ -54,7 +55,7 @@ class Footprint(NamedTuple):
         whole = closed.jaxpr
         hottest = max(_regions(_Region(whole, 1, None)), key=lambda pair: pair[0])[1]
         step, peak = _touched(hottest.jaxpr) + _peak(hottest.jaxpr), _inputs(whole) + _peak(whole)
-        return Footprint(step, peak, hottest.passes > 1, hottest.lockstep is False)
+        return Footprint(step, peak, hottest.passes > 1, hottest.lockstep)
 
     def together(self, most: int) -> int:
         """How many of `most` lanes a CPU should run under one vmap. It divides `most`."""

@@ -152,7 +152,13 @@ def _in_chunks(function: Callable[..., T], lanes: PyTree, chunk: int | None) -> 
         footprint = Footprint.of(jaxpr)
         room = int(_MEMORY_SHARE * device_memory()) // max(footprint.peak, 1)
         chunk = max(
-            1, min(footprint.lanes(_CACHES_APART) if footprint.apart else footprint.lanes(), room)
+            1,
+            min(
+                footprint.lanes(_CACHES_APART)
+                if footprint.lockstep is False
+                else footprint.lanes(),
+                room,
+            ),
         )
     size = -(-count // -(-count // (chunk or count)))
     # Filled up to whole chunks: a remainder would be compiled apart.

@@ -22,14 +22,12 @@ class Step(NamedTuple):
     Attributes:
         inputs: the places of those steps in the plan.
         shapes: of one lane's result.
-        trains: whether it takes minibatch steps, so that an idle lane is costly.
     """
 
     jaxpr: ClosedJaxpr
     shared: list[Any]
     inputs: tuple[int, ...]
     shapes: PyTree
-    trains: bool
 
 
 class Plan:
@@ -46,7 +44,6 @@ class Plan:
         fixed: tuple[Hashable, ...],
         shared: PyTree,
         *inputs: int | None,
-        trains: bool = False,
     ) -> int:
         """Return the place of `stage(*fixed, shared, seed, *results)`, traced if it is new."""
         key = stage, fixed, identity(shared), inputs
@@ -60,7 +57,7 @@ class Plan:
             )
             used = tuple(at for at in inputs if at is not None)
             self._places[key] = len(self.steps)
-            self.steps.append(Step(traced.jaxpr, jax.tree.leaves(shared), used, shapes, trains))
+            self.steps.append(Step(traced.jaxpr, jax.tree.leaves(shared), used, shapes))
         return self._places[key]
 
     def code(self, tree: PyTree) -> str:

@@ -7,11 +7,10 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxpretrain.core.protocols import LossOptions
 from jaxpretrain.core.struct import PyTree
 from jaxpretrain.core.target import Solver, Target
 from jaxpretrain.heads import Linear
-from jaxpretrain.learners.base import has_two_steps, model_of
+from jaxpretrain.learners.base import has_two_steps
 from jaxpretrain.learners.finetuning import EndToEnd, FineTuned, unfrozen
 from jaxpretrain.learners.two_phase import TwoPhase
 from jaxpretrain.problems import Problem, Truth
@@ -134,8 +133,7 @@ class Planner:
 
     def _pretraining(self, learner: Any, truth: int, drawn: _Drawn, rows: Rows) -> int:
         known = truth if _needs_truth(learner) else None
-        shared, trains = (learner, rows), _trains(learner)
-        return self.plan.add(stages.pretrain, (), shared, known, drawn.place, trains=trains)
+        return self.plan.add(stages.pretrain, (), (learner, rows), known, drawn.place)
 
     def _in_parts(
         self, cell: Cell, learner: TwoPhase | FineTuned, truth: int, *data: _Drawn
@@ -155,16 +153,13 @@ class Planner:
             TwoPhase(model, head, None, solver),
             self._rows(labeled, solver, head, starts_on=starts_on),
         )
-        trains = isinstance(solver, Training)
-        fit = self.plan.add(stages.fit_head, (), shared, truth, labeled.place, first, trains=trains)
+        fit = self.plan.add(stages.fit_head, (), shared, truth, labeled.place, first)
 
         if isinstance(learner, FineTuned):
             solver = learner.solver or EndToEnd(model, head).default_solver()
             rows = self._rows(labeled, solver, head, unfrozen(model))
-            tuning, trains = FineTuned(TwoPhase(model, head), solver), isinstance(solver, Training)
-            fit = self.plan.add(
-                stages.fine_tune, (), (tuning, rows), labeled.place, fit, trains=trains
-            )
+            tuning = FineTuned(TwoPhase(model, head), solver)
+            fit = self.plan.add(stages.fine_tune, (), (tuning, rows), labeled.place, fit)
             model = unfrozen(model)
 
         places: tuple[int | None, ...]
@@ -197,12 +192,7 @@ class Planner:
             cell.problem, learner, unlabeled.exactly if reads else None, labeled.exactly
         )
         inputs = truth, unlabeled.place if reads else None, labeled.place, first
-        known = learner
-        if isinstance(learner, Recipe) and learner.source != "oracle":
-            known = learner.build(cell.problem, None, cell.n)
-        return self.plan.add(
-            stages.fit_and_score, (cell.metrics,), shared, *inputs, trains=_trains(known)
-        )
+        return self.plan.add(stages.fit_and_score, (cell.metrics,), shared, *inputs)
 
 
 def _has_known_parts(learner: object) -> bool:
@@ -212,18 +202,9 @@ def _has_known_parts(learner: object) -> bool:
     return type(learner) is TwoPhase
 
 
-def _holds(tree: PyTree, kind: type) -> bool:
-    nodes = jax.tree.leaves(tree, is_leaf=lambda node: isinstance(node, kind))
-    return any(isinstance(node, kind) for node in nodes)
-
-
 def _needs_truth(learner: object) -> bool:
-    return _holds(learner, TrueParams)
-
-
-def _trains(learner: object) -> bool:
-    model = model_of(learner)
-    return _holds(learner, Training) or (model is not None and LossOptions(model).stochastic)
+    nodes = jax.tree.leaves(learner, is_leaf=lambda node: isinstance(node, TrueParams))
+    return any(isinstance(node, TrueParams) for node in nodes)
 
 
 def _ignores_m(learner: Any, cell: Cell) -> bool:

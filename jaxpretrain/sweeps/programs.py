@@ -22,8 +22,7 @@ from jaxpretrain.sweeps.plan import Step
 MEMORY_SHARE = 0.45
 # Below this share by the jaxpr's estimate, a trial is sure to fit, and need not wait to be told.
 _SAFE_SHARE = MEMORY_SHARE / 4
-# Training is slow, and a chunk is stored only once it is finished.
-_MOST_TRAINED = 32
+_FEW_LANES = 8
 
 
 class Program:
@@ -63,6 +62,7 @@ class Program:
         with self._lock:
             if self._compiled is None:
                 self._compiled = self._lowered.compile(self._options)
+                del self._lowered
             return self._compiled
 
     def bytes(self, exact: bool) -> int:
@@ -70,7 +70,8 @@ class Program:
         return program_bytes(self.compiled()) if exact else self._estimate
 
 
-_program = functools.lru_cache(maxsize=128)(Program)
+# Each holds memory maps, of which a process may have only so many.
+kept_program = functools.lru_cache(maxsize=64)(Program)
 
 
 def everywhere(devices: Sequence[Device]) -> jax.NamedSharding:
@@ -87,12 +88,20 @@ def over_lanes(
 
 
 def default_chunk(steps: Sequence[Step], usual: int, share: int) -> int:
-    """Seeds a device: `usual`, by their data, unless some step trains. `share` are there to run."""
-    fits = [Footprint.of(step.jaxpr).lanes() for step in steps if step.trains]
+    """Seeds a device, where it has `share` to run. By their data it would be `usual`.
+
+    A descent is slow, so on a CPU it gets as many as the cache holds, and few lanes that are idle.
+    """
+    footprints = (Footprint.of(step.jaxpr) for step in steps)
+    fits = [own.lanes() for own in footprints if own.lockstep]
     if not (fits and on_cpu()):
         return usual
-    calls = -(-share // min(*fits, _MOST_TRAINED))
-    return -(-share // calls)
+    most = min(*fits, max(usual, _FEW_LANES))
+    if share >= 4 * most:
+        return most
+    even = -(-share // -(-share // most))
+    # With divisors, a step whose own lanes are larger can still run several together.
+    return even if even <= _FEW_LANES else even + -even % _FEW_LANES
 
 
 def together(step: Step, chunk: int) -> int:
@@ -124,7 +133,7 @@ class Programs:
             if step.jaxpr not in forms:
                 lanes = chunk if vmapped else together(step, chunk)
                 settings = chunk, lanes, self.devices, brief
-                program = forms[step.jaxpr] = _program(step.jaxpr, len(step.shared), *settings)
+                program = forms[step.jaxpr] = kept_program(step.jaxpr, len(step.shared), *settings)
                 if program.ready:
                     done(1)
                 else:

@@ -15,7 +15,7 @@ from jaxpretrain.core.data import Batch, as_data
 from jaxpretrain.core.solution import Solution
 from jaxpretrain.core.struct import Array, PyTree, Struct, static
 from jaxpretrain.core.target import Solver
-from jaxpretrain.core.types import Count, Key, PerRow
+from jaxpretrain.core.types import Count, PerRow
 from jaxpretrain.learners.base import SupportsPretraining
 from jaxpretrain.learners.finetuning import FineTuned
 from jaxpretrain.learners.two_phase import TwoPhase, TwoPhaseFit
@@ -70,7 +70,8 @@ def _with_truth(tree: PyTree, truth: Any) -> PyTree:
     return jax.tree.map(lambda own: truth.model if stands_in(own) else own, tree, is_leaf=stands_in)
 
 
-def _keys(seed: Seed) -> Key:
+def _keys(seed: Seed) -> Array:
+    """For phase 1 and for phase 2, as a learner's `fit` splits them."""
     return jax.random.split(key_for(seed, Purpose.FIT))
 
 

@@ -29,6 +29,8 @@ from jaxpretrain.sweeps.chunks import Chunk
 FORMAT_VERSION = 2
 # Chunks that finish within this time share a file: a fast sweep finishes a hundred a second.
 _GATHER_SECONDS = 0.5
+# Cells advance side by side, and each has files of its own.
+_FILES_A_SECOND = 8
 
 Settings = dict[str, Any]
 
@@ -96,15 +98,15 @@ class Store:
             yield chunk
 
     @contextlib.contextmanager
-    def writer(self, cell: int) -> Iterator[Callable[[Chunk], None]]:
-        """Yield a function that keeps a chunk."""
+    def writer(self, cell: int, cells: int) -> Iterator[Callable[[Chunk], None]]:
+        """Yield a function that keeps a chunk of one of so many `cells`."""
         held: list[Chunk] = []
         written = -np.inf
 
         def keep(chunk: Chunk) -> None:
             nonlocal written
             held.append(chunk)
-            if time.monotonic() - written >= _GATHER_SECONDS:
+            if time.monotonic() - written >= max(_GATHER_SECONDS, cells / _FILES_A_SECOND):
                 self._write(cell, held)
                 written = time.monotonic()
 

@@ -37,11 +37,11 @@ def test_a_networks_lanes_follow_its_batch_and_not_its_rows(key):
     assert lanes_of(20_000, 8192) == 1
 
 
-@pytest.mark.parametrize(("optimizer", "apart"), [(optax.adam, False), (optax.lbfgs, True)])
-def test_lanes_end_apart_unless_their_loop_is_in_lockstep(key, optimizer, apart):
+@pytest.mark.parametrize(("optimizer", "lockstep"), [(optax.adam, True), (optax.lbfgs, False)])
+def test_lanes_end_apart_unless_their_loop_is_in_lockstep(key, optimizer, lockstep):
     solver, data = jp.Optax(optimizer, 0.1), (np.ones((9, 2), "f"), np.ones(9, "f"))
     found = of(lambda data: jp.solve(key, jp.Linear(), data, solver).loss, data)
-    assert (found.iterates, found.apart) == (True, apart)
+    assert (found.iterates, found.lockstep) == (True, lockstep)
 
 
 def test_over_seeds_fills_the_cache_and_gives_each_seed_its_own_result(monkeypatch):
@@ -57,7 +57,7 @@ def test_over_seeds_fills_the_cache_and_gives_each_seed_its_own_result(monkeypat
 
 def test_an_option_that_xla_lacks_is_left_out_and_the_users_flags_hold(monkeypatch):
     monkeypatch.delenv("XLA_FLAGS", raising=False)
-    loop = Footprint(1, 1, iterates=True, apart=False)
+    loop = Footprint(1, 1, iterates=True, lockstep=True)
     monkeypatch.setattr(compiling, "_PRODUCTS_ONLY", {"xla_no_such_option": "1"})
     assert compiling.lane_options(loop) == {"xla_backend_optimization_level": 1}
     monkeypatch.setenv("XLA_FLAGS", "--xla_backend_optimization_level=2")

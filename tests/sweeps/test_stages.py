@@ -91,7 +91,7 @@ def test_a_grid_of_sizes_and_rates_compiles_no_more_than_one_cell(compilations):
         probes = {r: jp.TwoPhase(Masked(), jp.Linear(0.1), jp.Training(5, 8, r)) for r in rates}
         learners = {f"probe {rate}": probe for rate, probe in probes.items()}
         learners |= {f"tuned {r}": jp.FineTuned(own, jp.Training(5)) for r, own in probes.items()}
-        for cache in (plan.compiled, programs._program):
+        for cache in (plan.compiled, programs.kept_program):
             cache.cache_clear()
         compilations.clear()
         assert len(sweep(learners, m, n)) == len(m) * len(n) * len(learners) * 2
@@ -155,13 +155,13 @@ def test_the_first_cell_is_stored_while_a_later_one_compiles(monkeypatch, tmp_pa
     enter = running.Ledger.enter
 
     def late_for_the_wider_problem(self):
-        if "x13x" in self._lowered.as_text():
+        if (lowered := vars(self).get("_lowered")) and "x13x" in lowered.as_text():
             assert entered.wait(60)
         return compile_now(self)
 
     monkeypatch.setattr(programs.Program, "compiled", late_for_the_wider_problem)
     monkeypatch.setattr(running.Ledger, "enter", lambda *given: entered.set() or enter(*given))
-    programs._program.cache_clear()
+    programs.kept_program.cache_clear()
     problem, vary = jp.problems.FactorProblem(5, 1), {"dim": [5, 13]}
     assert len(sweep(RAW, 30, 4, problem, vary=vary, out=tmp_path, progress=True, chunk=1)) == 4
     assert "Compiling: 1 of" in capsys.readouterr().err
