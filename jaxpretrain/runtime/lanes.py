@@ -151,15 +151,8 @@ def _in_chunks(function: Callable[..., T], lanes: PyTree, chunk: int | None) -> 
     if chunk is None and on_cpu():
         footprint = Footprint.of(jaxpr)
         room = int(_MEMORY_SHARE * device_memory()) // max(footprint.peak, 1)
-        chunk = max(
-            1,
-            min(
-                footprint.lanes(_CACHES_APART)
-                if footprint.lockstep is False
-                else footprint.lanes(),
-                room,
-            ),
-        )
+        fit = footprint.lanes(_CACHES_APART) if footprint.lockstep is False else footprint.lanes()
+        chunk = max(1, min(fit, room))
     size = -(-count // -(-count // (chunk or count)))
     # Filled up to whole chunks: a remainder would be compiled apart.
     filled = [leaf[jnp.arange(count + -count % size) % count] for leaf in leaves]

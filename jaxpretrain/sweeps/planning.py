@@ -129,7 +129,8 @@ class Planner:
         # `Training` calls the two apart from its steps, so only they are compiled for each size.
         if exact and not (isinstance(solver, Training) and solver.reports_loss):
             return drawn.exactly
-        return Rows(padding=Padding(np.int32(drawn.size), drawn.sizes if exact else (), exact))  # type: ignore[arg-type]
+        rows = np.array(drawn.size, np.int32)  # a `Struct` would make a float of a plain number
+        return Rows(padding=Padding(rows, drawn.sizes if exact else (), exact))
 
     def _pretraining(self, learner: Any, truth: int, drawn: _Drawn, rows: Rows) -> int:
         known = truth if _needs_truth(learner) else None

@@ -51,9 +51,8 @@ def run_cells(
         workers = _workers(cells, share, to_do, chunk, pool, new_bar) if to_run else []
         advance = new_bar(title, total)
         advance(total - to_run)
-        writers = [
-            stack.enter_context(store.writer(at, len(cells))) for at in range(len(cells)) if store
-        ]
+        kept = [store.writer(at, len(cells)) for at in range(len(cells))] if store else []
+        writers = list(map(stack.enter_context, kept))
         for index, part, outcomes in stack.enter_context(contextlib.closing(interleaved(workers))):
             new = ledgers[index].enter(cells[index].collect(part, outcomes))
             if len(new.seeds) and store:
