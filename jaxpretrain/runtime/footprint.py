@@ -65,6 +65,9 @@ class Footprint(NamedTuple):
     def lanes(self, caches: float = _CACHES) -> int:
         """The power of two that fills about so many second-level caches."""
         fit = 2 ** round(math.log2(caches * cache_bytes() / max(self.step, 1)))
+        if self.lockstep and fit >= 1 / 2:
+            # These wait for nobody, and a few gain even from the third-level cache.
+            return max(int(fit), _FEWEST_TOGETHER)
         return int(fit) if fit >= _FEWEST_TOGETHER else 1
 
 

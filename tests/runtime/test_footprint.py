@@ -34,7 +34,7 @@ def test_a_networks_lanes_follow_its_batch_and_not_its_rows(key):
         return of(fit, jax.ShapeDtypeStruct((rows, 30), "f")).lanes()
 
     assert min(lanes_of(2000, 32), lanes_of(200_000, 32)) > lanes_of(2000, 256) > 1
-    assert lanes_of(20_000, 8192) == 1
+    assert lanes_of(200_000, 32_768) == 1
 
 
 @pytest.mark.parametrize(("optimizer", "lockstep"), [(optax.adam, True), (optax.lbfgs, False)])
