@@ -74,6 +74,8 @@ class ClassHead(Head):
 
     classes: int = static(default=2)
 
+    ignores_padding = True
+
     def check_settings(self) -> None:
         check_count("classes", self.classes, least=2)
 

@@ -45,6 +45,7 @@ class AffineHead(Head):
     """What the heads with `LinearParams` share."""
 
     affine = True
+    ignores_padding = True
 
     def predict(self, params: LinearParams, z: Array) -> Array:
         """z coef + intercept: (n,), or (n, targets)."""

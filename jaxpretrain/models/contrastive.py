@@ -50,7 +50,7 @@ class Contrastive(Model):
     encoder: "Encoder" = static()
     penalty: Scalar = 0.0
 
-    ignores_padding = ("prepare", "init", "loss")
+    ignores_padding = ("prepare", "init", "loss", "log_probs")
 
     def check_settings(self) -> None:
         check_positive("penalty", self.penalty, or_zero=True)

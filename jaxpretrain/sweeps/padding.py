@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxpretrain.core.data import Batch, as_data
+from jaxpretrain.core.settings import settings_of
 from jaxpretrain.core.struct import Array, PyTree
 from jaxpretrain.core.target import Solver, Target
 from jaxpretrain.solvers import EM, Exact, Optax, Training
@@ -23,11 +24,13 @@ _COMPILE_BYTES = 2**32
 # Passes over all the rows: of a direct or a minibatch solver, and of one that iterates on them.
 _FEW_PASSES, _MANY_PASSES = 16, 256
 
-# The methods that are given all the rows, and those that `Training` gives only a batch.
+# The methods that are given all the rows, those that a loss calls, and those that `Training`
+# gives only a batch.
 _OF_ALL_ROWS = (
-    *("prepare", "boundary", "conditioned", "smooth_at"),
+    *("prepare", "prepare_labels", "boundary", "conditioned", "smooth_at"),
     *("loss_on", "exact", "closed_form", "em_step", "expect", "floors"),
 )
+_OF_THE_LOSS = ("loss", "log_probs", "predict", "squared_errors")
 _OF_A_BATCH = ("training_loss", "training_transform", "estimate_log_probs", "projection")
 
 
@@ -83,14 +86,26 @@ def may_pad(
         return True
     # Only under this generator does a row's noise not depend on how many rows follow it.
     stable = jax.threefry_partitionable.value
-    batch_methods = (*_OF_A_BATCH, "loss")
-    return stable and all(_declares(target, batch_methods) for target in targets)
+    methods = (*_OF_A_BATCH, *_OF_THE_LOSS)
+    declared = all(_declares(target, methods) for target in targets)
+    return stable and declared and all(map(encodes_rows_apart, targets[1:]))
+
+
+def encodes_rows_apart(model: Target) -> bool:
+    """Whether `transform` is known to work row by row, as that of each of our models does."""
+    parts = [model, *settings_of(model).values()]
+    return all(
+        kind.__module__.startswith("jaxpretrain.") or _claims(kind, part, "transform")
+        for part in jax.tree.leaves(parts, is_leaf=lambda node: isinstance(node, Target))
+        for kind in type(part).__mro__
+        if isinstance(part, Target) and "transform" in vars(kind)
+    )
 
 
 def misled(target: Target, padded: PyTree, size: int) -> tuple[str, ...]:
     """Which of "init" and "loss" may see the padding. `padded` is None for a fit with a start."""
     starts = padded is None or _starts_alike(target, padded, size)
-    return ("init",) * (not starts) + ("loss",) * (not _declares(target, ["loss"]))
+    return ("init",) * (not starts) + ("loss",) * (not _declares(target, _OF_THE_LOSS))
 
 
 def _declares(target: Target, methods: Iterable[str]) -> bool:

@@ -126,6 +126,8 @@ class Planner:
         if key not in self._misled:
             self._misled[key] = padding.misled(targets[0], starts_on, drawn.sizes[0])
         exact = self._misled[key]
+        if "loss" not in exact and not all(map(padding.encodes_rows_apart, targets[1:])):
+            exact += ("loss",)
         # `Training` calls the two apart from its steps, so only they are compiled for each size.
         if exact and not (isinstance(solver, Training) and solver.reports_loss):
             return drawn.exactly
@@ -149,11 +151,11 @@ class Planner:
         first = self._pretraining(TwoPhase(model, Linear(), solver), truth, unlabeled, rows)
 
         solver = both.head_solver or head.default_solver()
-        starts_on = self._features(model, truth, first, labeled) if labeled.padded else None
-        shared = (
-            TwoPhase(model, head, None, solver),
-            self._rows(labeled, solver, head, starts_on=starts_on),
-        )
+        rows = labeled.exactly
+        if labeled.padded and padding.encodes_rows_apart(model):
+            features = self._features(model, truth, first, labeled)
+            rows = self._rows(labeled, solver, head, starts_on=features)
+        shared = TwoPhase(model, head, None, solver), rows
         fit = self.plan.add(stages.fit_head, (), shared, truth, labeled.place, first)
 
         if isinstance(learner, FineTuned):

@@ -37,8 +37,9 @@ class Program:
         devices: tuple[Device, ...],
         brief: bool,
     ) -> None:
-        options = light_options(0) if brief else lane_options(Footprint.of(jaxpr))
-        self._options, self._lock = options if on_cpu() else None, threading.Lock()
+        self._options, self._lock = None, threading.Lock()
+        if on_cpu():
+            self._options = light_options(0) if brief else lane_options(Footprint.of(jaxpr))
         self._compiled: jax.stages.Compiled | None = None
         self._estimate = chunk * Footprint.of(jaxpr).peak
         lanes = lane_sharding(devices)

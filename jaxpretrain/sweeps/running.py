@@ -75,11 +75,8 @@ def _workers(
 ) -> list[Iterator[schedule.Finished]]:
     """Each thread's part of the trials in `to_do` (seeds, cells). Refuses one that cannot fit."""
     wanted = {int(at): cells[at] for at in np.flatnonzero(to_do.any(axis=0))}
-    planner, outcomes, advance = (
-        Planner(list(wanted.values()), len(seeds)),
-        {},
-        new_bar("Tracing", len(wanted)),
-    )
+    planner, outcomes = Planner(list(wanted.values()), len(seeds)), {}
+    advance = new_bar("Tracing", len(wanted))
     for index, cell in wanted.items():
         outcomes[index] = planner.outcomes(cell)
         advance(1)

@@ -116,6 +116,8 @@ def draw_truth(problem: Problem, seed: Seed) -> Truth:
 def draw_rows(part: str, size: int, problem: Problem, seed: Seed, truth: Truth) -> PyTree:
     """The "unlabeled" rows, or the "labeled" ones with their labels."""
     rows = getattr(problem, part)(key_for(seed, Purpose[part.upper()]), truth, size)
+    if part == "labeled" and not (isinstance(rows, tuple | list) and len(rows) == 2):
+        raise ValueError(f"{type(problem).__name__}.labeled must return a pair (x, y).")
     if not isinstance(rows, Moments):
         _check_rows(problem, part, "n" if part == "labeled" else "m", size, rows)
     return tuple(rows) if part == "labeled" else rows

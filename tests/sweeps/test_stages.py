@@ -67,6 +67,21 @@ class Centring(Masked):
         return jp.Batch(data.rows - jnp.sum(data.rows > 0) / 128, data.weight)
 
 
+class Clipping(jp.Linear):
+    def prepare_labels(self, y):
+        return jnp.clip(y, *jnp.quantile(y, jnp.array([0.3, 0.7])))
+
+
+class CentredFeatures(Masked):
+    def transform(self, weights, x):
+        return super().transform(weights, x - jnp.mean(x, axis=0))
+
+
+class CentredRows(jp.Factor):
+    def log_probs(self, params, rows):
+        return super().log_probs(params, rows - jnp.mean(rows, axis=0))
+
+
 def sweep(learners, m=M, n=N, problem=None, **options):
     options = {"seeds": 2, "progress": False} | options
     return jp.sweep(problem or Waves(), m=m, n=n, learners=learners, **options).trials
@@ -120,6 +135,9 @@ LEARNERS = {
     "vae": (jp.FineTuned(probe(jp.VAE(2, (3,)), jp.Training(6, 16, 0.05)), jp.Training(4)), 1),
     "infonce": (probe(jp.InfoNCE(jp.encoders.Linear(2))), 1),
     "short infonce": (probe(jp.InfoNCE(jp.encoders.Linear(2)), jp.Training(6, 16, 0.05)), 2),
+    "clipping": (probe(jp.Raw(), None, Clipping(0.1)), 1),
+    "features": (jp.FineTuned(probe(CentredFeatures()), jp.Training(6, 4, 0.05)), 1),
+    "log_probs": (probe(CentredRows(2), jp.Optax(optax.adam, 0.05, max_steps=9)), 3),
     "classes": (probe(jp.Raw(), None, jp.Logistic(ridge=0.1)), 1),
 }
 QUICK = ("tuned", "careless")
@@ -132,13 +150,28 @@ QUICK = ("tuned", "careless")
 def test_a_trial_among_other_sizes_is_the_one_that_is_replayed_alone(name, stages):
     (learner, count), problem = LEARNERS[name], Waves(name == "classes")
     metrics = {"loss": lambda trial: trial.fit.pretraining.loss + len(trial.x_unlabeled)}
+    heads = 2 if name in ("clipping", "features") else 1
     n = [3, 9] if name == "wide" else N[::2]
     row = sweep({name: learner}, n=n, problem=problem, metrics=metrics).iloc[1]
-    assert (len(stages["pretrain"]), len(stages["fit_head"])) == (count, 1)
+    assert (len(stages["pretrain"]), len(stages["fit_head"])) == (count, heads)
     alone = jp.trial(problem, learner, m=M[0], n=n[0], seed=1)
     assert (row["m"], row["n"], row["seed"]) == (M[0], n[0], 1)
     assert row["excess_risk"] == pytest.approx(float(alone.excess_risk), rel=1e-3)
     assert row["loss"] == pytest.approx(float(metrics["loss"](alone)), rel=1e-4)
+
+
+def test_a_problem_that_returns_the_wrong_form_is_named():
+    class Unlabeled(Waves):
+        def labeled(self, key, truth, n):
+            return jnp.zeros((n, 4))
+
+    class Unaveraged(Waves):
+        def excess_risk(self, key, truth, fit):
+            return fit.predict(jnp.eye(4))
+
+    for problem, message in ((Unlabeled(), "must return a pair"), (Unaveraged(), "one number")):
+        with pytest.raises(ValueError, match=message):
+            sweep(RAW, 12, 5, problem)
 
 
 RAW = {"raw": probe(jp.Raw(), None)}
