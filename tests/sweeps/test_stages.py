@@ -165,6 +165,9 @@ def test_a_problem_that_returns_the_wrong_form_is_named():
         def labeled(self, key, truth, n):
             return jnp.zeros((n, 4))
 
+        def unlabeled(self, key, truth, m):
+            return jnp.zeros((m, 4))
+
     class Unaveraged(Waves):
         def excess_risk(self, key, truth, fit):
             return fit.predict(jnp.eye(4))
