@@ -150,8 +150,8 @@ class Optax(Solver):
 
         def residual(params: PyTree, gradient: PyTree) -> Value:
             free = optax.tree.add(gradient, overshoot(params, gradient))
-            # As a product, since under vmap XLA sums over a short last axis slowly.
-            return jnp.sqrt(optax.tree.vdot(free, free))
+            # Under vmap XLA sums a short last axis slowly. The zero makes it flatten first.
+            return optax.tree.norm(jax.tree.map(lambda leaf: jnp.pad(leaf.ravel(), (0, 1)), free))
 
         def measure(params: PyTree, key: Key = check_key) -> _Point:
             (loss, terms), gradient = jax.value_and_grad(loss_on(data, key), has_aux=True)(params)
