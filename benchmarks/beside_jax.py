@@ -1,9 +1,12 @@
 """The library beside the JAX that a researcher would write in its place."""
 
+import functools
 import json
 import statistics
 from argparse import Namespace
 from collections.abc import Iterator
+
+import joblib
 
 from benchmarks import commands
 from benchmarks.four_workloads import QUICK, SIZES
@@ -12,7 +15,7 @@ from benchmarks.tools import OURS, Row
 from jaxpretrain.runtime.compiling import lane_options
 from jaxpretrain.runtime.footprint import Footprint
 
-PLAIN, TUNED = "plain JAX", "plain JAX, tuned"
+PLAIN, TUNED, ONE_DEVICE = "plain JAX", "plain JAX, tuned", f"{OURS}, one device"
 _TOGETHER = (4, 16, 64)
 
 # The clock starts before the imports, which a user waits for too.
@@ -31,11 +34,15 @@ print(json.dumps([answer, ends[0] - began, min(np.diff(ends))]))
 """
 
 
-def measure(workload: str, sizes: dict, style: Style | None) -> list[float]:
-    """The answer, the seconds to the first result, and those of a later run."""
+def measure(workload: str, sizes: dict, style: Style | None, devices: int = 0) -> list[float]:
+    """The answer, the seconds to the first result, and those of a later run.
+
+    By default each core is a JAX device, without which plain JAX would leave cores idle.
+    """
     module, given = ("plain_jax", f"side.{style}, ") if style else ("with_library", "")
     code = _MEASURE.format(module=module, workload=workload, style=given, sizes=sizes)
-    return json.loads(commands.fresh("-c", code)[1].splitlines()[-1])
+    _, printed = commands.fresh("-c", code, JAX_NUM_CPU_DEVICES=str(devices or joblib.cpu_count()))
+    return json.loads(printed.splitlines()[-1])
 
 
 def tuned(workload: str, sizes: dict, quick: bool) -> Style:
@@ -49,14 +56,14 @@ def run(options: Namespace) -> Iterator[Row]:
     """Four workloads beside plain JAX, each in a fresh process: the median of three rounds."""
     for workload, sizes in SIZES.items():
         sizes = sizes | (QUICK[workload] if options.quick else {})
-        styles = {OURS: None, PLAIN: Style()}
+        ours = functools.partial(measure, workload, sizes, None)
+        sides = {OURS: ours, PLAIN: functools.partial(measure, workload, sizes, Style())}
         if workload == "factor" or not options.quick:  # no other has code of its own for this
-            styles[TUNED] = tuned(workload, sizes, options.quick)
-        rounds = [
-            [measure(workload, sizes, style) for style in styles.values()]
-            for _ in range(1 if options.quick else 3)
-        ]
-        for place, name in enumerate(styles):
+            best = tuned(workload, sizes, options.quick)
+            sides[TUNED] = functools.partial(measure, workload, sizes, best)
+            sides[ONE_DEVICE] = functools.partial(ours, devices=1)
+        rounds = [[side() for side in sides.values()] for _ in range(1 if options.quick else 3)]
+        for place, name in enumerate(sides):
             pairs = [(found[0], found[place]) for found in rounds]
             yield {
                 "workload": workload,

@@ -42,7 +42,7 @@ COMMANDS = ("compare --example digits", "sweep factor --m 1000,10000 --n 20,50 -
 TINY_COMMAND = "sweep factor --m 10000 --n 50 --seeds 256 --learners pretrained"
 
 
-def fresh(*arguments: str) -> tuple[float, str]:
+def fresh(*arguments: str, **environment: str) -> tuple[float, str]:
     """The seconds that `python ARGUMENTS` takes with an empty cache, and what it prints."""
     with tempfile.TemporaryDirectory() as folder:
         cache = {
@@ -51,7 +51,7 @@ def fresh(*arguments: str) -> tuple[float, str]:
         }
         start = time.perf_counter()
         output = subprocess.check_output(
-            [sys.executable, *arguments], env=os.environ | cache, text=True
+            [sys.executable, *arguments], env=os.environ | cache | environment, text=True
         )
         return time.perf_counter() - start, output
 

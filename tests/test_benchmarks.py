@@ -93,7 +93,7 @@ def data(tmp_path_factory):
     return folder
 
 
-def in_this_process(kind, code, *arguments):
+def in_this_process(kind, code, *arguments, **_):
     """In place of `commands.fresh`, whose every process would compile its programs again."""
     start = time.perf_counter()
     with contextlib.redirect_stdout(io.StringIO()) as output, pytest.MonkeyPatch.context() as patch:
@@ -124,7 +124,7 @@ def factor_risks_match_theory(rows):
 
 def plain_jax_gives_our_answers(rows):
     answers = rows.groupby(level=0)["answer"]
-    return answers.size().tolist() == [3, 2, 2, 2] and all(answers.max() < 1.5 * answers.min())
+    return answers.size().tolist() == [4, 2, 2, 2] and all(answers.max() < 1.5 * answers.min())
 
 
 # What each suite's table must show. Its first column is the index.
