@@ -9,7 +9,7 @@ import pytest
 PACKAGE = Path(__file__).parents[1] / "jaxpretrain"
 
 # Each part may import only those before it, and the engine. No two parts share a rank.
-ENGINE = "core runtime native numerics storage losses solvers encoders models heads learners"
+ENGINE = "core native runtime numerics storage losses solvers encoders models heads learners"
 ENGINE += " inference"
 WINGS = ("theory problems sweeps", "tables sklearn recipes")
 EDGES = "plots reports io cli __main__"

@@ -17,7 +17,7 @@ from pathlib import Path
 FOLDER = Path(__file__).parent
 LIBRARY = "kernels.lib.so"  # the second dot keeps Python from taking it for a module
 
-KERNELS = ("pass", "normals", "small", "starts", "discrepancy")
+KERNELS = ("pass", "normals", "threefry", "small", "starts", "discrepancy")
 # These keep NaN and infinity, and let loops with roots and choices be vectorised.
 _ARITHMETIC = ("-ffp-contract=fast", "-fno-math-errno", "-fno-trapping-math")
 FLAGS = ("-std=c++17", "-O3", "-fPIC", "-fvisibility=hidden", *_ARITHMETIC)

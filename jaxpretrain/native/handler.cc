@@ -12,6 +12,7 @@
 #include "pass.h"
 #include "small.h"
 #include "starts.h"
+#include "threefry.h"
 #include "xla/ffi/api/ffi.h"
 
 namespace ffi = xla::ffi;
@@ -102,6 +103,20 @@ ffi::Error OnNormals(ffi::ThreadPool pool, ffi::Buffer<ffi::U32> keys,
   return ffi::Error::Success();
 }
 
+ffi::Error OnThreefry(ffi::ThreadPool pool, ffi::Buffer<ffi::U32> keys, ffi::RemainingArgs starts,
+                      ffi::ResultBuffer<ffi::U32> result, bool whole, int64_t level) {
+  const int64_t blocks = result->element_count() / (1 + whole);
+  if (!blocks) return ffi::Error::Success(); // a vmap over no lanes
+  const uint32_t* const first = starts.empty() ? nullptr : starts.get<ffi::Buffer<ffi::U32>>(0)->typed_data();
+  const int64_t count = blocks / (keys.element_count() / 2);
+  const Streams streams{keys.typed_data(), first, count, whole, result->typed_data()};
+  InParallel(pool, (blocks - 1) / kBlocksAPart + 1, [&](int64_t part) {
+    const int64_t begin = part * kBlocksAPart;
+    JAXPRETRAIN_AT(level, Generate)(streams, begin, std::min(begin + kBlocksAPart, blocks));
+  });
+  return ffi::Error::Success();
+}
+
 ffi::Error OnMatrices(ffi::AnyBuffer matrices, ffi::RemainingRets results, int64_t operation,
                       int64_t level) {
   const auto run = [&](auto zero) {
@@ -188,6 +203,15 @@ XLA_FFI_DEFINE_HANDLER_SYMBOL(Normals, jaxpretrain::OnNormals,
                                   .Arg<ffi::Buffer<ffi::U32>>()
                                   .Ret<ffi::Buffer<ffi::F32>>()
                                   .Attr<bool>("partitionable")
+                                  .Attr<int64_t>("level"));
+
+XLA_FFI_DEFINE_HANDLER_SYMBOL(Threefry, jaxpretrain::OnThreefry,
+                              ffi::Ffi::Bind()
+                                  .Ctx<ffi::ThreadPool>()
+                                  .Arg<ffi::Buffer<ffi::U32>>()
+                                  .RemainingArgs()
+                                  .Ret<ffi::Buffer<ffi::U32>>()
+                                  .Attr<bool>("whole")
                                   .Attr<int64_t>("level"));
 
 XLA_FFI_DEFINE_HANDLER_SYMBOL(SmallMatrices, jaxpretrain::OnMatrices,

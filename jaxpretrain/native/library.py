@@ -16,7 +16,15 @@ from jaxpretrain.core.devices import host_device
 from jaxpretrain.core.struct import PyTree
 from jaxpretrain.native.build import FOLDER, LIBRARY
 
-_HANDLERS = ("MixturePass", "Normals", "SmallMatrices", "Seeds", "Merging", "DiscrepancyOfMoments")
+_HANDLERS = (
+    "MixturePass",
+    "Normals",
+    "Threefry",
+    "SmallMatrices",
+    "Seeds",
+    "Merging",
+    "DiscrepancyOfMoments",
+)
 _SETTING = "JAXPRETRAIN_KERNEL"
 _LEVELS = ("sse2", "avx2", "avx512") if platform.machine() == "x86_64" else ("neon",)
 _PATH = FOLDER / LIBRARY

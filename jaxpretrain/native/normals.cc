@@ -4,6 +4,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "cipher.h"
+
 namespace jaxpretrain::INSTRUCTIONS {
 namespace {
 
@@ -14,26 +16,6 @@ To Bits(From from) {
   To to;
   memcpy(&to, &from, sizeof to);
   return to;
-}
-
-// Threefry-2x32 with 20 rounds (Salmon et al., 2011), in place.
-void Encrypt(const uint32_t* key, uint32_t* __restrict first, uint32_t* __restrict second, int count) {
-  constexpr int kTurns[] = {13, 15, 26, 6, 17, 29, 16, 24};
-  const uint32_t keys[] = {key[0], key[1], key[0] ^ key[1] ^ 0x1BD11BDA};
-  for (int place = 0; place < count; ++place) {
-    uint32_t a = first[place] + keys[0], b = second[place] + keys[1];
-#pragma GCC unroll 20
-    for (uint32_t round = 1; round <= 20; ++round) {
-      const int turn = kTurns[(round - 1) % 8];
-      a += b;
-      b = (b << turn | b >> (32 - turn)) ^ a;
-      if (round % 4) continue;
-      a += keys[round / 4 % 3];
-      b += keys[(round / 4 + 1) % 3] + round / 4;
-    }
-    first[place] = a;
-    second[place] = b;
-  }
 }
 
 // For a positive normal number: 2 atanh((m - 1) / (m + 1)) of a mantissa m from 0.71 to 1.41.
@@ -87,7 +69,7 @@ void Draw(const Draws& draws, int64_t begin, int64_t end) {
     // With two draws a block, an odd count leaves the last block's second counter at zero.
     const bool odd_end = !draws.partitionable && half + start + count > draws.count;
     if (odd_end) second[count - 1] = 0;
-    Encrypt(draws.key, first, second, count);
+    for (int place = 0; place < count; ++place) Encrypt(draws.key[0], draws.key[1], first[place], second[place]);
     if (draws.partitionable) {
       for (int place = 0; place < count; ++place) first[place] ^= second[place];
     } else {

@@ -14,6 +14,7 @@ from jax.sharding import Mesh, PartitionSpec
 from jaxpretrain.core.checks import check_count
 from jaxpretrain.core.devices import Device, local_devices, on_cpu
 from jaxpretrain.core.struct import PyTree
+from jaxpretrain.native.threefry import with_native_bits
 from jaxpretrain.runtime.compiling import is_outermost, lane_options
 from jaxpretrain.runtime.footprint import Footprint
 from jaxpretrain.runtime.memory import device_memory
@@ -156,5 +157,6 @@ def _in_chunks(function: Callable[..., T], lanes: PyTree, chunk: int | None) -> 
     size = -(-count // -(-count // (chunk or count)))
     # Filled up to whole chunks: a remainder would be compiled apart.
     filled = [leaf[jnp.arange(count + -count % size) % count] for leaf in leaves]
-    results = map_lanes(lambda lane: jaxpr_as_fun(jaxpr)(*lane), filled, size)
+    one_lane = jaxpr_as_fun(with_native_bits(jaxpr))
+    results = map_lanes(lambda lane: one_lane(*lane), filled, size)
     return jax.tree.unflatten(jax.tree.structure(shapes), [leaf[:count] for leaf in results])

@@ -11,6 +11,7 @@ from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 
 from jaxpretrain.core.devices import Device, on_cpu
 from jaxpretrain.core.struct import Array
+from jaxpretrain.native.threefry import with_native_bits
 from jaxpretrain.runtime.compiling import lane_options, light_options
 from jaxpretrain.runtime.footprint import Footprint, size_of
 from jaxpretrain.runtime.lanes import lane_sharding, map_lanes, over_devices
@@ -82,8 +83,10 @@ def everywhere(devices: Sequence[Device]) -> jax.NamedSharding:
 def over_lanes(
     jaxpr: ClosedJaxpr, together: int, devices: Sequence[Device]
 ) -> Callable[[list[Array], list[Array]], list[Array]]:
+    one_lane = jaxpr_as_fun(with_native_bits(jaxpr))
+
     def one_device(shared: list[Array], lanes: list[Array]) -> list[Array]:
-        return map_lanes(lambda lane: jaxpr_as_fun(jaxpr)(*shared, *lane), lanes, together)
+        return map_lanes(lambda lane: one_lane(*shared, *lane), lanes, together)
 
     return over_devices(one_device, devices)
 

@@ -8,6 +8,7 @@
 #include "pass.h"
 #include "small.h"
 #include "starts.h"
+#include "threefry.h"
 
 using namespace jaxpretrain;
 
@@ -38,6 +39,16 @@ int CheckDraws(int64_t count, bool partitionable) {
   double sum = 0;
   for (float draw : out) sum += draw;
   return std::abs(sum) < 5 * std::sqrt(count);
+}
+
+// Every word is written, and none of these happens to be zero.
+int CheckStreams(int64_t keys, int64_t count, bool whole) {
+  std::vector<uint32_t> words(2 * keys, 1), starts(keys, 2), out(keys * count * (1 + whole));
+  const Streams streams{words.data(), whole ? starts.data() : nullptr, count, whole, out.data()};
+  INSTRUCTIONS::Generate(streams, 0, keys * count);
+  for (uint32_t word : out)
+    if (!word) return 0;
+  return 1;
 }
 
 // Every factor of twice the identity starts with 2, 1 or a half.
@@ -102,6 +113,7 @@ int main() {
         starts += CheckStarts<float>(size, width, mass) + CheckStarts<double>(size, width, mass);
   for (int64_t count : {1, 2, 255, 256, 257, 511, 513}) {
     draws += CheckDraws(count, false) + CheckDraws(count, true);
+    draws += CheckStreams(3, count, false) + CheckStreams(count, 1, true);
   }
   for (Operation operation : {kQr, kSvd, kInverse})
     for (int64_t count : {1, 2, 7, 8, 9, 16, 17})

@@ -18,4 +18,4 @@ def test_the_kernels_are_clean_under_the_address_sanitizer(tmp_path):
     command = ["c++", *options, *flags, f"-DINSTRUCTIONS={name}", f"-I{build.FOLDER}", *sources]
     subprocess.run([*command, "-o", tmp_path / "shapes"], check=True)
     counts = subprocess.check_output([tmp_path / "shapes"], text=True)
-    assert counts == "2160 passes, 14 draws, 213 stacks, 108 starts, 210 discrepancies\n"
+    assert counts == "2160 passes, 28 draws, 213 stacks, 108 starts, 210 discrepancies\n"

@@ -9,6 +9,7 @@
 #include "pass.h"
 #include "small.h"
 #include "starts.h"
+#include "threefry.h"
 
 using namespace jaxpretrain;
 
@@ -118,5 +119,11 @@ int main() {
     const Draws draws{{1, 2}, 1001, partitionable, out.data()};
     INSTRUCTIONS::Draw(draws, 0, draws.blocks());
     Print<float>("normals", out);
+  }
+  for (bool whole : {false, true}) {
+    const uint32_t keys[] = {1, 2, 3, 4}, starts[] = {0, 7};
+    std::vector<uint32_t> out(2 * 301 * (1 + whole));
+    INSTRUCTIONS::Generate(Streams{keys, starts, 301, whole, out.data()}, 0, 2 * 301);
+    Print<double>("threefry", std::vector<double>(out.begin(), out.end()));
   }
 }
