@@ -73,7 +73,7 @@ def _replaced(draw: JaxprEqn) -> JaxprEqn:
             return draw
         call = functools.partial(_draw, draw.primitive, tuple(draw.params.items()))
         (new,) = jax.make_jaxpr(call)(*kinds).eqns
-    return new.replace(invars=draw.invars, outvars=draw.outvars)
+    return new.replace(invars=draw.invars, outvars=draw.outvars, source_info=draw.source_info)
 
 
 @functools.cache

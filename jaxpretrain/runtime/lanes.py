@@ -147,7 +147,7 @@ class LaneJit:
 
 def _in_chunks(function: Callable[..., T], lanes: PyTree, chunk: int | None) -> T:
     count, leaves = len(jax.tree.leaves(lanes)[0]), jax.tree.leaves(lanes)
-    first = jax.tree.map(lambda leaf: leaf[0], lanes)
+    first = jax.eval_shape(lambda own: jax.tree.map(lambda leaf: leaf[0], own), lanes)
     jaxpr, shapes = jax.make_jaxpr(lambda lane: function(*lane), return_shape=True)(first)
     if chunk is None and on_cpu():
         footprint = Footprint.of(jaxpr)

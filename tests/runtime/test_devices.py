@@ -84,3 +84,12 @@ def test_the_tasks_of_a_host_divide_its_gpus(tmp_path, monkeypatch, variables, t
         (tmp_path / name).touch()
     monkeypatch.setattr(cluster, "_DEVICE_FILES", tmp_path)
     assert [cluster.own_gpus(variables, rank, tasks) for rank in range(tasks)] == shares
+
+
+@pytest.mark.parametrize("generator", ["threefry2x32", "rbg"])
+def test_over_seeds_is_blamed_for_reusing_a_key_only_if_the_function_does(generator):
+    keys = jax.random.split(jax.random.key(0, impl=generator), 4)
+    with jax.debug_key_reuse(True):
+        assert jp.over_seeds(jax.random.normal)(jax.random.clone(keys)).shape == (4,)
+        with pytest.raises(jax.errors.KeyReuseError):
+            jp.over_seeds(lambda key: jax.random.normal(key) + jax.random.uniform(key))(keys)
