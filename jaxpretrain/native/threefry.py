@@ -1,7 +1,7 @@
 """Native random bits for a traced function. They equal JAX's own, bit for bit.
 
 On a CPU, JAX compiles every draw, split and fold as a loop of about ten small kernels. In a fit of
-a small network these take a third of the time to compile.
+a small network these take a quarter of the time to compile.
 """
 
 import functools
