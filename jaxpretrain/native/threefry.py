@@ -27,7 +27,8 @@ _CONTROL = ("while", "scan", "cond")
 
 def with_native_bits(closed: ClosedJaxpr) -> ClosedJaxpr:
     """The same function, with the kernel in place of each draw that it can make."""
-    if not on_cpu() or library.level() is None:
+    debugging = jax.config.jax_disable_jit  # type: ignore[attr-defined]
+    if debugging or not on_cpu() or library.level() is None:
         return closed
 
     # A body that is called in several places stays one body, and is lowered once.

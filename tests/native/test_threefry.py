@@ -125,3 +125,9 @@ def test_a_derivative_passes_through_over_seeds_with_its_draws(key):
 
     ours, theirs = (jax.grad(total, 1)(mapping, 2.0) for mapping in (jp.over_seeds, jax.vmap))
     assert ours == pytest.approx(float(theirs), rel=1e-6)
+
+
+def test_over_seeds_draws_the_same_while_jit_is_disabled(key):
+    keys = random.split(key, 2)
+    with jax.disable_jit():
+        assert_equal(jp.over_seeds(random.bits)(keys), jax.vmap(random.bits)(keys))
