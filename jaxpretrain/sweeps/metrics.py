@@ -94,11 +94,6 @@ class Outcome(Struct):
 
 @precise
 def measure(metrics: Metrics, problem: Any, learner: Any, trial: Trial, seed: Any) -> Outcome:
-    if jnp.size(trial.excess_risk) != 1:
-        raise ValueError(
-            f"{type(problem).__name__}.excess_risk must return one number, such as a mean over "
-            f"test rows, not shape {jnp.shape(trial.excess_risk)}."
-        )
     values, lacks = [jnp.reshape(trial.excess_risk, ()), trial.status], list[str | None]()
     for name, metric in metrics:
         try:

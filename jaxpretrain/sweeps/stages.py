@@ -144,7 +144,7 @@ def score(
 ) -> Outcome:
     own, model = _with_truth(shared, truth)
     fit = fit.replace(model=model)
-    risk = own.problem.excess_risk(key_for(seed, Purpose.TEST), truth, fit)
+    risk = trials.risk_of(own.problem, seed, truth, fit)
     data = (own.unlabeled.of(unlabeled), *own.labeled.of(labeled)) if metrics else (None,) * 3
     trial = Trial(risk, trials.status_of(fit, risk), fit, truth, *data)
     return measure(metrics, own.problem, own.learner, trial, seed)

@@ -155,6 +155,16 @@ def draw_compiled(problem: Problem, m: int, n: int, seed: Seed, code: str) -> Dr
     return truth, unlabeled, x, y
 
 
+def risk_of(problem: Problem, seed: Seed, truth: Truth, fit: Any) -> Value:
+    risk = problem.excess_risk(key_for(seed, Purpose.TEST), truth, fit)
+    if jnp.size(risk) != 1:
+        raise ValueError(
+            f"{type(problem).__name__}.excess_risk must return one number, such as a mean over "
+            f"test rows, not shape {jnp.shape(risk)}."
+        )
+    return risk
+
+
 def status_of(fit: Any, risk: Value) -> Int[Array, ""]:
     status = getattr(fit, "status", Status.CONVERGED)
     return jnp.where(jnp.isfinite(risk), status, Status.NON_FINITE)
@@ -173,7 +183,7 @@ def learn(
             fit = learner.fit(key, unlabeled, x, y)
         else:
             fit = learner.fit_head(jax.random.split(key)[1], pretraining, x, y)
-        return fit, problem.excess_risk(key_for(seed, Purpose.TEST), truth, fit)
+        return fit, risk_of(problem, seed, truth, fit)
 
     try:
         fit, risk = fit_to(unlabeled)
