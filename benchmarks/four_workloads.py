@@ -21,7 +21,7 @@ SIZES: dict[str, dict[str, Any]] = {
     },
 }
 QUICK: dict[str, dict[str, Any]] = {
-    "factor": {"seeds": 512, "d": 8, "r": 1, "steps": (100, 50)},
+    "factor": {"seeds": 512, "d": 8, "r": 1, "steps": (100, 200)},
     "own": {"seeds": 4, "d": 4, "m": 40, "steps": 20},
     "vae": {"seeds": 4, "d": 4, "m": 128, "steps": 20},
     "study": {"seeds": 32, "ms": (64,), "ns": (20,), "steps": (30, 5)},
