@@ -123,7 +123,7 @@ def probe(model, solver=TRAINING, head=None):
 
 # Each learner, and how many programs its phase 1 needs for the three m.
 LEARNERS = {
-    "tuned": (jp.FineTuned(probe(Masked()), jp.Training(6, 8, 0.05)), 1),
+    "tuned": (jp.FineTuned(probe(Masked()), jp.Training(6, 4, 0.05)), 1),
     "careless": (probe(Careless()), 1),
     "counting": (probe(Counting()), 1),
     "centring": (probe(Centring()), 3),
@@ -132,7 +132,7 @@ LEARNERS = {
     "minibatch optax": (probe(jp.Factor(2), jp.Optax(optax.adam, 0.05, 8, max_steps=20)), 1),
     "exact": (probe(jp.Factor(2, "isotropic", mean=True), None, jp.TunedRidge(True)), 1),
     "wide": (probe(jp.Raw(), None, jp.Linear(intercept=True)), 1),
-    "vae": (jp.FineTuned(probe(jp.VAE(2, (3,)), jp.Training(6, 16, 0.05)), jp.Training(4)), 1),
+    "vae": (jp.FineTuned(probe(jp.VAE(2, (3,)), jp.Training(6, 16, 0.05)), jp.Training(4, 4)), 1),
     "infonce": (probe(jp.InfoNCE(jp.encoders.Linear(2))), 1),
     "short infonce": (probe(jp.InfoNCE(jp.encoders.Linear(2)), jp.Training(6, 16, 0.05)), 2),
     "clipping": (probe(jp.Raw(), None, Clipping(0.1)), 1),
@@ -158,6 +158,15 @@ def test_a_trial_among_other_sizes_is_the_one_that_is_replayed_alone(name, stage
     assert (row["m"], row["n"], row["seed"]) == (M[0], n[0], 1)
     assert row["excess_risk"] == pytest.approx(float(alone.excess_risk), rel=1e-3)
     assert row["loss"] == pytest.approx(float(metrics["loss"](alone)), rel=1e-4)
+
+
+def test_fine_tuning_on_fewer_labels_than_a_batch_is_replayed_alone(float64):
+    # An exact head's first gradient is rounding alone, which in float32 Adam makes a whole step.
+    learner = jp.FineTuned(probe(Masked()), jp.Training(6, 8, 0.05))
+    row = sweep({"tuned": learner}, n=N[::2]).iloc[1]
+    alone = jp.trial(Waves(), learner, m=M[0], n=N[0], seed=1)
+    assert (row["m"], row["n"], row["seed"]) == (M[0], N[0], 1)
+    assert row["excess_risk"] == pytest.approx(float(alone.excess_risk), rel=1e-6)
 
 
 def test_a_problem_that_returns_the_wrong_form_is_named():
