@@ -121,6 +121,10 @@ def probe(model, solver=TRAINING, head=None):
     return jp.TwoPhase(model, head or jp.Linear(0.1), solver)
 
 
+def loss_and_rows(trial):
+    return trial.fit.pretraining.loss + len(trial.x_unlabeled)
+
+
 # Each learner, and how many programs its phase 1 needs for the three m.
 LEARNERS = {
     "tuned": (jp.FineTuned(probe(Masked()), jp.Training(6, 4, 0.05)), 1),
@@ -149,24 +153,31 @@ QUICK = ("tuned", "careless")
 )
 def test_a_trial_among_other_sizes_is_the_one_that_is_replayed_alone(name, stages):
     (learner, count), problem = LEARNERS[name], Waves(name == "classes")
-    metrics = {"loss": lambda trial: trial.fit.pretraining.loss + len(trial.x_unlabeled)}
     heads = 2 if name in ("clipping", "features") else 1
     n = [3, 9] if name == "wide" else N[::2]
-    row = sweep({name: learner}, n=n, problem=problem, metrics=metrics).iloc[1]
+    row = sweep({name: learner}, n=n, problem=problem, metrics={"loss": loss_and_rows}).iloc[1]
     assert (len(stages["pretrain"]), len(stages["fit_head"])) == (count, heads)
     alone = jp.trial(problem, learner, m=M[0], n=n[0], seed=1)
     assert (row["m"], row["n"], row["seed"]) == (M[0], n[0], 1)
     assert row["excess_risk"] == pytest.approx(float(alone.excess_risk), rel=1e-3)
-    assert row["loss"] == pytest.approx(float(metrics["loss"](alone)), rel=1e-4)
+    assert row["loss"] == pytest.approx(float(loss_and_rows(alone)), rel=1e-4)
 
 
-def test_fine_tuning_on_fewer_labels_than_a_batch_is_replayed_alone(float64):
+@pytest.mark.parametrize(
+    ("name", "solver"),
+    [
+        pytest.param("tuned", jp.Training(6, 8, 0.05), id="tuned"),
+        pytest.param("vae", jp.Training(4), id="vae", marks=pytest.mark.slow),
+    ],
+)
+def test_fine_tuning_on_fewer_labels_than_a_batch_is_replayed_alone(name, solver, float64):
     # An exact head's first gradient is rounding alone, which in float32 Adam makes a whole step.
-    learner = jp.FineTuned(probe(Masked()), jp.Training(6, 8, 0.05))
-    row = sweep({"tuned": learner}, n=N[::2]).iloc[1]
+    learner = LEARNERS[name][0].replace(solver=solver)
+    row = sweep({name: learner}, n=N[::2], metrics={"loss": loss_and_rows}).iloc[1]
     alone = jp.trial(Waves(), learner, m=M[0], n=N[0], seed=1)
     assert (row["m"], row["n"], row["seed"]) == (M[0], N[0], 1)
     assert row["excess_risk"] == pytest.approx(float(alone.excess_risk), rel=1e-6)
+    assert row["loss"] == pytest.approx(float(loss_and_rows(alone)), rel=1e-6)
 
 
 def test_a_problem_that_returns_the_wrong_form_is_named():
