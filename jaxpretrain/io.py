@@ -11,7 +11,7 @@ _HOMES = {
     "TableModel": "sklearn.table_model",
     "save_model": "storage.models",
     "load_model": "storage.models",
-    "convert_pickle": "storage.migrations",
+    "convert_pickle": "storage.migrations.pickles",
     "save_comparison": "reports.comparison",
     "save_sweep": "reports.sweep",
     "load_sweep": "reports.sweep",

@@ -50,7 +50,7 @@ def _folder_of(command: str, marker: str, key: str) -> Writer:
 def _is_model_of_a_table(path: Path) -> bool:
     import safetensors
 
-    from jaxpretrain.storage.migrations import stored_kind
+    from jaxpretrain.storage.migrations.models import stored_kind
 
     try:
         with safetensors.safe_open(path, "numpy") as file:

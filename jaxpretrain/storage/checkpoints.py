@@ -12,9 +12,9 @@ import safetensors
 import safetensors.numpy
 
 from jaxpretrain.core.struct import PyTree
-from jaxpretrain.storage import migrations
 from jaxpretrain.storage.files import PathLike, atomic
 from jaxpretrain.storage.folders import digest
+from jaxpretrain.storage.migrations.checkpoints import orbax_checkpoints, read_orbax_checkpoint
 
 FORMAT_VERSION = 2
 # A checkpoint may hold more of these than a run asks for. Some hold an optimizer's memory of
@@ -46,7 +46,7 @@ class Checkpoints:
         metadata["checksum"] = digest(arrays)
         with atomic(self._path) as partial:
             partial.write_bytes(safetensors.numpy.save(arrays, metadata))
-        for folder in migrations.orbax_checkpoints(self.folder):
+        for folder in orbax_checkpoints(self.folder):
             shutil.rmtree(folder)
         for left_by_a_kill in self.folder.glob(".*.partial.safetensors"):
             left_by_a_kill.unlink(missing_ok=True)
@@ -62,9 +62,9 @@ class Checkpoints:
         if self._path.exists():
             stored, run = self._read()
             check(run)
-        elif older := migrations.orbax_checkpoints(self.folder):
+        elif older := orbax_checkpoints(self.folder):
             # A damaged one gives no arrays, and is refused below.
-            stored, run = migrations.read_orbax_checkpoint(older[-1]), None
+            stored, run = read_orbax_checkpoint(older[-1]), None
         else:
             return None
         wanted = named_arrays(like)

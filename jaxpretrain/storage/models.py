@@ -11,7 +11,7 @@ import numpy as np
 import safetensors
 
 from jaxpretrain.storage.files import PathLike
-from jaxpretrain.storage.migrations import upgrade_model
+from jaxpretrain.storage.migrations.models import upgrade_model
 from jaxpretrain.storage.packing import (
     FORMAT_VERSION,
     Arrays,

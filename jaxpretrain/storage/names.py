@@ -2,7 +2,7 @@
 
 A name and its class's fields are part of the format. When a class moves or is renamed, change its
 place here and keep its name. A field that is added needs a default, and any other change a step in
-migrations.py.
+migrations/models.py.
 """
 
 import pkgutil

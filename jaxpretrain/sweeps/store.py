@@ -20,10 +20,10 @@ from typing import Any
 import numpy as np
 
 from jaxpretrain.runtime.versions import environment
-from jaxpretrain.storage import migrations
 from jaxpretrain.storage.files import PathLike, atomic, write_json
 from jaxpretrain.storage.fingerprint import at_defaults, fingerprint
 from jaxpretrain.storage.folders import check_same, read_versioned
+from jaxpretrain.storage.migrations import sweeps as migrations
 from jaxpretrain.sweeps.chunks import Chunk
 
 FORMAT_VERSION = 2

@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 
 import jaxpretrain as jp
 from jaxpretrain.cli import app
-from jaxpretrain.storage.migrations import convert_pickle
+from jaxpretrain.storage.migrations.pickles import convert_pickle
 from jaxpretrain.tables.label_files.merging import add_labels
 
 HERE = Path(__file__).parent

@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 
 import jaxpretrain as jp
 from jaxpretrain.cli import app, outputs
-from jaxpretrain.storage.migrations import convert_pickle
+from jaxpretrain.storage.migrations.pickles import convert_pickle
 
 HERE = Path(__file__).parent
 record = runpy.run_path(HERE / "record.py")

@@ -19,7 +19,7 @@ from jaxpretrain.sklearn import (
     PretrainedRegressor,
 )
 from jaxpretrain.storage import names, packing
-from jaxpretrain.storage.migrations import convert_pickle
+from jaxpretrain.storage.migrations.pickles import convert_pickle
 
 
 @pytest.fixture

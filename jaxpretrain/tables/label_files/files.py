@@ -14,7 +14,7 @@ import pandas as pd
 from jaxtyping import Bool
 
 from jaxpretrain.storage.files import FOR_EXCEL, write_csv
-from jaxpretrain.storage.migrations import upgrade_label_columns
+from jaxpretrain.storage.migrations.label_files import upgrade_label_columns
 from jaxpretrain.tables.label_files import matching
 from jaxpretrain.tables.label_files.draws import Positions, read_records
 from jaxpretrain.tables.label_files.matching import UNPLACED, Filled, Rows
