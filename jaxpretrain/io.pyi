@@ -5,7 +5,7 @@ from .reports.sweep import save_sweep as save_sweep
 from .reports.throughput import load_throughput as load_throughput
 from .reports.throughput import save_throughput as save_throughput
 from .sklearn.table_model import TableModel as TableModel
-from .storage.migrations import convert_pickle as convert_pickle
+from .storage.migrations.pickles import convert_pickle as convert_pickle
 from .storage.models import load_model as load_model
 from .storage.models import save_model as save_model
 from .tables.reading.dataset import to_dataset as to_dataset

@@ -72,6 +72,8 @@ class Solution(Struct):
         state: what EM over a stream needs to take in more rows.
         term_history: beside `history`, each named term that the loss returned, such as a KL term.
         divergences: how many of a sampler's steps were unstable, where it counts them.
+        tracked: for each function in the solver's `track`, its value at each check: (checks, ...).
+        tracked_steps: the step of each of those checks. Both are NaN after an early end.
 
     >>> bool(jp.Solution.judge(None, jnp.zeros(()), residual=0.1, tol=0.01).converged)
     False
@@ -89,6 +91,8 @@ class Solution(Struct):
     state: PyTree = None
     term_history: dict[str, Array] | None = None
     divergences: Array | None = None
+    tracked: dict[str, PyTree] | None = None
+    tracked_steps: Array | None = None
 
     @classmethod
     def judge(

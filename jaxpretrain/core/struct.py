@@ -23,6 +23,11 @@ def static(*, default: Any = dataclasses.MISSING) -> Any:
     return dataclasses.field(default=default, metadata={"static": True})
 
 
+def with_static_functions(tree: PyTree) -> PyTree:
+    """`tree` in a form that jit takes, if it has functions as leaves, as an Equinox module does."""
+    return jax.tree.map(lambda leaf: jax.tree_util.Partial(leaf) if callable(leaf) else leaf, tree)
+
+
 @dataclass_transform(frozen_default=True, field_specifiers=(static,))
 class Struct:
     """Base of every model, head, solver and result. Fields are traced unless `static`.

@@ -2,8 +2,8 @@
 
 from jaxpretrain.plots.claims import rates
 from jaxpretrain.plots.comparisons import learning_curves, representation
-from jaxpretrain.plots.history import history
 from jaxpretrain.plots.latent import loadings, profiles, scree
+from jaxpretrain.plots.runs import history, tracked
 from jaxpretrain.plots.sweeps import risk
 from jaxpretrain.plots.throughput import throughput
 
@@ -17,4 +17,5 @@ __all__ = [
     "risk",
     "scree",
     "throughput",
+    "tracked",
 ]

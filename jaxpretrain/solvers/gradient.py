@@ -10,7 +10,7 @@ from jax import lax
 
 from jaxpretrain.core.checks import check_count, check_positive
 from jaxpretrain.core.data import Batch, Data
-from jaxpretrain.core.floats import all_floats, any_lane, by_precision, select
+from jaxpretrain.core.floats import any_lane, by_precision, select
 from jaxpretrain.core.protocols import LossOptions
 from jaxpretrain.core.solution import Solution
 from jaxpretrain.core.struct import Array, PyTree, Scalar, static
@@ -18,6 +18,7 @@ from jaxpretrain.core.target import Solver, Target, is_running_statistic
 from jaxpretrain.core.types import Count, Key, Value
 from jaxpretrain.solvers import monitoring, optimizers
 from jaxpretrain.solvers.shuffling import Padding, batches_a_pass, shuffle
+from jaxpretrain.solvers.tracking import Track
 
 _LEAST_DAMPING = 1e-6
 # A start is far from the minimum if one step can shed this share of its loss.
@@ -68,8 +69,8 @@ class Optax(Solver):
         patience: halve the steps after this many checks in which neither the loss nor the residual
             reached a new low; without that, minibatch noise would never die down. By default 40,
             or 10 with minibatches. `math.inf` turns it off.
-        history, validation, stop_after, callback, every: as for `Training`. With minibatches, a
-            check waits for the end of its pass.
+        history, validation, stop_after, callback, every, track: as for `Training`. With
+            minibatches, a check waits for the end of its pass.
 
     >>> data = jnp.array([[1.0], [2.0]]), jnp.array([3.0, 6.0])
     >>> fit = jp.solve(key, jp.Linear(), data, jp.Optax(optax.sgd, 0.1, history=True))
@@ -88,6 +89,7 @@ class Optax(Solver):
     stop_after: Scalar = 10
     callback: monitoring.Callback | None = static(default=None)
     every: Scalar = 10
+    track: Track | None = None
 
     def check_settings(self) -> None:
         rate = self.learning_rate
@@ -97,7 +99,7 @@ class Optax(Solver):
         check_positive("tol", self.tol, or_zero=True)
         if self.batch_size is not None:
             check_count("batch_size", self.batch_size)
-        monitoring.check_monitoring(self, "max_steps", self.history)
+        monitoring.check_monitoring(self, "max_steps")
 
     @property
     def seeks_optimum(self) -> bool:
@@ -119,8 +121,7 @@ class Optax(Solver):
         constrain = target.projection(data)
         params = constrain(optimizers.first_params(target, start_key, data, start))
         params, whole = optimizers.split(target, params)
-        if not all_floats(params):
-            raise ValueError(f"{type(target).__name__} has discrete parameters: Optax cannot help.")
+        optimizers.check_continuous(target, params)
         paths = (path for path, _ in jax.tree.leaves_with_path(params))
         if stochastic and any(map(is_running_statistic, paths)):
             raise ValueError(
@@ -243,9 +244,10 @@ class Optax(Solver):
             return whole(state.point.params), state.steps, state.point.loss
 
         zero, measures = jnp.array(0), jnp.array([point.loss, point.residual])
-        history = monitoring.History.blank(self.max_steps, point.loss.dtype, point.terms)
+        history = monitoring.History.begin(self, self.max_steps, point.loss, point.terms)
         first = _State(point, optimizer.init(params), zero, measures, zero, jnp.array(1.0), history)
-        last, best = _monitored(monitor, first, self.max_steps, advance, unfinished, read)
+        checks = monitor.begin(self, read(first)[0], self.max_steps)
+        last, checks = _monitored(monitor, first, checks, self.max_steps, advance, unfinished, read)
         params, steps, loss = read(last)
         distance, reported = last.point.residual, loss
         if stochastic:
@@ -255,10 +257,10 @@ class Optax(Solver):
             noise = optax.tree.norm(optax.tree.sub(draws, mean)) / (_NOISE_DRAWS - 1) ** 0.5
             distance, tol = residual(last.point.params, mean), tol + _NOISE_ALLOWED * noise
             reported = jnp.where(jnp.isfinite(loss), target.loss(params, data), loss)
-        tol = jnp.where(monitor.stopped(best), jnp.inf, tol)
+        tol = jnp.where(monitor.stopped(checks), jnp.inf, tol)
         solution = Solution.judge(params, reported, distance, tol, steps)
         solution = monitoring.judge_rise(solution, point.loss, loss)
-        return monitor.finish(last.history.attach(solution), best)
+        return monitor.finish(last.history.attach(solution), checks)
 
 
 def _excess(leaf: Array, projected: Array) -> Array:
@@ -278,13 +280,14 @@ def _gradient_scale(start: _Point, loss: Callable[[PyTree], Value]) -> Value:
 def _monitored(
     monitor: monitoring.Monitor,
     state: _State,
+    checks: monitoring.Checks,
     steps: Scalar,
     advance: Callable[[_State], _State],
     unfinished: Callable[[_State], Array],
     read: Callable[[_State], tuple[PyTree, Array, Value]],
-) -> tuple[_State, monitoring.Best]:
+) -> tuple[_State, monitoring.Checks]:
     """Repeat `advance`, with the monitor's checks. `read` gives the parameters, step and loss."""
-    Carry = tuple[_State, monitoring.Best]
+    Carry = tuple[_State, monitoring.Checks]
 
     def run_until(state: _State, until: Scalar) -> _State:
         return lax.while_loop(lambda now: unfinished(now) & (now.steps < until), advance, state)
@@ -297,13 +300,12 @@ def _monitored(
         # Under vmap a lane that has finished still runs this, and must stay silent.
         return state, monitor.check(carry[1], *read(state), due=going(carry))
 
-    best = monitor.begin(read(state)[0], steps)
     if not monitor.idle:
-        return lax.while_loop(going, chunk, (state, best))
+        return lax.while_loop(going, chunk, (state, checks))
     if optimizers.has_line_search(state.optimizer):
         # A lane that ran on past its optimum would keep the others waiting for its search.
-        return run_until(state, monitoring.budget(steps)), best
-    return _in_lockstep(state, monitoring.budget(steps), advance, unfinished), best
+        return run_until(state, monitoring.budget(steps)), checks
+    return _in_lockstep(state, monitoring.budget(steps), advance, unfinished), checks
 
 
 def _in_lockstep(

@@ -19,7 +19,7 @@ from jaxpretrain.core.protocols import (
     SupportsConditioning,
 )
 from jaxpretrain.core.solution import Solution
-from jaxpretrain.core.struct import Array, PyTree
+from jaxpretrain.core.struct import Array, PyTree, with_static_functions
 from jaxpretrain.core.target import Solver, Target
 from jaxpretrain.core.types import Flag, Key, Value
 from jaxpretrain.runtime.compiling import jit_by_effort
@@ -225,7 +225,7 @@ def _starts(target: Target, key: Key, sample: Batch) -> PyTree | None:
 
 
 def _init(target: Target, key: Key, sample: Batch) -> PyTree:
-    return target.init(key, sample)
+    return with_static_functions(target.init(key, sample))
 
 
 def _boundary(target: SupportsBoundary, params: PyTree, spread: Data) -> Array | None:

@@ -14,7 +14,7 @@ from jaxpretrain.core.data import Data
 from jaxpretrain.core.floats import all_floats, divide, select
 from jaxpretrain.core.protocols import LossOptions
 from jaxpretrain.core.solution import Solution, Status
-from jaxpretrain.core.struct import PyTree, Scalar, static
+from jaxpretrain.core.struct import PyTree, Scalar, static, with_static_functions
 from jaxpretrain.core.target import Solver, Target
 from jaxpretrain.core.types import Key, Value
 from jaxpretrain.runtime.lanes import map_lanes
@@ -144,7 +144,9 @@ class Langevin(Solver):
         objective, state = options.sampler_loss(data)
 
         def chain(key: Key) -> tuple[PyTree, _Chain]:
-            first = project(target.init(key, data) if start is None else start)
+            first = project(
+                with_static_functions(target.init(key, data)) if start is None else start
+            )
             if not all_floats(first := jax.tree.map(jnp.asarray, first)):
                 raise ValueError(f"{type(target).__name__} has discrete parameters: no gradient.")
             position, unravel = ravel_pytree(first)

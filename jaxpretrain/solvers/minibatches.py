@@ -49,7 +49,7 @@ class Run(NamedTuple):
     state: TrainingState
     last_good: PyTree  # the last parameters whose loss was finite
     history: monitoring.History
-    best: monitoring.Best
+    checks: monitoring.Checks
     opening_loss: Array  # of the first batch
 
 
@@ -61,9 +61,6 @@ class Rule(monitoring.Monitored, Protocol):
 
     @property
     def batch_size(self) -> int: ...
-
-    @property
-    def history(self) -> bool: ...
 
     def begin(self, target: Target, data: Batch, key: Key, start: PyTree) -> TrainingState: ...
 
@@ -290,8 +287,9 @@ class FromSource(Interruptible):
         return self.compute(Job.step, self.job, run, batch, self.usual)
 
     def _notes(self, run: Run) -> PyTree:
-        best = None if run.best.params is None else run.best
-        return {"best": best, "history": run.history.loss, "terms": run.history.terms}
+        (best, tracked), (history, terms) = run.checks, run.history
+        kept = None if best.params is None else best
+        return {"best": kept, "history": history, "terms": terms, "tracked": tracked}
 
     def _save(self, run: Run) -> None:
         if self.store and int(run.state.step) > self._stored:
@@ -302,7 +300,8 @@ class FromSource(Interruptible):
         if self.store and (latest := self.store.resume(run.state, self._notes(run))):
             state, notes = jax.tree.map(jnp.asarray, latest[:2])
             history = monitoring.History(notes["history"], notes["terms"])
-            run = Run(state, state.params, history, notes["best"] or run.best, run.opening_loss)
+            checks = monitoring.Checks(notes["best"] or run.checks.best, notes["tracked"])
+            run = Run(state, state.params, history, checks, run.opening_loss)
         self._stored = int(run.state.step)
         self._ahead = iter(in_threads(self._read, self._plan(self._stored), 1))
         self.report(self._stored)

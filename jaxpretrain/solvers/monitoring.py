@@ -1,9 +1,9 @@
-"""What `Optax` and `Training` observe as they run: the curve, validation rows and a callback."""
+"""What `Optax` and `Training` observe as they run: the curve, and the checks between steps."""
 
 import functools
 import math
 from collections.abc import Callable, Iterable
-from typing import NamedTuple, Protocol, Self, TypeVar
+from typing import Any, NamedTuple, Protocol, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -17,9 +17,10 @@ from jaxpretrain.core.struct import PyTree, Scalar, Struct, static
 from jaxpretrain.core.target import Target
 from jaxpretrain.core.types import Count, Features, Flag, Value
 from jaxpretrain.solvers.shuffling import permutation
+from jaxpretrain.solvers.tracking import Track, Tracked, blank, checked_track
 
 S = TypeVar("S")
-Callback = Callable[[dict[str, float]], object]
+Callback = Callable[[dict[str, Any]], object]
 Curve = Float[Array, " steps"] | None
 Step = Int[Array, ""]
 
@@ -30,7 +31,7 @@ class Length(int):
     """A count of steps that sizes an array or a scan, and so cannot be traced."""
 
 
-# `blank_curve` reads jax_debug_nans, which jit's cache would otherwise not know of.
+# `blank` reads jax_debug_nans, which jit's cache would otherwise not know of.
 jax.tree_util.register_pytree_node(
     Length, lambda self: ((), (int(self), jax.debug_nans.value)), lambda key, _: Length(key[0])
 )
@@ -38,6 +39,9 @@ jax.tree_util.register_pytree_node(
 
 class Monitored(Protocol):
     """The settings that `Optax` and `Training` share."""
+
+    @property
+    def history(self) -> bool: ...
 
     @property
     def validation(self) -> PyTree: ...
@@ -51,25 +55,32 @@ class Monitored(Protocol):
     @property
     def callback(self) -> Callback | None: ...
 
+    @property
+    def track(self) -> Track | None: ...
+
 
 def fix_length(solver: Monitored, steps: str, setting: str) -> None:
     """Make the count of steps static, because `setting` is on."""
     if not concrete(count := getattr(solver, steps)) or not count <= _LONGEST_HISTORY:
         raise ValueError(
-            f"With {setting}=True, {steps} sizes an array: it must be a plain number, not "
+            f"With {setting}, {steps} sizes an array: it must be a plain number, not "
             f"traced, and at most {_LONGEST_HISTORY:,}."
         )
     object.__setattr__(solver, steps, Length(math.ceil(count)))
 
 
-def check_monitoring(solver: Monitored, steps: str, history: bool) -> None:
+def check_monitoring(solver: Monitored, steps: str) -> None:
     """Check the settings that the two solvers share, and put them in the form that jit needs."""
     for name in (steps, "stop_after", "every"):
         check_positive(name, getattr(solver, name))
     if solver.callback is not None and not callable(solver.callback):
         raise TypeError(f"callback must be a function of a dict, not {solver.callback!r}.")
-    if history:
-        fix_length(solver, steps, "history")
+    if solver.history:
+        fix_length(solver, steps, "history=True")
+    if solver.track is not None:
+        object.__setattr__(solver, "track", checked_track(solver.track))
+        for name in (steps, "every"):
+            fix_length(solver, name, "track")
     held = solver.validation
     if isinstance(held, float) or getattr(held, "ndim", None) == 0:
         if concrete(held) and not 0 < held < 1:
@@ -99,12 +110,6 @@ def validating_on(solver: S, transform: Callable[[Array], Features]) -> S:
     return jax.tree.map(convert, solver, is_leaf=has_rows)
 
 
-def blank_curve(steps: Scalar, dtype: jax.typing.DTypeLike) -> Curve:
-    """NaN for each step; or infinity under `jax.debug_nans`, which would take NaN for a fault."""
-    blank = jnp.inf if jax.debug_nans.value else jnp.nan
-    return jnp.full(int(steps), blank, dtype) if isinstance(steps, Length) else None
-
-
 def record(curve: Curve, step: Step, loss: Value) -> Curve:
     return None if curve is None else curve.at[step].set(loss.astype(curve.dtype), mode="drop")
 
@@ -116,10 +121,11 @@ class History(NamedTuple):
     terms: dict[str, Curve] | None
 
     @classmethod
-    def blank(cls, steps: Scalar, dtype: jax.typing.DTypeLike, names: Iterable[str]) -> Self:
-        if not isinstance(steps, Length):
+    def begin(cls, solver: Monitored, steps: Scalar, loss: Value, terms: Iterable[str]) -> Self:
+        if not solver.history:
             return cls(None, None)
-        return cls(blank_curve(steps, dtype), {n: blank_curve(steps, dtype) for n in names} or None)
+        curve = blank((int(steps),), loss.dtype)
+        return cls(curve, dict.fromkeys(terms, curve) or None)
 
     def record(self, step: Step, loss: Value, terms: dict[str, Value]) -> Self:
         kept = self.terms and {n: record(curve, step, terms[n]) for n, curve in self.terms.items()}
@@ -141,7 +147,7 @@ def judge_rise(solution: Solution, first: Value, last: Value) -> Solution:
 
 
 class Best(NamedTuple):
-    """The parameters of least validation loss so far. Without validation rows they are None."""
+    """The parameters of least validation loss so far, which are None without validation rows."""
 
     params: PyTree
     loss: Value
@@ -149,13 +155,21 @@ class Best(NamedTuple):
     curve: Curve
 
 
+class Checks(NamedTuple):
+    """What the checks have found so far."""
+
+    best: Best
+    tracked: Tracked | None
+
+
 class Monitor(Struct):
-    """Early stopping and the callback: the checks between chunks of steps."""
+    """Early stopping, tracking and the callback: the checks between chunks of steps."""
 
     target: Target
     held: Data | None
     stop_after: Scalar
     every: Scalar
+    track: Track | None
     callback: Callback | None = static()
 
     @classmethod
@@ -180,46 +194,57 @@ class Monitor(Struct):
                 Batch(data.rows, data.weight * out),
                 data.replace(weight=data.weight * ~out),
             )
-        return cls(target, held, solver.stop_after, solver.every, solver.callback), data
+        settings = solver.stop_after, solver.every, solver.track, solver.callback
+        return cls(target, held, *settings), data
 
     @property
     def idle(self) -> bool:
-        return self.held is None and self.callback is None
+        return self.held is None and self.callback is None and self.track is None
 
-    def begin(self, params: PyTree, steps: Scalar) -> Best:
+    def begin(self, solver: Monitored, params: PyTree, steps: Scalar) -> Checks:
+        tracked = None
+        if self.track is not None:
+            tracked = Tracked.begin(self.track, params, math.ceil(steps / solver.every))
         if self.held is None:
-            return Best(None, jnp.float32(jnp.inf), jnp.int32(0), None)
+            return Checks(Best(None, jnp.float32(jnp.inf), jnp.int32(0), None), tracked)
         loss = self.target.loss(params, self.held)
-        curve = blank_curve(Length(steps + 1) if isinstance(steps, Length) else steps, loss.dtype)
-        return Best(params, loss, jnp.int32(0), record(curve, jnp.int32(0), loss))
+        curve = blank((int(steps) + 1,), loss.dtype) if solver.history else None
+        return Checks(Best(params, loss, jnp.int32(0), record(curve, jnp.int32(0), loss)), tracked)
 
-    def check(self, best: Best, params: PyTree, step: Step, loss: Value, due: Flag = True) -> Best:
-        """Measure the validation loss, and tell the callback."""
-        figures = {"step": step, "loss": loss}
+    def check(
+        self, checks: Checks, params: PyTree, step: Step, loss: Value, due: Flag = True
+    ) -> Checks:
+        """Measure the validation loss and the tracked functions, and tell the callback."""
+        (best, tracked), figures = checks, {"step": step, "loss": loss}
         if self.held is not None:
             figures["validation_loss"] = held = self.target.loss(params, self.held)
             better = held < best.loss
             kept = select(better, (params, held), (best.params, best.loss))
             stale = jnp.where(better, 0, best.stale + 1)
             best = Best(*kept, stale, record(best.curve, step, held))
+        if tracked is not None and self.track is not None:
+            tracked = tracked.record(self.track, params, step)
         if self.callback is not None:
-            jax.debug.callback(functools.partial(_report, self.callback), due, figures)
-        return best
+            jax.debug.callback(functools.partial(_report, self.callback), due, figures, params)
+        return Checks(best, tracked)
 
-    def stopped(self, best: Best) -> Bool[Array, ""]:
-        return best.stale >= self.stop_after
+    def stopped(self, checks: Checks) -> Bool[Array, ""]:
+        return checks.best.stale >= self.stop_after
 
-    def going(self, best: Best, step: Step, steps: Scalar) -> Bool[Array, ""]:
+    def going(self, checks: Checks, step: Step, steps: Scalar) -> Bool[Array, ""]:
         """Whether neither the budget nor early stopping has ended the run."""
-        return (step < budget(steps)) & ~self.stopped(best)
+        return (step < budget(steps)) & ~self.stopped(checks)
 
     def next_check(self, step: Step, steps: Scalar) -> Scalar:
         """The step at which to pause: the next multiple of `every`, or the last."""
         every = jnp.ceil(self.every)
         return jnp.minimum((step // every + 1) * every, budget(steps))
 
-    def finish(self, solution: Solution, best: Best) -> Solution:
-        """With validation rows, the best parameters in place of the last."""
+    def finish(self, solution: Solution, checks: Checks) -> Solution:
+        """With what was tracked, and with validation rows the best parameters, not the last."""
+        best, tracked = checks
+        if tracked is not None:
+            solution = solution.replace(tracked=tracked.values, tracked_steps=tracked.steps)
         if self.held is None:
             return solution
         status = jnp.where(jnp.isfinite(best.loss), solution.status, Status.NON_FINITE)
@@ -228,6 +253,6 @@ class Monitor(Struct):
         )
 
 
-def _report(callback: Callback, due: Array, figures: dict[str, Array]) -> None:
+def _report(callback: Callback, due: Array, figures: dict[str, Array], params: PyTree) -> None:
     if due:
-        callback({name: value.item() for name, value in figures.items()})
+        callback({name: value.item() for name, value in figures.items()} | {"params": params})

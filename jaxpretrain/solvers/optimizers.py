@@ -12,7 +12,7 @@ import optax
 from jaxpretrain.core.checks import check_positive
 from jaxpretrain.core.data import Batch, Data
 from jaxpretrain.core.protocols import LossOptions, SupportsRoughInit
-from jaxpretrain.core.struct import PyTree, Scalar
+from jaxpretrain.core.struct import PyTree, Scalar, with_static_functions
 from jaxpretrain.core.target import Target
 from jaxpretrain.core.types import Count, Key, Value
 
@@ -86,8 +86,18 @@ def with_rate_of(fresh: optax.OptState, memory: optax.OptState) -> optax.OptStat
 def first_params(target: Target, key: jax.Array, data: Data, start: PyTree | None) -> PyTree:
     """Where descent starts. Weak types would change between a loop's first pass and its second."""
     init = target.rough_init if isinstance(target, SupportsRoughInit) else target.init
-    params = init(key, data) if start is None else start
+    params = with_static_functions(init(key, data)) if start is None else start
     return jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf)), params)
+
+
+def check_continuous(target: Target, free: PyTree) -> None:
+    for path, leaf in jax.tree.leaves_with_path(free):
+        if not jnp.issubdtype(leaf.dtype, jnp.inexact):
+            raise ValueError(
+                f"{type(target).__name__} has discrete parameters, which an optimizer cannot move: "
+                f"params{jax.tree_util.keystr(path)} is {leaf.dtype}. Make it a float, or keep it "
+                "out of the parameters, as equinox.partition does with a module's settings."
+            )
 
 
 def split(target: Target, params: PyTree) -> tuple[PyTree, Callable[[PyTree], PyTree]]:

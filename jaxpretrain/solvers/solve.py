@@ -4,7 +4,7 @@ from jaxpretrain.core.checks import check_key
 from jaxpretrain.core.data import as_data
 from jaxpretrain.core.protocols import FitOptions
 from jaxpretrain.core.solution import Solution
-from jaxpretrain.core.struct import PyTree
+from jaxpretrain.core.struct import PyTree, with_static_functions
 from jaxpretrain.core.target import Solver, Target
 from jaxpretrain.core.types import Key, Unlabeled, Weights
 from jaxpretrain.solvers.host import Host
@@ -48,7 +48,9 @@ def solve(
         raise TypeError(f"solver must be a Solver, not {type(solver).__name__}. Wrap it in Optax.")
     if (solver := solver or target.default_solver()) is None:
         raise NotImplementedError(f"{type(target).__name__} has no default solver: pass one.")
-    start = None if start is None else FitOptions(target).unconditioned(start)
+    start = (
+        None if start is None else FitOptions(target).unconditioned(with_static_functions(start))
+    )
     if isinstance(data, Source):
         return Host(target, open_source(target, data, weight)).solve(key, solver, start, progress)
     return solve_in_memory(key, target, target.prepare(as_data(data, weight)), solver, start)

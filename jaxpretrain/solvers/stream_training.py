@@ -20,7 +20,7 @@ from jaxpretrain.storage.checkpoints import Checkpoints
 from jaxpretrain.storage.files import PathLike
 
 # The settings that a run may change when it carries on. `RunStore` looks at the steps itself.
-_NO_PART_OF_A_RUN = ("steps", "history", "callback")
+_NO_PART_OF_A_RUN = ("steps", "history", "callback", "track")
 
 
 class _Checkpointed(Solver):

@@ -25,6 +25,7 @@ from jaxpretrain.solvers.minibatches import Job, Run, TrainingState
 from jaxpretrain.solvers.monitoring import Monitor
 from jaxpretrain.solvers.resuming import RunStore
 from jaxpretrain.solvers.shuffling import Padding
+from jaxpretrain.solvers.tracking import Track
 
 _RATE = 1e-3
 
@@ -66,11 +67,14 @@ class Training(Solver):
         validation: rows of the same form as the data, or a share of the data to hold out. The run
             then returns the parameters of least loss on them.
         stop_after: end after this many checks without a new least validation loss.
-        callback: called on the host at each check, with a dict of step, loss and validation_loss.
+        callback: called on the host at each check, with a dict of step, loss, validation_loss and
+            params.
         every: steps from one check to the next.
         differentiable: give the fit a derivative through its steps (unrolled differentiation), in
             the data, the start, the learning rate and the target's fields. A run is no optimum, so
             otherwise it has none. Rematerialisation keeps memory to about 2 sqrt(steps) states.
+        track: a dict from names to functions of the parameters. `solution.tracked[name]` holds
+            the value at each check: (ceil(steps / every), ...), with NaN after an early end.
 
     >>> data = jnp.array([[1.0], [2.0]]), jnp.array([3.0, 6.0])
     >>> solver = jp.Training(50, 2, optax.linear_schedule(0.2, 0.1, 50), optax.sgd)
@@ -89,6 +93,7 @@ class Training(Solver):
     callback: monitoring.Callback | None = static(default=None)
     every: Scalar = 10
     differentiable: bool = static(default=False)
+    track: Track | None = None
 
     seeks_optimum = False
     loops_in_python = True
@@ -102,13 +107,13 @@ class Training(Solver):
             self, "learning_rate", optimizers.checked_rate(self.optimizer, rate, given=given)
         )
         check_count("batch_size", self.batch_size)
-        monitoring.check_monitoring(self, "steps", self.history)
+        monitoring.check_monitoring(self, "steps")
         if self.differentiable:
-            monitoring.fix_length(self, "steps", "differentiable")
-            if self.validation is not None or self.callback is not None:
+            monitoring.fix_length(self, "steps", "differentiable=True")
+            if any(own is not None for own in (self.validation, self.callback, self.track)):
                 raise ValueError(
                     "differentiable=True takes a fixed number of steps, without checks between "
-                    "them. Leave validation and callback out."
+                    "them. Leave validation, callback and track out."
                 )
         if _counts_steps(self.schedule):
             warnings.warn(
@@ -130,8 +135,9 @@ class Training(Solver):
         """Return the state before the first step."""
         params = optimizers.first_params(target, jax.random.fold_in(key, 0), data, start)
         optimizer = self._build(self.learning_rate)
-        memory = optimizer.init(optimizers.split(target, params)[0])
-        return TrainingState(params, memory, jnp.int32(0), jnp.float32(0))
+        free = optimizers.split(target, params)[0]
+        optimizers.check_continuous(target, free)
+        return TrainingState(params, optimizer.init(free), jnp.int32(0), jnp.float32(0))
 
     def advance(self, target: Target, run: Run, batch: Batch, key: Key, usual: Scalar) -> Run:
         """Return the run after one step on `batch`, with that step recorded."""
@@ -139,7 +145,7 @@ class Training(Solver):
         good = select(jnp.isfinite(state.loss), run.state.params, run.last_good)
         history = run.history.record(run.state.step, state.loss, terms)
         opening = jnp.where(run.state.step == 0, state.loss, run.opening_loss)
-        return Run(state, good, history, run.best, opening)
+        return Run(state, good, history, run.checks, opening)
 
     def update(
         self,
@@ -234,8 +240,8 @@ def _train(batches: minibatches.InMemory, monitor: Monitor, start: PyTree | None
             run, compute(Monitor.next_check, monitor, run.state.step, job.rule.steps)
         )
         state = run.state
-        best = compute(Monitor.check, monitor, run.best, state.params, state.step, state.loss, due)
-        return run._replace(best=best)
+        now = state.params, state.step, state.loss
+        return run._replace(checks=compute(Monitor.check, monitor, run.checks, *now, due))
 
     first = compute(_first_run, job, monitor, batches.data, start)
     run = batches.resume(first)
@@ -251,18 +257,18 @@ def _train(batches: minibatches.InMemory, monitor: Monitor, start: PyTree | None
 def _first_run(job: Job, monitor: Monitor, data: Batch, start: PyTree | None) -> Run:
     solver, target = job.rule, job.target
     state = job.call("init", lambda data: solver.begin(target, data, job.key, start), data)
-    kept = solver.steps if solver.history else monitoring.budget(solver.steps)
     names = {}
     if solver.history:
         some = data.take(jnp.arange(min(solver.batch_size, data.size)))
         shapes = jax.eval_shape(optimizers.training_loss, target, state.params, some, job.key, None)
         names = shapes[2]
-    history = monitoring.History.blank(kept, state.loss.dtype, names)
-    return Run(state, state.params, history, monitor.begin(state.params, kept), state.loss)
+    history = monitoring.History.begin(solver, solver.steps, state.loss, names)
+    checks = monitor.begin(solver, state.params, solver.steps)
+    return Run(state, state.params, history, checks, state.loss)
 
 
 def _unfinished(job: Job, monitor: Monitor, run: Run) -> Flag:
-    return minibatches.is_healthy(run) & monitor.going(run.best, run.state.step, job.rule.steps)
+    return minibatches.is_healthy(run) & monitor.going(run.checks, run.state.step, job.rule.steps)
 
 
 def _finish(monitor: Monitor, run: Run, before: Value, after: Value, reported: Value) -> Solution:
@@ -271,7 +277,7 @@ def _finish(monitor: Monitor, run: Run, before: Value, after: Value, reported: V
     solution = Solution.judge(params, reported, steps=run.state.step)
     solution = solution.replace(status=jnp.where(healthy, solution.status, Status.NON_FINITE))
     solution = monitoring.judge_rise(run.history.attach(solution), before, after)
-    return monitor.finish(solution, run.best)
+    return monitor.finish(solution, run.checks)
 
 
 def _counts_steps(schedule: Callable[[Array], Array]) -> bool:
