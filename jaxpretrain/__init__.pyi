@@ -34,6 +34,7 @@ from .learners.adjusted import Reweighted as Reweighted
 from .learners.adjusted import Scaled as Scaled
 from .learners.base import Learner as Learner
 from .learners.finetuning import FineTuned as FineTuned
+from .learners.finetuning import FromScratch as FromScratch
 from .learners.finetuning import fine_tune as fine_tune
 from .learners.joint import Joint as Joint
 from .learners.likelihood_ratio import likelihood_ratio_test as likelihood_ratio_test
@@ -42,8 +43,10 @@ from .learners.tuning import tune as tune
 from .learners.two_phase import TwoPhase as TwoPhase
 from .learners.two_phase import TwoPhaseFit as TwoPhaseFit
 from .models import VAE as VAE
+from .models import Autoregressive as Autoregressive
 from .models import ColumnViews as ColumnViews
 from .models import Contrastive as Contrastive
+from .models import Diffusion as Diffusion
 from .models import Ensemble as Ensemble
 from .models import Factor as Factor
 from .models import FactorMixture as FactorMixture
@@ -52,6 +55,7 @@ from .models import FactorParams as FactorParams
 from .models import Featurizer as Featurizer
 from .models import Frozen as Frozen
 from .models import InfoNCE as InfoNCE
+from .models import MaskedAutoencoder as MaskedAutoencoder
 from .models import MixedMixture as MixedMixture
 from .models import MixedParams as MixedParams
 from .models import Mixture as Mixture
@@ -80,6 +84,7 @@ from .solvers.streaming import solve_online as solve_online
 from .solvers.streaming import solve_stream as solve_stream
 from .solvers.streams.stream import Stream as Stream
 from .solvers.training import Drops as Drops
+from .sweeps import ScalingLaw as ScalingLaw
 from .sweeps import SweepResult as SweepResult
 from .sweeps import sweep as sweep
 from .sweeps import trial as trial

@@ -40,7 +40,8 @@ _LEADING = 6
 def _run(
     kind: str,
     out: Annotated[
-        Path, typer.Option(help="The folder for the results. A rerun carries on there.")
+        Path,
+        typer.Option(help="The folder for the results. A rerun carries on, or adds to them."),
     ],
     m: Annotated[str, typer.Option(help="Unlabeled rows.", metavar="LIST")],
     seeds: Annotated[int, typer.Option(help="Trials for each learner and setting.")],
@@ -48,13 +49,15 @@ def _run(
     learners: Annotated[
         str,
         typer.Option(
-            help="Among pretrained, supervised, oracle, joint and finetuned.", metavar="LIST"
+            help="Among pretrained, supervised, oracle, joint, finetuned and scratch.",
+            metavar="LIST",
         ),
     ] = _ALL,
     metrics: Annotated[
         str | None,
         typer.Option(
-            help="More columns: steps, pretraining_steps, head_steps, subspace_error, coverage.",
+            help="More columns: steps, pretraining_steps, head_steps, subspace_error, coverage, "
+            "validation_risk.",
             metavar="LIST",
         ),
     ] = None,
@@ -188,6 +191,14 @@ _register(
     "Regression on the factors of a nonlinear model, which a VAE learns.",
     m="2000",
     seeds=32,
+)
+_register(
+    "sequence",
+    "HiddenMarkovProblem",
+    "Classification of token sequences by a hidden state, which a language model learns.",
+    m="3000",
+    seeds=16,
+    learners="pretrained,scratch,supervised,oracle",
 )
 _register(
     "distill",

@@ -1,4 +1,4 @@
-"""Encoders for `Contrastive`, `InfoNCE` and `Student`: the only package that imports flax.
+"""Networks for the neural models: the only package that imports flax.
 
 Any `flax.linen` module is an encoder as it stands. Wrap a `flax.nnx` module in `FromNNX`.
 """
@@ -10,6 +10,7 @@ from jaxpretrain.encoders.modes import initialise, run
 from jaxpretrain.encoders.nnx import FromNNX
 from jaxpretrain.encoders.resnet import ResNet
 from jaxpretrain.encoders.sentences import load_bert
+from jaxpretrain.encoders.transformer import Transformer
 from jaxpretrain.encoders.weights import load_resnet
 
 __all__ = [
@@ -20,6 +21,7 @@ __all__ = [
     "FromNNX",
     "Linear",
     "ResNet",
+    "Transformer",
     "initialise",
     "load_bert",
     "load_resnet",

@@ -42,25 +42,35 @@ class Linear(nn.Module):
 class MLP(nn.Module):
     """Dense layers with `activation` between them, from (rows, d) to (rows, widths[-1]).
 
+    They act on the last axis, or with `flatten` on all of a row's cells, such as an image's. A
+    `condition` (rows,), such as a level of noise, is one more input.
+
     >>> MLP([8, 2]).init_with_output(key, jnp.ones((5, 3)))[0].shape
     (5, 2)
     """
 
     widths: Sequence[int]
     activation: Callable[[Array], Array] = jnp.tanh
+    flatten: bool = False
 
     def __post_init__(self) -> None:
         self.widths = checked_widths(self.widths)
         super().__post_init__()
 
     @nn.compact
-    def __call__(self, x: Array) -> Array:
+    def __call__(self, x: Array, condition: Array | None = None) -> Array:
+        x = x.reshape(len(x), -1) if self.flatten else x
+        if condition is not None:
+            column = jnp.broadcast_to(condition.reshape(-1, *[1] * (x.ndim - 1)), x[..., :1].shape)
+            x = jnp.concatenate([x, column], axis=-1)
         for width in self.widths[:-1]:
-            x = self.activation(_dense(width, x))
-        return _dense(self.widths[-1], x)
+            x = self.activation(dense(width, x))
+        return dense(self.widths[-1], x)
 
 
-def _dense(width: int, x: Array) -> Array:
+def dense(width: int, x: Array) -> Array:
+    """A new `nn.Dense` layer, applied to x."""
+
     def dot(x: Array, kernel: Array, *_: object, **__: Any) -> Array:
         rows, precision = x.reshape(-1, x.shape[-1]), jax.default_matmul_precision.value
         return _product(precision or "default", rows, kernel).reshape(*x.shape[:-1], width)

@@ -1,13 +1,14 @@
 """What sweeps, comparisons and estimators ask of a learner. They know nothing else of it."""
 
 import inspect
+from collections.abc import Mapping
 from typing import Protocol, TypeGuard, runtime_checkable
 
 from jaxtyping import Array, Int
 
 from jaxpretrain.core.protocols import StreamOptions
 from jaxpretrain.core.solution import Solution
-from jaxpretrain.core.target import Target
+from jaxpretrain.core.target import Solver, Target
 from jaxpretrain.core.types import Key, Labels, Predictions, Rows, Unlabeled, Weights
 
 
@@ -64,6 +65,15 @@ class HasModel(Protocol):
     """A learner that takes the rows which its model takes."""
 
     model: Target
+
+
+@runtime_checkable
+class HasDefaultSolvers(Protocol):
+    """A learner whose solvers may be left None, and whose defaults a sweep can still vary."""
+
+    @property
+    def default_solvers(self) -> Mapping[str, Solver | None]:
+        """For each field that holds a solver, the one that None stands for."""
 
 
 @runtime_checkable

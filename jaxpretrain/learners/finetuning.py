@@ -24,6 +24,8 @@ from jaxpretrain.learners.two_phase import TwoPhase, TwoPhaseFit, as_labeled
 from jaxpretrain.models import Frozen, Model
 from jaxpretrain.solvers import Training, solve
 
+_ON_LABELS = Training(steps=300, batch_size=64)
+
 
 class EndToEnd(Target):
     """The head's loss on rows (x, y), as a function of (the model's parameters, the head's).
@@ -39,7 +41,7 @@ class EndToEnd(Target):
     frozen: bool = static(default=False)
 
     def default_solver(self) -> Solver:
-        return Training(steps=300, batch_size=64)
+        return _ON_LABELS
 
     def prepare(self, data: Data) -> Batch:
         return Batch((data.rows[0], self.head.prepare_labels(data.rows[1])), data.weight)
@@ -165,6 +167,10 @@ class FineTuned(Struct):
     def first_phase(self) -> object:
         return self.learner.first_phase
 
+    @property
+    def default_solvers(self) -> dict[str, Solver]:
+        return {"solver": _ON_LABELS}
+
     def fit(
         self,
         key: Key,
@@ -198,3 +204,47 @@ class FineTuned(Struct):
     ) -> TwoPhaseFit:
         """Run the last step of `fit_head` alone, with its key, on the fit that `learner` made."""
         return fine_tune(jax.random.fold_in(key, 1), fit, x, y, self.solver, weight=weight)
+
+
+class FromScratch(Struct):
+    """(phi, psi) = argmin sum_j loss(g_{phi,psi}(x_j), y_j), from `model.init`, on labels alone.
+
+    It is the baseline for `FineTuned`: the same network and head, with no pretraining.
+
+    Attributes:
+        solver: by default that of fine-tuning. Its parameters are a pair: the model's, the head's.
+
+    >>> x, model = jax.random.normal(key, (40, 3)), jp.InfoNCE(jp.encoders.MLP([8, 4]))
+    >>> learner = jp.FromScratch(model, jp.Logistic(), jp.Training(100, learning_rate=0.03))
+    >>> bool(jnp.mean(learner.fit(key, None, x, x[:, 0] > 0).predict(x) == (x[:, 0] > 0)) > 0.9)
+    True
+    """
+
+    model: Model
+    head: Head
+    solver: Solver | None = None
+
+    def check_settings(self) -> None:
+        TwoPhase(self.model, self.head)
+
+    @property
+    def default_solvers(self) -> dict[str, Solver]:
+        return {"solver": _ON_LABELS}
+
+    def fit(
+        self,
+        key: Key,
+        x_unlabeled: Unlabeled | None,
+        x: Rows,
+        y: Labels,
+        *,
+        unlabeled_weight: OtherWeights | None = None,
+        weight: Weights | None = None,
+    ) -> TwoPhaseFit:
+        """Return the fit, whose `pretraining` holds the model's parameters and took no steps.
+
+        The arguments are those of `TwoPhase.fit`, and the unlabeled rows are not read.
+        """
+        target = ConditionedEndToEnd(unfrozen(self.model), self.head)
+        fit = target.as_fit(solve(key, target, as_labeled(x, y), self.solver, weight=weight))
+        return fit.replace(pretraining=Solution.judge(fit.pretraining.params))

@@ -153,6 +153,10 @@ class TwoPhase(Struct):
     def compiles_lightly(self) -> bool:
         return self.head.compiles_lightly
 
+    @property
+    def default_solvers(self) -> dict[str, Solver | None]:
+        return {"solver": self.model.default_solver(), "head_solver": self.head.default_solver()}
+
     def fit(
         self,
         key: Key,

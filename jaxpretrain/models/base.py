@@ -209,7 +209,7 @@ class Featurizer(Model):
 
 
 class Raw(Featurizer):
-    """No pretraining: the representation of x is x.
+    """No pretraining: the representation of x is its cells.
 
     >>> jp.Raw().transform(None, jnp.ones((4, 3))).shape
     (4, 3)
@@ -218,8 +218,8 @@ class Raw(Featurizer):
     differentiable = True  # there is nothing to fit
     ignores_padding = True
 
-    def encode(self, params: PyTree, x: Array) -> Array:
-        return x.ravel()
+    def encode(self, params: PyTree, x: PyTree) -> Array:
+        return jnp.concatenate([part.ravel() for part in jax.tree.leaves(x)])
 
     def exact(self, key: Key, data: Batch) -> Solution:
         return Solution.judge(None)

@@ -73,7 +73,7 @@ class Contrastive(Model):
     def init(self, key: Key, data: Batch) -> PyTree:
         from jaxpretrain.encoders import modes  # flax is slow to import
 
-        return modes.initialise(self.encoder, key, data.rows.x[:1])
+        return modes.initialise(self.encoder, key, jax.tree.leaves(data.rows)[0][:1])
 
     def trainable(self, params: PyTree) -> PyTree:
         from jaxpretrain.encoders import modes

@@ -4,7 +4,7 @@ from jaxpretrain.plots.claims import rates
 from jaxpretrain.plots.comparisons import learning_curves, representation
 from jaxpretrain.plots.latent import loadings, profiles, scree
 from jaxpretrain.plots.runs import history, tracked
-from jaxpretrain.plots.sweeps import risk
+from jaxpretrain.plots.sweeps import risk, scaling_law
 from jaxpretrain.plots.throughput import throughput
 
 __all__ = [
@@ -15,6 +15,7 @@ __all__ = [
     "rates",
     "representation",
     "risk",
+    "scaling_law",
     "scree",
     "throughput",
     "tracked",

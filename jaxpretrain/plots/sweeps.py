@@ -1,4 +1,6 @@
-"""Excess risk over a sweep's grid."""
+"""Risk over a sweep's grid."""
+
+import textwrap
 
 import numpy as np
 import pandas as pd
@@ -7,24 +9,26 @@ from matplotlib.figure import Figure
 
 from jaxpretrain.core.checks import check_choice
 from jaxpretrain.plots.style import COLOURS, figure, literal, tidy
-from jaxpretrain.sweeps import SweepResult
+from jaxpretrain.sweeps import ScalingLaw, SweepResult
 
 _NAMES = {"m": "unlabeled rows, m", "n": "labeled rows, n"}
 _MOST_PANELS = 24
+_LETTERS_AN_INCH = 17
 _THEORY = ((":", "x"), ((0, (1, 4)), "1"), ("-.", "+"))
 
 
 def risk(
     result: SweepResult,
     along: str | None = None,
-    metric: str = "excess_risk",
+    metric: str | None = None,
     *,
     over: str | None = None,
 ) -> Figure:
-    """Return a plot of the mean excess risk, or of another metric, with 95% Monte Carlo bands.
+    """Return a plot of the mean risk, or of another metric, with 95% Monte Carlo bands.
 
     It is drawn against `along`, by default the setting with the most values, with one panel for
-    each combination of the others. `Figure.savefig` writes PNG, PDF or SVG.
+    each combination of the others. A learner that a setting does not reach is marked as not varied.
+    `Figure.savefig` writes PNG, PDF or SVG.
 
     Args:
         over: a learner whose value on the same seed is subtracted. Paired bands are far narrower.
@@ -35,12 +39,13 @@ def risk(
     'mean excess risk'
     """
     grid, summary = result.settings["grid"], result.summary()
-    check_choice("metric", metric, ["excess_risk", *result.settings.get("metrics", ())])
-    if metric != "excess_risk":
+    metric = result.checked_metric(metric)
+    if metric != result.risk_name:
         summary = summary.assign(mean=summary[metric], standard_error=summary[f"{metric}_se"])
         summary = summary.drop(columns="predicted", errors="ignore")
     if over is not None:
         summary = _paired(result, summary, metric, over)
+    summary = _in_every_panel(result, summary, over)
     along = along or max(["n", *grid], key=lambda name: len(grid[name]))
     check_choice("along", along, grid)
     others = [name for name in grid if name != along]
@@ -68,7 +73,67 @@ def risk(
     max(canvas.axes, key=lambda axes: len(axes.lines)).legend(frameon=False)
     cut = f" (first {len(shown)} of {len(panels)} panels)" if len(shown) < len(panels) else ""
     canvas.suptitle(literal(result.settings["problem"]) + cut)
+    _caption(canvas, result.notes)
     return canvas
+
+
+def scaling_law(law: ScalingLaw) -> Figure:
+    """Return a plot of each cell's mean risk, with 95% bars, and of the law: against m, and n.
+
+    >>> problem, grid = jp.problems.FactorProblem(dim=12, rank=2), {"m": 30, "n": [20, 40, 80]}
+    >>> result = jp.sweep(problem, seeds=50, learners=["oracle"], progress=False, **grid)
+    >>> jp.plots.scaling_law(result.scaling_law("oracle")).axes[0].get_xlabel()
+    'labeled rows, n'
+    """
+    cells = law.cells
+    pairs = [pair for pair in ("mn", "nm") if cells[pair[0]].nunique() > 1] or ["nm"]
+    canvas = figure(1, len(pairs), (5.0, 4.2))
+    for index, (along, other) in enumerate(map(tuple, pairs)):
+        axes = canvas.add_subplot(1, len(pairs), index + 1)
+        for line, (value, curve) in enumerate(cells.groupby(other)):
+            colour, half = COLOURS[line % len(COLOURS)], 1.96 * curve["standard_error"]
+            name = f"{other} = {value:,}"
+            axes.errorbar(curve[along], curve["mean"], half, fmt="o", ms=4, c=colour, label=name)
+            sizes = np.geomspace(curve[along].min(), curve[along].max())
+            smooth = law.predict(**{along: sizes, other: value})
+            line_of = (
+                (sizes, smooth)
+                if np.isfinite(smooth).all()
+                else curve[[along, "fitted"]].to_numpy().T
+            )
+            axes.plot(*line_of, c=colour, lw=1)
+        name = {"m": "alpha", "n": "beta"}[along]
+        power, (low, high) = getattr(law, name), law.intervals[name]
+        found = (
+            "is not identified" if np.isnan(power) else f"= {power:.2f} ({low:.2f} to {high:.2f})"
+        )
+        axes.set(xscale="log", yscale="log", xlabel=_NAMES[along])
+        axes.set_title(f"{name} {found}", fontsize=10)
+        axes.set_ylabel("" if index else literal(f"mean {law.metric.replace('_', ' ')}"))
+        tidy(axes, sorted(set(cells[along])))
+        axes.legend(frameon=False, fontsize=8)
+    canvas.suptitle(literal(law.learner) + r": floor $+\ a\,m^{-\alpha} + b\,n^{-\beta}$")
+    _caption(canvas, law.notes)
+    return canvas
+
+
+def _caption(canvas: Figure, notes: list[str]) -> None:
+    width, height = canvas.get_size_inches()
+    lines = [line for note in notes for line in textwrap.wrap(note, int(_LETTERS_AN_INCH * width))]
+    if lines:
+        canvas.set_figheight(height + 0.13 * len(lines))
+        canvas.supxlabel(literal("\n".join(lines)), fontsize=7.5, x=0.01, ha="left", color="0.3")
+
+
+def _in_every_panel(result: SweepResult, summary: pd.DataFrame, over: str | None) -> pd.DataFrame:
+    """The rows of a learner that a setting does not reach, once for each value of that setting."""
+    grid, parts = result.settings["grid"], []
+    for learner, own in summary.groupby("learner", sort=False):
+        reach = [name for side in {learner, over or learner} for name in result.axes_of(side)]
+        for name in (missed := [name for name in grid if name not in reach]):
+            own = own.drop(columns=name).merge(pd.DataFrame({name: grid[name]}), how="cross")
+        parts.append(own.assign(learner=f"{learner} (not varied)") if missed else own)
+    return pd.concat(parts, ignore_index=True)
 
 
 def _paired(result: SweepResult, summary: pd.DataFrame, metric: str, over: str) -> pd.DataFrame:
@@ -76,11 +141,14 @@ def _paired(result: SweepResult, summary: pd.DataFrame, metric: str, over: str) 
     check_choice("over", over, names := result.settings["learners"])
     if len(names) < 2:
         raise ValueError("over needs a second learner to compare with.")
-    others = summary[summary["learner"] != over].drop(columns="predicted", errors="ignore")
-    for name in others["learner"].unique():
-        gaps = result.paired(name, over, metric)[["mean", "se"]].to_numpy()
-        others.loc[others["learner"] == name, ["mean", "standard_error"]] = gaps
-    return others
+    parts = []
+    for name in summary["learner"].unique():
+        if name != over:
+            gaps = result.paired(name, over, metric).rename(columns={"se": "standard_error"})
+            keys = result.axes_of(name)
+            failures = summary.loc[summary["learner"] == name, [*keys, "learner", "failures"]]
+            parts.append(gaps.merge(failures, on=keys))
+    return pd.concat(parts, ignore_index=True)
 
 
 def _panel(axes: Axes, table: pd.DataFrame, along: str, log: bool) -> None:

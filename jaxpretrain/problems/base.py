@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +15,7 @@ from jaxpretrain.core.target import Solver, unwritten
 from jaxpretrain.core.types import Key, PerRow, Unlabeled, Value
 from jaxpretrain.heads import KernelClassifier, Linear, Truncated, TunedRidge
 from jaxpretrain.learners.base import Fit, Learner
-from jaxpretrain.learners.finetuning import FineTuned
+from jaxpretrain.learners.finetuning import FineTuned, FromScratch
 from jaxpretrain.learners.joint import Joint
 from jaxpretrain.learners.two_phase import TwoPhase
 from jaxpretrain.models import Frozen, Model, Raw
@@ -30,7 +30,9 @@ SOLVERS: dict[str, Solver | None] = {
     "lbfgs": Optax(optax.lbfgs),
 }
 
-Labeled: TypeAlias = tuple[Num[Array, "n ..."], Num[Array, " n"]]
+Labeled: TypeAlias = tuple[PyTree, Num[Array, "n ..."]]
+
+_VALIDATION_LABELS = 200
 
 
 class Truth(NamedTuple):
@@ -71,6 +73,13 @@ class Problem(Struct):
     True
     """
 
+    # What a sweep calls the value of `excess_risk`, and what it runs and measures unasked.
+    risk_name: ClassVar[str] = "excess_risk"
+    default_learners: ClassVar[tuple[str, ...]] = ("pretrained", "supervised", "oracle")
+    default_metrics: ClassVar[Any] = ()
+    # The fields that hold one data set, which all seeds share. A sweep keeps only their checksums.
+    data_fields: ClassVar[tuple[str, ...]] = ()
+
     def __init_subclass__(cls) -> None:
         # `predicted_risk` holds for the class that defines it. A subclass that overrides one of
         # that class's methods may break its assumptions, so it does not inherit the formula.
@@ -96,6 +105,19 @@ class Problem(Struct):
     def excess_risk(self, key: Key, truth: Truth, fit: Fit) -> Value:
         """Return the risk of `fit.predict` less the true predictor's, as a mean regret given x."""
         unwritten(self, "excess_risk(key, truth, fit)", "to be swept")
+
+    def validation_risk(self, key: Key, truth: Truth, fit: Fit) -> Value:
+        """Return the mean loss on labels that no fit has seen: zero-one for classes, or squared."""
+        x, y = self.labeled(key, truth, self.validation_labels[1])
+        return jnp.mean(row_losses(fit.predict(x), y))
+
+    @property
+    def validation_labels(self) -> tuple[int, int]:
+        """The least and the most labels that `validation_risk` reads for one seed."""
+        return _VALIDATION_LABELS, _VALIDATION_LABELS
+
+    def check_sizes(self, m: int, n: int) -> None:
+        """Raise if one trial cannot have m unlabeled and n labeled rows."""
 
     def pretrained(self, n: int) -> TwoPhase:
         """Return Algorithm 1, for n labels."""
@@ -131,6 +153,11 @@ class Problem(Struct):
     def finetuned(self, n: int) -> Learner:
         """Return the pretrained learner, with both phases then trained on the labels."""
         return FineTuned(self.pretrained(n))
+
+    def scratch(self, n: int) -> Learner:
+        """Return the pretrained learner's model and head, trained on the labels alone."""
+        learner = self.pretrained(n)
+        return FromScratch(learner.model, learner.head)
 
     def oracle(self, n: int, truth: Truth) -> Learner:
         """Return the true representation under the pretrained learner's head."""
@@ -172,6 +199,16 @@ def regression_learner(
         return TwoPhase(model, Truncated(level, bound))
     # The loss is flat beyond its level, so each descent starts from the best of a few exact fits.
     return TwoPhase(model, Truncated(level, bound, starts=8), descent, Restarts(descent, 4))
+
+
+def row_losses(predictions: Array, y: Array) -> PerRow:
+    """For whole numbers y, whether each prediction is wrong; otherwise its mean squared error."""
+    if jnp.size(predictions) != y.size:
+        raise ValueError(f"predict must give the labels' shape {y.shape}, not {predictions.shape}.")
+    predictions = jnp.reshape(predictions, y.shape)
+    real = jnp.issubdtype(y.dtype, jnp.floating)
+    losses = (predictions - y) ** 2 if real else (predictions != y).astype(float)
+    return jnp.mean(losses.reshape(len(y), -1), axis=1)
 
 
 def squared_regret(fit: Fit, x: Array, best: PerRow) -> Value:

@@ -11,8 +11,15 @@ from jaxpretrain import plots
 from jaxpretrain.storage.files import PathLike, write_csv, write_figure, write_json
 from jaxpretrain.storage.folders import read_versioned
 from jaxpretrain.sweeps.chunks import Chunk
-from jaxpretrain.sweeps.result import STATUSES, SweepResult, tabulate
-from jaxpretrain.sweeps.store import FORMAT_VERSION, Store
+from jaxpretrain.sweeps.columns import (
+    STATUSES,
+    setting_values,
+    tabulate,
+    trial_columns,
+    with_trials,
+)
+from jaxpretrain.sweeps.result import SweepResult
+from jaxpretrain.sweeps.store import FORMAT_VERSION, Folder
 
 
 def save_sweep(result: SweepResult, folder: PathLike) -> None:
@@ -32,7 +39,8 @@ def save_sweep(result: SweepResult, folder: PathLike) -> None:
 def load_sweep(folder: PathLike) -> SweepResult:
     """Return the sweep in a folder of `save_sweep`, of `sweep(out=...)` or of the command.
 
-    Of a sweep that was stopped, it returns the trials that were finished.
+    Of a sweep that was stopped, it returns the trials that were finished. Of a study that has
+    grown, it returns those of every call that varied the same settings as the last.
 
     >>> problem = jp.problems.FactorProblem(dim=12, rank=2)
     >>> grid = {"m": 30, "n": 10, "seeds": 4, "learners": ["pretrained"], "progress": False}
@@ -44,78 +52,88 @@ def load_sweep(folder: PathLike) -> SweepResult:
         if (folder / "settings.json").exists():
             found.append(_from_tables(folder))
         if any(folder.glob("chunks/*.npz")):
-            found.append(_from_chunks(Store(folder)))
+            found.append(_from_chunks(Folder(folder)))
     except (KeyError, IndexError, TypeError) as error:
         raise ValueError(f"{folder} is damaged, or holds something other than a sweep.") from error
     if not found:
         raise ValueError(f"{folder} holds no sweep: it has no settings.json, and no chunks.")
-    # A sweep that was given more seeds after it was saved has them in its chunks alone.
-    return max(found, key=lambda result: len(result.trials))
+    # A study that has grown since it was saved has the new trials in its chunks alone.
+    return max(found, key=lambda own: own.settings.get("chosen", {}).get("trials", len(own.trials)))
 
 
 def _read(path: Path) -> pd.DataFrame:
     """As text: pandas' own parser of floats may lose the last digit."""
-    return pd.read_csv(path, dtype=object)
+    return pd.read_csv(path, dtype=object, keep_default_na=False)
 
 
-def _cell_count(settings: dict[str, Any]) -> int:
-    return math.prod(map(len, settings["grid"].values()))
+def _numbers(texts: pd.Series | pd.DataFrame) -> np.ndarray:
+    cells = texts.to_numpy(object)
+    return np.where(cells == "", "nan", cells).astype(float)
+
+
+def _labels(texts: pd.Series, known: list[Any]) -> pd.Series:
+    """The labels that a column stands for: CSV does not tell "1" from 1, nor "NA" from nothing."""
+    spelt = {f"'{own}": own for own in known} | {str(own): own for own in known}
+
+    def parsed(text: str) -> Any:
+        if text in spelt or not text:
+            return spelt.get(text)
+        # JSON has null in place of infinity.
+        return float(text) if math.isinf(float(text)) else known[known.index(float(text))]
+
+    codes, distinct = texts.factorize()
+    return pd.Series(list(map(parsed, distinct))).iloc[codes].reset_index(drop=True)
 
 
 def _from_tables(folder: Path) -> SweepResult:
-    """Labels come from settings.json: CSV does not tell "1" from 1, nor "NA" from nothing."""
     settings = read_versioned(folder / "settings.json", FORMAT_VERSION)
     del settings["format_version"]
-    seeds = settings["seeds"]
-    seeds = np.arange(seeds) if isinstance(seeds, int) else np.array(seeds)
-    table = _read(folder / "trials.csv")
-    shape = _cell_count(settings), len(settings["learners"]), len(seeds)
-    edited = ValueError(
-        f"{folder / 'trials.csv'} was edited: its rows are not those of its settings."
-    )
-    if len(table) != math.prod(shape) or not table["status"].isin(STATUSES).all():
-        raise edited
-    count = len(settings.get("metrics", ()))
-    columns = (
-        table[["excess_risk"]].to_numpy(float),
-        table[["status"]].map(STATUSES.index).to_numpy(),
-        table.iloc[:, table.shape[1] - count :].to_numpy(float),
-    )
-    risks, statuses, metrics = (c.reshape(*shape, c.shape[1]).swapaxes(1, 2) for c in columns)
-    cells = map(Chunk, [seeds] * shape[0], risks[..., 0], statuses[..., 0], metrics)
-    trials = tabulate(settings, list(cells))
-    for name in trials.select_dtypes("integer"):
-        if not np.array_equal(trials[name], table[name].to_numpy(float)):
-            raise edited
-    if (
-        table["learner"].factorize(use_na_sentinel=False)[0].tolist()
-        != trials["learner"].factorize()[0].tolist()
-    ):
-        raise edited
-    for name, values in settings["grid"].items():
-        # JSON has null in place of infinity.
-        if None in values and (endless := table[name].isin(["inf", "-inf"])).any():
-            trials.loc[endless, name] = table.loc[endless, name].to_numpy(float)
-    summary = _read(folder / "summary.csv")
-    predicted = summary.get("predicted", pd.Series(np.nan, summary.index))
-    return SweepResult(trials, settings, predicted.to_numpy(float).tolist())
+    table, summary = _read(folder / "trials.csv"), _read(folder / "summary.csv")
+    known = {"learner": list(settings["learners"]), **setting_values(settings)}
+    try:
+        # By position, since a name may have been escaped for spreadsheets.
+        table = table.set_axis(trial_columns(settings), axis=1)
+        labels = pd.DataFrame({name: _labels(table[name], own) for name, own in known.items()})
+        seeds, statuses = (
+            table["seed"].to_numpy(int),
+            table["status"].map(STATUSES.index).to_numpy(),
+        )
+        risks, metrics = _numbers(table.iloc[:, 4]), _numbers(table[settings.get("metrics", [])])
+        trials = with_trials(settings, labels, Chunk(seeds, risks, statuses, metrics))
+        predicted = _numbers(summary.get("predicted", pd.Series("", summary.index)))
+        result = SweepResult(trials, settings, predicted.tolist())
+        cells = result.summary()
+        same = cells["learner"].equals(_labels(summary["learner"], known["learner"]))
+        counted = ["m", "n", "trials"]
+        if same and np.array_equal(cells[counted], _numbers(summary[counted])):
+            return result
+    except ValueError:
+        pass
+    raise ValueError(f"{folder / 'trials.csv'} was edited: its rows are not those of its settings.")
 
 
-def _from_chunks(store: Store) -> SweepResult:
-    stored, details = store.settings(), store.details()
-    names = ("problem", "fixed", "grid", "learners", "metrics")
-    settings = {name: stored[name] for name in names if name in stored}
-    learners, metrics = len(settings["learners"]), len(settings.get("metrics", ()))
-    blank = np.zeros((0, learners))
-    empty = Chunk(np.zeros(0, int), blank, blank.astype(int), np.zeros((0, learners, metrics)))
-    cells = []
-    for index in range(_cell_count(settings)):
-        columns = list(map(np.concatenate, zip(empty, *store.chunks(index), strict=True)))
-        order = np.unique(columns[0], return_index=True)[1]
-        cells.append(Chunk(*(column[order] for column in columns)))
-    seeds = np.unique(np.concatenate([cell.seeds for cell in cells]))
+def _from_chunks(folder: Folder) -> SweepResult:
+    calls, stored = folder.calls(), folder.chunks()
+    settings, cells = calls[0]["settings"], dict[tuple[str, str], Any]()
+
+    def form(own: dict[str, Any]) -> tuple[Any, ...]:
+        return own["fixed"], own["grid"].keys()
+
+    for call in (own for own in calls if form(own["settings"]) == form(settings)):
+        for name, values in call["settings"]["grid"].items():
+            settings["grid"][name] = list(dict.fromkeys(settings["grid"][name] + values))
+        for group in {"learners", "paths"} & call["settings"].keys():
+            settings[group] = settings.get(group, {}) | call["settings"][group]
+        for cell in filter(lambda cell: cell["key"] in stored, call["cells"]):
+            cells.setdefault((cell["learner"], str(sorted(cell["point"].items()))), cell)
+    if not cells:
+        raise ValueError(f"{folder.path} holds no trial that can be read.")
+    rows = []
+    for cell in cells.values():
+        chunk = Chunk.joined(stored[cell["key"]])
+        chunk = chunk.take(np.unique(chunk.seeds, return_index=True)[1])
+        rows.append((cell["learner"], cell["point"], chunk))
+    seeds = np.unique(np.concatenate([chunk.seeds for _, _, chunk in rows]))
     settings["seeds"] = len(seeds) if seeds[-1] == len(seeds) - 1 else seeds.tolist()
-    settings["environment"] = details.get("environment", {"float": stored["float"]})
-    predicted = np.array(details.get("predicted", [None] * len(cells) * learners), float)
-    begun = np.repeat([len(cell.seeds) > 0 for cell in cells], learners)
-    return SweepResult(tabulate(settings, cells), settings, predicted[begun].tolist())
+    predicted = np.array([cell["predicted"] for cell in cells.values()], np.float64)
+    return SweepResult(tabulate(settings, rows), settings, predicted.tolist())

@@ -56,6 +56,11 @@ def fingerprint(
     return entries("", dict(parts), 0)
 
 
+def checksum(value: object) -> str:
+    """A digest of the `fingerprint` of `value`, less the settings that have their defaults."""
+    return _short_digest(fingerprint({"": value}, omit=at_defaults))
+
+
 def label(value: object) -> Any:
     """A setting as a table cell or a JSON value. An object shows what differs from its defaults."""
     if hasattr(value, "tolist"):
@@ -119,8 +124,9 @@ def code_of(value: Any) -> str:
 
 
 def _short_digest(content: Any) -> str:
-    data = content if isinstance(content, bytes) else json.dumps(content).encode()
-    return hashlib.sha256(data).hexdigest()[:12]
+    if isinstance(content, np.ndarray):  # its own memory, since a data set is slow to copy
+        return hashlib.sha256(content.ravel().view(np.uint8).data).hexdigest()[:12]
+    return hashlib.sha256(json.dumps(content).encode()).hexdigest()[:12]
 
 
 def without_addresses(value: object) -> str:
@@ -177,7 +183,7 @@ def _array(value: object) -> Parts:
     array = np.asarray(value)
     if array.dtype == object or array.size <= 4:
         return {"": array.tolist()}
-    return {"": f"an array {array.shape} with digest {_short_digest(array.tobytes())}"}
+    return {"": f"an array {array.shape} with digest {_short_digest(array)}"}
 
 
 def _members(kind: type) -> Parts:

@@ -1,7 +1,7 @@
 """A sweep's cells, how many of their seeds are run at a time, and the finished trials."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Hashable, Iterable
 from typing import Any, NamedTuple
 
 import jax
@@ -14,7 +14,8 @@ from jaxpretrain.runtime.footprint import size_of
 from jaxpretrain.runtime.memory import device_memory
 from jaxpretrain.storage.fingerprint import code_of
 from jaxpretrain.sweeps.estimators import Hosted
-from jaxpretrain.sweeps.metrics import Metrics, check_suited, measure
+from jaxpretrain.sweeps.metrics import Metrics, Outcome, measure
+from jaxpretrain.sweeps.plan import identity
 from jaxpretrain.sweeps.trials import LEARNERS, Recipe, draw_compiled, learn
 
 # On a CPU, calls on this much data take far longer than Python needs to start them.
@@ -29,31 +30,43 @@ _HOSTED_CHUNK = 16
 
 
 class Chunk(NamedTuple):
-    """Finished trials, and what was measured of each learner."""
+    """Finished trials of one cell."""
 
     seeds: Int[np.ndarray, " seeds"]
-    risks: Float[np.ndarray, "seeds learners"]
-    statuses: Int[np.ndarray, "seeds learners"]
-    metrics: Float[np.ndarray, "seeds learners metrics"]
+    risks: Float[np.ndarray, " seeds"]
+    statuses: Int[np.ndarray, " seeds"]
+    metrics: Float[np.ndarray, "seeds metrics"]
+
+    @classmethod
+    def of(cls, seeds: np.ndarray, outcomes: Float[np.ndarray, "seeds values"]) -> "Chunk":
+        """From each seed's `Outcome.values`."""
+        return cls(seeds, outcomes[:, 0], outcomes[:, 1].astype(np.int32), outcomes[:, 2:])
+
+    @classmethod
+    def joined(cls, chunks: Iterable["Chunk"]) -> "Chunk":
+        return cls(*map(np.concatenate, zip(*chunks, strict=True)))
+
+    def take(self, places: np.ndarray | slice) -> "Chunk":
+        return Chunk(*(column[places] for column in self))
 
 
 class Cell(NamedTuple):
-    """One point of a sweep's grid."""
+    """One learner at one point of a sweep's grid."""
 
     problem: Problem
-    learners: tuple[Any, ...]
+    learner: Any
     m: int
     n: int
     metrics: Metrics = ()
 
     @property
-    def traced(self) -> tuple[Any, ...]:
-        return tuple(learner for learner in self.learners if not isinstance(learner, Hosted))
+    def hosted(self) -> bool:
+        return isinstance(self.learner, Hosted)
 
     @property
-    def alike(self) -> bool:
-        """Whether all the learners are traced, or else all are hosted."""
-        return len(self.traced) in (0, len(self.learners))
+    def draws(self) -> Hashable:
+        """Equal for cells whose trials have the same data."""
+        return identity(self.problem), self.m, self.n
 
     def trial_bytes(self) -> int:
         """Roughly what one trial's data takes. Raises if that is more than a device has."""
@@ -86,36 +99,36 @@ class Cell(NamedTuple):
                 "devices (JAX_NUM_CPU_DEVICES=1)."
             )
 
-    def is_brief(self, count: int) -> bool:
-        """Whether `count` trials are known to take a CPU seconds at most."""
-        named = all(isinstance(own, Recipe) and own.source in LEARNERS for own in self.traced)
-        light = named and self.problem.compiles_lightly and on_cpu()
-        return light and count * self.trial_bytes() < _BRIEF_BYTES
+    @property
+    def is_light(self) -> bool:
+        """Whether a trial is known to take little beyond a pass over its data."""
+        named = isinstance(self.learner, Recipe) and self.learner.source in LEARNERS
+        return self.hosted or (named and self.problem.compiles_lightly)
 
-    def chunk_size(self, count: int) -> int:
-        """Seeds a device, where there are `count` to run."""
-        usual = self.default_chunk(count)
-        return usual if len(self.traced) == len(self.learners) else min(usual, _HOSTED_CHUNK)
-
-    def collect(self, seeds: np.ndarray, outcomes: Sequence[np.ndarray]) -> Chunk:
-        """The traced learners' `Outcome` values for these seeds, with the hosted among them."""
-        traced, hosted = iter(outcomes), iter(self._on_host(seeds))
-        columns = [next(hosted if isinstance(own, Hosted) else traced) for own in self.learners]
-        values = np.stack(columns, axis=1)
-        return Chunk(seeds, values[..., 0], values[..., 1].astype(np.int32), values[..., 2:])
-
-    def _on_host(self, seeds: np.ndarray) -> Float[np.ndarray, "learners seeds values"]:
-        hosted = [own for own in self.learners if isinstance(own, Hosted)]
-        if not hosted:
-            return np.zeros((0, len(seeds), 0))
-        problem, code, rows = self.problem, code_of(self.problem), []
+    def on_host(self, seeds: np.ndarray) -> list[Outcome]:
+        """The trials of a hosted learner."""
+        problem, learner, code, outcomes = self.problem, self.learner, code_of(self.problem), []
         for seed in seeds:
-            drawn = draw_compiled(problem, self.m, self.n, seed, code)
-            outcomes = [
-                measure(self.metrics, problem, own, learn(problem, own, drawn, seed), seed)
-                for own in hosted
-            ]
-            if self.alike:
-                check_suited(self.metrics, outcomes)
-            rows.append([own.values for own in outcomes])
-        return np.asarray(rows).swapaxes(0, 1)
+            trial = learn(
+                problem, learner, draw_compiled(problem, self.m, self.n, seed, code), seed
+            )
+            outcomes.append(measure(self.metrics, problem, learner, trial, seed))
+        return outcomes
+
+
+def distinct_draws(cells: Iterable[Cell]) -> list[Cell]:
+    """One cell for each problem and sizes."""
+    return list({cell.draws: cell for cell in cells}.values())
+
+
+def usual_chunk(cells: Collection[Cell], seeds: int) -> int:
+    """Seeds a device, where there are so many to run."""
+    usual = min(cell.default_chunk(seeds) for cell in distinct_draws(cells))
+    return min(usual, _HOSTED_CHUNK) if any(cell.hosted for cell in cells) else usual
+
+
+def are_brief(cells: Collection[Cell], seeds: int) -> bool:
+    """Whether so many trials of each cell are known to take a CPU seconds at most."""
+    if not (on_cpu() and all(cell.is_light for cell in cells)):
+        return False
+    return all(seeds * cell.trial_bytes() < _BRIEF_BYTES for cell in distinct_draws(cells))

@@ -10,17 +10,22 @@ _IN_WORDS = {"\\": "backslash", "~": "asciitilde", "^": "asciicircum"}
 _IN_WORDS |= {"<": "less", ">": "greater", "|": "bar"}
 
 
-def markdown(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
+def markdown(
+    header: Sequence[str], rows: Sequence[Sequence[object]], notes: Sequence[str] = ()
+) -> str:
     def cell(value: object) -> str:
         if isinstance(value, np.ndarray):
             return " ± ".join(_rounded(*value))
         return re.sub(r"[\\|*_<\[`]", r"\\\g<0>", " ".join(str(value).split()))
 
     lines = [map(cell, header), ["---:"] * len(header), *(map(cell, row) for row in rows)]
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+    below = ["", *map(cell, notes)] if notes else []
+    return "\n".join([*(f"| {' | '.join(line)} |" for line in lines), *below])
 
 
-def latex(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
+def latex(
+    header: Sequence[str], rows: Sequence[Sequence[object]], notes: Sequence[str] = ()
+) -> str:
     def escaped(found: re.Match[str]) -> str:
         return rf"\text{_IN_WORDS[found[0]]}{{}}" if found[0] in _IN_WORDS else "\\" + found[0]
 
@@ -33,7 +38,10 @@ def latex(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
 
     first, *rest = (" & ".join(map(cell, row)) + r" \\" for row in (header, *rows))
     opening = rf"\begin{{tabular}}{{{'r' * len(header)}}}"
-    return "\n".join([opening, r"\hline", first, r"\hline", *rest, r"\hline", r"\end{tabular}"])
+    span = rf"\multicolumn{{{len(header)}}}{{p{{0.9\linewidth}}}}"
+    below = (rf"{span}{{\footnotesize {cell(note)}}} \\" for note in notes)
+    lines = opening, r"\hline", first, r"\hline", *rest, r"\hline", *below, r"\end{tabular}"
+    return "\n".join(lines)
 
 
 def _rounded(mean: float, error: float) -> list[str]:

@@ -1,4 +1,4 @@
-"""What a sweep measures of each trial, besides its excess risk."""
+"""What a sweep measures of each trial, besides its risk."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
@@ -17,6 +17,7 @@ from jaxpretrain.sweeps.trials import Purpose, Trial, built, key_for
 
 Metric: TypeAlias = str | Callable[[Trial], ArrayLike]
 Metrics: TypeAlias = tuple[tuple[str, Metric], ...]
+Lacks: TypeAlias = tuple[str | None, ...]
 _COVERED_ROWS = 16
 
 
@@ -35,15 +36,24 @@ def _steps(trial: Trial, *_: object) -> Array:
 def _subspace_error(trial: Trial, problem: Any, *_: object) -> Value:
     """|P - P*|_F / sqrt(2), for the projections onto what the two representations read of x."""
     model = problem.true_model(len(trial.y))
-    if not (model.affine and trial.fit.model.affine):
+    if not model.affine:
         raise AttributeError("subspace_error is for representations that are linear in x.")
 
-    def projection(transform: Callable[[Array], Array]) -> Float[Array, "d d"]:
-        _, sizes, axes = lapack.svd(jax.jacfwd(lambda x: transform(x[None])[0])(0 * trial.x[0]))
+    def jacobian(transform: Callable[[Array], Array], at: Array) -> Float[Array, "k d"]:
+        return jax.jacfwd(lambda x: transform(x[None])[0])(at)
+
+    def projection(matrix: Float[Array, "k d"]) -> Float[Array, "d d"]:
+        _, sizes, axes = lapack.svd(matrix)
         return (axes.T * (sizes > 1e-5 * sizes[0])) @ axes
 
-    true = projection(lambda x: model.transform(trial.truth.model, x))
-    return jnp.linalg.norm(projection(trial.fit.transform) - true) / 2**0.5
+    true = jacobian(lambda x: model.transform(trial.truth.model, x), trial.x[0])
+    fitted, linear = jacobian(trial.fit.transform, 0 * trial.x[0]), jnp.array(True)
+    if not trial.fit.model.affine:
+        # A network does not say whether it is linear, but then has one Jacobian everywhere.
+        change = jacobian(trial.fit.transform, trial.x[0]) - fitted
+        linear = jnp.linalg.norm(change) <= 1e-4 * jnp.linalg.norm(fitted)
+    distance = jnp.linalg.norm(projection(fitted) - projection(true)) / 2**0.5
+    return jnp.where(linear, distance, jnp.nan)
 
 
 def _coverage(trial: Trial, problem: Any, learner: Any, seed: Array) -> Value:
@@ -55,13 +65,24 @@ def _coverage(trial: Trial, problem: Any, learner: Any, seed: Array) -> Value:
     return jnp.where(result.valid, jnp.mean((result.low <= y) & (y <= result.high)), jnp.nan)
 
 
+def _validation_risk(trial: Trial, problem: Any, learner: Any, seed: Array) -> Value:
+    return problem.validation_risk(key_for(seed, Purpose.VALIDATION), trial.truth, trial.fit)
+
+
 METRICS: dict[str, Callable[..., Array]] = {
     "steps": _steps,
     "pretraining_steps": _pretraining_steps,
     "head_steps": _head_steps,
     "subspace_error": _subspace_error,
     "coverage": _coverage,
+    "validation_risk": _validation_risk,
 }
+_OF_THE_FIT_ALONE = ("steps", "pretraining_steps", "head_steps", "validation_risk")
+
+
+def read_rows(metrics: Metrics) -> bool:
+    """Whether any may read a trial's rows or its learner, and so compiles for each size."""
+    return any(metric not in _OF_THE_FIT_ALONE for _, metric in metrics)
 
 
 def as_metrics(
@@ -89,7 +110,7 @@ class Outcome(Struct):
     """
 
     values: Float[Array, " values"]
-    lacks: tuple[str | None, ...] = static()
+    lacks: Lacks = static()
 
 
 @precise
@@ -105,11 +126,11 @@ def measure(metrics: Metrics, problem: Any, learner: Any, trial: Trial, seed: An
     return Outcome(jnp.stack([jnp.asarray(value, float) for value in values]), tuple(lacks))
 
 
-def check_suited(metrics: Metrics, outcomes: Sequence[Outcome]) -> None:
-    """Given the outcomes of all of a sweep's learners, refuse a metric that suits none."""
-    for (name, _), *lacks in zip(metrics, *(own.lacks for own in outcomes), strict=True):
-        if None not in lacks:
-            raise ValueError(f"The metric {name!r} suits no learner: {lacks[0]}")
+def check_suited(metrics: Metrics, lacks: Iterable[Lacks]) -> None:
+    """Given what each of a sweep's learners lacks, refuse a metric that suits none."""
+    for (name, _), *causes in zip(metrics, *lacks, strict=True):
+        if None not in causes:
+            raise ValueError(f"The metric {name!r} suits no learner: {causes[0]}")
 
 
 def _one(name: str, metric: Metric, trial: Trial, *context: Any) -> Value:

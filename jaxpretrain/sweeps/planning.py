@@ -11,14 +11,15 @@ from jaxpretrain.core.struct import PyTree
 from jaxpretrain.core.target import Solver, Target
 from jaxpretrain.heads import Linear
 from jaxpretrain.learners.base import has_two_steps
-from jaxpretrain.learners.finetuning import EndToEnd, FineTuned, unfrozen
+from jaxpretrain.learners.finetuning import ConditionedEndToEnd, FineTuned, FromScratch, unfrozen
 from jaxpretrain.learners.two_phase import TwoPhase
+from jaxpretrain.models import Frozen, Raw
 from jaxpretrain.problems import Problem, Truth
 from jaxpretrain.solvers import Training
 from jaxpretrain.solvers.shuffling import Padding
 from jaxpretrain.sweeps import padding, stages, trials
 from jaxpretrain.sweeps.chunks import Cell
-from jaxpretrain.sweeps.metrics import check_suited
+from jaxpretrain.sweeps.metrics import read_rows
 from jaxpretrain.sweeps.plan import SEED, Plan, identity
 from jaxpretrain.sweeps.stages import Rows, Scored, TrueParams
 from jaxpretrain.sweeps.trials import Recipe, is_traceable
@@ -54,24 +55,20 @@ class Planner:
         self._learners: dict[Hashable, Any] = {}
         self._misled: dict[Hashable, tuple[str, ...]] = {}
 
-    def outcomes(self, cell: Cell) -> tuple[int, ...]:
-        """The step that scores each of the cell's traced learners."""
-        places = tuple(self._outcome(cell, learner) for learner in cell.traced)
-        if places and cell.alike:
-            check_suited(cell.metrics, [self.plan.steps[at].shapes for at in places])
-        return places
-
-    def _outcome(self, cell: Cell, given: Any) -> int:
-        problem = cell.problem
+    def outcome(self, cell: Cell) -> int:
+        """The step that scores the cell's learner, which must not be hosted."""
+        problem, given = cell.problem, cell.learner
         truth = self.plan.add(trials.draw_truth, (), problem)
-        m = self._first_m if _ignores_m(given, cell) else cell.m
+        learner = self._built(given, cell)
+        m = self._first_m if _ignores_m(learner, cell) else cell.m
         data = (
             self._draw(problem, truth, "unlabeled", m),
             self._draw(problem, truth, "labeled", cell.n),
         )
-        learner = self._built(given, cell)
         # Whatever fails here fails again in one piece, where the error names its remedy.
         with contextlib.suppress(Exception):
+            if type(learner) is FromScratch:
+                return self._from_scratch(cell, learner, truth, *data)
             if _has_known_parts(learner):
                 return self._in_parts(cell, learner, truth, *data)
             if has_two_steps(learner) and not _needs_truth(learner):
@@ -159,14 +156,31 @@ class Planner:
         fit = self.plan.add(stages.fit_head, (), shared, truth, labeled.place, first)
 
         if isinstance(learner, FineTuned):
-            solver = learner.solver or EndToEnd(model, head).default_solver()
+            solver = learner.solver or learner.default_solvers["solver"]
             rows = self._rows(labeled, solver, head, unfrozen(model))
             tuning = FineTuned(TwoPhase(model, head), solver)
             fit = self.plan.add(stages.fine_tune, (), (tuning, rows), labeled.place, fit)
             model = unfrozen(model)
+        return self._score(cell, learner, TwoPhase(model, head), truth, fit, *data)
 
+    def _from_scratch(self, cell: Cell, learner: FromScratch, truth: int, *data: _Drawn) -> int:
+        model, head, labeled = unfrozen(learner.model), learner.head, data[1]
+        solver = learner.solver or learner.default_solvers["solver"]
+        rows = self._rows(labeled, solver, head, model)
+        if rows.padding is not None:
+            whole, shapes = ConditionedEndToEnd(model, head), self.plan.steps[labeled.place].shapes
+            if "init" in padding.misled(whole, shapes, labeled.sizes[0]):
+                rows = labeled.exactly
+        shared = FromScratch(model, head, solver), rows
+        fit = self.plan.add(stages.from_scratch, (), shared, labeled.place)
+        return self._score(cell, learner, TwoPhase(model, head), truth, fit, *data)
+
+    def _score(
+        self, cell: Cell, learner: Any, parts: TwoPhase, truth: int, fit: int, *data: _Drawn
+    ) -> int:
+        (unlabeled, labeled), model, head = data, parts.model, parts.head
         places: tuple[int | None, ...]
-        if not cell.metrics:
+        if not read_rows(cell.metrics):
             # The head is there so that an edit to its code traces this again.
             scored, places = Scored(cell.problem, head, None, None), (None, None)
         else:
@@ -190,7 +204,7 @@ class Planner:
         labeled: _Drawn,
         first: int | None,
     ) -> int:
-        reads = first is None or bool(cell.metrics)
+        reads = first is None or read_rows(cell.metrics)
         shared = Scored(
             cell.problem, learner, unlabeled.exactly if reads else None, labeled.exactly
         )
@@ -212,7 +226,9 @@ def _needs_truth(learner: object) -> bool:
 
 def _ignores_m(learner: Any, cell: Cell) -> bool:
     """Whether a learner never reads the unlabeled rows, so that one m's trials serve every m."""
-    if cell.metrics or not isinstance(learner, Recipe):
+    if read_rows(cell.metrics):
         return False
-    known_oracle = learner.source == "oracle" and type(cell.problem).oracle is Problem.oracle
-    return known_oracle or learner.source == "supervised"
+    if isinstance(cell.learner, Recipe) and cell.learner.source == "supervised":
+        return True
+    unfitted = type(learner) is TwoPhase and type(learner.model) in (Raw, Frozen)
+    return unfitted or type(learner) is FromScratch

@@ -1,34 +1,21 @@
 """A finished sweep."""
 
 import dataclasses
-import itertools
 import warnings
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from jaxpretrain.core.checks import check_choice
-from jaxpretrain.core.solution import Status
-from jaxpretrain.sweeps.chunks import Chunk
+from jaxpretrain.inference.curves import labels_needed
+from jaxpretrain.sweeps import notes
+from jaxpretrain.sweeps.columns import risk_name, trial_columns
 from jaxpretrain.sweeps.markup import FORMATS
+from jaxpretrain.sweeps.scaling import ScalingLaw, estimate_law, mean_replicates
 
 if TYPE_CHECKING:
     import pandas as pd
 
-STATUSES = [status.name.lower() for status in Status]
-# Of `trials` and of `summary()`, besides the grid's.
-COLUMNS = [
-    "learner",
-    "seed",
-    "excess_risk",
-    "status",
-    "mean",
-    "standard_error",
-    "trials",
-    "failures",
-    "predicted",
-]
 _FAILED_TRIAL = "because a trial failed. Look at the column status"
 _NO_LOGARITHM = "which has no logarithm. Add seeds, or leave that size out"
 
@@ -37,9 +24,11 @@ _NO_LOGARITHM = "which has no logarithm. Add seeds, or leave that size out"
 class SweepResult:
     """Every trial, and what produced it.
 
+    Wherever a method takes a `metric`, the default is the risk.
+
     Attributes:
-        trials: one row a trial: learner, m, n, seed, excess_risk, status, each varied setting, and
-            each metric.
+        trials: one row a trial: learner, m, n, seed, excess_risk (for a `Dataset`, risk), status,
+            each varied setting, and each metric. A setting that did not reach a learner is empty.
         settings: the problem, the grid, the learners, the seeds and the package versions.
         predicted: the theory's risk for each row of `summary()`, or NaN.
 
@@ -55,6 +44,24 @@ class SweepResult:
     settings: dict[str, Any]
     predicted: list[float]
 
+    @property
+    def risk_name(self) -> str:
+        """The column of `trials` that `summary()` averages: "excess_risk", or "risk"."""
+        return risk_name(self.settings)
+
+    @property
+    def paths(self) -> dict[str, dict[str, str]]:
+        """For each learner, the names in `vary` that reached it, and the setting that each was."""
+        return self.settings.get("paths") or {name: {} for name in self.settings["learners"]}
+
+    @property
+    def notes(self) -> list[str]:
+        """What to say beside the figures: which learners were tuned, on what, and any caveat."""
+        return notes.notes_on(self.settings)
+
+    def __str__(self) -> str:
+        return self.table()
+
     def summary(self) -> "pd.DataFrame":
         """Return one row a learner and cell: mean, standard_error, trials, failures and predicted.
 
@@ -65,8 +72,8 @@ class SweepResult:
         table = self.trials.assign(_failed=self.trials["status"] != "converged")
         groups = table.groupby([*self.settings["grid"], "learner"], sort=False, dropna=False)
         summary = groups.agg(
-            mean=("excess_risk", _mean),
-            standard_error=("excess_risk", _error),
+            mean=(self.risk_name, _mean),
+            standard_error=(self.risk_name, _error),
             trials=("seed", "size"),
             failures=("_failed", "sum"),
         ).assign(predicted=self.predicted)
@@ -74,40 +81,149 @@ class SweepResult:
             summary[name], summary[f"{name}_se"] = (
                 groups[name].agg(f).to_numpy() for f in (_mean, _error)
             )
-        summary = summary.reset_index()
+        summary = self._annotated(summary.reset_index())
         return summary if summary["predicted"].notna().any() else summary.drop(columns="predicted")
 
-    def table(self, form: str = "markdown", metric: str = "excess_risk") -> str:
-        """Return each cell's mean and standard error, with a column for each learner.
+    def table(self, form: str = "markdown", metric: str | None = None) -> str:
+        """Return each cell's mean and standard error, with a column for each learner, and `notes`.
 
         Args:
             form: "markdown", or "latex" for a `tabular` that needs no package.
         """
         check_choice("form", form, FORMATS)
-        check_choice("metric", metric, ["excess_risk", *self.settings.get("metrics", ())])
-        names = ["mean", "standard_error"] if metric == "excess_risk" else [metric, f"{metric}_se"]
-        grid, learners = list(self.settings["grid"]), list(self.settings["learners"])
-        rows = [
-            [*cell, *part.set_index("learner").reindex(learners)[names].to_numpy(float)]
-            for cell, part in self.summary().groupby(grid, sort=False, dropna=False)
-        ]
-        return FORMATS[form]([*grid, *learners], rows)
+        metric = self.checked_metric(metric)
+        names = ["mean", "standard_error"] if metric == self.risk_name else [metric, f"{metric}_se"]
+        grid, learners, rows = list(self.settings["grid"]), list(self.settings["learners"]), []
+        for cell, part in self.summary().groupby(grid, sort=False, dropna=False):
+            figures = dict(zip(part["learner"], part[names].to_numpy(float), strict=True))
+            reach = {name for learner in figures for name in self.axes_of(learner)}
+            labels = (
+                value if name in reach else "" for name, value in zip(grid, cell, strict=True)
+            )
+            rows.append([*labels, *(figures.get(learner, "") for learner in learners)])
+        caption = [f"The mean {metric} over seeds, and its standard error."] * bool(self.notes)
+        return FORMATS[form]([*grid, *learners], rows, caption + self.notes)
 
-    def paired(self, a: str, b: str, metric: str = "excess_risk") -> "pd.DataFrame":
+    def best_by(self, metric: str = "validation_risk") -> "SweepResult":
+        """Return the result with one setting for each learner, cell and seed: that of least metric.
+
+        Only learners' settings are chosen, and not the problem's. The chosen values stay as columns
+        of `trials`. A tie goes to the first value, and NaN counts as worst.
+        """
+        if metric == self.risk_name:
+            raise ValueError(
+                f"Choosing by {metric} would tune on the test rows. Choose by 'validation_risk'."
+            )
+        if metric not in self.settings.get("metrics", ()):
+            raise ValueError(f"This sweep did not measure {metric!r}. Add it to metrics=[...].")
+        grid, tuned = self.settings["grid"], {name for own in self.paths.values() for name in own}
+        among = {name: values for name, values in grid.items() if name in tuned}
+        if not among:
+            return self
+        chosen = {"by": metric, "grid": among, "trials": len(self.trials)}
+        kept = {name: values for name, values in grid.items() if name not in tuned}
+        settings = self.settings | {"grid": kept, "chosen": chosen}
+
+        def groups(table: "pd.DataFrame", *keys: str) -> Any:
+            return table.groupby(list(keys), sort=False, dropna=False)
+
+        cells = groups(self.trials, *grid, "learner").ngroup()
+        table = self.trials.assign(
+            _value=self.trials[metric].fillna(np.inf), _predicted=np.array(self.predicted)[cells]
+        )
+        best = table.loc[groups(table, *kept, "learner", "seed")["_value"].idxmin()]
+        predicted = groups(best, *kept, "learner")["_predicted"].first().tolist()
+        return SweepResult(
+            best[trial_columns(settings)].reset_index(drop=True), settings, predicted
+        )
+
+    def paired(self, a: str, b: str, metric: str | None = None) -> "pd.DataFrame":
         """Return one row a cell: the mean of a's value less b's on the same seed, and its `se`.
 
         Learners share each seed's data, so this error is smaller than their own two would suggest.
         """
-        groups = self._values(a, metric, b).groupby(
-            list(self.settings["grid"]), sort=False, dropna=False
+        metric, grid = self.checked_metric(metric), list(self.settings["grid"])
+        groups = self._values(a, metric, b).groupby(grid, sort=False, dropna=False)
+        return self._annotated(
+            groups[metric].agg(mean=_mean, se=_error, trials="size").reset_index()
         )
-        return groups[metric].agg(mean=_mean, se=_error, trials="size").reset_index()
+
+    def labels_saved(self, learner: str, over: str, metric: str | None = None) -> "pd.DataFrame":
+        """Return one row a cell: how many labels `over` needs to match `learner`, which has n.
+
+        `baseline_needs` is read off the mean curve of `over`, on a log scale of n, and `low` and
+        `high` end its 95% bootstrap interval over seeds. `saved`, `saved_low` and `saved_high` are
+        those less n. Outside the measured n the estimate is NaN, `more_than` or `fewer_than` bounds
+        it, and an end is infinity or 0. Validation labels are not counted.
+        """
+        import pandas as pd
+
+        metric, grid, parts = self.checked_metric(metric), list(self.settings["grid"]), []
+        if len(self.settings["grid"]["n"]) < 2:
+            raise ValueError("labels_saved reads a learning curve, so it needs two or more n.")
+        others = [name for name in grid if name != "n"]
+        for cell, part in self._beside(learner, metric, over).groupby(
+            others, sort=False, dropna=False
+        ):
+            values = _by_seed(part, ["n"], [metric, "_other"])
+            budgets, count = values[metric].columns.to_numpy(), values[metric].shape[1]
+            means = mean_replicates(values.to_numpy())
+            needs, low, high = labels_needed(budgets, -means[:, count:], -means[:, :count])
+            inside = np.where((needs > 0) & (needs < np.inf), needs, np.nan)
+            counts = {"baseline_needs": inside, "low": low, "high": high}
+            saved = zip(("saved", "saved_low", "saved_high"), counts.values(), strict=True)
+            counts |= {name: own - budgets for name, own in saved}
+            counts["more_than"] = np.where(needs == np.inf, budgets[-1], np.nan)
+            counts["fewer_than"] = np.where(needs == 0, budgets[0], np.nan)
+            labels = dict(zip(others, cell, strict=True)) | {"n": budgets}
+            parts.append(pd.DataFrame(labels)[grid].join(pd.DataFrame(counts).round()))
+        return self._annotated(pd.concat(parts, ignore_index=True))
+
+    def scaling_law(self, learner: str, metric: str | None = None, **at: Any) -> ScalingLaw:
+        """Return floor + a m^-alpha + b n^-beta, fitted to the learner's mean in each cell.
+
+        An exponent needs three sizes, over which the risk falls. If it lacks them, this warns.
+
+        Args:
+            at: a value for each other setting that varies, such as noise=0.5.
+        """
+        metric = self.checked_metric(metric)
+        own = self._values(learner, metric, None)
+        for name, value in at.items():
+            check_choice("A setting", name, self.axes_of(learner))
+            if value not in (values := self.settings["grid"][name]):
+                raise ValueError(f"{name} must be one of {values}, not {value!r}.")
+            own = own[own[name].isna() if value is None else own[name] == value]
+        for name in self.axes_of(learner):
+            if name not in ("m", "n") and own[name].nunique(dropna=False) > 1:
+                raise ValueError(
+                    f"{name} varies too. Name one value, as in scaling_law({learner!r}, "
+                    f"{name}=...), or choose a learner's setting first, with best_by."
+                )
+        values = _by_seed(own, ["m", "n"], [metric])[metric]
+        cells = values.agg([_mean, _error]).T.set_axis(["mean", "standard_error"], axis=1)
+        cells = cells.reset_index()
+        if not (cells["mean"] > 0).all():
+            raise ValueError(f"A power law needs a positive mean {metric} in every cell.")
+        sizes = {name: cells[name].to_numpy() for name in ("m", "n")}
+        found, fitted, doubts = estimate_law(sizes, mean_replicates(values.to_numpy()))
+        if doubts:
+            warnings.warn(f"For {learner}, {' '.join(doubts)}", stacklevel=2)
+        return ScalingLaw(
+            learner,
+            metric,
+            **{name: float(value) for name, (value, _, _) in found.items()},
+            intervals={name: (float(low), float(high)) for name, (_, low, high) in found.items()},
+            misfit=float(np.max(np.abs(fitted / cells["mean"] - 1))),
+            notes=doubts + self.notes,
+            cells=cells.assign(fitted=fitted),
+        )
 
     def slope(
         self,
         along: str = "n",
         learner: str | None = None,
-        metric: str = "excess_risk",
+        metric: str | None = None,
         *,
         over: str | None = None,
     ) -> "pd.DataFrame":
@@ -122,12 +238,14 @@ class SweepResult:
         """
         import pandas as pd
 
+        metric = self.checked_metric(metric)
         check_choice("along", along, self.settings["grid"])
         sizes = self.settings["grid"][along]
         if len(sizes) < 2 or not all(isinstance(s, int | float) and s > 0 for s in sizes):
             raise ValueError(f"A slope needs two or more positive values of {along}, not {sizes}.")
         names = [learner] if learner else [n for n in self.settings["learners"] if n != over]
         table = pd.concat([self._values(name, metric, over) for name in names])
+        table = table[table[along].notna()]  # less any learner that it does not reach
         others = [*(name for name in self.settings["grid"] if name != along), "learner"]
         rows = []
         for cell, part in table.groupby(others, sort=False, dropna=False):
@@ -146,20 +264,53 @@ class SweepResult:
             # Each seed's influence on the slope, by the delta method.
             influence = pd.Series(values.to_numpy() @ (weights / means))
             rows.append((*cell, weights @ np.log(means), _error(influence)))
-        return pd.DataFrame(rows, columns=[*others, "slope", "se"])
+        return self._annotated(pd.DataFrame(rows, columns=[*others, "slope", "se"]))
+
+    def axes_of(self, learner: str) -> list[str]:
+        """Return the names in the grid that reach this learner."""
+        check_choice("A learner", learner, self.settings["learners"])
+        missed = {name for own in self.paths.values() for name in own} - self.paths[learner].keys()
+        return [name for name in self.settings["grid"] if name not in missed]
+
+    def checked_metric(self, metric: str | None) -> str:
+        """Return the column of `trials` that `metric` names."""
+        if metric is not None:
+            check_choice("metric", metric, [self.risk_name, *self.settings.get("metrics", ())])
+        return metric or self.risk_name
 
     def _values(self, learner: str, metric: str, less: str | None) -> "pd.DataFrame":
         """One learner's trials, with another's `metric` subtracted."""
-        check_choice("metric", metric, ["excess_risk", *self.settings.get("metrics", ())])
-        for name in (learner,) if less is None else (learner, less):
-            check_choice("A learner", name, self.settings["learners"])
-        own = self.trials[self.trials["learner"] == learner]
+        check_choice("A learner", learner, self.settings["learners"])
         if less is None:
-            return own
-        keys = [*self.settings["grid"], "seed"]
-        other = self.trials.loc[self.trials["learner"] == less, [*keys, metric]]
-        both = own.merge(other.rename(columns={metric: "_other"}), on=keys)
+            return self.trials[self.trials["learner"] == learner]
+        both = self._beside(learner, metric, less)
         return both.assign(**{metric: both[metric] - both["_other"]})
+
+    def _beside(self, learner: str, metric: str, other: str) -> "pd.DataFrame":
+        """One learner's trials, with the other's `metric` at the same settings as `_other`."""
+        ours, theirs = self.axes_of(learner), self.axes_of(other)
+        own = self._values(learner, metric, None).drop(columns=list({*theirs} - {*ours}))
+        beside = self._values(other, metric, None)[[*theirs, "seed", metric]]
+        keys = [*(name for name in ours if name in theirs), "seed"]
+        return own.merge(beside.rename(columns={metric: "_other"}), on=keys)
+
+    def _annotated(self, table: "pd.DataFrame") -> "pd.DataFrame":
+        """A data frame prints no notes, so those that bear on its figures become columns."""
+        if count := notes.validation_labels(self.settings):
+            table = table.assign(validation_labels=count)
+        if self.settings.get("one_data_set"):
+            table = table.assign(error_covers="this data set only")
+        return table
+
+
+def _by_seed(trials: "pd.DataFrame", cells: list[str], columns: list[str]) -> "pd.DataFrame":
+    """A row for each seed that every cell has, and a column for each of `columns` and cell."""
+    if not np.isfinite(trials[columns].to_numpy()).all():
+        raise ValueError(f"A value of {columns[0]} is not finite, {_FAILED_TRIAL}.")
+    values = trials.pivot(index="seed", columns=cells, values=columns).dropna()
+    if len(values) < 2:
+        raise ValueError("An interval needs two or more seeds in every cell.")
+    return values.reindex(columns=values.columns.sort_values())[columns]
 
 
 def _mean(values: "pd.Series") -> float:
@@ -168,24 +319,3 @@ def _mean(values: "pd.Series") -> float:
 
 def _error(values: "pd.Series") -> float:
     return values.sem(skipna=False)
-
-
-def tabulate(settings: dict[str, Any], cells: Sequence[Chunk]) -> "pd.DataFrame":
-    """The table of trials, from each cell's."""
-    import pandas as pd
-
-    grid, tables = settings["grid"], []
-    for point, cell in zip(itertools.product(*grid.values()), cells, strict=True):
-        at = dict(zip(grid, point, strict=True))
-        for index, name in enumerate(settings["learners"]):
-            columns = {
-                "learner": name,
-                "m": at["m"],
-                "n": at["n"],
-                "seed": cell.seeds.astype(np.int64),
-                "excess_risk": cell.risks[:, index],
-                "status": pd.Categorical.from_codes(cell.statuses[:, index], STATUSES),
-            }
-            metrics = zip(settings.get("metrics", ()), cell.metrics[:, index].T, strict=True)
-            tables.append(pd.DataFrame(columns | at | dict(metrics)))
-    return pd.concat([table for table in tables if len(table)], ignore_index=True)

@@ -13,8 +13,9 @@ from jaxpretrain.runtime.memory import device_memory
 from jaxpretrain.runtime.progress import progress_bars
 from jaxpretrain.runtime.threads import core_count, interleaved, one_blas_thread, thread_count
 from jaxpretrain.sweeps import schedule
-from jaxpretrain.sweeps.chunks import Cell
+from jaxpretrain.sweeps.chunks import Cell, Chunk, are_brief, usual_chunk
 from jaxpretrain.sweeps.ledger import Ledger
+from jaxpretrain.sweeps.metrics import Lacks, Outcome, check_suited
 from jaxpretrain.sweeps.planning import Planner
 from jaxpretrain.sweeps.programs import MEMORY_SHARE, Programs, default_chunk
 from jaxpretrain.sweeps.store import Store
@@ -25,16 +26,29 @@ _KEPT = " Finished trials are kept: start them all again to carry on."
 NewBar = Callable[[str, int], Callable[[int], None]]
 
 
+class _Suitability:
+    """Refuses a metric as soon as every cell is known to lack what it reads."""
+
+    def __init__(self, cells: list[Cell]) -> None:
+        self._cells, self._lacks = cells, dict[int, Lacks]()
+
+    def note(self, cell: int, outcome: Outcome) -> None:
+        new = cell not in self._lacks
+        self._lacks[cell] = outcome.lacks
+        if new and len(self._lacks) == len(self._cells):
+            check_suited(self._cells[0].metrics, self._lacks.values())
+
+
 def run_cells(
     cells: list[Cell], seeds: np.ndarray, chunk: int | None, store: Store | None, progress: bool
 ) -> list[Ledger]:
     """Each host takes an equal share of the missing seeds, and ends with every host's results."""
     order, hosts = np.argsort(seeds), jax.process_count()
     progress &= jax.process_index() == 0
-    ledgers = [Ledger(seeds, order, len(cell.learners), len(cell.metrics)) for cell in cells]
-    for index, ledger in enumerate(ledgers):
-        for stored in store.chunks(index) if store else ():
-            ledger.enter(stored)
+    ledgers = [Ledger(seeds, order, len(cell.metrics)) for cell in cells]
+    for ledger, stored in zip(ledgers, store.stored() if store else [[]] * len(cells), strict=True):
+        for finished in stored:
+            ledger.enter(finished)
         ledger.share()
     to_do = np.stack([ledger.to_do() for ledger in ledgers], axis=1)
     own = np.flatnonzero(to_do.any(axis=1))[jax.process_index() :: hosts]
@@ -48,15 +62,20 @@ def run_cells(
         stack.callback(pool.shutdown, wait=False, cancel_futures=True)
         new_bar = stack.enter_context(progress_bars(progress))
         stack.enter_context(one_blas_thread())
-        workers = _workers(cells, share, to_do, chunk, pool, new_bar) if to_run else []
+        suits = _Suitability(cells)
+        workers = _workers(cells, share, to_do, chunk, pool, new_bar, suits) if to_run else []
         advance = new_bar(title, total)
         advance(total - to_run)
-        kept = [store.writer(at, len(cells)) for at in range(len(cells))] if store else []
-        writers = list(map(stack.enter_context, kept))
-        for index, part, outcomes in stack.enter_context(contextlib.closing(interleaved(workers))):
-            new = ledgers[index].enter(cells[index].collect(part, outcomes))
-            if len(new.seeds) and store:
-                writers[index](new)
+        keep = stack.enter_context(store.writer()) if store else None
+        for index, part, values in stack.enter_context(contextlib.closing(interleaved(workers))):
+            if values is None:
+                part = ledgers[index].missing(part)
+                outcomes = cells[index].on_host(part)
+                suits.note(index, outcomes[0])
+                values = np.asarray([own.values for own in outcomes])
+            new = ledgers[index].enter(Chunk.of(part, values))
+            if len(new.seeds) and keep:
+                keep(index, new)
             advance(len(new.seeds))
     if progress and hosts > 1:
         print(_WAITING + _KEPT * bool(store), file=sys.stderr)
@@ -72,13 +91,16 @@ def _workers(
     chunk: int | None,
     pool: Executor,
     new_bar: NewBar,
+    suits: _Suitability,
 ) -> list[Iterator[schedule.Finished]]:
     """Each thread's part of the trials in `to_do` (seeds, cells). Refuses one that cannot fit."""
     wanted = {int(at): cells[at] for at in np.flatnonzero(to_do.any(axis=0))}
-    planner, outcomes = Planner(list(wanted.values()), len(seeds)), {}
+    planner, outcomes = Planner(list(wanted.values()), len(seeds)), dict[int, int | None]()
     advance = new_bar("Tracing", len(wanted))
     for index, cell in wanted.items():
-        outcomes[index] = planner.outcomes(cell)
+        outcomes[index] = at = None if cell.hosted else planner.outcome(cell)
+        if at is not None:
+            suits.note(index, planner.plan.steps[at].shapes)
         advance(1)
     steps, devices = planner.plan.steps, local_devices()
     order = schedule.visits(planner.plan, outcomes)
@@ -87,9 +109,9 @@ def _workers(
     # A CPU device keeps about one core busy, so threads make up for too few devices.
     workers = max(1, core_count() // len(devices)) if on_cpu() else 1
     share = -(-len(seeds) // (workers * len(devices)))
-    usual = min(cell.chunk_size(len(seeds)) for cell in wanted.values())
+    usual = usual_chunk(wanted.values(), len(seeds))
     size = chunk or default_chunk(steps, usual, share)
-    brief = all(cell.is_brief(len(seeds)) for cell in wanted.values())
+    brief = are_brief(wanted.values(), len(seeds))
     while True:
         done = new_bar("Compiling", len({step.jaxpr for step in steps}))
         programs = Programs(steps, size, bool(chunk), devices, brief, pool, done)

@@ -12,25 +12,25 @@ from jaxpretrain.sweeps.programs import Programs, result_bytes
 
 
 class Visit(NamedTuple):
-    """One cell's steps, those that score its learners, and those that no later cell needs."""
+    """One cell's steps, the one that scores it, and those that no later cell needs."""
 
     cell: int
     steps: list[int]
-    outcomes: tuple[int, ...]
+    outcome: int | None
     spent: list[int]
 
 
 class Finished(NamedTuple):
-    """A cell's trials for some seeds: an array (seeds, values) for each of its traced learners."""
+    """A cell's trials for some seeds: an array (seeds, values), or None if it is hosted."""
 
     cell: int
     seeds: np.ndarray
-    outcomes: list[Any]
+    outcomes: Any
 
 
-def visits(plan: Plan, outcomes: dict[int, tuple[int, ...]]) -> list[Visit]:
+def visits(plan: Plan, outcomes: dict[int, int | None]) -> list[Visit]:
     """The cells of one problem come together, so that its draws are soon given up."""
-    needed = {cell: plan.needed(places) for cell, places in outcomes.items()}
+    needed = {cell: [] if at is None else plan.needed([at]) for cell, at in outcomes.items()}
     # A cell's first step draws its truth.
     order, later, found = sorted(needed, key=lambda cell: needed[cell][:1]), set[int](), []
     for cell in reversed(order):
@@ -63,8 +63,10 @@ def run_chunks(
 
     def read(keep: int) -> Iterator[Finished]:
         while len(queue) > keep:
-            cell, seeds, outcomes = queue.popleft()
-            yield Finished(cell, seeds, [np.asarray(own)[: len(seeds)] for own in outcomes])
+            cell, seeds, values = queue.popleft()
+            yield Finished(
+                cell, seeds, None if values is None else np.asarray(values)[: len(seeds)]
+            )
 
     for seeds, cells in chunks:
         lanes, results = programs.lanes(seeds), dict[int, list[Array]]()
@@ -75,7 +77,8 @@ def run_chunks(
                         yield from read(0)
                     if place not in results:
                         results[place] = programs.call(place, lanes, results)
-                queue.append(Finished(visit.cell, seeds, [results[at][0] for at in visit.outcomes]))
+                values = None if visit.outcome is None else results[visit.outcome][0]
+                queue.append(Finished(visit.cell, seeds, values))
             for place in visit.spent:
                 results.pop(place, None)
             # The next calls are queued before these are read, so devices never wait for Python.

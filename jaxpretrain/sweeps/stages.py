@@ -17,7 +17,7 @@ from jaxpretrain.core.struct import Array, PyTree, Struct, static
 from jaxpretrain.core.target import Solver
 from jaxpretrain.core.types import Count, PerRow
 from jaxpretrain.learners.base import SupportsPretraining
-from jaxpretrain.learners.finetuning import FineTuned
+from jaxpretrain.learners.finetuning import FineTuned, FromScratch
 from jaxpretrain.learners.two_phase import TwoPhase, TwoPhaseFit
 from jaxpretrain.models import Model
 from jaxpretrain.problems import Problem, Truth
@@ -55,7 +55,7 @@ class Rows(Struct):
 
 
 class Scored(NamedTuple):
-    """What the last stage shares. Without metrics a fit's score needs no learner and no rows."""
+    """What the last stage shares. Only some metrics need the learner and the rows."""
 
     problem: Problem
     learner: Any
@@ -133,6 +133,13 @@ def fine_tune(
     return tuned.replace(model=None)
 
 
+def from_scratch(shared: tuple[FromScratch, Rows], seed: Seed, labeled: PyTree) -> TwoPhaseFit:
+    learner, rows = shared
+    learner, key = learner.replace(solver=rows.solver(learner.solver)), key_for(seed, Purpose.FIT)
+    fit = learner.fit(key, None, *rows.of(labeled), weight=rows.weight(labeled))
+    return fit.replace(model=None)
+
+
 def score(
     metrics: Metrics,
     shared: tuple[Scored, Model],
@@ -145,7 +152,7 @@ def score(
     own, model = _with_truth(shared, truth)
     fit = fit.replace(model=model)
     risk = trials.risk_of(own.problem, seed, truth, fit)
-    data = (own.unlabeled.of(unlabeled), *own.labeled.of(labeled)) if metrics else (None,) * 3
+    data = (own.unlabeled.of(unlabeled), *own.labeled.of(labeled)) if own.labeled else (None,) * 3
     trial = Trial(risk, trials.status_of(fit, risk), fit, truth, *data)
     return measure(metrics, own.problem, own.learner, trial, seed)
 

@@ -23,7 +23,7 @@ from jaxpretrain.storage.fingerprint import code_of
 from jaxpretrain.sweeps.estimators import Hosted, is_estimator
 
 LEARNERS = ("pretrained", "supervised", "oracle")
-NAMED_LEARNERS = (*LEARNERS, "joint", "finetuned")
+NAMED_LEARNERS = (*LEARNERS, "joint", "finetuned", "scratch")
 
 
 class Purpose(enum.IntEnum):
@@ -32,6 +32,7 @@ class Purpose(enum.IntEnum):
     LABELED = 3
     FIT = 4
     TEST = 5
+    VALIDATION = 6
 
 
 Seed: TypeAlias = Integer[ArrayLike, ""]
@@ -47,7 +48,12 @@ class Trial(NamedTuple):
     truth: Truth
     x_unlabeled: Unlabeled
     x: PyTree
-    y: Num[Array, " n"]
+    y: Num[Array, "n ..."]
+
+    @property
+    def risk(self) -> Value:
+        """`excess_risk`, under the name that it has for a `Dataset`."""
+        return self.excess_risk
 
 
 class Recipe(Struct):
@@ -214,6 +220,7 @@ def trial(problem: Problem, learner: Any = "pretrained", *, m: int, n: int, seed
     >>> result.x.shape, bool(result.excess_risk > 0)
     ((10, 12), True)
     """
+    problem.check_sizes(m, n)
     code = code_of([problem, learner])
     ready, seed = as_learner(learner), jnp.asarray(seed, jnp.uint32)
     if isinstance(learner, str | Struct) and not isinstance(learner, Recipe):

@@ -84,8 +84,12 @@ def test_a_checkpoint_carries_on_to_the_unbroken_run_and_then_knows_it():
 
 
 def test_a_sweep_of_a_users_learners_carries_on():
-    then = jp.io.load_sweep("own-learners").trials["excess_risk"]
-    assert record["sweep_own_learners"]().trials["excess_risk"].tolist() == then.tolist()
+    then = jp.io.load_sweep("own-learners").trials
+    assert len(then) == 88
+    # It ran "process" under each of the 44 solvers that only "linear" was given.
+    once = then[(then["learner"] == "linear") | ~then.duplicated(["learner", "excess_risk"])]
+    for now in (record["sweep_own_learners"](), jp.io.load_sweep("own-learners")):
+        assert now.trials["excess_risk"].tolist() == once["excess_risk"].tolist()
     assert len(list(Path("own-learners/chunks").glob("*.npz"))) == 44
 
 

@@ -32,10 +32,10 @@ def workload(name):
 
 
 def sweep(problem):
-    cell = Cell(problem, (as_learner("pretrained"),), 200, 30)
+    cell = Cell(problem, as_learner("pretrained"), 200, 30)
     return cell_program(cell, jax.local_devices()[:1]), (
         problem,
-        cell.learners,
+        cell.learner,
         np.zeros(2, np.uint32),
     )
 
@@ -184,9 +184,12 @@ def test_a_plot_of_throughput_labels_each_tick_with_its_value(rate):
     ids=lambda value: value if isinstance(value, int) else type(value).__name__,
 )
 def test_no_default_sweep_holds_a_decomposition_that_a_gpu_takes_one_at_a_time(problem, n):
-    cell = Cell(problem, tuple(map(as_learner, LEARNERS)), 1000, n)
-    arguments = problem, cell.learners, np.zeros(2, np.uint32)
-    text = lowered(cell_program(cell, jax.local_devices()[:1]), arguments, ["cuda"])
+    cells = [Cell(problem, as_learner(name), 1000, n) for name in LEARNERS]
+    seeds, devices = np.zeros(2, np.uint32), jax.local_devices()[:1]
+    text = "".join(
+        lowered(cell_program(cell, devices), (problem, cell.learner, seeds), ["cuda"])
+        for cell in cells
+    )
     calls = re.findall(r"custom_call @cu\w+?_(\w+)_ffi.*?: \(tensor<([\dx]+)xf", text)
     assert calls
     for routine, shape in calls:

@@ -25,7 +25,7 @@ def sweep(seeds, problem=PROBLEM, **options):
 
 
 def stored_seeds(out):
-    return sorted(seed for path in out.glob("chunks/0-*.npz") for seed in np.load(path)["seeds"])
+    return sorted(seed for path in out.glob("chunks/[!.]*.npz") for seed in np.load(path)["seeds"])
 
 
 def assert_same_trials(trials, seeds):
@@ -98,7 +98,7 @@ def test_more_seeds_add_only_the_new_ones(tmp_path):
 def test_other_settings_are_refused_and_change_nothing(tmp_path):
     sweep(5, out=tmp_path)
     before = {path: path.read_bytes() for path in tmp_path.rglob("*.*")}
-    with pytest.raises(ValueError, match=r"noise was 0.5 and is now 1.0; n was \[20\] and is now"):
+    with pytest.raises(ValueError, match=r"noise was 0.5 and is now 1.0"):
         sweep(5, PROBLEM.replace(noise=1), n=25, out=tmp_path)
     assert before == {path: path.read_bytes() for path in tmp_path.rglob("*.*")}
 
@@ -114,7 +114,7 @@ def test_a_full_disk_and_a_damaged_chunk_lose_no_other_chunk(tmp_path, monkeypat
             sweep(16, out=tmp_path)
     assert stored_seeds(tmp_path) == list(range(8))
     assert not list(tmp_path.glob("chunks/.*"))
-    next(tmp_path.glob("chunks/0-*.npz")).write_bytes(b"PK\x03\x04")
+    next(tmp_path.glob("chunks/*.npz")).write_bytes(b"PK\x03\x04")
     with pytest.warns(UserWarning, match="damaged"):
         assert_same_trials(sweep(16, out=tmp_path).trials, 16)
 
@@ -139,7 +139,7 @@ def test_chunks_shrink_to_the_memory_and_a_huge_trial_is_refused(monkeypatch, tm
 
 
 def test_an_accelerators_chunk_follows_its_memory_and_the_seeds(monkeypatch):
-    cell = chunks.Cell(PROBLEM.replace(draw="rows"), (), 250_000, 20)
+    cell = chunks.Cell(PROBLEM.replace(draw="rows"), None, 250_000, 20)
     monkeypatch.setattr(chunks, "on_cpu", lambda: False)
     monkeypatch.setattr(chunks, "local_devices", lambda: [0, 1])
     monkeypatch.setattr(chunks, "device_memory", lambda: 64 * 12_030_000 * 1000)

@@ -201,8 +201,8 @@ RAW = {"raw": probe(jp.Raw(), None)}
 
 
 def test_sizes_far_apart_are_not_padded_to_each_other(stages):
-    planner = running.Planner([running.Cell(Waves(), (), m, 5) for m in (10, 20, 10**8)], 100)
-    planner.outcomes(running.Cell(Waves(), (RAW["raw"],), 10, 5))
+    planner = running.Planner([running.Cell(Waves(), None, m, 5) for m in (10, 20, 10**8)], 100)
+    planner.outcome(running.Cell(Waves(), RAW["raw"], 10, 5))
     assert max(leaf.shape[0] for leaf in jax.tree.leaves(planner.plan.steps[1].shapes)) == 20
 
 

@@ -1,5 +1,6 @@
 """Metrics, paired differences, slopes, varied learners, estimators, and loading."""
 
+import itertools
 import shutil
 from pathlib import Path
 
@@ -18,7 +19,7 @@ import jaxpretrain as jp
 from jaxpretrain.problems import FactorProblem, MixtureProblem
 from jaxpretrain.storage.fingerprint import fingerprint
 from jaxpretrain.sweeps.chunks import Chunk
-from jaxpretrain.sweeps.result import tabulate
+from jaxpretrain.sweeps.columns import tabulate
 
 SMALL = FactorProblem(dim=6, rank=2)
 RAW = jp.TwoPhase(jp.Raw(), jp.Linear())
@@ -39,7 +40,12 @@ def made_up(values, grid, learners=("a", "b")):
     seeds = values.shape[1]
     settings = {"problem": "P", "grid": grid, "learners": {n: n for n in learners}, "seeds": seeds}
     settings["metrics"] = ["twice"]
-    cells = [Chunk(np.arange(seeds), v, np.zeros(v.shape, int), 2 * v[..., None]) for v in values]
+    points = (dict(zip(grid, at, strict=True)) for at in itertools.product(*grid.values()))
+    cells = [
+        (name, point, Chunk(np.arange(seeds), v, np.zeros(seeds, int), 2 * v[:, None]))
+        for point, own in zip(points, values, strict=True)
+        for name, v in zip(learners, own.T, strict=True)
+    ]
     return jp.SweepResult(tabulate(settings, cells), settings, [np.nan] * values[:, 0].size)
 
 

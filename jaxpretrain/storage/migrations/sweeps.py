@@ -6,6 +6,8 @@ the learners and `vary` that are to carry on: they supply the defaults.
 """
 
 import dataclasses
+import itertools
+import math
 import re
 from typing import Any
 
@@ -14,13 +16,18 @@ import numpy as np
 
 from jaxpretrain.core.struct import Struct
 from jaxpretrain.storage.fingerprint import at_defaults, fingerprint, label, without_addresses
+from jaxpretrain.storage.folders import digest
 from jaxpretrain.storage.packing import Arrays
+
+# For one point of the grid, the key of each learner's column, or None if it is of no more use.
+Keys = list[str | None]
 
 # The fields that version 1 listed only when they were set. One that is added later belongs here.
 _LATE_FIELDS = {
     "Blend": "only blocks",
     "ColumnViews": "vectors",
     "GaussianProcess": "prior",
+    "MLP": "flatten",
     "Optax": "history validation stop_after callback every track",
     "Training": "history validation stop_after callback every differentiable track",
     "Problem": "solver level tails outliers outlier_size shift fit_rank fit_components",
@@ -40,8 +47,7 @@ def upgrade_sweep_settings(
     def relabeled(old: Any, value: Any) -> Any:
         if not isinstance(old, str) or isinstance(value, str | int | float | None):
             return old
-        spelt = old.replace(", anchors=", ", inducing_points=")
-        return label(value) if has_fingerprint or re.fullmatch(_repr_pattern(value), spelt) else old
+        return label(value) if has_fingerprint or _is_repr_of(old, value) else old
 
     fixed, grid, learners = (dict(stored.get(key, {})) for key in ("fixed", "grid", "learners"))
     for name, old in fixed.items():
@@ -52,6 +58,11 @@ def upgrade_sweep_settings(
         if len(grid.get(name, ())) == len(values):
             grid[name] = list(map(relabeled, grid[name], values))
     return stored | {"fixed": fixed, "grid": grid, "learners": learners}
+
+
+def _is_repr_of(old: str, value: Any) -> bool:
+    spelt = old.replace(", anchors=", ", inducing_points=")
+    return bool(re.fullmatch(_repr_pattern(value), spelt))
 
 
 def _repr_pattern(value: Any) -> str:
@@ -91,6 +102,52 @@ def _unlisted(value: object) -> set[str]:
     return at_defaults(value) & set(fields.split())
 
 
-def upgrade_sweep_chunk(arrays: Arrays) -> Arrays:
-    """The first release had no metrics."""
-    return {"metrics": np.zeros((*arrays["risks"].shape, 0))} | arrays
+def is_label_of(old: Any, value: Any) -> bool:
+    """Whether `old` is how any release wrote `value` in a grid."""
+    if isinstance(old, str) and not isinstance(value, str | int | float | None):
+        return old == label(value) or _is_repr_of(old, value)
+    new = label(value)
+    # JSON has null in place of infinity.
+    return old == (None if isinstance(new, float) and not math.isfinite(new) else new)
+
+
+def earlier_identity(settings: dict[str, Any], problem: Any, learners: Any) -> dict[str, Any]:
+    """What run.json held for a sweep with these settings, besides its type of float."""
+    leaves = jax.tree.leaves((problem, learners))
+    shown = ("problem", "fixed", "grid", "learners", "metrics")
+    return {name: settings[name] for name in shown if name in settings} | {
+        "the order": [*settings["grid"], *settings["learners"]],
+        "the arrays' digest": digest([a for a in leaves if hasattr(a, "dtype") and np.ndim(a)]),
+    }
+
+
+def earlier_call(run: dict[str, Any], details: dict[str, Any]) -> tuple[dict[str, Any], list[Keys]]:
+    """The folder's one call as today's record, and the keys that this gives its cells."""
+    stored = run["settings"]
+    shown = ("problem", "fixed", "grid", "learners", "metrics")
+    settings = {name: stored[name] for name in shown if name in stored}
+    settings["environment"] = details.get("environment", {"float": stored["float"]})
+    grid, learners = settings["grid"], list(settings["learners"])
+    points = [dict(zip(grid, at, strict=True)) for at in itertools.product(*grid.values())]
+    keys: list[Keys] = [[f"{at} {name}" for name in learners] for at in range(len(points))]
+    predicted = iter(details.get("predicted", ()))
+    cells = [
+        {"key": key, "learner": name, "point": point, "predicted": next(predicted, None)}
+        for point, own in zip(points, keys, strict=True)
+        for name, key in zip(learners, own, strict=True)
+    ]
+    return {"settings": settings, "cells": cells}, keys
+
+
+def upgrade_sweep_chunk(arrays: Arrays, name: str, keys: list[Keys]) -> Arrays:
+    """The file of this name, with its learners' columns one after the other."""
+    seeds, risks = arrays["seeds"], arrays["risks"]
+    own = keys[int(name.partition("-")[0])]
+    # The first release had no metrics.
+    columns = {"metrics": np.zeros((*risks.shape, 0))} | arrays
+    return {
+        "keys": np.array([key or "" for key in own]),
+        "counts": np.full(len(own), len(seeds)),
+        "seeds": np.tile(seeds, len(own)),
+        **{n: np.concatenate(columns[n].swapaxes(0, 1)) for n in ("risks", "statuses", "metrics")},
+    }

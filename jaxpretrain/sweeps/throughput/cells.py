@@ -14,21 +14,21 @@ from jaxpretrain.sweeps.programs import default_chunk, over_lanes, together
 def chunk_of(cell: Cell, seeds: int, devices: Sequence[Device]) -> int:
     """The seeds that a sweep would give each device at a time."""
     planner, share = Planner([cell], seeds), -(-seeds // len(devices))
-    planner.outcomes(cell)
-    return min(share, default_chunk(planner.plan.steps, cell.chunk_size(seeds), share))
+    planner.outcome(cell)
+    return min(share, default_chunk(planner.plan.steps, cell.default_chunk(seeds), share))
 
 
-def cell_program(cell: Cell, devices: Sequence[Device]) -> Callable[..., list[Array]]:
-    """From (problem, learners, seeds) to each learner's outcomes, by a sweep's own steps."""
+def cell_program(cell: Cell, devices: Sequence[Device]) -> Callable[..., Array]:
+    """From (problem, learner, seeds) to the outcomes, by a sweep's own steps."""
 
-    def run(problem: Problem, learners: tuple[Any, ...], seeds: Array) -> list[Array]:
-        own = cell._replace(problem=problem, learners=learners)
+    def run(problem: Problem, learner: Any, seeds: Array) -> Array:
+        own = cell._replace(problem=problem, learner=learner)
         planner, results = Planner([own], len(seeds)), list[list[Array]]()
-        outcomes = planner.outcomes(own)
+        outcome = planner.outcome(own)
         for step in planner.plan.steps:
             call = over_lanes(step.jaxpr, together(step, len(seeds) // len(devices)), devices)
             lanes = [seeds, *(leaf for at in step.inputs for leaf in results[at])]
             results.append(call(step.shared, lanes))
-        return [results[at][0] for at in outcomes]
+        return results[outcome][0]
 
     return run

@@ -106,10 +106,10 @@ class Sweep(NamedTuple):
     learner: Any = "pretrained"
 
     def job(self, devices: Sequence[Any], d: int, seeds: int) -> Job:
-        cell = Cell(self.problem.replace(dim=d), (as_learner(self.learner),), self.m, self.n)
+        cell = Cell(self.problem.replace(dim=d), as_learner(self.learner), self.m, self.n)
         lanes = np.arange(chunk_of(cell, seeds, devices) * len(devices))
         calls = -(-seeds // len(lanes))
-        arguments = cell.problem, cell.learners, lanes.astype(np.uint32)
+        arguments = cell.problem, cell.learner, lanes.astype(np.uint32)
         function = LaneJit(cell_program(cell, devices))
         return Job(function, arguments, calls * len(lanes), None, calls, True)
 

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float
 
+from jaxpretrain.inference.curves import interval
 from jaxpretrain.tables.comparison.metrics import Metric
-from jaxpretrain.tables.comparison.statistics import interval
 
 PRETRAINED, LABELS_ONLY, BEST = "pretrained", "labels only", "best baseline"
 ON_TFIDF, ON_VECTORS = "linear on TF-IDF", "linear on vectors"

@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from jaxpretrain.inference.curves import interval, labels_needed
 from jaxpretrain.tables.comparison import sentences
 from jaxpretrain.tables.comparison.metrics import METRICS, metrics_for
 from jaxpretrain.tables.comparison.ranking import (
@@ -18,7 +19,6 @@ from jaxpretrain.tables.comparison.ranking import (
     mean_gap,
     named,
 )
-from jaxpretrain.tables.comparison.statistics import interval, labels_to_match
 
 
 @dataclasses.dataclass(frozen=True)
@@ -139,8 +139,7 @@ class Comparison:
         `fewer_than` then bounds the estimate. All are None where it does not beat a constant guess.
         """
         budgets, pretrained = np.array(self.budgets), self._ranking.signed_score(PRETRAINED)
-        pairs = zip(self._ranking.best(self.baselines), pretrained, strict=True)
-        needs = interval(np.array([labels_to_match(budgets, *pair) for pair in pairs]))
+        needs = labels_needed(budgets, self._ranking.best(self.baselines), pretrained)
         useful = interval(pretrained - self._ranking.signed_score(None))[1] > 0
         rows = []
         for budget, *counts, known in zip(self.budgets, *needs, useful, strict=True):

@@ -10,16 +10,12 @@ from hypothesis import strategies as st
 from sklearn import datasets, metrics
 
 import jaxpretrain as jp
+from jaxpretrain.inference.curves import interval, labels_to_match
 from jaxpretrain.tables.columns.encoder import ColumnEncoder
 from jaxpretrain.tables.comparison import diagnostics, sentences
 from jaxpretrain.tables.comparison.metrics import METRICS
 from jaxpretrain.tables.comparison.splits import choose_budgets, stratified_order
-from jaxpretrain.tables.comparison.statistics import (
-    Scored,
-    bootstrap,
-    interval,
-    labels_to_match,
-)
+from jaxpretrain.tables.comparison.statistics import Scored, bootstrap
 
 
 @given(st.integers(0, 2**31))
