@@ -25,11 +25,11 @@ class Diffusion(Reconstruction):
     With u the standardised row, e ~ N(0, I), and D the denoiser,
 
         log p(u) >= -integral E |u - D(u + s e, s)|^2 / s^2 dlog s - the terms of its two ends,
-        D(w, s) = v w / (v + s^2) + s sqrt(v / (v + s^2)) F(w / sqrt(1 + s^2), log(s) / 2).
+        D(w, s) = (v w + s^2 sqrt(v) F(w / sqrt(1 + s^2), log(s) / 2)) / (v + s^2).
 
-    The first term of D is exact for normal rows of variance v, which is fitted, so the network F
-    learns only the rest (Karras et al., 2022). `log_prob` estimates the bound. Rows have any shape
-    (m, ...). The representation is a hidden layer of F at `noise_level`, with no noise drawn.
+    D is exact for normal rows of variance v and mean sqrt(v) F. So v, which is fitted, explains
+    plain noise, and the network F only the rest. `log_prob` estimates the bound. Rows have any
+    shape (m, ...). The representation is a hidden layer of F at `noise_level`, with no noise drawn.
 
     Attributes:
         network: F, a flax module that gives as many numbers as a row has. If it has a second
@@ -98,7 +98,7 @@ class Diffusion(Reconstruction):
         output = like_rows("network", output[0] if isinstance(output, tuple) else output, u)
         v = jnp.exp(params["log_variance"])
         # (u - D) / s, without the cancellation at small s.
-        error = (s * u - v * e) / (v + s**2) - jnp.sqrt(v / (v + s**2)) * output
+        error = (s * (u - jnp.sqrt(v) * output) - v * e) / (v + s**2)
         return -span * row_sums(error**2) - self._end_terms(u), params
 
     def _end_terms(self, u: Standardised) -> PerRow:

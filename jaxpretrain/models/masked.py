@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool
 
-from jaxpretrain.core.checks import check_count, check_encoder, concrete
+from jaxpretrain.core.checks import check_count, check_encoder, check_positive, concrete
 from jaxpretrain.core.struct import PyTree, Scalar, static
 from jaxpretrain.core.types import Key, PerRow
 from jaxpretrain.models.reconstruction import Reconstruction, Standardised, like_rows, row_sums
@@ -17,14 +17,15 @@ if TYPE_CHECKING:
 
 
 class MaskedAutoencoder(Reconstruction):
-    """Predict the hidden cells of a row from the others (He et al., 2022).
+    """Restore a row from which cells were hidden (Vincent et al., 2010; He et al., 2022).
 
-    With u the standardised row, and M a mask that hides each cell or patch with probability r,
+    With u the standardised row, M a mask that hides each cell or patch with probability r, and a
+    weight w_j of 1 for a hidden cell and `visible_weight` for any other,
 
-        objective = E_M sum_j M_j log N(u_j; g(h((1 - M) u / (1 - r)))_j, 1) / r.
+        objective = E_M sum_j w_j log N(u_j; g(h((1 - M) u / (1 - r)))_j, 1) / E[w_j].
 
-    That is a composite likelihood, and not a density: compare it only among masked models with one
-    mask. The representation is h(u), flattened. Rows have any shape (m, ...).
+    That is a composite likelihood, and not a density: compare it only among masked models with the
+    same settings. The representation is h(u), flattened. Rows have any shape (m, ...).
 
     Attributes:
         encoder: h, a flax module from (rows, ...) to (rows, ...).
@@ -33,6 +34,8 @@ class MaskedAutoencoder(Reconstruction):
         patch: the side of the squares, on a row's first two axes, that are hidden together. A
             tuple gives their extent along each leading axis: (4,) hides spans of a sequence.
             Channels after those axes are hidden with their patch. 1 hides each cell on its own.
+        visible_weight: 0 scores the hidden cells alone, as He et al. do. On rows of few cells,
+            that lets a unit of h collapse onto one cell.
 
     >>> model = jp.MaskedAutoencoder(jp.encoders.MLP([8, 2]), jp.encoders.MLP([8, 5]))
     >>> x = jax.random.normal(key, (64, 1)) * jnp.ones(5)
@@ -42,14 +45,16 @@ class MaskedAutoencoder(Reconstruction):
 
     encoder: "Encoder" = static()
     decoder: "Encoder" = static()
-    ratio: Scalar = 0.5
+    ratio: Scalar = 0.3
     patch: int | tuple[int, ...] = static(default=1)
+    visible_weight: Scalar = 1.0
 
     def check_settings(self) -> None:
         check_encoder(self.encoder)
         check_encoder(self.decoder)
         if concrete(self.ratio) and not 0 < self.ratio < 1:
             raise ValueError(f"ratio must be a share between 0 and 1, not {self.ratio}.")
+        check_positive("visible_weight", self.visible_weight, or_zero=True)
         if isinstance(self.patch, list):
             object.__setattr__(self, "patch", tuple(self.patch))
         for extent in self.patch if isinstance(self.patch, tuple) else [self.patch]:
@@ -84,9 +89,10 @@ class MaskedAutoencoder(Reconstruction):
         # Scaled as in dropout, so that the encoder's input is as large as that of a whole row.
         h, params = self.represent(params, jnp.where(hidden, 0, u) / (1 - self.ratio), first)
         output, variables = run(self.decoder, params["decoder"], h, second)
-        squares = row_sums(jnp.where(hidden, u - like_rows("decoder", output, u), 0) ** 2)
-        constant = math.prod(u.shape[1:]) * math.log(2 * math.pi)
-        return -(squares / self.ratio + constant) / 2, params | {"decoder": variables}
+        mean_weight = self.ratio + (1 - self.ratio) * self.visible_weight
+        weights = jnp.where(hidden, 1, self.visible_weight) / mean_weight
+        terms = weights * (u - like_rows("decoder", output, u)) ** 2 + math.log(2 * math.pi)
+        return -row_sums(terms) / 2, params | {"decoder": variables}
 
     def mask(self, key: Key, shape: tuple[int, ...]) -> Bool[Array, "..."]:
         """Return which cells are hidden, for rows of shape (n, ...)."""

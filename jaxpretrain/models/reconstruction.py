@@ -54,7 +54,7 @@ class Reconstruction(StochasticModel):
         return all(map(treats_rows_apart, self.networks.values())) or ("prepare", "init")
 
     def default_solver(self) -> Solver:
-        return Training(steps=2000, learning_rate=3e-3)
+        return Training(steps=3000, learning_rate=5e-3)
 
     def prepare(self, data: Data) -> Batch:
         rows = self._as_floats(data.rows)

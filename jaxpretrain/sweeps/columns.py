@@ -15,7 +15,7 @@ STATUSES = [status.name.lower() for status in Status]
 # Of `trials` and of `summary()`, besides the grid's.
 COLUMNS = [
     *("learner", "seed", "excess_risk", "status", "mean", "standard_error", "trials", "failures"),
-    *("predicted", "validation_labels", "error_covers"),
+    *("predicted", "validation_labels"),
 ]
 
 

@@ -81,8 +81,11 @@ class SweepResult:
             summary[name], summary[f"{name}_se"] = (
                 groups[name].agg(f).to_numpy() for f in (_mean, _error)
             )
-        summary = self._annotated(summary.reset_index())
-        return summary if summary["predicted"].notna().any() else summary.drop(columns="predicted")
+        if count := notes.validation_labels(self.settings):
+            summary["validation_labels"] = count
+        if summary["predicted"].isna().all():
+            summary = summary.drop(columns="predicted")
+        return self._annotated(summary.reset_index())
 
     def table(self, form: str = "markdown", metric: str | None = None) -> str:
         """Return each cell's mean and standard error, with a column for each learner, and `notes`.
@@ -295,12 +298,9 @@ class SweepResult:
         return own.merge(beside.rename(columns={metric: "_other"}), on=keys)
 
     def _annotated(self, table: "pd.DataFrame") -> "pd.DataFrame":
-        """A data frame prints no notes, so those that bear on its figures become columns."""
-        if count := notes.validation_labels(self.settings):
-            table = table.assign(validation_labels=count)
-        if self.settings.get("one_data_set"):
-            table = table.assign(error_covers="this data set only")
-        return table
+        from jaxpretrain.sweeps.frames import with_notes  # pandas is slow to import
+
+        return with_notes(table, self.notes)
 
 
 def _by_seed(trials: "pd.DataFrame", cells: list[str], columns: list[str]) -> "pd.DataFrame":
