@@ -28,7 +28,7 @@ nav:
   - index.md
   - Your table: [workflow.md, intervals.md, tables.md, text.md, compare.md, estimators.md, default-learner.md]
   - Latent models: [density.md, surveys.md]
-  - Research: [guide.md, optax.md, own-model.md, sweeps.md, inference.md, theory.md]
+  - Research: [guide.md, optax.md, own-model.md, sweeps.md, studies.md, inference.md, theory.md]
   - Distillation: [distillation.md, distillation-results.md]
   - Figures: [performance.md, benchmarks.md]
   - architecture.md

@@ -37,6 +37,8 @@ SUITES = SPEED | {
     "fashion": "fashion.run",
     "mfeat": "paired_tables.run",
     "omniglot": "pen_paths.run",
+    # docs/studies.md
+    "study-memory": "studies.memory",
     # docs/optax.md, docs/inference.md, docs/density.md and docs/surveys.md
     "solvers": "simulations.solvers",
     "sources": "simulations.sources",

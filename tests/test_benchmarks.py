@@ -162,6 +162,7 @@ CHECKS = {
     "flats": lambda rows: rows.loc[6.0, "mean index"] > 0.9,
     "surveys": lambda rows: len(rows) == 4 and rows["covered, %"].max() > 80,
     "classes": lambda rows: len(rows) == 2 and rows["our mean statistic"].iloc[1] > 0,
+    "study-memory": lambda rows: list(rows.index) == [2, 16] and rows["peak, GB"].min() > 0.01,
     "class-optimum": lambda rows: -12 < rows["ours"].iloc[0] < -6,
 }
 

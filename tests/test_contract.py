@@ -240,6 +240,42 @@ def test_a_vae_goes_through_the_estimator_a_file_and_a_joint_fit(key, tmp_path):
         assert np.mean((each.predict(x) - best) ** 2) < 0.05 * y.var()
 
 
+NETWORKS = {
+    "masked": jp.MaskedAutoencoder(Normalised(), jp.encoders.Linear(4)),
+    "diffusion": jp.Diffusion(jp.encoders.MLP([8, 4])),
+    "autoregressive": jp.Autoregressive(jp.encoders.Transformer(16, 2, 2), 3, 16, "mean"),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", NETWORKS)
+def test_a_self_supervised_model_goes_through_every_route(key, name, tmp_path):
+    model, solver, (x, y) = NETWORKS[name], jp.Training(400, 100, 0.01), draw(CASES["factor"])
+    if name == "autoregressive":
+        x = np.digitize(x, [-1, 1])
+        y = np.float32(np.sum(x, axis=1))
+    learner = jp.TwoPhase(model, jp.Linear(1e-3, intercept=True), solver)
+    fit = learner.fit(key, x, x[:60], y[:60]).check()
+    before = model.loss(model.init(key, data := jp.Batch(x, jnp.ones(300))), data)
+    assert fit.pretraining.loss < before - 0.3
+    assert -model.log_probs(fit.pretraining.params, x).mean() == pytest.approx(
+        float(fit.pretraining.loss), abs=1e-4
+    )
+    lanes = jax.vmap(lambda key: jp.solve(key, model, x, solver).loss)(jax.random.split(key))
+    others = (jp.Stream(np.split(x, 3)), jp.shard_rows(x))
+    losses = [jp.solve(key, model, rows, solver, progress=False).check().loss for rows in others]
+    np.testing.assert_allclose([*lanes, *losses], fit.pretraining.loss, atol=0.15)
+
+    estimator = PretrainedRegressor(model, learner.head, solver=solver, random_state=0)
+    estimator.fit(x, np.where(np.arange(300) < 60, y, np.nan))
+    jp.io.save_model([fit, estimator], tmp_path / "model")
+    loaded = jp.io.load_model(tmp_path / "model", classes=[Normalised])
+    np.testing.assert_array_equal(loaded[0].predict(x), fit.predict(x))
+    scratch = jp.FromScratch(model, learner.head, solver).fit(key, None, x[:60], y[:60])
+    for each in (*loaded, jp.fine_tune(key, fit, x[:60], y[:60]), scratch):
+        assert np.mean((each.predict(x) - y) ** 2) < 0.3 * y.var()
+
+
 def labels_for(head, x, rng):
     value = np.sin(2 * x[:, 0]) + x[:, 1] + 0.3 * rng.normal(size=len(x))
     edges = np.quantile(value, np.arange(1, head.classes or 1) / (head.classes or 1))

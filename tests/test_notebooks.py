@@ -12,6 +12,10 @@ import jaxpretrain as jp
 from jaxpretrain.learners import padding
 
 def with_few_seeds(*arguments, seeds, sweep=jp.sweep, **settings):
+    if isinstance(arguments[0], jp.problems.Dataset):
+        seeds, settings["n"] = 2, [100, 200]
+        settings["vary"] = {name: own[:1] for name, own in settings["vary"].items()}
+        settings["vary"]["solver__steps"] = [20]
     return sweep(*arguments, seeds=min(seeds, 4), **settings)
 
 jp.sweep, padding.LEAST_LABELS = with_few_seeds, 64
@@ -20,7 +24,8 @@ jp.sweep, padding.LEAST_LABELS = with_few_seeds, 64
 
 @pytest.mark.slow
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
-def test_the_notebook_runs_and_draws(path):
+def test_the_notebook_runs_and_draws(path, monkeypatch):
+    monkeypatch.delenv("DATA", raising=False)
     notebook = nbformat.read(path, 4)
     notebook.cells.insert(0, nbformat.v4.new_code_cell(SMALLER))
     NotebookClient(notebook, timeout=900).execute()

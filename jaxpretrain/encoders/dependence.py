@@ -1,7 +1,6 @@
 """What a network's output may depend on: other rows of its batch, or later positions."""
 
-import functools
-from typing import Any
+import collections
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +14,8 @@ from jaxpretrain.encoders.transformer import Transformer
 
 # The last positions are enough to show a leak, and each takes one row of the test.
 _POSITIONS = 8
+# Not a dict, since a module that holds a list has no hash.
+_FOUND_CAUSAL = collections.deque[tuple[Encoder, jax.ShapeDtypeStruct]](maxlen=64)
 
 
 def treats_rows_apart(network: Encoder) -> bool:
@@ -22,13 +23,14 @@ def treats_rows_apart(network: Encoder) -> bool:
     return type(network) in (MLP, Linear, Transformer)
 
 
-@functools.lru_cache(maxsize=64)
-def check_causal(network: Any, like: jax.ShapeDtypeStruct) -> None:
+def check_causal(network: Encoder, like: jax.ShapeDtypeStruct) -> None:
     """Raise unless `network` maps inputs (rows, length, ...) causally to (rows, length, width).
 
     One that saw the token which it predicts would report a likelihood near 1, and learn nothing.
     """
     if treats_rows_apart(network) and not getattr(network, "flatten", False):
+        return
+    if (network, like) in _FOUND_CAUSAL:
         return
     length = like.shape[1]
     cuts = np.arange(max(1, length - _POSITIONS), length)
@@ -62,3 +64,4 @@ def check_causal(network: Any, like: jax.ShapeDtypeStruct) -> None:
             "The network is not causal: its output at one position depends on a later token, so "
             "the likelihood would be wrong. Mask its attention, or pad convolutions on the left."
         )
+    _FOUND_CAUSAL.append((network, like))

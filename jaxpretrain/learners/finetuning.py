@@ -5,6 +5,7 @@ from collections.abc import Callable
 import jax
 
 from jaxpretrain.core.data import Batch, Data
+from jaxpretrain.core.floats import all_floats
 from jaxpretrain.core.protocols import FitOptions, SupportsConditioning
 from jaxpretrain.core.solution import Solution
 from jaxpretrain.core.struct import PyTree, Struct, static
@@ -61,7 +62,14 @@ class EndToEnd(Target):
         model = jax.tree.map(
             lambda moves: moves and not self.frozen, self.model.trainable(params[0])
         )
-        return model, self.head.trainable(params[1])
+        head = self.head.trainable(params[1])
+        leaves = zip(*map(jax.tree.leaves, (head, params[1])), strict=True)
+        if not all_floats([leaf for moves, leaf in leaves if moves]):
+            raise ValueError(
+                f"{type(self.head).__name__} has discrete parameters, so it cannot be trained "
+                "together with the model. Use a head such as Logistic."
+            )
+        return model, head
 
     def projection(self, data: Batch) -> Callable[[PyTree], PyTree]:
         x = Batch(data.rows[0], data.weight)

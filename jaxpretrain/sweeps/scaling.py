@@ -17,6 +17,9 @@ Replicates = Float[np.ndarray, "replicates cells"]
 # The exponents that are searched: on a coarse grid, and then on ever finer ones.
 _EXPONENTS = 0.05, 4.0
 _COARSE, _FINE, _ZOOMS = 24, 5, 7
+# An exponent is in doubt if its interval spans more than this factor.
+_WIDEST = 4
+_REMEDY = "Add seeds, or widen the range of"
 _TERMS = {"m": ("a", "alpha"), "n": ("b", "beta")}
 
 
@@ -109,10 +112,12 @@ def estimate_law(sizes: dict[str, np.ndarray], means: Replicates) -> Estimates:
         if len(set(size)) > 2 and all(bounded):
             values[exponent] = power, low, high
             values[coefficient] = interval(own * float(size.min()) ** powers)
+            if high > _WIDEST * low:
+                doubts.append(f"{exponent} is barely identified. {_REMEDY} {name}.")
             continue
         if len(set(size)) > 2:
             values[exponent] = np.nan, low if bounded[0] else 0.0, high if bounded[1] else np.inf
-            why = f"its interval has no end. Add seeds, or widen the range of {name}"
+            why = f"its interval has no end. {_REMEDY} {name}"
         else:
             why = f"that takes three values of {name}"
         doubts.append(f"{exponent} is not identified, and so neither is floor: {why}.")

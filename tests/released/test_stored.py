@@ -73,6 +73,19 @@ def test_a_sweep_from_the_command_carries_on(stored, tmp_path, monkeypatch):
     assert len(list(tmp_path.glob("sweep/chunks/*.npz"))) == 2
 
 
+def test_a_stored_sweep_grows_and_keeps_its_trials(stored, tmp_path):
+    shutil.copytree(stored / "sweep", tmp_path / "out")
+    then, problem = jp.io.load_sweep(tmp_path / "out").trials, jp.problems.FactorProblem(6, 2)
+    grid = {"m": [80, 50], "n": 10, "seeds": 3, "progress": False, "out": tmp_path / "out"}
+    with pytest.raises(ValueError, match=r"it has noise=0\.5"):
+        jp.sweep(problem, vary={"noise": [1.0]}, **grid)
+    grown = jp.sweep(problem, vary={"noise": [2.0, 1.0, 0.5]}, **grid).trials
+    assert len(grown.merge(then)) == len(then) == 18
+    new = [np.load(path)["seeds"] for path in tmp_path.glob("out/chunks/trials-*.npz")]
+    assert sum(map(len, new)) == len(grown) - 18
+    pd.testing.assert_frame_equal(jp.io.load_sweep(tmp_path / "out").trials, grown)
+
+
 def test_a_sweep_of_a_users_learner_carries_on_with_the_same_trials(stored, tmp_path):
     shutil.copytree(stored / "own-learner", tmp_path / "out")
     risks = np.load(next(tmp_path.glob("out/chunks/*.npz")))["risks"][:, 0]
