@@ -111,6 +111,8 @@ def scaling_law(law: ScalingLaw) -> Figure:
         axes.set_title(f"{name} {found}", fontsize=10)
         axes.set_ylabel("" if index else literal(f"mean {law.metric.replace('_', ' ')}"))
         tidy(axes, sorted(set(cells[along])))
+        if cells["mean"].max() < 10 * cells["mean"].min():
+            axes.set_yscale("linear")
         axes.legend(frameon=False, fontsize=8)
     canvas.suptitle(literal(law.learner) + r": floor $+\ a\,m^{-\alpha} + b\,n^{-\beta}$")
     _caption(canvas, law.notes)

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+# Underscores within a word mean nothing to Markdown, and are easier to read as they are.
+_MARKDOWN_SIGN = re.compile(r"(?P<inner>(?<=[^\W_])_+(?=[^\W_]))|[\\|*_<\[`]")
 _IN_WORDS = {"\\": "backslash", "~": "asciitilde", "^": "asciicircum"}
 _IN_WORDS |= {"<": "less", ">": "greater", "|": "bar"}
 
@@ -16,7 +18,8 @@ def markdown(
     def cell(value: object) -> str:
         if isinstance(value, np.ndarray):
             return " ± ".join(_rounded(*value))
-        return re.sub(r"[\\|*_<\[`]", r"\\\g<0>", " ".join(str(value).split()))
+        text = " ".join(str(value).split())
+        return _MARKDOWN_SIGN.sub(lambda found: found["inner"] or "\\" + found[0], text)
 
     lines = [map(cell, header), ["---:"] * len(header), *(map(cell, row) for row in rows)]
     below = ["", *map(cell, notes)] if notes else []
