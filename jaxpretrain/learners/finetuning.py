@@ -22,7 +22,7 @@ from jaxpretrain.core.types import (
 )
 from jaxpretrain.heads import Head
 from jaxpretrain.learners.two_phase import TwoPhase, TwoPhaseFit, as_labeled
-from jaxpretrain.models import Frozen, Model
+from jaxpretrain.models import Featurizer, Frozen, Model
 from jaxpretrain.solvers import Training, solve
 
 _ON_LABELS = Training(steps=300, batch_size=64)
@@ -234,6 +234,11 @@ class FromScratch(Struct):
 
     def check_settings(self) -> None:
         TwoPhase(self.model, self.head)
+        if isinstance(model := unfrozen(self.model), Featurizer):
+            raise TypeError(
+                f"{type(model).__name__} has no weights to train from scratch. For a head alone, "
+                "use TwoPhase(Raw(), head)."
+            )
 
     @property
     def default_solvers(self) -> dict[str, Solver]:

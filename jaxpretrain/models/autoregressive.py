@@ -1,6 +1,7 @@
 """A language model (Bengio et al., 2003, "A neural probabilistic language model")."""
 
 import math
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 import jax
@@ -31,8 +32,9 @@ class Autoregressive(Model):
     """log p(x) = sum_t log softmax(h(x_1, ..., x_(t-1)) W + b)[x_t], exactly (Bengio et al., 2003).
 
     Rows are tokens (m, length), from 0 to vocabulary - 1. A token of -1 is no part of its sequence.
-    Nor is one whose mask is False, where the rows are a pair (tokens, mask). The model holds the
-    tokens' embedding, W, b and the first token's logits, so h only mixes positions.
+    Nor is one whose mask is False, where the rows are a pair (tokens, mask), or a tokenizer's dict
+    of "input_ids" and "attention_mask". The model holds the tokens' embedding, W, b and the first
+    token's logits, so h only mixes positions.
 
     Attributes:
         network: h, a flax module from (rows, length, embedding) to (rows, length, width). It must
@@ -145,6 +147,8 @@ class Autoregressive(Model):
 
     def _tokens(self, rows: Rows) -> Tokens:
         """Each sequence from its start, with all the padding after it."""
+        if isinstance(rows, Mapping) and "input_ids" in rows:
+            rows = rows["input_ids"], rows["attention_mask"]
         rows = as_rows("x", rows)
         tokens, mask = rows if isinstance(rows, tuple) and len(rows) == 2 else (rows, True)
         if getattr(tokens, "ndim", None) != 2 or np.shape(mask) not in ((), tokens.shape):

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from scipy import special
 
 from jaxpretrain.core.checks import check_choice
 from jaxpretrain.plots.style import COLOURS, figure, literal, tidy
@@ -91,7 +92,7 @@ def scaling_law(law: ScalingLaw) -> Figure:
     for index, (along, other) in enumerate(map(tuple, pairs)):
         axes = canvas.add_subplot(1, len(pairs), index + 1)
         for line, (value, curve) in enumerate(cells.groupby(other)):
-            colour, half = COLOURS[line % len(COLOURS)], 1.96 * curve["standard_error"]
+            colour, half = COLOURS[line % len(COLOURS)], _half_width(curve)
             name = f"{other} = {value:,}"
             axes.errorbar(curve[along], curve["mean"], half, fmt="o", ms=4, c=colour, label=name)
             sizes = np.geomspace(curve[along].min(), curve[along].max())
@@ -117,6 +118,11 @@ def scaling_law(law: ScalingLaw) -> Figure:
     canvas.suptitle(literal(law.learner) + r": floor $+\ a\,m^{-\alpha} + b\,n^{-\beta}$")
     _caption(canvas, law.notes)
     return canvas
+
+
+def _half_width(cells: pd.DataFrame) -> pd.Series:
+    """Of a mean's 95% interval, by Student's t."""
+    return (special.stdtrit(cells["trials"] - 1, 0.975) * cells["standard_error"]).fillna(0)
 
 
 def _caption(canvas: Figure, notes: list[str]) -> None:
@@ -158,7 +164,7 @@ def _panel(axes: Axes, table: pd.DataFrame, along: str, log: bool) -> None:
     table = table.sort_values(along, kind="stable") if numeric else table
     for index, (learner, curve) in enumerate(table.groupby("learner", sort=False)):
         x = curve[along] if numeric else list(map(literal, curve[along]))
-        mean, half = curve["mean"], 1.96 * curve["standard_error"].fillna(0)
+        mean, half = curve["mean"], _half_width(curve)
         low = np.maximum(mean - half, mean / 10) if log else mean - half
         colour = COLOURS[index % len(COLOURS)]
         # Dashes keep the oracle from hiding a learner that matches it.

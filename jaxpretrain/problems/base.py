@@ -116,6 +116,14 @@ class Problem(Struct):
         """The least and the most labels that `validation_risk` reads for one seed."""
         return _VALIDATION_LABELS, _VALIDATION_LABELS
 
+    @property
+    def risk_meaning(self) -> str | None:
+        """What the risk is, where a table must say so."""
+        return None
+
+    def check_learner(self, learner: object) -> None:
+        """Raise if this learner cannot suit the problem."""
+
     def check_sizes(self, m: int, n: int) -> None:
         """Raise if one trial cannot have m unlabeled and n labeled rows."""
 

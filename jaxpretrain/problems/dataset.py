@@ -6,17 +6,18 @@ from typing import Any, NoReturn
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array
 
-from jaxpretrain.core.checks import as_floats, as_rows
+from jaxpretrain.core.data import as_data
+from jaxpretrain.core.solution import Status
 from jaxpretrain.core.struct import PyTree
 from jaxpretrain.core.types import Key, Value
 from jaxpretrain.heads import Head, KernelClassifier, Logistic, TunedRidge
 from jaxpretrain.heads.base import class_count
-from jaxpretrain.learners.base import Fit, Learner
+from jaxpretrain.learners.base import Fit, Learner, accepts_nan, model_of
 from jaxpretrain.learners.two_phase import TwoPhase
-from jaxpretrain.models import MaskedAutoencoder, Raw
+from jaxpretrain.models import Autoregressive, MaskedAutoencoder, Raw
+from jaxpretrain.problems import arrays
 from jaxpretrain.problems.base import Labeled, Problem, Truth, row_losses
 from jaxpretrain.problems.splits import Numbers, Side, split_rows
 
@@ -45,7 +46,8 @@ class Dataset(Problem):
     parameters, `truth.model` holds the seed's row numbers: `test`, `validation` and `training`.
 
     Attributes:
-        x: an array (rows, ...), or a tuple or dict of such arrays.
+        x: an array (rows, ...) or a data frame of numbers, or a tuple or dict of such. NaN marks a
+            missing cell, for the models that take one.
         y: (rows,). Integers, booleans and text are classes, which are numbered from 0 in sorted
             order. Floats are real labels, and may have shape (rows, targets).
         test: a share of the rows, a count, or a fixed test set (x, y).
@@ -66,25 +68,27 @@ class Dataset(Problem):
     groups: PyTree = None
     classes: int | None = _derived()
     sides: tuple[Side, Side] = _derived()
+    has_nan: bool = _derived()
 
     risk_name = "risk"
     default_learners = ("pretrained", "scratch", "supervised")
     data_fields = ("x", "y", "test", "groups")
 
     def check_settings(self) -> None:
-        y, names = _encoded("y", self.y)
-        x, test, groups, sizes = _rows("x", self.x, len(y)), self.test, None, None
+        y, names = arrays.as_labels("y", self.y)
+        x, test, groups, sizes = arrays.as_inputs("x", self.x, len(y)), self.test, None, None
         if self.groups is not None:
-            groups, _, sizes = _numbered("groups", self.groups)
-            groups = _rows("groups", groups, len(y))
+            groups, sizes = arrays.as_groups(self.groups, y, classes=names is not None)
         if isinstance(test, tuple | list) and len(test) == 2:
-            test, tested = _fixed_test(test[0], test[1], x, y, names), 0
+            test_x = arrays.in_order_of(self.x, test[0])
+            test, tested = arrays.as_test_set((test_x, test[1]), (x, y), names), 0
         else:
-            tested, test = _count("test", test, len(y), least=1), Size(test)
-        validated = _count("validation", self.validation, len(y), least=0)
+            tested, test = arrays.as_count("test", test, len(y)), Size(test)
+        validated = arrays.as_count("validation", self.validation, len(y))
         vars(self).update(x=x, y=y, test=test, validation=Size(self.validation), groups=groups)
         vars(self).update(classes=None if names is None else len(names))
         vars(self).update(sides=(Side.of(tested, sizes), Side.of(validated, sizes)))
+        vars(self).update(has_nan=arrays.has_nan((x, test)))
         self.check_sizes(1, 1)
 
     @property
@@ -94,6 +98,28 @@ class Dataset(Problem):
     @property
     def validation_labels(self) -> tuple[int, int]:
         return self.sides[1].least, self.sides[1].most
+
+    @property
+    def risk_meaning(self) -> str:
+        return (
+            f"error rate among {self.classes:,} classes" if self.classes else "mean squared error"
+        )
+
+    def check_learner(self, learner: object) -> None:
+        if isinstance(model := model_of(learner), Autoregressive):
+            # Within a trial the tokens are traced, and a stray one could only fail the fit.
+            for x in (self.x, *(self.test[:1] if isinstance(self.test, tuple) else ())):
+                model.prepare(as_data(x))
+        elif hasattr(learner, "__sklearn_tags__"):
+            kind = learner.__sklearn_tags__().estimator_type
+            if kind == ("regressor" if self.classes else "classifier"):
+                raise ValueError(f"{type(learner).__name__} is a {kind}, {self._labels_are}")
+
+    @property
+    def _labels_are(self) -> str:
+        if self.classes:
+            return f"but y has {self.classes:,} classes. For a regression, pass y as floats."
+        return "but y holds floats. For classes, pass y as integers."
 
     def check_sizes(self, m: int, n: int) -> None:
         test, validation = (side.most for side in self.sides)
@@ -155,79 +181,18 @@ class Dataset(Problem):
         predictions = fit.predict(x)
         if isinstance(head := getattr(fit, "head", None), Head):
             self._check_head(head, jnp.issubdtype(predictions.dtype, jnp.floating))
-        return row_losses(predictions, y)
+        if self.has_nan and not accepts_nan(fit, default=True):
+            raise ValueError(
+                f"x has NaN, which {type(model_of(fit)).__name__} does not take. Fill those cells "
+                "in, or use a model with missing=True."
+            )
+        # A fit that met NaN still names a class, which would pass for a poor prediction.
+        failed = getattr(fit, "status", None) == Status.NON_FINITE
+        return jnp.where(failed, jnp.nan, row_losses(predictions, y))
 
     def _check_head(self, head: Head, predicts_floats: bool) -> None:
-        name, count = type(head).__name__, class_count(head)
-        if count and not self.classes:
-            raise ValueError(f"{name} predicts classes, but y holds floats. Pass y as integers.")
-        if self.classes and (count < self.classes if count else predicts_floats):
-            raise ValueError(
-                f"y has {self.classes} classes, but {name} has {count or 'none'}. Use a head such "
-                f"as Logistic({self.classes}), or pass y as floats for a regression."
-            )
-
-
-def _rows(name: str, values: PyTree, count: int) -> PyTree:
-    rows = as_rows(name, values)
-    if (shape := jax.tree.leaves(rows)[0].shape)[:1] != (count,):
-        raise ValueError(f"{name} must have a row for each of the {count:,} labels, not {shape}.")
-    return rows
-
-
-def _numbered(name: str, values: PyTree) -> tuple[Array, np.ndarray, np.ndarray]:
-    """Each value's place among the distinct ones, those values, and their counts."""
-    import pandas as pd
-
-    given = np.asarray(values)
-    if given.ndim != 1 or pd.isna(given).any():
-        raise ValueError(f"{name} must have one value for each row, and none may be missing.")
-    distinct, numbers, counts = np.unique(given, return_inverse=True, return_counts=True)
-    return jnp.asarray(numbers, jnp.int32), distinct, counts
-
-
-def _encoded(name: str, y: PyTree) -> tuple[Array, np.ndarray | None]:
-    """Floats, or class numbers and the classes that they stand for."""
-    if np.asarray(y).dtype.kind == "f":
-        if not np.isfinite(y := np.asarray(y)).all() or y.ndim not in (1, 2):
-            raise ValueError(
-                f"{name} must have a finite label for each row. A study hides labels itself, so "
-                "leave out the rows that have none."
-            )
-        return as_floats(name, y), None
-    numbers, classes, _ = _numbered(name, y)
-    if len(classes) < 2:
-        raise ValueError(f"{name} must have at least two classes.")
-    if classes[:2].tolist() == [-1, 0]:
-        raise ValueError(
-            f"{name} has -1 beside 0, which often marks an unlabeled row. Leave those rows out, "
-            "since a study hides labels itself. If -1 is a class, add 1."
-        )
-    return numbers, classes
-
-
-def _fixed_test(
-    x: PyTree, y: PyTree, own_x: PyTree, own_y: Array, classes: np.ndarray | None
-) -> Labeled:
-    if classes is None:
-        y = _encoded("The test set's y", np.asarray(y, float))[0]
-    else:
-        numbers, names, _ = _numbered("The test set's y", y)
-        known = {name: number for number, name in enumerate(classes.tolist())}
-        if not any(name in known for name in names.tolist()):
-            raise ValueError("The test set's y has none of y's classes. Spell them alike.")
-        # A class that only the test set has gets a number that no fit predicts.
-        y = jnp.asarray([known.get(name, len(known)) for name in names.tolist()])[numbers]
-    test = _rows("The test set's x", x, len(y)), y
-    theirs, ours = (jax.tree.map(lambda a: a.shape[1:], rows) for rows in (test, (own_x, own_y)))
-    if theirs != ours:
-        raise ValueError(f"The test set's rows and labels have shapes {theirs}, and not {ours}.")
-    return test
-
-
-def _count(name: str, size: object, rows: int, least: int) -> int:
-    valid = isinstance(size, float) and (0 < size < 1 or (size.is_integer() and size >= least))
-    if not (valid and isinstance(size, float)):
-        also = ", or a pair (x, y)" * (name == "test")
-        raise ValueError(f"{name} must be a share between 0 and 1, or a count{also}, not {size!r}.")
-    return max(1, round(size * rows)) if 0 < size < 1 else int(size)
+        count = class_count(head)
+        too_few = self.classes and (count < self.classes if count else predicts_floats)
+        if too_few or (count and not self.classes):
+            predicts = f"{count:,} classes" if count else "real values"
+            raise ValueError(f"{type(head).__name__} predicts {predicts}, {self._labels_are}")

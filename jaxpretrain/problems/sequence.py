@@ -81,7 +81,7 @@ class HiddenMarkovProblem(Problem):
         stay: the chance that the state stays. Otherwise it moves to any other.
         noise: the chance that a token comes from the whole vocabulary, and not its state's share.
         width: the transformer's width, an even number.
-        steps: how long the transformer trains.
+        steps: the most steps that the transformer trains for.
         test_rows: how many fresh sequences the regret is averaged over.
 
     >>> problem = jp.problems.HiddenMarkovProblem(length=10)
@@ -147,7 +147,9 @@ class HiddenMarkovProblem(Problem):
         from jaxpretrain.encoders import Transformer  # flax is slow to import
 
         model = Autoregressive(Transformer(self.width, heads=2), self.vocabulary, self.width)
-        return TwoPhase(model, Logistic(self.states, 1e-2), Training(self.steps, 32, 1e-2))
+        # Without early stopping it would learn a few sequences by heart.
+        solver = Training(self.steps, 32, 1e-2, validation=0.1, every=20)
+        return TwoPhase(model, Logistic(self.states, 1e-2), solver)
 
     def supervised(self, n: int) -> Learner:
         head = Logistic(self.states, 1e-2)

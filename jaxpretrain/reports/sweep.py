@@ -25,6 +25,8 @@ from jaxpretrain.sweeps.store import FORMAT_VERSION, Folder
 def save_sweep(result: SweepResult, folder: PathLike) -> None:
     """Write trials.csv, summary.csv, settings.json and risk.png, and return nothing.
 
+    They replace those of any earlier result, so give that of `best_by` a folder of its own.
+
     >>> problem = jp.problems.FactorProblem(dim=12, rank=2)
     >>> result = jp.sweep(problem, m=30, n=10, seeds=4, learners=["pretrained"], progress=False)
     >>> jp.io.save_sweep(result, "study")

@@ -65,7 +65,10 @@ def map_lanes(function: Callable[[PyTree], T], lanes: PyTree, together: int | No
         return lax.map(function, lanes)
     if together == count:
         return jax.vmap(function)(lanes)
-    return lax.map(function, lanes, batch_size=together)
+    # As `lax.map` with a batch_size, which fails on a result that has no entries.
+    groups = jax.tree.map(lambda a: a.reshape(count // together, together, *a.shape[1:]), lanes)
+    results = lax.map(jax.vmap(function), groups)
+    return jax.tree.map(lambda a: a.reshape(count, *a.shape[2:]), results)
 
 
 def over_seeds(

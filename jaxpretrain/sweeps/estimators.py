@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxpretrain.core.data import as_data
 from jaxpretrain.core.solution import Status
+from jaxpretrain.core.struct import PyTree
 from jaxpretrain.core.types import Key, Labels, Rows, Unlabeled
 
 # Estimators from these modules read unlabeled rows; any other gets the labeled rows alone.
@@ -18,6 +19,13 @@ def is_estimator(learner: object) -> bool:
     return all(hasattr(learner, method) for method in ("get_params", "set_params", "fit"))
 
 
+def _as_table(x: PyTree) -> np.ndarray:
+    """(rows, cells), as scikit-learn takes them."""
+    return np.hstack(
+        [np.reshape(part, (len(part), -1)) for part in jax.device_get(jax.tree.leaves(x))]
+    )
+
+
 class EstimatorFit(NamedTuple):
     """`estimator` is the fitted copy, or None if the fit failed."""
 
@@ -26,8 +34,8 @@ class EstimatorFit(NamedTuple):
 
     def predict(self, x: Rows) -> np.ndarray:
         if self.estimator is None:
-            return np.zeros(np.shape(x)[0], int)
-        return self.estimator.predict(np.asarray(x))
+            return np.zeros(len(jax.tree.leaves(x)[0]), int)
+        return self.estimator.predict(_as_table(x))
 
 
 class Hosted(NamedTuple):
@@ -43,12 +51,15 @@ class Hosted(NamedTuple):
         from sklearn.base import clone, is_classifier
         from sklearn.exceptions import ConvergenceWarning
 
-        estimator, x, y = clone(self.estimator), np.asarray(x), np.asarray(y)
+        parts = len(jax.tree.leaves(x))
+        estimator, x, y = clone(self.estimator), _as_table(x), np.asarray(y)
         settings = estimator.get_params()
         unset = [n for n, v in settings.items() if n.endswith("random_state") and v is None]
         estimator.set_params(**dict.fromkeys(unset, int(jax.random.key_data(key)[-1])))
         if self.reads_unlabeled:
-            rows = np.asarray(jax.tree.leaves(as_data(x_unlabeled).rows)[0])
+            rows = as_data(x_unlabeled).rows
+            # Of pairs, only the first rows are like x.
+            rows = _as_table(jax.tree.leaves(rows)[:parts])
             blank = np.full((len(rows), *y.shape[1:]), -1 if is_classifier(estimator) else np.nan)
             x, y = np.concatenate([x, rows]), np.concatenate([y, blank])
         with warnings.catch_warnings(record=True) as heard:

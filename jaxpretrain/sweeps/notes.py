@@ -1,22 +1,42 @@
 """What a reader must know of a sweep's figures, for whatever prints them."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 ONE_DATA_SET = (
     "Seeds are splits of one data set, so the errors say nothing of how another would come out."
 )
 
 
-def notes_on(settings: Mapping[str, Any]) -> list[str]:
-    paths = settings.get("paths", {})
+def notes_on(settings: Mapping[str, Any], trials: "pd.DataFrame") -> list[str]:
+    paths, meaning = settings.get("paths", {}), settings.get("risk_meaning")
     names = dict.fromkeys(name for own in paths.values() for name in own)
-    notes = [_reach(name, paths) for name in names]
+    notes = [f"The risk is the {meaning}."] * bool(meaning) + [
+        _reach(name, paths) for name in names
+    ]
     if chosen := settings.get("chosen"):
         count = validation_labels(settings)
         used = f"{count} validation labels beyond the n that are shown" if count else chosen["by"]
         notes.append(f"Each cell and seed chose its {_listed(chosen['grid'])} on {used}.")
+        notes += [n for name, own in chosen["grid"].items() for n in _at_an_end(name, own, trials)]
+    failed = trials.loc[trials["status"] != "converged", "learner"].value_counts(sort=False)
+    if len(failed):
+        counts = _listed(f"{count:,} of {learner}" for learner, count in failed.items())
+        notes.append(f"Trials that did not converge, or met NaN: {counts}. See the column status.")
     return notes + [ONE_DATA_SET] * settings.get("one_data_set", False)
+
+
+def _at_an_end(name: str, values: list[Any], trials: "pd.DataFrame") -> Iterator[str]:
+    """Which learners a wider grid might serve better. Of two values, each is an end."""
+    if len(values) < 3 or not all(isinstance(value, int | float) for value in values):
+        return
+    for end, value in {"least": min(values), "largest": max(values)}.items():
+        shares = (trials[name] == value).groupby(trials["learner"], sort=False).mean()
+        if len(learners := shares.index[shares > 0.5]):
+            yield f"Most choices of {_listed(learners)} were the {end} {name}, so try beyond it."
 
 
 def validation_labels(settings: Mapping[str, Any]) -> str | None:
@@ -31,11 +51,9 @@ def _reach(name: str, paths: Mapping[str, Mapping[str, str]]) -> str:
         for learner, own in paths.items()
         if name in own
     )
-    missed = [learner for learner, own in paths.items() if name not in own]
+    missed = _listed((learner for learner, own in paths.items() if name not in own), "or")
     return (
-        f"{name} reaches {_listed(reached)}"
-        + f", and not {_listed(missed, 'or')}" * bool(missed)
-        + "."
+        f"{name} was varied in {_listed(reached)}" + f", but not in {missed}" * bool(missed) + "."
     )
 
 

@@ -11,7 +11,7 @@ from jaxpretrain.core.struct import PyTree
 from jaxpretrain.core.target import Solver, Target
 from jaxpretrain.heads import Linear
 from jaxpretrain.learners.base import has_two_steps
-from jaxpretrain.learners.finetuning import ConditionedEndToEnd, FineTuned, FromScratch, unfrozen
+from jaxpretrain.learners.finetuning import FineTuned, FromScratch, unfrozen
 from jaxpretrain.learners.two_phase import TwoPhase
 from jaxpretrain.models import Frozen, Raw
 from jaxpretrain.problems import Problem, Truth
@@ -110,9 +110,18 @@ class Planner:
         return self._learners[key]
 
     def _rows(
-        self, drawn: _Drawn, solver: Solver | None, *targets: Target, starts_on: PyTree = None
+        self,
+        drawn: _Drawn,
+        solver: Solver | None,
+        *targets: Target,
+        starts_on: PyTree = None,
+        unpadded: tuple[str, ...] = (),
     ) -> Rows:
-        """Padded rows if the fit cannot tell. `starts_on` has the shapes that `init` is given."""
+        """Padded rows if the fit cannot tell. `starts_on` has the shapes that `init` is given.
+
+        Args:
+            unpadded: methods that must see the real rows alone in any case.
+        """
         shapes = self.plan.steps[drawn.place].shapes
         if not drawn.padded or not padding.may_pad(
             solver, targets, shapes, drawn.size, self._seeds
@@ -122,7 +131,7 @@ class Planner:
         key = jax.tree.structure(targets[0]), str(starts_on), drawn.sizes
         if key not in self._misled:
             self._misled[key] = padding.misled(targets[0], starts_on, drawn.sizes[0])
-        exact = self._misled[key]
+        exact = unpadded + self._misled[key]
         if "loss" not in exact and not all(map(padding.encodes_rows_apart, targets[1:])):
             exact += ("loss",)
         # `Training` calls the two apart from its steps, so only they are compiled for each size.
@@ -166,11 +175,8 @@ class Planner:
     def _from_scratch(self, cell: Cell, learner: FromScratch, truth: int, *data: _Drawn) -> int:
         model, head, labeled = unfrozen(learner.model), learner.head, data[1]
         solver = learner.solver or learner.default_solvers["solver"]
-        rows = self._rows(labeled, solver, head, model)
-        if rows.padding is not None:
-            whole, shapes = ConditionedEndToEnd(model, head), self.plan.steps[labeled.place].shapes
-            if "init" in padding.misled(whole, shapes, labeled.sizes[0]):
-                rows = labeled.exactly
+        # The random start may read any statistic of the rows and of their features.
+        rows = self._rows(labeled, solver, head, model, unpadded=("init",))
         shared = FromScratch(model, head, solver), rows
         fit = self.plan.add(stages.from_scratch, (), shared, labeled.place)
         return self._score(cell, learner, TwoPhase(model, head), truth, fit, *data)

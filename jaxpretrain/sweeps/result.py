@@ -56,8 +56,8 @@ class SweepResult:
 
     @property
     def notes(self) -> list[str]:
-        """What to say beside the figures: which learners were tuned, on what, and any caveat."""
-        return notes.notes_on(self.settings)
+        """What to say beside the figures: what was tuned and on what, failures and caveats."""
+        return notes.notes_on(self.settings, self.trials)
 
     def __str__(self) -> str:
         return self.table()
@@ -104,8 +104,9 @@ class SweepResult:
                 value if name in reach else "" for name, value in zip(grid, cell, strict=True)
             )
             rows.append([*labels, *(figures.get(learner, "") for learner in learners)])
-        caption = [f"The mean {metric} over seeds, and its standard error."] * bool(self.notes)
-        return FORMATS[form]([*grid, *learners], rows, caption + self.notes)
+        if below := self.notes:
+            below = [f"The mean {metric} over seeds, and its standard error.", *below]
+        return FORMATS[form]([*grid, *learners], rows, below)
 
     def best_by(self, metric: str = "validation_risk") -> "SweepResult":
         """Return the result with one setting for each learner, cell and seed: that of least metric.
@@ -219,7 +220,7 @@ class SweepResult:
             intervals={name: (float(low), float(high)) for name, (_, low, high) in found.items()},
             misfit=float(np.max(np.abs(fitted / cells["mean"] - 1))),
             notes=doubts + self.notes,
-            cells=cells.assign(fitted=fitted),
+            cells=cells.assign(trials=len(values), fitted=fitted),
         )
 
     def slope(

@@ -33,7 +33,7 @@ class ScalingLaw:
         intervals: for each of the five, its 95% bootstrap interval over seeds. They take the law's
             form for granted, so look at `misfit` and at `jp.plots.scaling_law`.
         misfit: the law's largest relative error among the cells.
-        cells: each one's m, n, mean, standard_error, and the law's `fitted` value.
+        cells: each one's m, n, mean, standard_error, trials, and the law's `fitted` value.
 
     >>> problem, sizes = jp.problems.FactorProblem(dim=12, rank=2), [50, 200, 800]
     >>> result = jp.sweep(problem, m=30, n=sizes, seeds=200, learners=["oracle"], progress=False)
@@ -117,7 +117,7 @@ def estimate_law(sizes: dict[str, np.ndarray], means: Replicates) -> Estimates:
             continue
         if len(set(size)) > 2:
             values[exponent] = np.nan, low if bounded[0] else 0.0, high if bounded[1] else np.inf
-            why = f"its interval has no end. {_REMEDY} {name}"
+            why = f"the data fit a far larger or smaller {exponent} too. {_REMEDY} {name}"
         else:
             why = f"that takes three values of {name}"
         doubts.append(f"{exponent} is not identified, and so neither is floor: {why}.")

@@ -61,6 +61,8 @@ class Study:
         self.fields = [own.name for own in dataclasses.fields(problem) if own.init]  # type: ignore[arg-type]
         self.vary = {name: values for name, values in axes.items() if name not in ("m", "n")}
         self.built = {name: as_learner(learner) for name, learner in learners.items()}
+        for learner in learners.values():
+            problem.check_learner(learner)
         self.grid = {name: [self._label(name, v) for v in own] for name, own in axes.items()}
         self.entries, self.places = list[Entry](), list[list[int]]()
         found, settings = dict[tuple, int](), functools.cache(self._at)
@@ -122,6 +124,7 @@ class Study:
             "metrics": list(self.metrics),
             "paths": any(paths.values()) and paths,
             "risk": problem.risk_name != Problem.risk_name and problem.risk_name,
+            "risk_meaning": problem.risk_meaning,
             "one_data_set": bool(problem.data_fields),
             "validation_labels": {name: [min(least), max(most)] for name in validating},
         }

@@ -135,7 +135,8 @@ def test_sequences_of_one_length_sum_to_one_and_padding_changes_nothing(model):
     assert jnp.exp(expected[0]).sum() == pytest.approx(1, abs=1e-5)
     assert expected[0].std() > 0.3
     padded = np.insert(np.asarray(every), [0, 2, 4], -1, axis=1)
-    for rows in (padded, (np.where(padded < 0, 99, padded), padded >= 0)):
+    pair = np.where(padded < 0, 99, padded), padded >= 0
+    for rows in (padded, pair, {"input_ids": pair[0], "attention_mask": pair[1]}):
         for ours, theirs in zip(both(rows), expected, strict=True):
             np.testing.assert_allclose(ours, theirs, atol=1e-4)
 

@@ -14,6 +14,7 @@ from jaxpretrain.problems import Dataset
 ROWS = 200
 NUMBERS = np.arange(ROWS, dtype=np.float32)[:, None]
 CLASSES = np.repeat([3, 5, 8], [120, 60, 20])
+TOKENS = jp.Autoregressive(jp.encoders.Linear(2), 199)
 draw = jax.jit(lambda problem, seed: problem.truth(jax.random.key(seed)).model)
 
 
@@ -80,13 +81,41 @@ def test_the_risks_are_scikit_learns_on_those_rows(rng, groups):
 
 def test_a_fixed_test_set_is_used_whole_and_its_new_classes_are_wrong():
     names = pd.Series(np.where(np.arange(ROWS) < 100, "low", "high"))
-    test = np.array([[0.0], [199], [199], [0]]), ["low", "high", "low", "absent"]
+    test = np.array([[0.5], [199.5], [198.5], [1.5]]), ["low", "high", "low", "absent"]
     problem = Dataset(pd.DataFrame(NUMBERS), names, test=test, validation=0)
     learners = {"nearest": KNeighborsClassifier(1)}
     result = jp.sweep(problem, m=170, n=30, seeds=2, learners=learners, progress=False)
     assert result.trials["risk"].tolist() == [0.5, 0.5]
     assert "validation_risk" not in result.trials
     assert problem.replace(validation=5).test[1].tolist() == [1, 0, 1, 2]
+
+
+def test_frames_are_matched_by_their_columns_names(rng):
+    frame = pd.DataFrame({"size": rng.normal(size=ROWS), "large": CLASSES > 3})
+    y = (frame["size"] + 2 * frame["large"]).astype(object)
+    problem = Dataset(frame[:150], y[:150], test=(frame[150:][["large", "size"]], y[150:]))
+    learners = {"line": jp.TwoPhase(jp.Raw(), jp.Linear())}
+    result = jp.sweep(problem, m=5, n=60, seeds=2, learners=learners, progress=False)
+    assert result.trials["risk"].max() < 1e-8
+    assert "mean squared error" in result.table()
+    with pytest.raises(ValueError, match="columns"):
+        Dataset(frame[:150], y[:150], test=(frame[150:].add_prefix("my "), y[150:]))
+
+
+def test_an_estimator_gets_all_the_cells_of_a_row():
+    x = {"image": np.zeros((ROWS, 2, 2)), "label": CLASSES[:, None]}
+    learners = {"nearest": KNeighborsClassifier(1)}
+    result = jp.sweep(Dataset(x, CLASSES), m=5, n=20, seeds=1, learners=learners, progress=False)
+    assert result.trials["risk"].tolist() == [0]
+
+
+def test_missing_cells_go_only_to_a_model_that_takes_them(rng):
+    x = rng.normal(size=(ROWS, 3)) + CLASSES[:, None]
+    problem = Dataset(x[:150], x[:150, 0], test=(np.where(x > 9, np.nan, x)[150:], x[150:, 0]))
+    learner = jp.TwoPhase(jp.Factor(1, mean=True, missing=True), jp.Linear(intercept=True))
+    assert np.isfinite(jp.trial(problem, learner, m=50, n=20, seed=0).risk)
+    with pytest.raises(ValueError, match="x has NaN, which Raw does not take"):
+        jp.trial(problem, "supervised", m=50, n=20, seed=0)
 
 
 @pytest.mark.parametrize(
@@ -101,7 +130,13 @@ def test_a_fixed_test_set_is_used_whole_and_its_new_classes_are_wrong():
         ({"validation": 2.5}, "validation must be a share"),
         ({"test": 0.95}, "at most 0"),
         ({"test": (np.ones((4, 2)), [3] * 4)}, "test set's rows and labels have shapes"),
-        ({"test": (NUMBERS[:2], ["3", "5"])}, "none of y's classes"),
+        ({"test": (NUMBERS[:2] + 0.5, ["3", "5"])}, "none of y's classes"),
+        ({"test": 1}, "test must be a share"),
+        ({"test": (NUMBERS[150:], CLASSES[150:])}, "50 of the test set's 50 rows are in x too"),
+        ({"y": CLASSES[:, None]}, r"not \(200, 1\)"),
+        ({"x": pd.DataFrame({"a": CLASSES, "b": "word"})}, "column 'b'"),
+        ({"x": np.where(NUMBERS, NUMBERS, np.inf)}, "infinite"),
+        ({"groups": CLASSES}, "no test row's class"),
         ({"groups": np.arange(ROWS) % 2}, "cannot supply"),
     ],
 )
@@ -115,8 +150,10 @@ def test_impossible_data_is_named(settings, message):
     [
         ({"m": [50, 131]}, r"m=131 unlabeled and n=10 .* at most 140"),
         ({"learners": ["oracle"]}, "no oracle"),
-        ({"learners": {"a": jp.TwoPhase(jp.Raw(), jp.Linear())}}, "3 classes, but Linear has none"),
-        ({"learners": {"a": jp.TwoPhase(jp.Raw(), jp.Logistic())}}, "but Logistic has 2"),
+        ({"learners": {"a": jp.TwoPhase(jp.Raw(), jp.Linear())}}, "real values, but y has 3"),
+        ({"learners": {"a": jp.TwoPhase(jp.Raw(), jp.Logistic())}}, "2 classes, but y has 3"),
+        ({"learners": {"a": Ridge()}}, "Ridge is a regressor"),
+        ({"learners": {"a": jp.TwoPhase(TOKENS, jp.Logistic(3))}}, "vocabulary - 1 = 198"),
     ],
 )
 def test_an_impossible_study_is_named(grid, message):

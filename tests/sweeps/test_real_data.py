@@ -6,6 +6,7 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 import jaxpretrain as jp
 from jaxpretrain.problems import Dataset, FactorProblem
@@ -69,7 +70,7 @@ def test_vary_reaches_default_solvers_and_wrapped_learners():
     learners = {"tuned": jp.FineTuned(PROBE), "scratch": jp.FromScratch(MODEL, jp.Logistic())}
     varied = run(learners=learners, n=16, vary={RATE: [0.05], "head__ridge": [0.3]})
     assert varied.paths["tuned"] == {RATE: RATE, "head__ridge": "learner__head__ridge"}
-    assert "tuned (as learner__head__ridge)" in varied.notes[1]
+    assert "tuned (as learner__head__ridge)" in varied.table()
     head, solver = jp.Logistic(ridge=0.3), jp.Training(300, 64, 0.05)
     by_hand = jp.FineTuned(PROBE.replace(head=head), solver), jp.FromScratch(MODEL, head, solver)
     replays = [jp.trial(Dataset(X, Y), own, m=60, n=16, seed=0).risk for own in by_hand]
@@ -81,6 +82,17 @@ def test_from_scratch_reads_no_unlabeled_row_and_replays(result):
     row = result.trials.query(f"learner == 'scratch' and n == 16 and seed == 1 and {RATE} == 0.03")
     assert row["risk"].item() == pytest.approx(float(replay.risk))
     assert (replay.fit.pretraining.steps, replay.fit.downstream.steps) == (0, 20)
+
+
+def test_one_program_trains_from_scratch_for_every_m_and_n():
+    problem, learner = Dataset(X, Y), LEARNERS["scratch"]
+    cells = [running.Cell(problem, learner, m, n) for m in (20, 60) for n in (8, 16, 32)]
+    planner = running.Planner(cells, 3)
+    outcomes = [planner.outcome(cell) for cell in cells]
+    assert outcomes[:3] == outcomes[3:]
+    assert (
+        len({planner.plan.steps[planner.plan.steps[at].inputs[-1]].jaxpr for at in outcomes}) == 1
+    )
 
 
 def test_best_by_keeps_each_seeds_least_validation_risk(result, tmp_path):
@@ -117,9 +129,9 @@ def test_no_test_row_reaches_any_fit_or_choice():
                 *(own.trials.drop(columns="risk") for own in (ours, theirs)), check_exact=True
             )
 
-    # NaN would spread to whatever read it. Labels cannot change here, since they stratify.
+    # Labels cannot change here, since they stratify.
     test = jp.trial(Dataset(X, Y), LEARNERS["pixels"], m=60, n=16, seed=7).truth.model.test
-    spoilt = np.where(np.isin(np.arange(240), test)[:, None], np.nan, X)
+    spoilt = np.where(np.isin(np.arange(240), test)[:, None], -9 * X, X)
     assert_only_the_risk_differs(study(X, Y), study(spoilt, Y))
     fixed = (X[:40], Y[:40]), (9 * X[:40], 1 - Y[:40])
     assert_only_the_risk_differs(*(study(X[40:], Y[40:], test=own) for own in fixed))
@@ -156,6 +168,24 @@ def test_the_data_is_an_argument_and_no_constant(result, compilations):
     other = run(Dataset(-2 * X, Y[::-1]))
     assert not compilations
     assert not other.trials["risk"].equals(result.trials["risk"])
+
+
+def test_a_fit_that_met_nan_has_no_risk_is_counted_and_is_not_chosen():
+    learners = {"scratch": LEARNERS["scratch"]}
+    result = run(learners=learners, vary={RATE: [1e30, 0.03, 1e-9]})
+    assert result.trials["risk"].isna().tolist() == (result.trials[RATE] == 1e30).tolist()
+    assert "met NaN: 6 of scratch" in result.table()
+    assert result.best_by().trials[RATE].tolist() == [0.03] * 6
+    assert "Most choices" not in result.best_by().table()
+    edge = run(learners=learners, vary={RATE: [1e-9, 1e-8, 0.03]}).best_by()
+    assert f"Most choices of scratch were the largest {RATE}" in edge.table()
+
+
+def test_a_plots_bars_are_students_intervals(result):
+    best = result.best_by()
+    risks = best.trials.query("learner == 'probe' and n == 16")["risk"]
+    bar = jp.plots.risk(best).axes[0].collections[1].get_segments()[0]
+    np.testing.assert_allclose(bar[:, 1], stats.ttest_1samp(risks, 0).confidence_interval())
 
 
 def simulate(problem=None, **grid):

@@ -63,7 +63,7 @@ def test_the_factor_problems_exponents_are_one():
         ({"m": [100]}, "m has one value", True),
         ({"a": 0.0}, "m is not seen to lower the risk", True),
         ({"m": [100, 3000]}, "three values of m", False),
-        ({"alpha": 6.0, "a": 1e12}, "its interval has no end", False),
+        ({"alpha": 6.0, "a": 1e12}, "far larger or smaller alpha", False),
     ],
 )
 def test_an_exponent_that_the_grid_cannot_identify_is_nan(rng, settings, cause, floor_known):

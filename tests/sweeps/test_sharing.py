@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import jaxpretrain as jp
+from jaxpretrain.sweeps.markup import markdown
 
 PROBLEM = jp.problems.FactorProblem(12, 2)
 PRETRAININGS = []
@@ -50,7 +51,8 @@ def test_the_oracles_trials_are_copied_to_every_m(result):
 
 def test_the_table_gives_each_cells_mean_and_error(result):
     lines, last = result.table().splitlines(), result.summary().iloc[-1]
-    assert lines[0] == r"| m | n | a\_b & \[c] 5% \|^ | oracle |"
+    assert lines[0] == r"| m | n | a_b & \[c] 5% \|^ | oracle |"
+    assert markdown(["_a__b_"], []).startswith(r"| \_a__b\_ |")
     mean, error = map(float, lines[-1].split("|")[-2].split("±"))
     assert (mean, error) == pytest.approx((last["mean"], last["standard_error"]), abs=error / 20)
     assert r"a\_b \& [c] 5\% \textbar{}\textasciicircum{} & oracle \\" in result.table("latex")
