@@ -20,6 +20,19 @@ def resampled(rng: np.random.Generator, count: int, shape: tuple[int, ...] = ())
     return np.concatenate([np.ones_like(weights[:1]), weights[1:] * count / drawn])
 
 
+def mean_replicates(
+    values: Float[np.ndarray, "seeds cells"],
+) -> Float[np.ndarray, "replicates cells"]:
+    """Bootstrap means over seeds, widened as by Student's t, since seeds are often few."""
+    from scipy import special
+
+    seeds, means = len(values), values.mean(axis=0)
+    weights = resampled(np.random.default_rng(0), seeds) / seeds
+    return means + (weights @ values - means) * special.stdtrit(seeds - 1, 0.975) / special.ndtri(
+        0.975
+    )
+
+
 def interval(replicates: np.ndarray) -> tuple[Any, Any, Any]:
     """The estimate, and the ends of its 95% interval."""
     low, high = np.quantile(replicates[1:], [0.025, 0.975], axis=0, method="nearest")

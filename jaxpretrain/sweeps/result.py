@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxpretrain.core.checks import check_choice
-from jaxpretrain.inference.curves import labels_needed
 from jaxpretrain.sweeps import notes
 from jaxpretrain.sweeps.columns import risk_name, trial_columns
 from jaxpretrain.sweeps.markup import FORMATS
-from jaxpretrain.sweeps.scaling import ScalingLaw, estimate_law, mean_replicates
+from jaxpretrain.sweeps.savings import labels_saved
+from jaxpretrain.sweeps.scaling import ScalingLaw, fit_law
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -169,19 +169,10 @@ class SweepResult:
         for cell, part in self._beside(learner, metric, over).groupby(
             others, sort=False, dropna=False
         ):
-            values = _by_seed(part, ["n"], [metric, "_other"])
-            budgets, count = values[metric].columns.to_numpy(), values[metric].shape[1]
-            means = mean_replicates(values.to_numpy())
-            needs, low, high = labels_needed(budgets, -means[:, count:], -means[:, :count])
-            inside = np.where((needs > 0) & (needs < np.inf), needs, np.nan)
-            counts = {"baseline_needs": inside, "low": low, "high": high}
-            saved = zip(("saved", "saved_low", "saved_high"), counts.values(), strict=True)
-            counts |= {name: own - budgets for name, own in saved}
-            counts["more_than"] = np.where(needs == np.inf, budgets[-1], np.nan)
-            counts["fewer_than"] = np.where(needs == 0, budgets[0], np.nan)
-            labels = dict(zip(others, cell, strict=True)) | {"n": budgets}
-            parts.append(pd.DataFrame(labels)[grid].join(pd.DataFrame(counts).round()))
-        return self._annotated(pd.concat(parts, ignore_index=True))
+            saved = labels_saved(_by_seed(part, ["n"], [metric, "_other"]))
+            parts.append(saved.assign(**dict(zip(others, cell, strict=True))))
+        table = pd.concat(parts, ignore_index=True)
+        return self._annotated(table[[*grid, *table.columns.drop(grid)]])
 
     def scaling_law(self, learner: str, metric: str | None = None, **at: Any) -> ScalingLaw:
         """Return floor + a m^-alpha + b n^-beta, fitted to the learner's mean in each cell.
@@ -204,24 +195,7 @@ class SweepResult:
                     f"{name} varies too. Name one value, as in scaling_law({learner!r}, "
                     f"{name}=...), or choose a learner's setting first, with best_by."
                 )
-        values = _by_seed(own, ["m", "n"], [metric])[metric]
-        cells = values.agg([_mean, _error]).T.set_axis(["mean", "standard_error"], axis=1)
-        cells = cells.reset_index()
-        if not (cells["mean"] > 0).all():
-            raise ValueError(f"A power law needs a positive mean {metric} in every cell.")
-        sizes = {name: cells[name].to_numpy() for name in ("m", "n")}
-        found, fitted, doubts = estimate_law(sizes, mean_replicates(values.to_numpy()))
-        if doubts:
-            warnings.warn(f"For {learner}, {' '.join(doubts)}", stacklevel=2)
-        return ScalingLaw(
-            learner,
-            metric,
-            **{name: float(value) for name, (value, _, _) in found.items()},
-            intervals={name: (float(low), float(high)) for name, (_, low, high) in found.items()},
-            misfit=float(np.max(np.abs(fitted / cells["mean"] - 1))),
-            notes=doubts + self.notes,
-            cells=cells.assign(trials=len(values), fitted=fitted),
-        )
+        return fit_law(learner, metric, _by_seed(own, ["m", "n"], [metric])[metric], self.notes)
 
     def slope(
         self,

@@ -1,13 +1,14 @@
 """The power law in m and n that the paper's bound has, fitted to a sweep's mean risks."""
 
 import dataclasses
+import warnings
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 from numpy.typing import ArrayLike
 
-from jaxpretrain.inference.curves import interval, resampled
+from jaxpretrain.inference.curves import interval, mean_replicates
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -70,7 +71,7 @@ class ScalingLaw:
         )
 
 
-class Estimates(NamedTuple):
+class _Estimates(NamedTuple):
     """Each parameter's estimate and interval, the fitted means, and what was not identified."""
 
     values: dict[str, tuple[float, float, float]]
@@ -78,18 +79,27 @@ class Estimates(NamedTuple):
     doubts: list[str]
 
 
-def mean_replicates(values: Float[np.ndarray, "seeds cells"]) -> Replicates:
-    """Bootstrap means over seeds, widened as by Student's t, since seeds are often few."""
-    from scipy import special
-
-    seeds, means = len(values), values.mean(axis=0)
-    weights = resampled(np.random.default_rng(0), seeds) / seeds
-    return means + (weights @ values - means) * special.stdtrit(seeds - 1, 0.975) / special.ndtri(
-        0.975
+def fit_law(learner: str, metric: str, values: "pd.DataFrame", notes: list[str]) -> ScalingLaw:
+    """`values` has a row for each seed, and a column for each (m, n)."""
+    cells = values.agg(["mean", "sem"]).T.rename(columns={"sem": "standard_error"}).reset_index()
+    if not (cells["mean"] > 0).all():
+        raise ValueError(f"A power law needs a positive mean {metric} in every cell.")
+    sizes = {name: cells[name].to_numpy() for name in _TERMS}
+    found, fitted, doubts = _estimate(sizes, mean_replicates(values.to_numpy()))
+    if doubts:
+        warnings.warn(f"For {learner}, {' '.join(doubts)}", stacklevel=3)
+    return ScalingLaw(
+        learner,
+        metric,
+        **{name: float(value) for name, (value, _, _) in found.items()},
+        intervals={name: (float(low), float(high)) for name, (_, low, high) in found.items()},
+        misfit=float(np.max(np.abs(fitted / cells["mean"] - 1))),
+        notes=doubts + notes,
+        cells=cells.assign(trials=len(values), fitted=fitted),
     )
 
 
-def estimate_law(sizes: dict[str, np.ndarray], means: Replicates) -> Estimates:
+def _estimate(sizes: dict[str, np.ndarray], means: Replicates) -> _Estimates:
     """`sizes` has each cell's m and n."""
     values = dict.fromkeys(("floor", "a", "alpha", "b", "beta"), (np.nan, 0.0, np.inf))
     doubts, terms = [], {}
@@ -122,7 +132,7 @@ def estimate_law(sizes: dict[str, np.ndarray], means: Replicates) -> Estimates:
             why = f"that takes three values of {name}"
         doubts.append(f"{exponent} is not identified, and so neither is floor: {why}.")
         values["floor"] = np.nan, 0.0, float(interval(means.min(axis=1))[2])
-    return Estimates(values, fitted, doubts)
+    return _Estimates(values, fitted, doubts)
 
 
 def _falls(sizes: dict[str, np.ndarray], name: str, means: Replicates) -> bool:
