@@ -37,6 +37,7 @@ COMMANDS = {
     f"sweep contrastive --dim 3 {SMALL} --out contrastive": "contrastive/trials.csv",
     f"sweep distill --dim 6 --steps 3 {SMALL} --out distill": "distill/trials.csv",
     f"sweep nonlinear --dim 4 --steps 3 {SMALL} --out nonlinear": "nonlinear/trials.csv",
+    f"sweep sequence --length 4 --steps 3 {SMALL} --out sequence": "sequence/trials.csv",
     "reproduce --only negative --effort 0.01 --out claims": "claims/claims.csv",
     "benchmark run --only factor-fit --scale 0.01 --no-scaling --out b": "b/throughput.json",
     "benchmark compare b b --out both": "both/machines.csv",
