@@ -13,6 +13,7 @@ from jaxpretrain.storage.folders import read_versioned
 from jaxpretrain.sweeps.chunks import Chunk
 from jaxpretrain.sweeps.columns import (
     STATUSES,
+    seed_values,
     setting_values,
     tabulate,
     trial_columns,
@@ -106,7 +107,9 @@ def _from_tables(folder: Path) -> SweepResult:
         result = SweepResult(trials, settings, predicted.tolist())
         cells = result.summary()
         same = cells["learner"].equals(_labels(summary["learner"], known["learner"]))
+        same &= np.isin(seeds, seed_values(settings)).all()
         counted = ["m", "n", "trials"]
+        same &= not trials.duplicated([*known, "seed"]).any()
         if same and np.array_equal(cells[counted], _numbers(summary[counted])):
             return result
     except ValueError:

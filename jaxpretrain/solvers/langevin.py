@@ -11,13 +11,14 @@ from jaxtyping import Array, Float, Int
 
 from jaxpretrain.core.checks import check_count, check_positive
 from jaxpretrain.core.data import Data
-from jaxpretrain.core.floats import all_floats, divide, select
+from jaxpretrain.core.floats import divide, select
 from jaxpretrain.core.protocols import LossOptions
 from jaxpretrain.core.solution import Solution, Status
 from jaxpretrain.core.struct import PyTree, Scalar, static, with_static_functions
 from jaxpretrain.core.target import Solver, Target
 from jaxpretrain.core.types import Key, Value
 from jaxpretrain.runtime.lanes import map_lanes
+from jaxpretrain.solvers.optimizers import check_continuous
 
 Vector = Float[Array, " p"]
 Energy = Callable[[Vector, PyTree, Int[Array, ""]], tuple[Value, PyTree]]
@@ -147,8 +148,7 @@ class Langevin(Solver):
             first = project(
                 with_static_functions(target.init(key, data)) if start is None else start
             )
-            if not all_floats(first := jax.tree.map(jnp.asarray, first)):
-                raise ValueError(f"{type(target).__name__} has discrete parameters: no gradient.")
+            check_continuous(target, first := jax.tree.map(jnp.asarray, first))
             position, unravel = ravel_pytree(first)
 
             def energy(position: Vector, state: PyTree, step: Array) -> tuple[Value, PyTree]:

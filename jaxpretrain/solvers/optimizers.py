@@ -90,11 +90,11 @@ def first_params(target: Target, key: jax.Array, data: Data, start: PyTree | Non
     return jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf)), params)
 
 
-def check_continuous(target: Target, free: PyTree) -> None:
+def check_continuous(target: Target, free: PyTree, kind: type = jnp.floating) -> None:
     for path, leaf in jax.tree.leaves_with_path(free):
-        if not jnp.issubdtype(leaf.dtype, jnp.inexact):
+        if not jnp.issubdtype(leaf.dtype, kind):
             raise ValueError(
-                f"{type(target).__name__} has discrete parameters, which an optimizer cannot move: "
+                f"{type(target).__name__} has discrete parameters, which have no gradient: "
                 f"params{jax.tree_util.keystr(path)} is {leaf.dtype}. Make it a float, or keep it "
                 "out of the parameters, as equinox.partition does with a module's settings."
             )

@@ -136,7 +136,7 @@ class Training(Solver):
         params = optimizers.first_params(target, jax.random.fold_in(key, 0), data, start)
         optimizer = self._build(self.learning_rate)
         free = optimizers.split(target, params)[0]
-        optimizers.check_continuous(target, free)
+        optimizers.check_continuous(target, free, jnp.inexact)
         return TrainingState(params, optimizer.init(free), jnp.int32(0), jnp.float32(0))
 
     def advance(self, target: Target, run: Run, batch: Batch, key: Key, usual: Scalar) -> Run:

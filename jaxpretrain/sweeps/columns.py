@@ -28,6 +28,11 @@ def setting_values(settings: Mapping[str, Any]) -> dict[str, list[Any]]:
     return settings["grid"] | settings.get("chosen", {}).get("grid", {})
 
 
+def seed_values(settings: Mapping[str, Any]) -> np.ndarray:
+    seeds = settings["seeds"]
+    return np.arange(seeds) if isinstance(seeds, int) else np.array(seeds)
+
+
 def trial_columns(settings: Mapping[str, Any]) -> list[str]:
     varied = [name for name in setting_values(settings) if name not in ("m", "n")]
     leading = "learner", "m", "n", "seed", risk_name(settings), "status"

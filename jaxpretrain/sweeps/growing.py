@@ -10,6 +10,7 @@ import numpy as np
 from jaxpretrain.storage.fingerprint import at_defaults, fingerprint
 from jaxpretrain.storage.folders import check_same
 from jaxpretrain.storage.migrations import sweeps as migrations
+from jaxpretrain.sweeps.columns import seed_values
 from jaxpretrain.sweeps.study import Study
 
 Record = dict[str, Any]
@@ -45,8 +46,7 @@ def check_keeps_tables(
     stored = _comparable(finished, finished["format_version"], part, has_fingerprint)
     shared = ("problem", "fixed", "grid", "learners", "metrics")
     check_same(folder, *({name: s.get(name) for name in shared} for s in (stored, part.settings)))
-    kept = finished["seeds"]
-    kept = np.arange(kept) if isinstance(kept, int) else np.array(kept)
+    kept = seed_values(finished)
     if not np.isin(kept, seeds).all():
         raise ValueError(
             f"{folder} holds a finished sweep of {len(kept):,} seeds, and these seeds would "

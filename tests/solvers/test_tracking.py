@@ -95,6 +95,11 @@ def test_an_equinox_module_is_trained_as_by_its_own_loop(key, kind):
     assert np.isfinite(lanes(jax.random.split(key)).loss).all()
 
 
+def test_optax_refuses_complex_parameters(key):
+    with pytest.raises(ValueError, match="is complex64"):
+        jp.solve(key, Network(), DATA, jp.Optax(), start=jnp.ones(2, jnp.complex64))
+
+
 def test_a_switch_among_the_parameters_is_named(key):
     start = Network().init(key, None), eqx.nn.Dropout()
     with pytest.raises(ValueError, match=r"params\[1\].inference is bool.*partition"):

@@ -275,6 +275,12 @@ def test_awkward_labels_come_back_as_they_were_saved(tmp_path, rng):
     loaded = jp.io.load_sweep(tmp_path)
     pd.testing.assert_frame_equal(loaded.trials, result.trials, check_exact=True)
     assert loaded.settings["learners"] == result.settings["learners"]
+    saved = (tmp_path / "trials.csv").read_text()
+    for seed in (1, 7):
+        (tmp_path / "trials.csv").write_text(saved.replace(",5,9,0,", f",5,9,{seed},", 1))
+        with pytest.raises(ValueError, match="was edited"):
+            jp.io.load_sweep(tmp_path)
+    (tmp_path / "trials.csv").write_text(saved)
     pd.read_csv(tmp_path / "trials.csv")[::-1].to_csv(tmp_path / "trials.csv", index=False)
     with pytest.raises(ValueError, match="was edited"):
         jp.io.load_sweep(tmp_path)
