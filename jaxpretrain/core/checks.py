@@ -1,7 +1,8 @@
 """Argument checks. Shapes are always checked; values only when they are not traced."""
 
+import contextlib
 import numbers
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +15,17 @@ from jaxpretrain.core.types import Key
 def concrete(value: object) -> bool:
     """Whether `value` can be read on the host."""
     return value is not None and not isinstance(value, jax.core.Tracer)
+
+
+@contextlib.contextmanager
+def users_traced_code(subject: str, remedy: str = "") -> Iterator[None]:
+    """Explain the error of a user's function that reads a traced value on the host."""
+    try:
+        yield
+    except (jax.errors.ConcretizationTypeError, jax.errors.TracerArrayConversionError) as error:
+        raise TypeError(
+            f"{subject} runs under jit: write it with jax.numpy, without float() or if.{remedy}"
+        ) from error
 
 
 def check_count(name: str, value: object, least: int = 1) -> None:

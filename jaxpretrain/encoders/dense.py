@@ -60,12 +60,16 @@ class MLP(nn.Module):
     @nn.compact
     def __call__(self, x: Array, condition: Array | None = None) -> Array:
         x = x.reshape(len(x), -1) if self.flatten else x
-        if condition is not None:
-            column = jnp.broadcast_to(condition.reshape(-1, *[1] * (x.ndim - 1)), x[..., :1].shape)
-            x = jnp.concatenate([x, column], axis=-1)
+        x = x if condition is None else with_column(x, condition)
         for width in self.widths[:-1]:
             x = self.activation(dense(width, x))
         return dense(self.widths[-1], x)
+
+
+def with_column(x: Array, values: Array) -> Array:
+    """x (rows, ..., d) with each row's one value as a last column or channel."""
+    column = jnp.broadcast_to(values.reshape(-1, *[1] * (x.ndim - 1)), x[..., :1].shape)
+    return jnp.concatenate([x, column], axis=-1)
 
 
 def dense(width: int, x: Array) -> Array:

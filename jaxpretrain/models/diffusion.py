@@ -117,10 +117,10 @@ class Diffusion(Reconstruction):
         return output, params | {"network": variables}
 
     def _inputs(self, w: Standardised, levels: Noise) -> tuple[Array, Noise | None]:
-        from jaxpretrain.encoders import modes
+        from jaxpretrain.encoders import dense, modes
 
-        s = levels.reshape(-1, *[1] * (w.ndim - 1))
+        s, condition = levels.reshape(-1, *[1] * (w.ndim - 1)), jnp.log(levels) / 2
         x = w / jnp.sqrt(1 + s**2)
         if modes.condition_name(self.network):
-            return x, jnp.log(levels) / 2
-        return jnp.concatenate([x, jnp.broadcast_to(jnp.log(s) / 2, x[..., :1].shape)], -1), None
+            return x, condition
+        return dense.with_column(x, condition), None

@@ -18,6 +18,7 @@ from jaxpretrain.learners.base import Fit, Learner
 from jaxpretrain.learners.finetuning import FineTuned, FromScratch
 from jaxpretrain.learners.joint import Joint
 from jaxpretrain.learners.two_phase import TwoPhase
+from jaxpretrain.losses import zero_one
 from jaxpretrain.models import Frozen, Model, Raw
 from jaxpretrain.native.normals import normal
 from jaxpretrain.numerics import lapack
@@ -215,7 +216,7 @@ def row_losses(predictions: Array, y: Array) -> PerRow:
         raise ValueError(f"predict must give the labels' shape {y.shape}, not {predictions.shape}.")
     predictions = jnp.reshape(predictions, y.shape)
     real = jnp.issubdtype(y.dtype, jnp.floating)
-    losses = (predictions - y) ** 2 if real else (predictions != y).astype(float)
+    losses = (predictions - y) ** 2 if real else zero_one(predictions, y).astype(float)
     return jnp.mean(losses.reshape(len(y), -1), axis=1)
 
 

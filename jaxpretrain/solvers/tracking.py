@@ -7,10 +7,13 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from jaxpretrain.core.checks import users_traced_code
 from jaxpretrain.core.struct import PyTree, with_static_functions
 from jaxpretrain.core.types import Count
 
 Track: TypeAlias = Mapping[str, Callable[[PyTree], PyTree]]
+
+_ON_THE_HOST = " For code that must run on the host, use callback."
 
 
 def checked_track(track: object) -> Track:
@@ -53,11 +56,6 @@ class Tracked(NamedTuple):
 def _evaluate(track: Track, params: PyTree) -> dict[str, PyTree]:
     values = {}
     for name, function in track.items():
-        try:
+        with users_traced_code(f"The tracked function {name!r}", _ON_THE_HOST):
             values[name] = function(params)
-        except (jax.errors.ConcretizationTypeError, jax.errors.TracerArrayConversionError) as error:
-            raise TypeError(
-                f"The tracked function {name!r} runs under jit: write it with jax.numpy, without "
-                "float() or if. For code that must run on the host, use callback."
-            ) from error
     return values

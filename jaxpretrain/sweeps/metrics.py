@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
-from jaxpretrain.core.checks import check_choice
+from jaxpretrain.core.checks import check_choice, users_traced_code
 from jaxpretrain.core.floats import precise
 from jaxpretrain.core.struct import Struct, static
 from jaxpretrain.core.types import Value
@@ -134,12 +134,8 @@ def check_suited(metrics: Metrics, lacks: Iterable[Lacks]) -> None:
 
 
 def _one(name: str, metric: Metric, trial: Trial, *context: Any) -> Value:
-    try:
+    with users_traced_code(f"The metric {name!r}"):
         value = metric(trial) if callable(metric) else METRICS[metric](trial, *context)
-    except (jax.errors.ConcretizationTypeError, jax.errors.TracerArrayConversionError) as error:
-        raise TypeError(
-            f"The metric {name!r} runs under jit: write it with jax.numpy, without float() or if."
-        ) from error
     if jnp.size(value) != 1:
         raise ValueError(f"The metric {name!r} must give one number, not {jnp.shape(value)}.")
     return jnp.asarray(value, float).reshape(())

@@ -65,6 +65,7 @@ class Study:
             problem.check_learner(learner)
         self.grid = {name: [self._label(name, v) for v in own] for name, own in axes.items()}
         self.entries, self.places = list[Entry](), list[list[int]]()
+        self._problems: dict[tuple[int, ...], Problem] = {}
         found, settings = dict[tuple, int](), functools.cache(self._at)
         for m, n, *at in itertools.product(*map(range, map(len, axes.values()))):
             own, learned = settings(n, *at)
@@ -84,7 +85,11 @@ class Study:
         """The problem and the learners, at these places among the values of n and of `vary`."""
         point = {name: values[i] for (name, values), i in zip(self.vary.items(), at, strict=True)}
         changes = {name: point.pop(name) for name in self.fields if name in point}
-        problem, learned = self.problem.replace(**changes) if changes else self.problem, {}
+        # Once for each point of its own, since a data set is checked and hashed whole.
+        own = tuple(i for name, i in zip(self.vary, at, strict=True) if name in changes)
+        if own not in self._problems:
+            self._problems[own] = self.problem.replace(**changes) if changes else self.problem
+        problem, learned = self._problems[own], {}
         for name in self.learners:
             varied = varying.apply(point, name, self.learners, problem, self.axes["n"][n])
             learned[name] = varied, as_learner(varied.learner) if varied.paths else self.built[name]
