@@ -11,7 +11,6 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import jaxpretrain as jp
-from jaxpretrain.learners import padding
 from jaxpretrain.runtime.threads import one_blas_thread
 from jaxpretrain.sweeps.programs import kept_program
 
@@ -56,15 +55,6 @@ def share_the_cores_between_workers():
 @pytest.fixture(scope="session", autouse=True)
 def keep_vectors_apart(tmp_path_factory):
     os.environ["JAXPRETRAIN_CACHE"] = str(tmp_path_factory.mktemp("vectors"))
-
-
-@pytest.fixture(scope="session", autouse=True)
-def least_labels():
-    """The default head fits 64 padded labels in a third of the time. Yields what users get."""
-    with pytest.MonkeyPatch.context() as patch:
-        usual = padding.LEAST_LABELS
-        patch.setattr(padding, "LEAST_LABELS", 64)
-        yield usual
 
 
 @pytest.fixture

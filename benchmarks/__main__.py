@@ -32,6 +32,9 @@ SUITES = SPEED | {
     "ablation": "tables.ablation",
     "text": "embedded.text",
     "images": "embedded.images",
+    "score": "labels.score",
+    "recheck": "labels.recheck",
+    "proxy": "labels.proxy",
     "encoders": "text_encoders.run",
     # docs/distillation-results.md
     "fashion": "fashion.run",

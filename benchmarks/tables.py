@@ -199,9 +199,9 @@ def suite(options: Namespace) -> Iterator[Row]:
 OFF = -30.0, 0.0
 
 
-def priors(classes: int | None) -> dict[str, jp.KernelPrior]:
-    """The default prior, and the same with each part dropped in turn."""
-    whole = jp.KernelPrior.default(classes)
+def variants(head: jp.GaussianProcess) -> dict[str, jp.KernelPrior | jp.Langevin]:
+    """The default prior with each part dropped in turn, and the sampler with more or less work."""
+    whole, sampler = jp.KernelPrior.default(head.classes), head.default_solver()
 
     def without(linear: str = "", rbf: str = "") -> jp.KernelPrior:
         return whole.replace(
@@ -209,34 +209,61 @@ def priors(classes: int | None) -> dict[str, jp.KernelPrior]:
             rbf={name: OFF if name == rbf else pair for name, pair in whole.rbf.items()},
         )
 
-    dropped = {f"linear kernel on {name}": without(linear=name) for name in whole.linear}
-    dropped |= {f"RBF kernel on {name}": without(rbf=name) for name in whole.rbf}
-    dropped |= {f"block {name}": without(name, name) for name in whole.rbf if name != "columns"}
-    dropped["ARD"] = whole.replace(ard_spread=OFF, dependence=(0.0, 0.0))
-    dropped["dependence in the ARD prior"] = whole.replace(dependence=(0.0, 0.0))
-    if classes is None:
-        dropped["warping"] = whole.replace(warp=0.0)
-        dropped["outlier rule"] = whole.replace(outlier_threshold=math.inf)
-    return {"": whole} | dropped
+    changed = {f"linear kernel on {name}": without(linear=name) for name in whole.rbf}
+    changed["linear kernel on clusters"] = without(linear="clusters")
+    changed["linear kernel on factors"] = without(linear="other")
+    changed |= {f"RBF kernel on {name}": without(rbf=name) for name in whole.rbf}
+    changed |= {f"block {name}": without(name, name) for name in whole.rbf if name != "columns"}
+    changed["ARD"] = whole.replace(ard_spread=OFF)
+    if head.classes is None:
+        changed["warping"] = whole.replace(warp=0.0)
+        changed["outlier rule"] = whole.replace(outlier_threshold=math.inf)
+    changed["60 steps, against 25"] = sampler.replace(steps=25)
+    changed["60 steps, against two chains of 100"] = sampler.replace(chains=2, steps=100, draws=4)
+    changed["8 draws, against 1"] = sampler.replace(draws=1)
+    return {"": whole} | changed
 
 
 def score_with(
-    prior: jp.KernelPrior, table: Dataset, pretrained: Pretrained, budgets: Sequence[int]
+    change: jp.KernelPrior | jp.Langevin,
+    table: Dataset,
+    pretrained: Pretrained,
+    budgets: Sequence[int],
+    draws: int,
 ) -> float:
-    learner = pretrained.learner.replace(head=pretrained.learner.head.replace(prior=prior))
-    trials = ours(table, budgets, 1, [OURS], pretrained.replace(learner=learner))
+    learner = pretrained.learner
+    # A prior is traced, so it is always given, and one program serves them all.
+    prior = change if isinstance(change, jp.KernelPrior) else None
+    solver = None if prior else change
+    learner = learner.replace(head=learner.head.replace(prior=prior), head_solver=solver)
+    pretrained = pretrained.replace(learner=learner, label_sizes=(max(*budgets, 64),))
+    trials = ours(table, budgets, draws, [OURS], pretrained)
     return float(np.mean([trial["score"] for trial in trials]))
+
+
+def factor_tables(quick: bool) -> Iterator[Dataset]:
+    """104 noisy columns that measure 3 factors, whose sum is the target or gives the class."""
+    rng = np.random.default_rng(0)
+    z = rng.normal(size=(1400, 3))
+    x = 0.4 * z @ rng.normal(size=(3, 104)) + rng.normal(size=(1400, 104))
+    y = z.sum(axis=1) + 0.3 * rng.normal(size=1400)
+    if not quick:
+        yield from (as_dataset("wide", x, y > 0, True), as_dataset("wide", x, y, False))
 
 
 def ablation(options: Namespace) -> Iterator[Row]:
     """What each part of the default learner is worth: the score with it, less that without."""
-    rows, budgets = [], BUDGETS[: 1 if options.quick else None]
-    for table in (table for table in read_tables(options.data) if not table.held_back):
+    rows, sizes = [], (BUDGETS[:1], 1) if options.quick else (BUDGETS, DRAWS)
+    tuning = (table for table in read_tables(options.data) if not table.held_back)
+    for table in itertools.chain(tuning, factor_tables(options.quick)):
         print(f"{table.name}...", flush=True)
         pretrained, task = pretrained_on(table), "classification" if table.classes else "regression"
-        parts = list(priors(table.classes).items())[: 2 if options.quick else None]
-        for part, prior in parts:
-            rows.append((task, table.name, part, score_with(prior, table, pretrained, budgets)))
+        group = "wide" if table.name == "wide" else task
+        parts = list(variants(pretrained.learner.head).items())[: 2 if options.quick else None]
+        for part, change in parts:
+            score = score_with(change, table, pretrained, *sizes)
+            rows.append((group, f"{table.name} {task}", part, score))
     scores = pd.DataFrame(rows).pivot_table(3, [0, 1], 2, sort=False)
-    worth = scores.rsub(scores.pop(""), axis=0).groupby(level=0).mean().T.round(2)
+    gains = scores.rsub(scores.pop(""), axis=0).groupby(level=0)
+    worth = gains.mean().T.join(gains.sem().T, rsuffix=", error").round(2)
     yield from worth.rename_axis("part").reset_index().to_dict("records")

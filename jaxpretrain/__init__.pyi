@@ -91,7 +91,11 @@ from .sweeps import trial as trial
 from .sweeps.reproduction import reproduce as reproduce
 from .tables.comparison import Comparison as Comparison
 from .tables.comparison import compare as compare
+from .tables.labelling import Doubts as Doubts
 from .tables.labelling import MeanEstimate as MeanEstimate
+from .tables.labelling import Score as Score
+from .tables.labelling import cross_validate as cross_validate
 from .tables.labelling import estimate_mean as estimate_mean
 from .tables.labelling import estimate_parameter as estimate_parameter
+from .tables.labelling import recheck as recheck
 from .tables.labelling import suggest as suggest

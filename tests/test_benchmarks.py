@@ -143,12 +143,20 @@ CHECKS = {
     "optimum": lambda rows: rows[["GaussianMixture", "jp.Mixture"]].values.tolist() == [[1, 1]],
     "likelihood": lambda rows: rows.loc["wine", "rank 2"] > -1e-6,
     "suite": lambda rows: all(rows.loc[["**regression**", "**classification**"], "default"] > 80),
-    "ablation": lambda rows: rows.shape == (1, 2) and (rows.abs() < 20).all(axis=None),
+    "ablation": lambda rows: (
+        len(rows) == 1 and (rows[["classification", "regression"]].abs() < 20).all(axis=None)
+    ),
     "text": lambda rows: (
         len(rows.columns) == 7
         and all(rows["TF-IDF of characters"] > 90)
         and all(rows["default"] > 60)
     ),
+    "score": lambda rows: (
+        all(rows.loc[["regression", "classification"], "printed"] > 80)
+        and rows.loc["coin flips", "printed"] < 70
+    ),
+    "recheck": lambda rows: rows.loc["default", "texts"] >= 2,
+    "proxy": lambda rows: len(rows) == 6 and rows.loc["wrong on hard texts", "default"].min() > 60,
     "images": lambda rows: score(rows.loc["default", "accuracy"]) > 80,
     "encoders": lambda rows: rows["texts/s"].iloc[0] > 0,
     "fashion": lambda rows: (

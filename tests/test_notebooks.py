@@ -9,7 +9,6 @@ NOTEBOOKS = sorted(Path(__file__).parents[1].glob("notebooks/*.ipynb"))
 # Runs before a notebook's own cells, which stay as they are.
 SMALLER = """
 import jaxpretrain as jp
-from jaxpretrain.learners import padding
 
 def with_few_seeds(*arguments, seeds, sweep=jp.sweep, **settings):
     if isinstance(arguments[0], jp.problems.Dataset):
@@ -18,7 +17,7 @@ def with_few_seeds(*arguments, seeds, sweep=jp.sweep, **settings):
         settings["vary"]["solver__steps"] = [20]
     return sweep(*arguments, seeds=min(seeds, 4), **settings)
 
-jp.sweep, padding.LEAST_LABELS = with_few_seeds, 64
+jp.sweep = with_few_seeds
 """
 
 

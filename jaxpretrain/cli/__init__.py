@@ -1,5 +1,6 @@
 """The `jaxpretrain` command. Each command imports JAX only when it runs, so `--help` is quick."""
 
+import gc
 import sys
 
 import typer
@@ -28,8 +29,12 @@ app.add_typer(benchmark.app, name="benchmark")
 
 def main() -> None:
     end_soon_after_interrupt()
+    # Tracing makes millions of objects that stay alive, and each collection would visit them all.
+    gc.set_threshold(100_000)
     try:
         app(prog_name="jaxpretrain")
     except (ValueError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)
+    finally:
+        gc.freeze()  # spares the collections at exit

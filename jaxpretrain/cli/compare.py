@@ -80,7 +80,9 @@ def compare(
                 column_kinds=data.kinds,
                 suggested=untested if untested.any() else None,
                 embed=data.embed,
+                proxy=data.proxy,
             )
+        result.warnings.extend(source.labeled.warnings)
         if data.classes is not None:
             import numpy as np
 

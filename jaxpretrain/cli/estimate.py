@@ -55,6 +55,7 @@ def estimate(
         columns = {flag: name and source.column(name, f"--{flag}") for flag, name in flags.items()}
         with request.needing_random_labels(source):
             found = _estimate(source, columns, level, request.seed, beyond_table, limits)
+        found.warnings.extend(source.labeled.warnings)
         data, sampling = source.data, source.labeled.sampling
         if data.classes and len(data.classes) == 1:
             found = _with_other_classes(found)
@@ -121,6 +122,7 @@ def _estimate(
         strata=source.in_data(sampling.strata),
         skipped=source.in_data(sampling.skipped),
         bounds=bounds,
+        proxy=data.proxy,
     )
 
 

@@ -1,5 +1,7 @@
 """`jaxpretrain fit` and `predict`."""
 
+import dataclasses
+import enum
 import re
 import sys
 from collections.abc import Iterator
@@ -9,61 +11,84 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from jaxpretrain import io
-from jaxpretrain.cli import outputs
+from jaxpretrain.cli import outputs, scoring
 from jaxpretrain.cli.common import start_jax
-from jaxpretrain.cli.tables import FORMATS, ReadingFlags, Request, table_command
+from jaxpretrain.cli.tables import FORMATS, ReadingFlags, Request, Source, table_command
+from jaxpretrain.storage.files import write_json
 from jaxpretrain.storage.outputs import replacing
 
 if TYPE_CHECKING:
-    from jaxpretrain.tables.reading.dataset import Dataset
+    from jaxpretrain.tables.label_files.labeled_rows import LabeledRows
 
+REPORT_VERSION = 1
 _BATCH_ROWS = 20_000
 # The estimator knows a label by its line in the table, and not by the file that it came from.
 _LABEL_ON_LINE = r"^(The label (?:\S+ )?)on line (\d+)"
 
 
+class ClassWeight(enum.StrEnum):
+    balanced = "balanced"
+
+
 @table_command()
 def fit(
     request: Request,
-    out: Annotated[Path, typer.Option(help="The model file to write.")],
+    out: Annotated[Path | None, typer.Option(help="The model file to write.")] = None,
+    report: Annotated[Path | None, typer.Option(help="A JSON file to write the scores to.")] = None,
     group: Annotated[
         str | None, typer.Option(help="A column, such as the subject, to hold out for the score.")
     ] = None,
+    class_weight: Annotated[
+        ClassWeight | None,
+        typer.Option(help="Give each class the same total weight.", case_sensitive=False),
+    ] = None,
 ) -> None:
-    """Pretrain on every row, fit a head on the labeled ones, and save the model."""
-    with request.writing([out], outputs.FIT):
+    """Pretrain on every row, fit a head on the labeled ones, score it, and save the model."""
+    if not (out or report):
+        raise ValueError("Give --out for the model, --report for its scores, or both.")
+    if out and report and out.resolve() == report.resolve():
+        raise ValueError("--out and --report name the same file. Give each its own.")
+    with (
+        request.writing([out] if out else [], outputs.FIT),
+        request.writing([report] if report else [], outputs.FIT_REPORT),
+    ):
         source = request.source(design=[group])
+        group = group and source.column(group, "--group")
+        if group:
+            print(f"Column {group!r} groups the rows, and is no feature.")
         print("Pretraining and fitting the head...", file=sys.stderr)
-        data, seed = source.data, request.seed
-        score = _score_by_group(data, source.column(group, "--group"), seed) if group else None
-        model = io.TableModel.fit(data, seed)
-        io.save_model(model, out)
+        data = source.data
+        model = io.TableModel.fit(data, request.seed, "balanced" if class_weight else None)
+        if out:
+            io.save_model(dataclasses.replace(model, labeled=_labeled_rows(request, source)), out)
+        refits = scoring.refits_of(source, scoring.labels_of(source), request.seed)
+        fitted: Any = model.estimator.fit_
+        pretrained = refits.pretrained.given(fitted.pretraining)
+        refits = refits._replace(pretrained=pretrained, balanced=bool(class_weight))
+        scored = scoring.measure(request, source, refits, group)
 
-    def where_typed(found: re.Match[str]) -> str:
-        return found[1] + source.table.place(data.target, int(found[2]))
+        def where_typed(found: re.Match[str]) -> str:
+            return found[1] + source.table.place(data.target, int(found[2]))
 
-    summary = [re.sub(_LABEL_ON_LINE, where_typed, line) for line in model.summary(score)]
-    print(*summary, f"Wrote {out}", sep="\n")
+        remarks = [re.sub(_LABEL_ON_LINE, where_typed, line) for line in model.summary()]
+        if report:
+            about = {"target": data.target, "task": data.task, "rows": len(data.y)}
+            about |= {"labels": model.estimator.n_labeled_, "class_weight": class_weight}
+            figures = scoring.summary(source, scored) | {"notes": data.notes + remarks}
+            write_json(report, {"format_version": REPORT_VERSION, **about, **figures})
+    scoring.print_score(source, scored, bool(group))
+    print(*remarks, f"Wrote {' and '.join(str(path) for path in (out, report) if path)}", sep="\n")
 
 
-def _score_by_group(data: "Dataset", group: str, seed: int) -> str:
-    from jaxpretrain.tables.labelling.cross_fitting import grouped_scores
-    from jaxpretrain.tables.labelling.design import FOLDS, LEAST_LABELS
-    from jaxpretrain.tables.partly_labeled import PartlyLabeled
-    from jaxpretrain.tables.pipeline import Pipeline
+def _labeled_rows(request: Request, source: Source) -> "LabeledRows":
+    from jaxpretrain.tables.label_files.labeled_rows import LabeledRows
 
-    known = PartlyLabeled.read(data.frame, data.y, data.task)
-    labels, groups = known.labeled.sum(), data.frame[group][known.labeled].nunique()
-    start = f"Column {group!r} groups the rows, and is no feature."
-    if groups < FOLDS or labels < LEAST_LABELS:
-        return f"{start} A score needs {LEAST_LABELS} labels in {FOLDS} groups. Label more groups."
-    pipeline = Pipeline(column_kinds=data.fitted_kinds, classes=known.classes)
-    score, constant = grouped_scores(pipeline, known, group, seed)
-    return (
-        f"{start}\nCross-validated {'accuracy' if data.classes else 'R^2'} on {labels:,} labels, "
-        f"with their {groups:,} groups held out in {FOLDS} folds: {score:.3f}. A constant guess "
-        f"gets {constant:.3f}."
+    data, table = source.data, source.table
+    # The table that `predict` gets need have neither of these.
+    cells = table.cells.drop(
+        columns=[data.target, *([table.find(request.proxy)] if request.proxy else [])]
     )
+    return LabeledRows.of(cells, source.labeled.answered, request.unlabeled or ())
 
 
 @table_command("categorical", "keep")
@@ -98,6 +123,7 @@ def predict(
         for batch in batches:
             name = identifier and batch.require(identifier, "--id")
             answers = pd.DataFrame({**fitted.predict(batch, level), "line": batch.cells.index})
+            answers["labeled"] = fitted.has_label(batch)
             if name:
                 header = f"{name} (as given)" if name in answers else name
                 answers.insert(0, header, batch.cells[name].array)

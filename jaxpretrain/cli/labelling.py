@@ -7,11 +7,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from jaxpretrain.cli import scoring
 from jaxpretrain.cli.tables import TARGET, Request, Source, table_command
 from jaxpretrain.storage.outputs import Writer
 
 if TYPE_CHECKING:
     import numpy as np
+
+    from jaxpretrain.tables.held_out import Refits
 
 
 @table_command()
@@ -26,8 +29,13 @@ def suggest(
     new_rows: Annotated[
         bool, typer.Option("--new-rows", help="With --random: from the rows added since a draw.")
     ] = False,
+    recheck: Annotated[
+        bool, typer.Option("--recheck", help="Pick the labels that the others contradict most.")
+    ] = False,
 ) -> None:
-    """Pick the unlabeled rows that are most worth labeling next, or draw them at random."""
+    """Pick the rows that are most worth labeling or rechecking, or draw some at random."""
+    if recheck and random:
+        raise ValueError("--recheck picks labeled rows, and --random unlabeled ones. Pass one.")
     if out.suffix.lower() in (".xlsx", ".parquet", ".pq", ".npz"):
         raise ValueError(f"`suggest` writes CSV. Pass --out {out.with_suffix('.csv')}.")
     if new_rows and not random:
@@ -35,13 +43,20 @@ def suggest(
     writer = Writer("suggest", lambda path: request.label_files().is_unfilled(path))
     with request.writing([out], writer):
         source = request.source(to_label=True)
+        records, doubts = None, None
         if random:
             rows, records = _draw(request, source, count, new_rows, out)
         else:
-            rows, records = _choose(source, count, request.seed), None
+            refits, rows, doubts = _choose(source, count, request.seed, recheck)
         # Whoever labels the rows may need the columns that the model must not see.
-        source.labeled.files.write(out, request.undropped or source.table, rows, records)
-    if random:
+        source.labeled.files.write(out, request.undropped or source.table, rows, records, doubts)
+    if not random and refits.data.labeled.any():
+        scored = scoring.measure(request, source, refits, rounds=True)
+        scoring.print_score(source, scored, full=False)
+    if recheck:
+        order = "the most doubtful first"
+        use = "An answer replaces the row's earlier label, and an empty cell keeps it."
+    elif random:
         order = "drawn at random"
         use = "Label them from the top: each one that is skipped widens an estimate's interval."
     else:
@@ -54,21 +69,28 @@ def suggest(
     )
 
 
-def _choose(source: Source, count: int, seed: int) -> "np.ndarray":
-    from jaxpretrain.tables.labelling import suggest
+def _choose(
+    source: Source, count: int, seed: int, recheck: bool
+) -> tuple["Refits", "np.ndarray", tuple[list, list] | None]:
+    """Phase 1, the rows' positions in the table, and for a recheck their two labels."""
+    from jaxpretrain.tables.labelling import active_learning, rechecking
 
+    data, labels, labeled = source.data, scoring.labels_of(source), source.labeled
+    if recheck:
+        among = rechecking.open_to_recheck(labels, count, source.in_data(labeled.rechecked))
+    else:
+        among = active_learning.open_to_label(labels, count, source.in_data(labeled.listed))
     print("Pretraining and choosing rows...", file=sys.stderr)
-    data, listed = source.data, source.in_data(source.labeled.listed)
-    places = suggest(
-        data.frame,
-        data.y,
-        count,
-        seed,
-        task=data.task,
-        column_kinds=data.fitted_kinds,
-        exclude=listed,
-    )
-    return source.table.cells.index.get_indexer(data.frame.index[places])
+    refits, doubts = scoring.refits_of(source, labels, seed), None
+    if recheck:
+        places, likelier, _ = rechecking.doubts_of(refits, among, count, seed)
+        spelt = [
+            data.classes[int(own)] if data.classes else float(f"{own:.5g}") for own in likelier
+        ]
+        doubts = source.table.cells[data.target][data.frame.index[places]].tolist(), spelt
+    else:
+        places = active_learning.choose(refits, among, count, seed)
+    return refits, source.table.cells.index.get_indexer(data.frame.index[places]), doubts
 
 
 def _draw(

@@ -72,12 +72,13 @@ def predict(identifier: str | None) -> Writer:
         with path.open(encoding="utf-8-sig", newline="") as file:
             rows = csv.reader(file)
             header = next(rows, [])
+            last = -1 - (header[-1] == "labeled")
             named = header[0].removesuffix(" (as given)").casefold()
             first = int(header[0] != "prediction" and named == (identifier or "").casefold())
-            own = all(re.fullmatch(_PREDICTED, name, re.DOTALL) for name in header[first:-1])
+            own = all(re.fullmatch(_PREDICTED, name, re.DOTALL) for name in header[first:last])
             return (
                 own
-                and (header[first], header[-1]) == ("prediction", "line")
+                and (header[first], header[last]) == ("prediction", "line")
                 and all(_is_prediction(dict(zip(header, row, strict=True))) for row in rows)
             )
 
@@ -91,6 +92,7 @@ def _is_prediction(row: dict[str, str]) -> bool:
 
 
 FIT = _writer("fit", _is_model_of_a_table)
+FIT_REPORT = _writer("fit", lambda path: {"format_version", "class_weight"} <= _keys(path))
 ESTIMATE = _writer("estimate", _is_estimate)
 COMPARE = _folder_of("compare", "summary.json", "verdict")
 SWEEP = _folder_of("sweep", "settings.json", "grid")

@@ -139,7 +139,7 @@ class Source(NamedTuple):
         if (found := self.table.require(name, flag)) == self.data.target:
             raise ValueError(f"{flag} names the target. Name another column.")
         if found not in self.data.frame:
-            raise ValueError(f"{flag} names the column of --id. Name another column.")
+            raise ValueError(f"{flag} names the column of --id or --proxy. Name another column.")
         return found
 
 
@@ -161,6 +161,10 @@ class Request(ReadingFlags):
     )
     unlabeled: Annotated[
         Many, typer.Option(help="A target value that marks an unlabeled row. Repeatable.")
+    ] = None
+    proxy: Annotated[
+        str | None,
+        typer.Option(help="A column of cheap guesses at the target. New rows need not have it."),
     ] = None
     seed: Annotated[int, typer.Option(min=0, max=2**31 - 1, help="Seeds every random choice.")] = 0
     force: Force = False
@@ -226,6 +230,8 @@ class Request(ReadingFlags):
         identifier = self.identifier and table.require(self.identifier, "--id")
         if identifier == target:
             raise ValueError("--id names the target. Name another column.")
+        if identifier and identifier == table.find(self.proxy or ""):
+            raise ValueError("--proxy names the column of --id. Name another column.")
         labeled = add_labels(table, self.label_paths, target, identifier, self.unlabeled or ())
         features = labeled.table.with_cells(labeled.table.cells.drop(columns=identifier or []))
         data = io.to_dataset(
@@ -235,6 +241,7 @@ class Request(ReadingFlags):
             self.unlabeled,
             few_labels=to_label or one_class,
             design=list(filter(None, design)),
+            proxy=self.proxy,
         )
         if data.classes:
             labeled.check_spellings()
@@ -246,7 +253,7 @@ class Request(ReadingFlags):
         words = ["jaxpretrain", name, str(self.table), "--target", self.target]
         defaults = dataclasses.asdict(ReadingFlags())
         flags = {"labels": [*self.label_paths, *labels], "id": self.identifier, "task": self.task}
-        flags |= {flag: getattr(self, flag) for flag in ["unlabeled", *defaults]}
+        flags |= {flag: getattr(self, flag) for flag in ["unlabeled", "proxy", *defaults]}
         for flag, given in flags.items():
             if given != defaults.get(flag):
                 for value in given if isinstance(given, list | tuple) else [given]:

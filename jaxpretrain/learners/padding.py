@@ -1,7 +1,7 @@
 """Fits and predictions on NumPy rows, padded so that tables of similar size share a compilation."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import jax
 import numpy as np
@@ -23,8 +23,8 @@ Weight = Float[np.ndarray, " n"]
 
 _APPLY_NUMBERS = 2**22
 _LEAST_ROWS = 256
-# Rounds of labelling up to 256 labels then compile a head twice. A fit's cost is cubic in this.
-LEAST_LABELS = 128
+# Rounds of labelling up to 256 labels then compile a head three times. A fit's cost is cubic.
+LEAST_LABELS = 64
 # From here on, tracing the fit once more costs little beside running it.
 _MANY_LABELS = 2**14
 
@@ -51,10 +51,13 @@ def fit_head_padded(
     x: Matrix,
     y: Num[np.ndarray, "n ..."],
     weight: Weight,
-    least: int | None = None,
+    sizes: Sequence[int] = (),
 ) -> Fit:
-    """`learner.fit_head`, on labels padded likewise, to `least` or the next power of two."""
-    x, y, weights = _pad_labeled(learner, x, y, weight, least)
+    """`learner.fit_head`, on labels padded likewise, to the first of `sizes` that holds them.
+
+    Beyond those it is the next power of two.
+    """
+    x, y, weights = _pad_labeled(learner, x, y, weight, sizes)
     return learner.fit_head(key, pretraining, x, y, **weights)
 
 
@@ -68,7 +71,7 @@ def fit_padded(
     weight: Weight,
 ) -> Fit:
     """`learner.fit`, with both sets of rows padded likewise."""
-    x, y, weights = _pad_labeled(learner, x, y, weight, None)
+    x, y, weights = _pad_labeled(learner, x, y, weight, ())
     if takes(learner, "unlabeled_weight"):
         unlabeled, weights["unlabeled_weight"] = _pad_unlabeled(
             learner, unlabeled, unlabeled_weight
@@ -86,10 +89,11 @@ def _pad_unlabeled(learner: Learner, rows: Matrix, weight: Weight) -> tuple[np.n
 
 
 def _pad_labeled(
-    learner: Learner, x: Matrix, y: Num[np.ndarray, "n ..."], weight: Weight, least: int | None
+    learner: Learner, x: Matrix, y: Num[np.ndarray, "n ..."], weight: Weight, sizes: Sequence[int]
 ) -> tuple[np.ndarray, np.ndarray, dict[str, np.ndarray]]:
     if takes(learner, "weight"):
-        (x, y), weight = pad((x, y), weight, padded_size(len(y), least or LEAST_LABELS))
+        size = next((size for size in sizes if size >= len(y)), padded_size(len(y), LEAST_LABELS))
+        (x, y), weight = pad((x, y), weight, size)
         return x, y, {"weight": weight}
     if np.ptp(weight) > 0:
         raise ValueError(
@@ -108,10 +112,19 @@ def solve_padded(
 
 
 def apply_rows(
-    function: Callable[[np.ndarray], Array], rows: Matrix, dtype: DType, cost: int
+    function: Callable[[np.ndarray], Array],
+    rows: Matrix,
+    dtype: DType,
+    cost: int,
+    size: int | None = None,
 ) -> Num[np.ndarray, "n ..."]:
-    """`function` of the rows, in padded batches that hold `cost` numbers a row at once."""
-    size = min(padded_size(len(rows)), padded_size(_APPLY_NUMBERS // cost + 1, 16))
+    """`function` of the rows, in padded batches that hold `cost` numbers a row at once.
+
+    Args:
+        size: of a batch. By default it is a power of two.
+    """
+    most = padded_size(_APPLY_NUMBERS // cost + 1, 16)
+    size = size if size and size < 2 * most else min(padded_size(len(rows)), most)
 
     def of_batch(start: int) -> np.ndarray:
         part = np.asarray(rows[start : start + size], dtype)

@@ -29,7 +29,7 @@ CLUSTERS = 64
 class ViewParams(NamedTuple):
     margins: Margins
     dependence: Dependence
-    log_dependence: Row
+    log_dependence: Float[Array, " _"]  # empty, but for stored models whose heads read it
     residual_scale: Row
     factors: Float[Array, "d factors"]
     to_mixtures: Float[Array, "d dimensions"]
@@ -51,8 +51,7 @@ class ColumnViews(Featurizer):
     - factors (30): the scores of probabilistic PCA.
     - clusters (64): a Laplacian eigenmap of the graph that an ensemble of mixtures draws.
     - excess (d): how far each cell lies outside its column's range.
-    - dependence (d): how strongly each column depends on the others; the same for every row.
-    - strength (1): how much more the rows cluster than one normal law would; likewise the same.
+    - strength (1): how much more the rows cluster than one normal law would; the same in every row.
     - vectors, principal and neighbours, for each embedding: see `numerics.embeddings`.
 
     It is a featuriser, with no likelihood or derivative. It needs no scaling, and takes NaN.
@@ -98,7 +97,7 @@ class ColumnViews(Featurizer):
         return Batch(rows, data.weight.astype(rows.dtype))
 
     def blocks(self, params: ViewParams) -> Blocks:
-        d = params.log_dependence.shape[-1]
+        d = params.residual_scale.shape[-1]
         by_column = ("columns", d), ("ranks", harmonics(d) * d), ("residuals", d)
         whole = ("factors", FACTORS), ("clusters", params.cluster_width)
         embedded = (
@@ -106,8 +105,9 @@ class ColumnViews(Featurizer):
             for number, views in enumerate(params.vectors)
             for view, width in zip(VIEWS, views.widths, strict=True)
         )
-        strength = "strength", params.cluster_strength.shape[-1]
-        return *by_column, *whole, *embedded, ("excess", d), ("dependence", d), strength
+        constant = {"dependence": params.log_dependence, "strength": params.cluster_strength}
+        sizes = ((name, own.shape[-1]) for name, own in constant.items() if own.shape[-1])
+        return *by_column, *whole, *embedded, ("excess", d), *sizes
 
     def _split(self, x: Array) -> tuple[Array, list[Array]]:
         """The ordinary columns, and each embedding."""
@@ -117,7 +117,7 @@ class ColumnViews(Featurizer):
     @precise
     def encode(self, params: ViewParams, x: Row) -> Float[Array, " k"]:
         """The blocks of one row."""
-        width = len(params.log_dependence) + sum(stop - start for start, stop in self.vectors)
+        width = len(params.residual_scale) + sum(stop - start for start, stop in self.vectors)
         x, vectors = self._split(as_row(x, width))
         scores = params.dependence.fill(params.margins.scores(x))
         factors, clusters = scores @ params.factors, params.eigenmap(scores @ params.to_mixtures)
@@ -184,8 +184,7 @@ class ColumnViews(Featurizer):
             padding_invariant=True,
             component_weight=_COMPONENT_WEIGHT,
         )
-        log_dependence = dependence.log_strength(variance, groups, rows).astype(jnp.float32)
-        by_column = margins, dependence, log_dependence, residual_scale, factors
+        by_column = margins, dependence, jnp.zeros(0, jnp.float32), residual_scale, factors
         return Solution.judge(
             ViewParams(*by_column, to_mixtures, eigenmap, strength[None], embedded)
         )

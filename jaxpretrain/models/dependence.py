@@ -6,12 +6,11 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.scipy.sparse.linalg import cg
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float
 
 from jaxpretrain.core.data import Batch
 from jaxpretrain.core.floats import divide
-from jaxpretrain.core.types import Key, Row, Value
-from jaxpretrain.numerics.marginals import group_sizes
+from jaxpretrain.core.types import Key, Row
 from jaxpretrain.numerics.principal import principal_axes
 
 _RANK = 128
@@ -65,19 +64,3 @@ class Dependence(NamedTuple):
             maxiter=_FILL_STEPS,
         )
         return jnp.where(missing, means, observed)
-
-    def log_strength(self, variance: Row, groups: Int[Array, " d"], rows: Value) -> Row:
-        """The log of each group's squared correlations with the others, beyond chance; centred."""
-        varies = variance > 0
-        loadings = divide(self.axes * jnp.sqrt(self.variances), jnp.sqrt(variance)[:, None])
-        sizes = group_sizes(varies, groups)
-
-        def of_column(column: tuple[Array, Array]) -> Value:
-            others = varies & (groups != column[1])
-            return jnp.maximum(others @ ((loadings @ column[0]) ** 2 - 1 / rows), 0)
-
-        totals = varies * lax.map(of_column, (loadings, groups), batch_size=min(len(groups), 512))
-        logs = jnp.log(
-            0.1 + divide(jax.ops.segment_sum(totals, groups, len(groups))[groups], sizes)
-        )
-        return varies * (logs - Batch(logs, divide(varies * 1.0, sizes)).average(logs))

@@ -68,9 +68,9 @@ def with_own_settings(function: Callable[..., R]) -> Callable[..., R]:
 
 
 def in_threads(
-    function: Callable[[T], R], items: Iterable[T], threads: int | None = None
+    function: Callable[[T], R], items: Iterable[T], threads: int | None = None, ahead: int = 1
 ) -> Iterator[R]:
-    """`map(function, items)`, in order, working at most `threads` + 1 items ahead.
+    """`map(function, items)`, in order, working at most `threads` + `ahead` items ahead.
 
     By default there is a thread for each core: XLA alone keeps few cores busy on a small batch.
     """
@@ -81,7 +81,7 @@ def in_threads(
     try:
         for item in items:
             pending.append(pool.submit(contextvars.copy_context().run, work, item))
-            if len(pending) > threads:
+            if len(pending) >= threads + ahead:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()

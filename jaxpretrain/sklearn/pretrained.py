@@ -35,6 +35,8 @@ class PretrainedRegressor(MultiOutputMixin, RegressorMixin, SemiSupervised):
         column_kinds: "number", "category", "text" or "vector" for columns that are misread.
         embed: a pretrained encoder for the free text: a name on Hugging Face, a folder, or a
             function from a list of cells to vectors. A dict gives one for each named column.
+        proxy: a column of cheap guesses at y, which phase 1 learns to predict from the others. New
+            rows need not have it. `fit` also takes `proxy=`, as a name or a value for each row.
 
     Attributes:
         fit_: what the learner returned, such as a `TwoPhaseFit`.
@@ -52,12 +54,18 @@ class PretrainedRegressor(MultiOutputMixin, RegressorMixin, SemiSupervised):
     array([10.])
     """
 
-    def fit(self, X: TableLike, y: Targets, sample_weight: Weights | None = None) -> Self:
+    def fit(
+        self,
+        X: TableLike,
+        y: Targets,
+        sample_weight: Weights | None = None,
+        proxy: str | Targets = None,
+    ) -> Self:
         """Fit to X (m, d) and y (m,) or (m, targets), and return the estimator."""
-        table = self._table(X, reset=True)
+        table, guesses = self._training_table(X, proxy)
         y, labeled = read_values(y, table.shape[0])
         weight, labeled = _weigh(sample_weight, labeled)
-        return self._fit(table, labeled, y[labeled], None, weight)
+        return self._fit(table, labeled, y[labeled], None, weight, guesses)
 
     def predict(
         self, X: TableLike, return_std: bool = False
@@ -125,6 +133,7 @@ class PretrainedClassifier(ClassifierMixin, SemiSupervised):
         class_weight: Literal["balanced"] | Mapping[Hashable, float] | None = None,
         column_kinds: Mapping[Name, str] | None = None,
         embed: Embed = None,
+        proxy: str | None = None,
         random_state: Seed = None,
     ) -> None:
         super().__init__(
@@ -135,18 +144,25 @@ class PretrainedClassifier(ClassifierMixin, SemiSupervised):
             learner=learner,
             column_kinds=column_kinds,
             embed=embed,
+            proxy=proxy,
             random_state=random_state,
         )
         self.class_weight = class_weight
 
-    def fit(self, X: TableLike, y: Targets, sample_weight: Weights | None = None) -> Self:
+    def fit(
+        self,
+        X: TableLike,
+        y: Targets,
+        sample_weight: Weights | None = None,
+        proxy: str | Targets = None,
+    ) -> Self:
         """Fit to X (m, d) and y (m,), and return the estimator."""
-        table = self._table(X, reset=True)
+        table, guesses = self._training_table(X, proxy)
         labels, given = read_classes(y, table.shape[0])
         weight, labeled = _weigh(sample_weight, given)
         labels = labels[labeled[given]]
         classes, codes = encode_classes(labels)
-        self._fit(table, labeled, codes, classes, weight)
+        self._fit(table, labeled, codes, classes, weight, guesses)
         self.classes_ = classes
         return self
 

@@ -7,13 +7,14 @@ from typing import Self
 
 import jax
 import numpy as np
+import pandas as pd
 from jaxtyping import Bool, Float, Int, Num
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from jaxpretrain.core.struct import Struct
 from jaxpretrain.core.target import Solver
-from jaxpretrain.core.types import Seed, TableLike
+from jaxpretrain.core.types import Seed, TableLike, Targets
 from jaxpretrain.heads import Head
 from jaxpretrain.learners.base import Learner, accepts_nan
 from jaxpretrain.models import Model
@@ -22,9 +23,11 @@ from jaxpretrain.sklearn.nested import NestedSettings
 from jaxpretrain.tables.columns.cells import AnyTable, Name, as_table
 from jaxpretrain.tables.columns.notes import RowNames, TableWarning, place
 from jaxpretrain.tables.columns.vectors import Embed
+from jaxpretrain.tables.design_columns import without
 from jaxpretrain.tables.encoding import Encoding
 from jaxpretrain.tables.fit import TableFit
 from jaxpretrain.tables.pipeline import Pipeline, phase_keys
+from jaxpretrain.tables.proxy import split_proxy
 
 _IMPORTANCE_ROWS, _MOST_WARNINGS = 256, 5
 # A fit sets these only if its learner offers them, so a refit must clear them.
@@ -33,6 +36,8 @@ _OPTIONAL = ("feature_importances_", "left_out_score_", "constant_score_", "outl
 
 class SemiSupervised(NestedSettings):
     """An estimator around any `Learner`."""
+
+    _proxy_column: str | None = None
 
     def __init__(
         self,
@@ -44,6 +49,7 @@ class SemiSupervised(NestedSettings):
         learner: Learner | None = None,
         column_kinds: Mapping[Name, str] | None = None,
         embed: Embed = None,
+        proxy: str | None = None,
         random_state: Seed = None,
     ) -> None:
         self.model = model
@@ -53,6 +59,7 @@ class SemiSupervised(NestedSettings):
         self.learner = learner
         self.column_kinds = column_kinds
         self.embed = embed
+        self.proxy = proxy
         self.random_state = random_state
 
     def __sklearn_tags__(self) -> Tags:
@@ -66,11 +73,22 @@ class SemiSupervised(NestedSettings):
         """What the user gave that sees the columns, and so must see numbers as they are."""
         return self.model if self.learner is None else self.learner
 
-    def _table(self, X: TableLike, *, reset: bool) -> AnyTable:
-        if not reset:
-            check_is_fitted(self, "fit_")
-        table = as_table(X, least_rows=1 + reset)
-        validate_data(self, table, reset=reset, skip_check_array=True)
+    def _training_table(
+        self, X: TableLike, proxy: str | Targets
+    ) -> tuple[AnyTable, pd.Series | None]:
+        """X without the proxy's column, and the proxy."""
+        proxy = self.proxy if proxy is None else proxy
+        table, guesses = split_proxy(as_table(X, least_rows=2), proxy)
+        validate_data(self, table, skip_check_array=True)
+        self._proxy_column = proxy if isinstance(proxy, str) else None
+        return table, guesses
+
+    def _table(self, X: TableLike) -> AnyTable:
+        check_is_fitted(self, "fit_")
+        table = as_table(X)
+        if self._proxy_column in getattr(table, "columns", ()):
+            table = without(table, self._proxy_column)
+        validate_data(self, table, reset=False, skip_check_array=True)
         return table
 
     def as_pipeline(self, classes: int | None) -> Pipeline:
@@ -92,11 +110,13 @@ class SemiSupervised(NestedSettings):
         y: Num[np.ndarray, "n ..."],
         names: np.ndarray | None,
         weight: Float[np.ndarray, " m"],
+        proxy: pd.Series | None,
     ) -> Self:
         rows, (first, second) = np.flatnonzero(labeled), phase_keys(self.random_state)
         label_weight = self.label_weights(y, weight[rows], names)
         pipeline = self.as_pipeline(None if names is None else len(names))
-        pretrained = pipeline.prepare(first, table, weight).replace(once=True)
+        pretrained = pipeline.prepare(first, table, weight).with_proxy(proxy, names)
+        pretrained = pretrained.replace(once=True)
         if not self.__sklearn_tags__().input_tags.allow_nan:
             pretrained.encoded.encoding.refuse_nan(pretrained.encoded.x)
         fitted = pretrained.fit_head(second, rows, y, label_weight)
@@ -132,8 +152,8 @@ class SemiSupervised(NestedSettings):
         label = y[np.searchsorted(rows, found[0])]
         value = f" {label:g}" if isinstance(label, np.floating) else ""
         return [
-            f"The label{value} {place(index, found)} is far from what the other rows suggest. Such "
-            "an outlier gets little weight."
+            f"The label{value} {place(index, found)} is far from what the other rows suggest. "
+            + ("Such an outlier gets little weight." if value else "Check it.")
         ]
 
     def _table_fit(self) -> TableFit:
@@ -143,7 +163,7 @@ class SemiSupervised(NestedSettings):
         return TableFit(encoding, self.fit_, classes, self.__sklearn_tags__().input_tags.allow_nan)
 
     def _apply(self, X: TableLike, method: str, *arguments: float) -> np.ndarray:
-        table, notes = self._table(X, reset=False), dict[Name, str]()
+        table, notes = self._table(X), dict[Name, str]()
         answers = self._table_fit().apply(method, table, *arguments, notes=notes)
         for message in list(notes.values())[:_MOST_WARNINGS]:
             warnings.warn(message, TableWarning, stacklevel=3)

@@ -4,18 +4,21 @@ import contextlib
 import dataclasses
 import warnings
 from collections.abc import Sequence
-from typing import Self
+from typing import Literal, Self
 
 import numpy as np
+from jaxtyping import Bool
 
 from jaxpretrain.heads.base import SupportsIntervals
 from jaxpretrain.learners.base import fit_supports
 from jaxpretrain.sklearn import PretrainedClassifier, PretrainedRegressor
 from jaxpretrain.tables.columns.kinds import Kind
 from jaxpretrain.tables.columns.notes import TableWarning
+from jaxpretrain.tables.label_files.labeled_rows import LabeledRows
 from jaxpretrain.tables.reading.dataset import Dataset
 from jaxpretrain.tables.reading.frames import frame_for
-from jaxpretrain.tables.reading.table import Table
+from jaxpretrain.tables.reading.table import ERROR, Table
+from jaxpretrain.tables.reading.target_text import label_words
 
 Estimator = PretrainedClassifier | PretrainedRegressor
 
@@ -28,6 +31,7 @@ class TableModel:
 
     Attributes:
         columns: those that a table must have.
+        labeled: the rows that had a label, if the command `fit` made the model.
 
     >>> import pandas as pd
     >>> from jaxpretrain.sklearn import PretrainedRegressor
@@ -42,14 +46,24 @@ class TableModel:
     columns: Sequence[Kind]
     target: str
     classes: list[str] | None
+    labeled: LabeledRows | None = None
 
     @classmethod
-    def fit(cls, dataset: Dataset, seed: int = 0) -> Self:
+    def fit(
+        cls, dataset: Dataset, seed: int = 0, class_weight: Literal["balanced"] | None = None
+    ) -> Self:
         """Return the default learner, fitted to what `to_dataset` gave."""
         kind = PretrainedRegressor if dataset.classes is None else PretrainedClassifier
         estimator = kind(column_kinds=dataset.fitted_kinds, embed=dataset.embed, random_state=seed)
+        if class_weight:
+            if dataset.classes is None:
+                raise ValueError(
+                    f"Class weights are for classes, and {dataset.target!r} holds values. If they "
+                    "are classes, pass --task classification."
+                )
+            estimator.set_params(class_weight=class_weight)
         with _said_in_notes():
-            estimator.fit(dataset.frame[dataset.encoder.names], dataset.y)
+            estimator.fit(dataset.frame[dataset.encoder.names], dataset.y, proxy=dataset.proxy)
         # A later fit, on other rows, needs an encoder of its own.
         estimator.set_params(column_kinds=dataset.kinds or None)
         return cls(estimator, _needed(estimator), dataset.target, dataset.classes)
@@ -67,28 +81,27 @@ class TableModel:
         return cls(estimator, _needed(estimator), "y", classes or None)
 
     def summary(self, score: str | None = None) -> list[str]:
-        """Return sentences on outlying labels, the cross-validated score and leading columns.
-
-        Args:
-            score: a sentence in place of that on the leave-one-out score.
-        """
+        """Return sentences on outlying labels and leading columns, and `score` between them."""
         fitted = self.estimator
-        lines = fitted.notes_[len(fitted.encoder_.notes) :]
-        if score is not None:
-            lines.append(score)
-        elif hasattr(fitted, "left_out_score_"):
-            lines.append(
-                f"Cross-validated {'accuracy' if self.classes else 'R^2'} on {fitted.n_labeled_:,} "
-                f"labels: {fitted.left_out_score_:.3f}. A constant guess gets "
-                f"{fitted.constant_score_:.3f}. This is optimistic with few labels, or with "
-                "several rows of one subject: --group holds out whole subjects."
-            )
+        lines = fitted.notes_[len(fitted.encoder_.notes) :] + ([score] if score else [])
         if hasattr(fitted, "feature_importances_"):
             shares, names = fitted.feature_importances_, fitted.encoder_.names
             leading = [at for at in np.argsort(-shares)[:_LEADING] if shares[at]]
             listed = ", ".join(f"{names[at]!r} {shares[at]:.0%}" for at in leading)
             lines.append(f"Leading columns: {listed}.")
         return lines
+
+    def has_label(self, table: Table) -> Bool[np.ndarray, " rows"]:
+        """Return which rows have a label: in the table's target, or one that the model learned."""
+        found = (
+            np.zeros(len(table.cells), bool) if self.labeled is None else self.labeled.among(table)
+        )
+        if (target := table.find(self.target)) is not None:
+            marks = [] if self.labeled is None else self.labeled.marks
+            # A spreadsheet's error is no label, and no reason to withhold predictions.
+            cells = table.cells[[target]].astype("string").replace(f"^(?:{ERROR})$", "", regex=True)
+            found |= label_words(table.with_cells(cells), target, marks)[1].notna().to_numpy()
+        return found
 
     def predict(self, table: Table, level: float = 0.9) -> dict[str, np.ndarray]:
         """Return the column "prediction", and each class's probability or "low" and "high".

@@ -14,7 +14,7 @@ import safetensors.numpy
 from jaxpretrain.storage import names
 from jaxpretrain.storage.files import PathLike, atomic
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 Arrays = dict[str, np.ndarray]
 Json = Any

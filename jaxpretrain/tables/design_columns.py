@@ -16,7 +16,7 @@ def read_groups(table: AnyTable, groups: str | Targets) -> tuple[AnyTable, Codes
     if groups is None:
         return table, None
     codes = pd.factorize(_filled(table, groups, "groups"))[0]
-    return _without(table, groups), codes
+    return without(table, groups), codes
 
 
 def read_strata(table: AnyTable, strata: str | Targets) -> Codes:
@@ -54,7 +54,7 @@ def read_weights(
             f"The weight of labeled row {cells.index[wrong.argmax()]} is {values[wrong][0]:g}. "
             "Give each labeled row 1 over its chance of being drawn."
         )
-    return _without(table, weight), values
+    return without(table, weight), values
 
 
 def column_of(table: AnyTable, given: str | Targets, argument: str) -> pd.Series:
@@ -80,5 +80,6 @@ def _filled(table: AnyTable, given: str | Targets, argument: str) -> pd.Series:
     return cells.reset_index(drop=True)
 
 
-def _without(table: AnyTable, given: str | Targets) -> AnyTable:
+def without(table: AnyTable, given: str | Targets) -> AnyTable:
+    """The table, less the column if `given` names one."""
     return table.drop(columns=given) if isinstance(given, str) else table  # type: ignore[union-attr]

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import warnings
+from typing import cast
 
 import jax
 import numpy as np
@@ -14,9 +15,12 @@ from jaxpretrain.core.devices import widest_floats
 from jaxpretrain.core.solution import FitError, Solution, Status
 from jaxpretrain.core.struct import Struct
 from jaxpretrain.core.types import TableLike
+from jaxpretrain.heads import Linear
 from jaxpretrain.heads.base import SupportsProbabilities
 from jaxpretrain.learners.base import Fit, fit_supports
 from jaxpretrain.learners.padding import apply_rows, compiled_method
+from jaxpretrain.learners.two_phase import TwoPhaseFit
+from jaxpretrain.models import Raw
 from jaxpretrain.runtime.compiling import small_job
 from jaxpretrain.solvers.streams.pieces import padded_size
 from jaxpretrain.tables.columns.cells import AnyTable, Matrix, Name, as_table, take
@@ -36,6 +40,7 @@ class TableFit:
         classes: how many there are, or None for regression.
         accepts_nan: whether a missing cell may reach the fit.
         labeled: the rows that the head was fitted to. A stored estimator no longer has them.
+        batch: how many rows to predict at once, where many fits are to share one compilation.
     """
 
     encoding: Encoding
@@ -43,6 +48,7 @@ class TableFit:
     classes: int | None
     accepts_nan: bool
     labeled: WeightedRows | None = None
+    batch: int | None = None
 
     def predict(self, X: TableLike) -> Num[np.ndarray, "n ..."]:
         """Values, or class numbers."""
@@ -78,7 +84,7 @@ class TableFit:
                 compute = compiled_method(self.fit, method)
                 return np.concatenate([compute(rows, *arguments) for rows in pieces])
             compute, cost = compiled_method(self._on_device, method), 4096 + 10 * x.shape[1]
-            return apply_rows(lambda rows: compute(rows, *arguments), x, float, cost)
+            return apply_rows(lambda rows: compute(rows, *arguments), x, float, cost, self.batch)
 
     @functools.cached_property
     def _on_device(self) -> Fit:
@@ -94,6 +100,20 @@ class TableFit:
         if fit_supports(self.fit, SupportsProbabilities):
             return self.apply_encoded("predict_proba", x).astype(float)
         return np.eye(self.classes)[self.apply_encoded("predict", x).astype(int)]
+
+    def phases(self) -> tuple["TableFit", "TableFit"]:
+        """Of a `TwoPhaseFit`: one fit that transforms, and one that predicts from its result.
+
+        Neither holds the other's part, so each compiles once for all that it may be paired with.
+        """
+        fit = cast(TwoPhaseFit, self.fit)
+        first, second = (own.replace(params=None) for own in (fit.pretraining, fit.downstream))
+        model = TwoPhaseFit(fit.model, Linear(), fit.pretraining, first)
+        head = TwoPhaseFit(Raw(), fit.head, second, fit.downstream)
+        return (
+            dataclasses.replace(self, fit=model),
+            dataclasses.replace(self, fit=head, accepts_nan=True),
+        )
 
     def check(self, warn: bool = True) -> None:
         """Raise if the fit is not finite, and with `warn`, warn if it did not converge."""

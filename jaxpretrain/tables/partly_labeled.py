@@ -18,6 +18,7 @@ from jaxpretrain.tables.columns.target_array import (
     read_values,
     unmasked,
 )
+from jaxpretrain.tables.proxy import split_proxy
 
 
 class PartlyLabeled(NamedTuple):
@@ -27,6 +28,7 @@ class PartlyLabeled(NamedTuple):
     y: Num[np.ndarray, " rows"]  # class numbers or values; zero where there is no label
     labeled: Bool[np.ndarray, " rows"]
     names: np.ndarray | None  # of the classes
+    proxy: pd.Series | None = None  # each row's cheap guess at its label
 
     @classmethod
     def read(
@@ -36,14 +38,15 @@ class PartlyLabeled(NamedTuple):
         task: str | None,
         few_labels: bool = False,
         one_class: bool = False,
+        proxy: str | Targets = None,
     ) -> "PartlyLabeled":
         """With `few_labels`, it is no error if there is no label, or only one class.
 
         With `one_class`, the labels may all be of one class, which keeps its name.
         """
-        table, y = as_table(X), unmasked(y)
+        (table, guesses), y = split_proxy(as_table(X), proxy), unmasked(y)
         if few_labels and (labeled := _rows_if_all_alike(y, table.shape[0], task)) is not None:
-            return cls(table, np.zeros(len(labeled)), labeled, None)
+            return cls(table, np.zeros(len(labeled)), labeled, None, guesses)
         task = task or infer_task(y)
         check_choice("task", task, TASKS)
         if task == "classification":
@@ -54,11 +57,11 @@ class PartlyLabeled(NamedTuple):
             )
             values = np.zeros(len(labeled), int)
             values[labeled] = codes
-            return cls(table, values, labeled, names)
+            return cls(table, values, labeled, names, guesses)
         given, labeled = read_values(y, table.shape[0])
         if given[0].size > 1:
             raise ValueError("y holds several targets. Pass one at a time.")
-        return cls(table, np.nan_to_num(given.ravel()), labeled, None)
+        return cls(table, np.nan_to_num(given.ravel()), labeled, None, guesses)
 
     @property
     def classes(self) -> int | None:

@@ -4,10 +4,11 @@ import dataclasses
 import functools
 import threading
 from collections.abc import Callable, Mapping
-from typing import Self
+from typing import Self, cast
 
 import jax
 import numpy as np
+import pandas as pd
 from jaxtyping import Float, Int, Num
 from scipy import sparse
 from sklearn.utils import check_random_state
@@ -34,12 +35,15 @@ from jaxpretrain.learners.padding import (
     pretrain_padded,
 )
 from jaxpretrain.learners.two_phase import TwoPhase
+from jaxpretrain.models.column_views import ColumnViews
+from jaxpretrain.models.proxy import WithProxy
 from jaxpretrain.runtime.compiling import jit_by_effort, small_job, with_compilation_ahead
-from jaxpretrain.tables.columns.cells import Name, as_table, take
+from jaxpretrain.tables.columns.cells import Matrix, Name, as_table, take
 from jaxpretrain.tables.columns.vectors import Embed
 from jaxpretrain.tables.duplicates import WeightedRows
 from jaxpretrain.tables.encoding import ENCODER_ROWS, EncodedTable, Encoding
 from jaxpretrain.tables.fit import TableFit
+from jaxpretrain.tables.proxy import Proxy
 
 # Called as `default_learner` is: factory(classes, missing=..., groups=..., vectors=...).
 LearnerFactory = Callable[..., Learner]
@@ -155,8 +159,9 @@ class Pretrained:
     Attributes:
         labeled_only: whether each fit runs phase 1 on its own labeled rows, as a baseline. The
             encoding is still that of all the rows.
-        least_labels: labels are padded to at least so many, by default `LEAST_LABELS`.
+        label_sizes: the numbers to which labels are padded, so that few fits need compiling.
         once: whether only one head will be fitted, so that compiling costs more than computing.
+        proxy: side information, which `with_proxy` sets.
     """
 
     pipeline: Pipeline
@@ -164,13 +169,44 @@ class Pretrained:
     encoded: EncodedTable
     key: Key
     labeled_only: bool = False
-    least_labels: int | None = None
+    label_sizes: tuple[int, ...] = ()
     once: bool = False
+    proxy: Proxy | None = None
     _shared: _SharedPretrainings = dataclasses.field(default_factory=_SharedPretrainings)
 
     def replace(self, **changes: object) -> Self:
         """The same rows and columns, for example with another `learner`."""
         return dataclasses.replace(self, **changes)  # type: ignore[arg-type]
+
+    def with_proxy(
+        self, cells: pd.Series | None, names: np.ndarray | None, observed: bool = False
+    ) -> Self:
+        """With one more view of each row: its proxy, as the other columns predict it.
+
+        Args:
+            cells: the proxy of each of the table's rows, or None for no change.
+            names: the target's classes.
+            observed: the view is the proxy itself, so only `features` can give a fit its input.
+        """
+        if cells is None:
+            return self
+        learner = self.learner
+        if not (isinstance(learner, TwoPhase) and isinstance(learner.model, ColumnViews)):
+            raise ValueError("A proxy needs the default learner. For another, make it a column.")
+        proxy = Proxy.read(cells, names, observed)
+        model = WithProxy(learner.model, self.encoded.encoding.width, proxy.block, observed)
+        # Equal settings no longer mean an equal phase 1.
+        own = _SharedPretrainings()
+        return self.replace(learner=learner.replace(model=model), proxy=proxy, _shared=own)
+
+    def features(self, rows: Int[np.ndarray, " n"]) -> Matrix:
+        """The learner's input for any of the table's rows."""
+        x = self.encoded.features(rows)
+        if self.proxy is None:
+            return x
+        # The model takes a row's own proxy out of its prediction, if that proxy went into it.
+        shown = np.isin(rows, self.encoded.rows) | self.proxy.observed
+        return np.column_stack([x, shown[:, None] * self.proxy.columns(rows)])
 
     def solution(self) -> PyTree:
         """The result of phase 1, or None for a learner that has only `fit`."""
@@ -194,7 +230,7 @@ class Pretrained:
             y: their values (n,) or (n, targets), or their class numbers.
         """
         encoding, weight = self.encoded.encoding, np.ones(len(y)) if weight is None else weight
-        labeled = self._learner_rows(self.encoded.features(rows), weight, y)
+        labeled = self._learner_rows(self.features(rows), weight, y)
         with widest_floats():
             check_label_count(self.learner, y, encoding.width)
             fit = self._fit(key, labeled)
@@ -209,23 +245,39 @@ class Pretrained:
             return fit_padded(key, learner, others.x, x, y, others.weight, weight)
 
         def head_on(solution: PyTree) -> Fit:
-            return fit_head_padded(key, learner, solution, x, y, weight, self.least_labels)
+            return fit_head_padded(key, learner, solution, x, y, weight, self.label_sizes)
 
-        light = isinstance(learner, TwoPhase) and learner.compiles_lightly
-        if not (self.once and light and learner.model.compiles_lightly and on_cpu()):  # type: ignore[attr-defined]
+        if not (self.once and self._compiles_lightly):
             return head_on(
                 self._pretrain(learner, labeled) if self.labeled_only else self.solution()
             )
         rows = labeled if self.labeled_only else self._unlabeled()
-        with small_job(len(y) <= _SMALL_LABELS and rows.x.size <= _SMALL_CELLS):
+        with small_job(self.is_small(len(y))):
             return with_compilation_ahead(lambda: head_on(self._pretrain(learner, rows)))
+
+    @property
+    def _compiles_lightly(self) -> bool:
+        learner = self.learner
+        is_light = isinstance(learner, TwoPhase) and learner.model.compiles_lightly
+        return is_light and learner.compiles_lightly and on_cpu()  # type: ignore[attr-defined]
+
+    def is_small(self, labels: int) -> bool:
+        """Whether a few fits to so many labels are a `small_job`."""
+        few = labels <= _SMALL_LABELS and self.encoded.x.size <= _SMALL_CELLS
+        return few and self._compiles_lightly
+
+    def given(self, solution: PyTree) -> Self:
+        """With the result of a phase 1 that has already run on these rows."""
+        self._shared.get(cast(SupportsPretraining, self.learner).first_phase, lambda: solution)
+        return self
 
     def _pretrain(self, learner: SupportsPretraining, rows: WeightedRows) -> PyTree:
         with widest_floats():
             return pretrain_padded(self.key, learner, rows.x, rows.weight)
 
     def _unlabeled(self) -> WeightedRows:
-        return self._learner_rows(self.encoded.x, self.encoded.weight)
+        x = self.encoded.x if self.proxy is None else self.features(self.encoded.rows)
+        return self._learner_rows(x, self.encoded.weight)
 
     def _learner_rows(
         self, x: np.ndarray, weight: np.ndarray, y: np.ndarray | None = None

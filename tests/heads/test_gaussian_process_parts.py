@@ -39,7 +39,7 @@ def test_the_posterior_and_its_leave_one_out_marginals_equal_refits(rng, inducin
 
     @jax.jit
     def ours(z):
-        kernel = PRIOR._kernels(TERMS, z, GROUPS)[0](theta)
+        kernel = PRIOR._kernels(TERMS, z, GROUPS, None)[0](theta)
         posterior, left_out = condition(TERMS, kernel, z[:14], used, y, noise, inducing)
         gram = TERMS.between(z[14:], z[:inducing])(kernel)
         return kernel, left_out, posterior.at(gram, TERMS.diagonal(kernel, z[14:]))
@@ -89,7 +89,7 @@ def test_expectation_propagation_gives_the_probits_marginal_likelihood(rng):
     head = jp.GaussianProcess(2, GROUPS, blocks=TERMS.blocks)
     data, prior = jp.Batch((jnp.asarray(z), jnp.asarray(y)), jnp.ones(6)), head._prior
     for theta in 0.7 * rng.normal(size=(3, prior._size(TERMS))):
-        kernel, signs = prior._kernels(TERMS, z, GROUPS)[0](theta), 2 * y - 1
+        kernel, signs = prior._kernels(TERMS, z, GROUPS, None)[0](theta), 2 * y - 1
         covariance = (by_hand(kernel, z, z) + (1 + kernel.noise) * np.eye(6)) * np.outer(
             signs, signs
         )

@@ -56,7 +56,6 @@ def test_every_command_runs(tmp_path, monkeypatch):
     assert not [name for name in listed if not any(line.startswith(name) for line in COMMANDS)]
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(jax.config, "update", lambda *_: None)
-    monkeypatch.setattr("jaxpretrain.learners.padding.LEAST_LABELS", 64)
     rng = np.random.default_rng(0)
     table = pd.DataFrame({"size": rng.normal(size=90), "side": rng.choice(["up", "down"], 90)})
     table["day"] = pd.date_range("2020-01-01", periods=90)

@@ -30,7 +30,6 @@ def test_the_blocks_are_what_they_are_called(key, x):
     for name, column in expected.items():
         assert np.corrcoef(blocks[name][:, 0], column)[0, 1] > 0.995
         assert blocks[name].var(0).sum() == pytest.approx(5, rel=1e-3)
-    assert blocks["dependence"][0, :4].min() > 0 > blocks["dependence"][0, 4]
     assert blocks["excess"].max() < 1e-5
 
 

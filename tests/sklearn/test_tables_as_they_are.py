@@ -71,7 +71,7 @@ def test_hard_input_24_dates_give_a_trend_and_weekends(rng, command):
 
     x.assign(y=y[:100]).to_csv("t.csv", index=False, date_format="%d/%m/%Y")
     output = command("fit t.csv --target y --out model")
-    assert "Cross-validated R^2 on 100 labels: " in output
+    assert "Cross-validated R^2 on 100 random labels, " in output
     assert "A constant guess gets 0.000." in output
     assert "\nLeading columns: 'when' 100%." in output
     command("predict model t.csv --out p.csv")

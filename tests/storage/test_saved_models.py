@@ -152,8 +152,8 @@ def test_damaged_and_newer_files_are_refused(saved):
         path.write_bytes(content)
         with pytest.raises(ValueError, match="is damaged"):
             jp.io.load_model(path)
-    path.write_bytes(whole.replace(b'"format_version":"3"', b'"format_version":"4"'))
-    with pytest.raises(ValueError, match="version 4, newer than 3"):
+    path.write_bytes(whole.replace(b'"format_version":"4"', b'"format_version":"5"'))
+    with pytest.raises(ValueError, match="version 5, newer than 4"):
         jp.io.load_model(path)
 
 

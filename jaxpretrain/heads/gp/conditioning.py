@@ -36,7 +36,7 @@ class Process(NamedTuple):
         def of_draw(draw: tuple[Kernel, Posterior]) -> Marginals:
             kernel, posterior = draw
             mean, variance = posterior.at(gram(kernel), terms.diagonal(kernel, z))
-            return Marginals(mean, variance + kernel.noise)
+            return Marginals(terms.mean(kernel, z) + mean, variance + kernel.noise)
 
         return lax.map(of_draw, (self.kernels, self.posteriors))
 
@@ -63,9 +63,11 @@ def condition_on_draws(
         kernel, settling = model.kernel(item[0]), item[1]
         current = likelihood.at(centre[0], sites)
         values, variance = current.observations(sites)[0], sites.variance(kernel.noise)
+        mean = model.terms.mean(kernel, model.z)
         posterior, cavity = condition(
-            model.terms, kernel, model.z, used, values, variance, inducing_points
+            model.terms, kernel, model.z, used, values - mean, variance, inducing_points
         )
+        cavity = cavity._replace(mean=mean + cavity.mean)
         updated = current.update_sites(sites, cavity, kernel.noise)
         sites = jax.tree.map(lambda new, old: jnp.where(settling, new, old), updated, sites)
         return sites, (kernel, posterior, Marginals(cavity.mean, cavity.variance + kernel.noise))

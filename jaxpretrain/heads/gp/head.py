@@ -37,7 +37,7 @@ Theta = Float[Array, "*draws processes hyperparameters"]
 _MOST_LABELS, _MOST_LABEL_CELLS = 2**17, 2**22
 # More targets than this share one kernel.
 _MOST_PROCESSES = 8
-_DRAWS_A_CHAIN = 4
+_DRAWS = 8
 # For a sampler's first steps no label counts as an outlier, so the kernel may learn to explain it.
 _TRUSTING_STEPS = 20
 
@@ -82,8 +82,8 @@ class GaussianProcess(Head):
 
     classes: int | None = static(default=None)
     groups: Int[Array, " d"] | None = None
-    chains: int = static(default=2)
-    steps: int = static(default=100)
+    chains: int = static(default=1)
+    steps: int = static(default=60)
     inducing_points: int = static(default=2048)
     optimizer: optax.GradientTransformation | None = static(default=None)
     blocks: Blocks | None = static(default=None)
@@ -102,8 +102,8 @@ class GaussianProcess(Head):
     def default_solver(self) -> Solver:
         if self.optimizer is not None:
             return Training(self.steps, _MOST_LABELS, optimizer=self.optimizer)
-        # Chains this short do not agree on every hyperparameter, and predictions do not need it.
-        draws = min(_DRAWS_A_CHAIN, -(-self.steps // 2))
+        # A chain this short has not mixed in every hyperparameter, and predictions do not need it.
+        draws = min(-(-_DRAWS // self.chains), -(-self.steps // 2))
         return Langevin(
             self.chains, self.steps, draws, metropolis=False, tol=math.inf, least_curvature=1.0
         )
@@ -154,7 +154,7 @@ class GaussianProcess(Head):
         groups = as_groups(self.groups, terms.columns)
         reader = Reader.of(self.blocks, Batch(z, weight), groups)
         z = reader(jnp.where(weight[:, None] > 0, z, z[jnp.argmax(weight)]))
-        kernel, varies = self._prior._kernels(terms, z, groups)
+        kernel, varies = self._prior._kernels(terms, z, groups, self.classes)
         gram = terms.between(z, z) if len(z) <= BLOCK else None
 
         def likelihood(y: Array) -> tuple[Likelihood, Sites]:
@@ -278,7 +278,7 @@ class GaussianProcess(Head):
         terms = Terms(layout(self.blocks, z.shape[1]))
         groups = as_groups(self.groups, terms.columns)
         reader = Reader.of(self.blocks, Batch(z, jnp.ones(len(z), z.dtype)), groups)
-        kernel = self._prior._kernels(terms, reader(z), groups)[0]
+        kernel = self._prior._kernels(terms, reader(z), groups, self.classes)[0]
         return terms.between(reader(z), reader(other))(
             kernel(jnp.zeros(self._prior._size(terms), z.dtype))
         )

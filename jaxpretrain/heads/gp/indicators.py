@@ -28,6 +28,11 @@ _OUTLIER_SHARE, _LEAST_IN_CLASS = 0.02, 5
 _SMOOTHING_LABELS = 4
 
 
+def indicator_scale(classes: int) -> float:
+    """The factor that gives each class's indicator a variance near 10."""
+    return (10 * classes) ** 0.5
+
+
 class Indicators(Struct):
     """p(class | z) = softmax(b mean / sqrt(1 + variance)), averaged over the draws.
 
@@ -58,10 +63,10 @@ class Indicators(Struct):
 
     def first_sites(self, labels: Outputs) -> tuple[Outputs, PerRow]:
         """The sites' values and extra variances before any update."""
-        # Each output gets a variance near 10. The centre is halfway from the shares to uniform.
+        # The centre is halfway from the shares to uniform.
         classes = labels.shape[1]
         centre = (jnp.sum(labels, axis=0) / jnp.sum(labels) + 1 / classes) / 2
-        return (10 * classes) ** 0.5 * (labels - centre), jnp.zeros_like(labels[:, 0])
+        return indicator_scale(classes) * (labels - centre), jnp.zeros_like(labels[:, 0])
 
     @property
     def independent_outputs(self) -> int:

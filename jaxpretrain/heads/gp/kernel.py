@@ -19,13 +19,15 @@ BY_COLUMN = ("columns", "ranks", "residuals")
 _WITH_RBF = 3
 # These blocks inform the prior and the intervals, and not the kernel.
 _WITHOUT_TERM = ("excess", "dependence", "strength")
+# A block that starts with a guess at each class's probability, centred. It sets the prior mean.
+GUESSES = "proxy classes"
 
 
 class Kernel(NamedTuple):
     """k(z, z') = 1 + sum_b linear_b <z_b, z'_b> + rbf_b exp(-|z_b - z'_b|^2 / (2 l_b^2)).
 
     Products and distances are weighted by `ard`, which sums to 1 over the groups of columns. Only
-    the first few blocks have an RBF term.
+    the first few blocks have an RBF term. The prior mean is zero, or `trust` times `GUESSES`.
     """
 
     linear: Float[Array, " blocks"]
@@ -33,6 +35,7 @@ class Kernel(NamedTuple):
     inverse_squared_length: Float[Array, " rbf_blocks"]
     ard: Row
     noise: Value
+    trust: Float[Array, " classes"] | None = None
 
 
 def split(blocks: Blocks, z: Features) -> dict[str, Features]:
@@ -81,6 +84,11 @@ class Terms(NamedTuple):
             return total
 
         return gram
+
+    def mean(self, kernel: Kernel, z: Features) -> Float[Array, "n classes"] | float:
+        if kernel.trust is None:
+            return 0.0
+        return kernel.trust * split(self.blocks, z)[GUESSES][:, : len(kernel.trust)]
 
     def diagonal(self, kernel: Kernel, z: Features) -> PerRow:
         parts, total = split(self.blocks, z), jnp.ones(len(z), z.dtype)

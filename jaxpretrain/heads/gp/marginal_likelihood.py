@@ -36,11 +36,11 @@ class MarginalLikelihood(NamedTuple):
         """Its value after the likelihood's fixed number of site updates, starting from `sites`."""
 
         def of_block(index: Array) -> Value:
-            gram, own, _ = self._block(sites, index)
-            matrix = gram(kernel := self.kernel(theta))
+            (gram, z, own, _), kernel = self._block(sites, index), self.kernel(theta)
+            prior = self.terms.mean(kernel, z), gram(kernel)
 
             def sweep(own: Sites, _: None) -> tuple[Sites, Value]:
-                value, normalisers, own = _evaluate(theta, kernel, matrix, likelihood, own)
+                value, normalisers, own = _evaluate(theta, kernel, prior, likelihood, own)
                 return own, value - normalisers
 
             return lax.scan(sweep, own, length=likelihood.sweeps + 1)[1][-1]
@@ -56,8 +56,9 @@ class MarginalLikelihood(NamedTuple):
         A sampler moves slowly, so one sweep a step keeps them converged. At a fixed point of
         expectation propagation the gradient does not depend on how the sites move.
         """
-        (gram, own, rows), kernel = self._block(sites, step), self.kernel(theta)
-        value, normalisers, own = _evaluate(theta, kernel, gram(kernel), likelihood, own)
+        (gram, z, own, rows), kernel = self._block(sites, step), self.kernel(theta)
+        prior = self.terms.mean(kernel, z), gram(kernel)
+        value, normalisers, own = _evaluate(theta, kernel, prior, likelihood, own)
         if rows is not None:
             own = jax.tree.map(lambda leaf, new: leaf.at[rows].set(new), sites, own)
         value -= lax.stop_gradient(normalisers)
@@ -65,12 +66,12 @@ class MarginalLikelihood(NamedTuple):
 
     def _block(
         self, sites: Sites, index: Array
-    ) -> tuple[Callable[[Kernel], Gram], Sites, Array | None]:
+    ) -> tuple[Callable[[Kernel], Gram], Features, Sites, Array | None]:
         if self.gram:
-            return self.gram, sites, None
+            return self.gram, self.z, sites, None
         rows = (index * BLOCK + jnp.arange(BLOCK)) % _rows_used(sites)
         z, own = jax.tree.map(lambda leaf: leaf[rows], (self.z, sites))
-        return self.terms.between(z, z), own, rows
+        return self.terms.between(z, z), z, own, rows
 
     def _exponent(self, likelihood: Likelihood, sites: Sites) -> Value:
         blocks = jnp.minimum(_rows_used(sites) / BLOCK, _MOST_EXPONENT)
@@ -82,14 +83,19 @@ def _rows_used(sites: Sites) -> Int[Array, ""]:
 
 
 def _evaluate(
-    theta: Hyperparameters, kernel: Kernel, gram: Gram, likelihood: Likelihood, sites: Sites
+    theta: Hyperparameters,
+    kernel: Kernel,
+    prior: tuple[Array | float, Gram],
+    likelihood: Likelihood,
+    sites: Sites,
 ) -> tuple[Value, Value, Sites]:
     """-log of the pseudo-observations' density, the sites' log normalisers, and updated sites."""
     likelihood = likelihood.at(theta[0], sites)
-    values, log_jacobian = likelihood.observations(sites)
+    (values, log_jacobian), (mean, gram) = likelihood.observations(sites), prior
     log_determinant, quadratic, cavity = gaussian_terms(
-        gram, sites.weight > 0, values, sites.variance(kernel.noise)
+        gram, sites.weight > 0, values - mean, sites.variance(kernel.noise)
     )
+    cavity = cavity._replace(mean=mean + cavity.mean)
     return (
         (likelihood.independent_outputs * log_determinant + quadratic) / 2 - log_jacobian,
         likelihood.log_site_normalisers(sites, cavity, kernel.noise),

@@ -10,12 +10,13 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxpretrain.core.floats import divide
 from jaxpretrain.core.struct import Scalar, Struct
 from jaxpretrain.core.types import Features
-from jaxpretrain.heads.gp.kernel import Kernel, Terms, split
+from jaxpretrain.heads.gp.indicators import indicator_scale
+from jaxpretrain.heads.gp.kernel import GUESSES, Kernel, Terms, split
 from jaxpretrain.numerics.embeddings import VIEWS
 from jaxpretrain.numerics.marginals import group_sizes
 
 # In the non-centred parameterisation: the prior is standard normal. The first entry belongs to the
-# likelihood, and the last ones are the columns' ARD logits.
+# likelihood, and the last ones are the columns' ARD logits and any trust in a proxy.
 Hyperparameters = Float[Array, " hyperparameters"]
 Normal = tuple[Scalar, Scalar]
 
@@ -38,13 +39,13 @@ class KernelPrior(Struct):
         scale: a factor on every amplitude.
         noise: the variance of a label about the latent function.
         ard_spread: the deviation of the columns' ARD logits. A large one lets few columns dominate.
-        dependence: not a logarithm: the slope of a column's ARD logit on how strongly it correlates
-            with the others in the unlabeled rows.
         cluster_exponent: not a logarithm: the amplitude of "clusters" grows with this power of how
             strongly the unlabeled rows cluster. Classes often follow clusters; real values do not.
         warp: for real labels, from 0 to 1: how far the labels' scale may be warped.
         outlier_threshold: for real labels: the leave-one-out error, in predicted deviations, from
             which a label counts as an outlier. Infinity trusts every label.
+        trust: not a logarithm: how far a proxy's guess at the classes is taken at its word. At 1
+            its probabilities are the prior mean of the classes' indicators.
 
     >>> prior = jp.KernelPrior.default(None).replace(noise=(-6.0, 0.5))
     >>> jp.GaussianProcess(prior=prior).prior.rbf["columns"]
@@ -57,10 +58,10 @@ class KernelPrior(Struct):
     scale: Normal
     noise: Normal
     ard_spread: Normal
-    dependence: Normal = (0.3, 0.4)
     cluster_exponent: Scalar = 0.0
     warp: Scalar = 1.0
     outlier_threshold: Scalar = 4.5
+    trust: Normal = (1.2, 0.6)
 
     @classmethod
     def default(cls, classes: int | None) -> Self:
@@ -73,6 +74,7 @@ class KernelPrior(Struct):
                     "residuals": (-2.0, 2.0),
                     "clusters": (-2.5, 2.0),
                     **dict.fromkeys(VIEWS, (-2.0, 1.5)),
+                    "proxy": (-1.0, 1.5),
                     "other": (-2.5, 1.5),
                 },
                 rbf={"columns": (-1.5, 1.5), "ranks": (-2.0, 1.5), "residuals": (-2.0, 1.5)},
@@ -95,6 +97,7 @@ class KernelPrior(Struct):
                 "vectors": (-2.5, 1.5),
                 "principal": (-0.5, 1.2),
                 "neighbours": (-1.0, 1.5),
+                "proxy": (-1.0, 1.5),
                 "other": (-2.5, 1.5),
             },
             rbf={"columns": (-1.0, 1.5), "ranks": (-1.0, 1.5), "residuals": (-3.0, 1.5)},
@@ -113,34 +116,37 @@ class KernelPrior(Struct):
         linear = [self.linear.get(name.split()[0], self.linear["other"]) for name in terms.names]
         rbf = [self.rbf[name] for name in terms.rbf_names]
         lengths = [self.inverse_squared_length[name] for name in terms.rbf_names]
-        return [self.dependence, self.scale, self.noise, self.ard_spread, *linear, *rbf, *lengths]
+        return [self.scale, self.noise, self.ard_spread, *linear, *rbf, *lengths]
 
     def _size(self, terms: Terms) -> int:
-        return 1 + len(self._normals(terms)) + terms.columns
+        return 1 + len(self._normals(terms)) + terms.columns + (GUESSES in terms.names)
 
     def _kernels(
-        self, terms: Terms, z: Features, groups: Int[Array, " d"]
+        self, terms: Terms, z: Features, groups: Int[Array, " d"], classes: int | None
     ) -> tuple[Callable[[Hyperparameters], Kernel], Bool[Array, " d"]]:
         """The map from hyperparameters to a kernel, and which columns vary among the rows `z`."""
         parts = split(terms.blocks, z)
         varies = jnp.ptp(parts["columns"], axis=0) > ROUNDING
         sizes = group_sizes(varies, groups)
-        dependence = parts["dependence"][0] if "dependence" in parts else 0
         means, deviations = jnp.array(self._normals(terms), z.dtype).T
         if "strength" in parts:
-            shift = self.cluster_exponent * jnp.sum(jnp.log(parts["strength"][0].clip(1e-3)))
-            means = means.at[4 + terms.names.index("clusters")].add(shift.astype(z.dtype))
+            shift = self.cluster_exponent * jnp.log(parts["strength"][0, 0].clip(1e-3))
+            means = means.at[3 + terms.names.index("clusters")].add(shift.astype(z.dtype))
 
         def kernel(theta: Hyperparameters) -> Kernel:
             drawn = means + deviations * theta[1 : 1 + len(means)]
-            scale, noise, spread = jnp.exp(drawn[1:4])
-            linear, smooth = jnp.split(jnp.exp(drawn[4:]), [len(terms.names)])
+            scale, noise, spread = jnp.exp(drawn[:3])
+            linear, smooth = jnp.split(jnp.exp(drawn[3:]), [len(terms.names)])
             rbf, inverse_squared_length = jnp.split(smooth, 2)
             # A softmax over the groups of columns that vary.
-            logits = spread * theta[1 + len(means) :][groups] + drawn[0] * dependence
+            logits = spread * theta[1 + len(means) :][groups]
             logits = jnp.where(varies, logits, -1e4)
             odds = varies * jnp.exp(logits - lax.stop_gradient(jnp.max(logits)))
             ard = divide(odds, jnp.sum(divide(odds, sizes)))
-            return Kernel(scale * linear, scale * rbf, inverse_squared_length, ard, noise)
+            trust = None
+            if classes and GUESSES in parts:
+                trust = (self.trust[0] + self.trust[1] * theta[-1]) * indicator_scale(classes)
+                trust = jnp.full(classes, trust, z.dtype)
+            return Kernel(scale * linear, scale * rbf, inverse_squared_length, ard, noise, trust)
 
         return kernel, varies

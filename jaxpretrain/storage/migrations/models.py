@@ -9,7 +9,10 @@ from collections.abc import Callable
 import numpy as np
 
 from jaxpretrain.storage import names
-from jaxpretrain.storage.packing import FORMAT_VERSION, Arrays, Json, pack
+from jaxpretrain.storage.packing import Arrays, Json, pack
+
+# Changes one object's JSON in place.
+Step = Callable[[Json, Arrays], object]
 
 # For a stored name: each field's former name, and today's.
 _RENAMED = {
@@ -44,7 +47,10 @@ def upgrade_model(content: Json, arrays: Arrays, version: int) -> Json:
     """A model file's JSON in today's format. The arrays that it needs are added to `arrays`."""
     if version == 1:
         content = _from_version_1(content)
-    return _upgraded(content, arrays) if version < FORMAT_VERSION else content
+    for last, step in ((2, _from_version_2), (3, _from_version_3)):
+        if version <= last:
+            content = _upgraded(content, arrays, step)
+    return content
 
 
 def stored_kind(content: Json, version: int) -> Json:
@@ -66,22 +72,35 @@ def object_node(stored_name: str, /, **fields: Json) -> Json:
     return {"kind": {"ours": stored_name}, "fields": fields}
 
 
-def _upgraded(node: Json, arrays: Arrays) -> Json:
-    """Each object after those within it, so that a step finds its parts in today's format."""
+def _upgraded(node: Json, arrays: Arrays, step: Step) -> Json:
+    """Each object after those within it, so that a step finds its parts already upgraded."""
     if isinstance(node, list):
-        return [_upgraded(item, arrays) for item in node]
+        return [_upgraded(item, arrays, step) for item in node]
     if not isinstance(node, dict):
         return node
     node = {
-        key: {name: _upgraded(item, arrays) for name, item in dict(part).items()}
+        key: {name: _upgraded(item, arrays, step) for name, item in dict(part).items()}
         if key in ("fields", "fitted", "attributes")
-        else _upgraded(part, arrays)
+        else _upgraded(part, arrays, step)
         for key, part in node.items()
     }
     if "type" in node:  # version 1
         node["kind"] = {"ours": node.pop("type")}
-    if "kind" not in node or "fields" not in node:
-        return node
+    if "kind" in node and "fields" in node:
+        step(node, arrays)
+    return node
+
+
+def _from_version_3(node: Json, arrays: Arrays) -> None:
+    """The ARD prior had a slope on each column's dependence: the second hyperparameter."""
+    name, fields = dict(node["kind"]).get("ours"), node["fields"]
+    if name == "KernelPrior":
+        fields.pop("dependence", None)
+    if name == "ProcessParams" and (theta := fields["hyperparameters"]):
+        arrays[theta["array"]] = np.delete(arrays[theta["array"]], 1, axis=-1)
+
+
+def _from_version_2(node: Json, arrays: Arrays) -> None:
     name = dict(node["kind"]).get("ours", "")
     if {"chains", "steps", "anchors", "blocks"} <= node["fields"].keys():
         name = "GaussianProcess"  # or a user's subclass of it
@@ -89,7 +108,6 @@ def _upgraded(node: Json, arrays: Arrays) -> Json:
     node["fields"] = {renamed.get(field, field): item for field, item in node["fields"].items()}
     if name in _STEPS:
         _STEPS[name](node, arrays)
-    return node
 
 
 def _estimator(node: Json, arrays: Arrays) -> None:
@@ -182,7 +200,7 @@ def _density(node: Json, arrays: Arrays) -> None:
         node["fitted"].setdefault("_evidence", None)
 
 
-_STEPS: dict[str, Callable[[Json, Arrays], object]] = {
+_STEPS: dict[str, Step] = {
     "PretrainedClassifier": _estimator,
     "PretrainedRegressor": _estimator,
     "TableModel": _table_model,

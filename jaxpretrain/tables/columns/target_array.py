@@ -34,6 +34,19 @@ def infer_task(y: Targets) -> str:
     return "classification" if few and (labels % 1 == 0).all() else "regression"
 
 
+def holds_amounts(cells: pd.Series, named: float | None) -> bool:
+    """Whether a proxy is a quantity, such as a probability, and not a category.
+
+    Args:
+        named: the share of its cells that name a class, or None if the target is real.
+    """
+    if cells.dtype.kind not in "iuf":
+        return False
+    if named is None or (cells.dropna() % 1 != 0).any():
+        return True
+    return named < 0.5 and infer_task(cells) == "regression"
+
+
 def suspected_sentinel(values: np.ndarray) -> str | None:
     """A number such as -1 or -999 that is too common among real values to be one of them."""
     for mark in (-1, -9, -99, -999, -9999):

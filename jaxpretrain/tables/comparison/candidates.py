@@ -13,12 +13,14 @@ from jaxpretrain.core.checks import check_choice
 from jaxpretrain.core.types import Key, Seed
 from jaxpretrain.heads import Blend
 from jaxpretrain.learners.base import Learner
+from jaxpretrain.learners.padding import LEAST_LABELS
 from jaxpretrain.learners.two_phase import TwoPhase
 from jaxpretrain.models import Ensemble
 from jaxpretrain.tables.comparison.peers import Peer, from_estimator, outside_baselines
 from jaxpretrain.tables.comparison.ranking import (
     BEST,
     LABELS_ONLY,
+    NO_PROXY,
     ON_TFIDF,
     ON_VECTORS,
     PRETRAINED,
@@ -34,8 +36,8 @@ _ONE_KIND = {
     "mixtures only": ("clusters", "clusters and kernel", "kernel and clusters"),
 }
 _RIDGES = {"kernel": ("kernel",), "linear + kernel": ("linear", "logistic", "kernel")}
-# They are quick enough at this size that one compilation can serve every smaller budget.
-_RIDGE_LABELS = 256
+# Budgets up to one of these share a compilation. The ridges are quick enough to need only the last.
+_SHARED_SIZES = (128, 256)
 
 
 @runtime_checkable
@@ -43,6 +45,7 @@ class HasPipeline(Protocol):
     """An estimator that is a `Pipeline` underneath, so that its draws can share a pretraining."""
 
     random_state: Seed
+    proxy: str | None
 
     def as_pipeline(self, classes: int | None) -> Pipeline: ...
 
@@ -79,14 +82,16 @@ def candidates(
     train: Int[np.ndarray, " m"],
     added: Mapping[str, Learner | BaseEstimator],
     baselines: Collection[str] | None,
+    budgets: list[int],
     seed: int,
 ) -> tuple[Pretrained, dict[str, Candidate]]:
     """The training rows as the default pipeline encodes them, and each candidate by name."""
-    for name in added.keys() & {LABELS_ONLY, BEST}:
+    for name in added.keys() & {LABELS_ONLY, BEST, NO_PROXY}:
         raise ValueError(f"The name {name!r} is taken. Give your learner another.")
     weight, (first, second) = np.bincount(train, minlength=len(data.y)), phase_keys(seed)
     weight, classes = weight.astype(float), data.classes
-    default = pipeline.prepare(first, data.table, weight)
+    sizes = tuple(max(LEAST_LABELS, *(n * (n <= most) for n in budgets)) for most in _SHARED_SIZES)
+    default = pipeline.prepare(first, data.table, weight).replace(label_sizes=sizes)
 
     def on_default_columns(peer: Peer) -> Candidate:
         return Candidate(default.replace(learner=peer), second, True, peer.semi_supervised)
@@ -102,7 +107,7 @@ def candidates(
     def ridge(blocks: tuple[str, ...], is_baseline: bool) -> Candidate:
         model = Ensemble(missing=default.encoded.encoding.encoder.missing)
         learner = TwoPhase(model, Blend(classes, blocks))
-        own = default.replace(learner=learner, least_labels=_RIDGE_LABELS)
+        own = default.replace(learner=learner, label_sizes=sizes[-1:])
         return Candidate(own, second, is_baseline, not is_baseline)
 
     main = given(added[PRETRAINED]) if PRETRAINED in added else Candidate(default, second, False)
@@ -113,6 +118,10 @@ def candidates(
             main, pretrained=alone, is_baseline=True, semi_supervised=False
         ),
     }
+    if data.proxy is not None:
+        chosen[NO_PROXY] = chosen[PRETRAINED]
+        helped = main.pretrained.with_proxy(data.proxy, data.names)
+        chosen[PRETRAINED] = dataclasses.replace(chosen[NO_PROXY], pretrained=helped)
     peers = outside_baselines(classes, len(default.encoded.rows), seed)
     built_in = {name: on_default_columns(peer) for name, peer in peers.items()}
     if peer := on_vectors(default.encoded, classes):
@@ -146,6 +155,8 @@ def _our_estimator(
     """The estimator's own pipeline and keys, on the table as the user gave it."""
     if is_classifier(estimator) != bool(data.classes):
         raise ValueError(f"The task is {data.task}, which {estimator!r} does not do.")
+    if estimator.proxy is not None:
+        raise ValueError("Give proxy= to compare itself, and not to an estimator among learners.")
     own = estimator.as_pipeline(data.classes)
     own = dataclasses.replace(
         own,

@@ -23,6 +23,9 @@ _SUBJECT = re.compile(
 )
 _NEAR_ROWS, _FAR_ROWS, _LEAST_LABELS = 4000, 600, 40
 _LEAK, _IMBALANCE = 0.97, 0.8
+# A category with so many values, whose rows agree this well on their label, may name subjects.
+_SUBJECT_LEVELS, _SUBJECT_AGREEMENT = 15, 0.5
+MOST_ROWS = 20_000
 
 
 class Column(NamedTuple):
@@ -64,28 +67,16 @@ def diagnose(
                 "The labeled rows lie in small clumps that each share a label, as several rows of "
                 f"one subject do. If so, every score is too high and the verdict is void: {GROUP}."
             )
+    named = [] if grouped else subjects(columns, y, classify)
     for column in columns:
-        levels = len(np.unique(column.ranks))
-        # Neighbours in one column's order, with equal cells in a random order.
-        ordered = y[np.lexsort((rng.random(len(y)), column.ranks))]
-        same = np.diff(np.sort(column.ranks)) == 0
-        pairs = same if column.is_category else np.ones(len(same), bool)
-        predicts = (
-            pairs.sum() > len(y) / 3
-            and _agreement(ordered[1:][pairs], ordered[:-1][pairs], classify, y) > _LEAK
-        )
-        repeats = 6 <= levels <= 0.85 * len(y)
-        many = levels > 2 * len(np.unique(y)) if classify else True
+        ordered, agreement = _along(column, y, classify)
         if column.is_date and not timed:
             yield (
                 f"Column {column.name!r} holds dates. If the model will predict later rows, pass "
                 f"--time {column.name!r} (time= in Python), so that it is tested on later rows."
             )
-        elif (
-            not grouped
-            and repeats
-            and (_SUBJECT.fullmatch(column.name) or (predicts and many and column.is_category))
-        ):
+        elif column.name in named:
+            levels = len(np.unique(column.ranks))
             yield (
                 f"Column {column.name!r} looks like a subject: {levels:,} values, each on several "
                 f"rows. To score on new subjects, pass --group {column.name!r} (groups= in Python)."
@@ -93,12 +84,43 @@ def diagnose(
         elif (
             column.used
             and len(y) >= _LEAST_LABELS
-            and (predicts or _sorts_classes(ordered, classify))
+            and (agreement > _LEAK or _sorts_classes(ordered, classify))
         ):
             yield (
                 f"Column {column.name!r} alone predicts the target almost perfectly. If it is not "
                 f"known when you predict, it gives the target away: --drop {column.name!r}."
             )
+
+
+def subjects(columns: list[Column], y: Labels, classify: bool) -> list[str]:
+    """The columns that seem to name a subject, by their name or by the labels that they give."""
+
+    def is_subject(column: Column) -> bool:
+        levels = len(np.unique(column.ranks))
+        if column.is_date or not 6 <= levels <= 0.85 * len(y):
+            return False
+        many = column.is_category and (not classify or levels > 2 * len(np.unique(y)))
+        least = _SUBJECT_AGREEMENT if levels >= _SUBJECT_LEVELS else _LEAK
+        return bool(_SUBJECT.fullmatch(column.name)) or (
+            many and _along(column, y, classify)[1] > least
+        )
+
+    return [column.name for column in columns if is_subject(column)]
+
+
+def codes_of(table: AnyTable, name: str) -> Codes:
+    """A number for each value of the column that `describe` calls `name`."""
+    cells = next(cells for own, cells in named_columns(table) if str(own) == name)
+    return pd.factorize(pd.Series(cells).astype(str), use_na_sentinel=False)[0]
+
+
+def _along(column: Column, y: Labels, classify: bool) -> tuple[Labels, float]:
+    """The labels in a column's order, and how well neighbours agree. Equal cells are shuffled."""
+    ordered = y[np.lexsort((np.random.default_rng(0).random(len(y)), column.ranks))]
+    pairs = (np.diff(np.sort(column.ranks)) == 0) | (not column.is_category)
+    if pairs.sum() <= len(y) / 3:
+        return ordered, 0.0
+    return ordered, _agreement(ordered[1:][pairs], ordered[:-1][pairs], classify, y)
 
 
 def imbalance(y: Codes, auc: str) -> Iterator[str]:

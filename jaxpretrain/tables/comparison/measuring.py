@@ -1,22 +1,32 @@
-"""Every learner on every draw of labels, within one fold."""
+"""Every learner on every draw of labels, in every fold."""
 
+import dataclasses
+import functools
 import itertools
-from collections.abc import Callable
+import operator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int, Num
 from threadpoolctl import ThreadpoolController
 
-from jaxpretrain.runtime.threads import in_threads
+from jaxpretrain.learners.base import has_two_steps
+from jaxpretrain.learners.two_phase import TwoPhaseFit
+from jaxpretrain.runtime.threads import in_threads, thread_count
 from jaxpretrain.tables.columns.cells import Matrix
 from jaxpretrain.tables.comparison.candidates import Candidate
 from jaxpretrain.tables.comparison.metrics import METRICS, metrics_for
 from jaxpretrain.tables.comparison.ranking import PRETRAINED
 from jaxpretrain.tables.fit import TableFit
 from jaxpretrain.tables.partly_labeled import PartlyLabeled
+from jaxpretrain.tables.pipeline import Pretrained
 
-_SHUFFLED_ROWS = 256
+# Over all folds. Fewer rows would leave the order of the leading columns to chance.
+_SHUFFLED_ROWS = 384
+_BATCH_STEP = 64
+# How many jobs may pass one that is compiling.
+_AHEAD = 100
 
 
 class Measured(NamedTuple):
@@ -25,50 +35,103 @@ class Measured(NamedTuple):
     picture: Float[np.ndarray, "test 2"]
 
 
-def measure(
-    data: PartlyLabeled,
-    test: Int[np.ndarray, " test"],
-    plan: list[list[np.ndarray]],
-    candidates: dict[str, Candidate],
-    all_test_labels: Num[np.ndarray, " tested"],
-    advance: Callable[[int], None],
-) -> Measured:
-    """Score each candidate on each draw of `plan`, which has a list of draws for each budget."""
-    draws, pools = list(itertools.chain(*plan)), ThreadpoolController()
-    tables = {id(c.pretrained.encoded): c.pretrained.encoded for c in candidates.values()}
-    encoded = {place: table.features(test) for place, table in tables.items()}
-    test_x = {name: encoded[id(c.pretrained.encoded)] for name, c in candidates.items()}
+class FoldTrials:
+    """Each candidate on each draw of `plan`, which has a list of draws for each budget."""
 
-    def score(job: tuple[np.ndarray, str]) -> tuple[np.ndarray, TableFit | None]:
-        (drawn, name), fit = job, None
+    def __init__(
+        self,
+        data: PartlyLabeled,
+        test: Int[np.ndarray, " test"],
+        plan: list[list[np.ndarray]],
+        candidates: dict[str, Candidate],
+        all_test_labels: Num[np.ndarray, " tested"],
+    ) -> None:
+        self._data, self._test, self._plan = data, test, plan
+        self._candidates, self._tested = candidates, all_test_labels
+        self._represented: dict[int, np.ndarray] = {}
+        self._pools = ThreadpoolController()
+        inputs = {_input_of(c.pretrained): c.pretrained for c in candidates.values()}
+        self._x = {key: pretrained.features(test) for key, pretrained in inputs.items()}
+        self._metrics = [METRICS[metric] for metric in metrics_for(data.task)]
+        shape = len(plan), len(plan[0]), len(candidates), len(self._metrics), len(test)
+        columns = len(candidates[PRETRAINED].pretrained.encoded.encoding.encoder.names)
+        self.measured = Measured(np.empty(shape), np.zeros(columns), np.zeros((len(test), 2)))
+
+    def jobs(self) -> Iterator[Callable[[], bool]]:
+        """Each fills its part of `measured`, and says if it was the pretrained learner's.
+
+        Every kind and size comes early, so that some threads compile while others compute.
+        """
+        budgets, draws = map(range, self.measured.values.shape[:2])
+        for draw, budget, learner in itertools.product(draws, budgets[::-1], self._candidates):
+            yield functools.partial(self._trial, budget, draw, learner)
+
+    def _trial(self, budget: int, draw: int, name: str) -> bool:
+        data, drawn, fit = self._data, self._plan[budget][draw], None
+        candidate, place = self._candidates[name], list(self._candidates).index(name)
+        x = self._x[_input_of(candidate.pretrained)]
         if data.classes and not np.ptp(data.y[drawn]):
-            predicted = np.eye(data.classes)[np.full(len(test), data.y[drawn[0]])]
+            predicted = np.eye(data.classes)[np.full(len(x), data.y[drawn[0]])]
         else:
-            with pools.limit(limits=1, user_api="openmp"):
-                fit = candidates[name].fit(drawn, data.y[drawn])
-                predicted = fit.outputs(test_x[name])
+            with self._pools.limit(limits=1, user_api="openmp"):
+                fit = candidate.fit(drawn, data.y[drawn])
+                predicted = self._outputs(candidate.pretrained, fit, x)
         if not np.isfinite(predicted).all():
             raise ValueError(f"{name!r} predicts NaN. Look for extreme values in the table.")
-        predicted = predicted if data.classes else predicted[:, 0]
-        metrics = [METRICS[metric] for metric in metrics_for(data.task)]
-        return np.array([m.values(data.y[test], predicted, all_test_labels) for m in metrics]), fit
+        y, predicted = data.y[self._test], predicted if data.classes else predicted[:, 0]
+        values = [metric.values(y, predicted, self._tested) for metric in self._metrics]
+        self.measured.values[budget, draw, place] = values
+        if (name, budget, draw) == (PRETRAINED, len(self._plan) - 1, 0):
+            self.measured.picture[:] = _picture(self._representation(candidate.pretrained, fit, x))
+            if fit is not None:
+                shuffled = x[: max(_SHUFFLED_ROWS * len(x) // len(self._tested), 1)]
+                self.measured.importance[:] = fit.importances(shuffled)
+        return name == PRETRAINED
 
-    # Small jobs of every kind in turn, so that one thread compiles while another computes.
-    jobs, values = list(itertools.product(draws, candidates)), []
-    for (_, name), (scored, fit) in zip(jobs, in_threads(score, jobs), strict=True):
-        values.append(scored)
-        advance(name == PRETRAINED)
-        if name == PRETRAINED:
-            last = fit
-    x, shape = test_x[PRETRAINED], (len(plan), len(plan[0]), len(candidates), *values[0].shape)
-    columns = len(candidates[PRETRAINED].pretrained.encoded.encoding.encoder.names)
-    importance = np.zeros(columns) if last is None else last.importances(x[:_SHUFFLED_ROWS])
-    return Measured(np.reshape(values, shape), importance, _picture(last, x))
+    def _outputs(self, pretrained: Pretrained, fit: TableFit, x: Matrix) -> np.ndarray:
+        if type(fit.fit) is not TwoPhaseFit:
+            return fit.outputs(x)
+        return _in_one_batch(fit, x).phases()[1].outputs(self._representation(pretrained, fit, x))
+
+    def _representation(self, pretrained: Pretrained, fit: TableFit | None, x: Matrix) -> Matrix:
+        """Of the test rows. The heads on one pretraining share it."""
+        if fit is None or not hasattr(fit.fit, "transform"):
+            return x
+        if type(fit.fit) is not TwoPhaseFit:
+            return fit.apply_encoded("transform", x)
+        model = _in_one_batch(fit, x).phases()[0]
+        if pretrained.labeled_only or not has_two_steps(pretrained.learner):
+            return model.apply_encoded("transform", x)
+        if (shared := id(pretrained.solution())) not in self._represented:
+            self._represented[shared] = model.apply_encoded("transform", x)
+        return self._represented[shared]
 
 
-def _picture(fit: TableFit | None, x: Matrix) -> Float[np.ndarray, "n 2"]:
+def measure(folds: Iterable[FoldTrials], advance: Callable[[int], None]) -> list[Measured]:
+    """Run the folds' jobs as one queue. A fold is made only as the one before it nears its end."""
+    measured = list[Measured]()
+
+    def jobs() -> Iterator[Callable[[], bool]]:
+        for fold in folds:
+            measured.append(fold.measured)
+            yield from fold.jobs()
+
+    # More threads than cores, since some wait for a compilation, and others for Python's lock.
+    for counted in in_threads(operator.call, jobs(), thread_count() + 2, _AHEAD):
+        advance(counted)
+    return measured
+
+
+def _input_of(pretrained: Pretrained) -> tuple[int, int]:
+    return id(pretrained.encoded), id(pretrained.proxy)
+
+
+def _in_one_batch(fit: TableFit, x: Matrix) -> TableFit:
+    return dataclasses.replace(fit, batch=len(x) + -len(x) % _BATCH_STEP)
+
+
+def _picture(z: Matrix) -> Float[np.ndarray, "n 2"]:
     """The two leading principal components of the rows' representation."""
-    z = fit.apply_encoded("transform", x) if fit and hasattr(fit.fit, "transform") else x
     z = np.nan_to_num(np.asarray(z, float))
     left, values, _ = np.linalg.svd(np.pad(z - z.mean(axis=0), ((0, 1), (0, 1))), False)
     return (left * values)[:-1, :2]

@@ -5,11 +5,10 @@ AUC that gives DeLong's variance.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Num
-from scipy import stats
 
 Truth = Num[np.ndarray, " n"]
 # The labels of all test rows, over the folds.
@@ -22,6 +21,7 @@ Values = Float[np.ndarray, " n"]
 LEAST_PROBABILITY = 1e-3
 # One wild fit must not swamp the mean over draws.
 LEAST_R2 = -1.0
+_ENDS: tuple[Literal["left", "right"], ...] = ("left", "right")
 
 
 def _accuracy(y: Truth, probabilities: Prediction, tested: Tested) -> Values:
@@ -41,9 +41,11 @@ def _auc(y: Truth, probabilities: Prediction, tested: Tested) -> Values:
     total = np.zeros(len(y))
     for label in present:
         own, scores = y == label, probabilities[:, label]
-        beaten = stats.rankdata(scores)
+        beaten = np.empty(len(y))
         for side in (own, ~own):
-            beaten[side] -= stats.rankdata(scores[side])
+            # How many of the other side each row beats. A tie counts a half.
+            others = np.sort(scores[~side])
+            beaten[side] = sum(others.searchsorted(scores[side], end) for end in _ENDS) / 2
         placement = np.where(own, beaten / np.sum(~own), 1 - beaten / own.sum())
         area = placement[own].mean()
         total += area + (placement - area) / np.where(own, own.mean(), 1 - own.mean())

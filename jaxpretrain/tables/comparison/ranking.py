@@ -9,6 +9,7 @@ from jaxpretrain.inference.curves import interval
 from jaxpretrain.tables.comparison.metrics import Metric
 
 PRETRAINED, LABELS_ONLY, BEST = "pretrained", "labels only", "best baseline"
+NO_PROXY = "without the proxy"
 ON_TFIDF, ON_VECTORS = "linear on TF-IDF", "linear on vectors"
 # A difference below half a point of accuracy, or of R^2, is not worth a verdict.
 _NEGLIGIBLE = 0.005
@@ -27,6 +28,11 @@ class Ranking(NamedTuple):
     @property
     def gain(self) -> Range:
         return mean_gap(self.signed_score(PRETRAINED), self.best(self.baselines))
+
+    @property
+    def from_pretraining(self) -> Range:
+        """What the unlabeled rows add by themselves, with any proxy's gain set apart."""
+        return self.lead(NO_PROXY if NO_PROXY in self.learners else PRETRAINED, LABELS_ONLY)
 
     @property
     def verdict(self) -> str:

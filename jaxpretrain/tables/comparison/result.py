@@ -11,6 +11,7 @@ from jaxpretrain.tables.comparison.metrics import METRICS, metrics_for
 from jaxpretrain.tables.comparison.ranking import (
     BEST,
     LABELS_ONLY,
+    NO_PROXY,
     ON_TFIDF,
     ON_VECTORS,
     PRETRAINED,
@@ -103,7 +104,12 @@ class Comparison:
     @property
     def from_pretraining(self) -> Range:
         """What the unlabeled rows add: the pretrained learner over the same one with none."""
-        return self.lead(PRETRAINED, LABELS_ONLY)
+        return self._ranking.from_pretraining
+
+    @property
+    def from_proxy(self) -> Range:
+        """What a proxy adds: the pretrained learner over the same one without it."""
+        return self.lead(PRETRAINED, NO_PROXY)
 
     @property
     def from_encoder(self) -> Range:
@@ -168,7 +174,7 @@ class Comparison:
     @property
     def parts(self) -> dict[str, str]:
         """The sources of the gain in words, where they were measured."""
-        gaps = {"From the outside encoder": self.from_encoder}
+        gaps = {"From the outside encoder": self.from_encoder, "From the proxy": self.from_proxy}
         gaps |= {"From the unlabeled rows": self.from_pretraining, "From the head": self.from_head}
         rival = f"Against {self._semi_supervised_peer}, which also uses unlabeled rows"
         gaps[rival] = self.over_semi_supervised
@@ -186,8 +192,8 @@ class Comparison:
     def summary(self) -> dict[str, Any]:
         """Return every figure, as JSON values."""
         names = """verdict sentence recommendation warnings task metric gain from_pretraining
-        from_head from_encoder over_semi_supervised budgets curves labels_saved design class_counts
-        leading_columns"""
+        from_head from_encoder from_proxy over_semi_supervised budgets curves labels_saved design
+        class_counts leading_columns"""
         metrics = {}
         for name in self.by_metric:
             other = self.by(name)

@@ -10,18 +10,20 @@ from sklearn.base import BaseEstimator
 from jaxpretrain.core.checks import check_choice, check_count
 from jaxpretrain.core.types import RowSelection, TableLike, Targets
 from jaxpretrain.learners.base import Learner
+from jaxpretrain.runtime.compiling import small_job
 from jaxpretrain.runtime.progress import progress_bar
 from jaxpretrain.runtime.threads import one_blas_thread
 from jaxpretrain.tables.columns.cells import sample
 from jaxpretrain.tables.columns.vectors import Embed
 from jaxpretrain.tables.comparison import diagnostics
-from jaxpretrain.tables.comparison.candidates import candidates
-from jaxpretrain.tables.comparison.measuring import Measured, measure
+from jaxpretrain.tables.comparison.candidates import Candidate, candidates
+from jaxpretrain.tables.comparison.measuring import FoldTrials, measure
 from jaxpretrain.tables.comparison.metrics import METRICS, constant_guess, metrics_for
 from jaxpretrain.tables.comparison.ranking import PRETRAINED
 from jaxpretrain.tables.comparison.result import Comparison
 from jaxpretrain.tables.comparison.splits import (
     MOST_BUDGET,
+    Fold,
     choose_budgets,
     make_folds,
     stratified_order,
@@ -30,11 +32,13 @@ from jaxpretrain.tables.comparison.statistics import Scored, bootstrap
 from jaxpretrain.tables.design_columns import read_groups, read_times
 from jaxpretrain.tables.encoding import EncodedTable
 from jaxpretrain.tables.partly_labeled import PartlyLabeled, TooFewRandomLabels
-from jaxpretrain.tables.pipeline import Pipeline
+from jaxpretrain.tables.pipeline import Pipeline, Pretrained
 
 LEAST_LABELS = 12
 MOST_DRAWS = 5000
-_LEADING_COLUMNS, _DIAGNOSED_ROWS = 8, 20_000
+# Up to here, optimised programs do not win back the time that their compilation takes.
+_FEW_DRAWS = 12
+_LEADING_COLUMNS = 8
 
 
 def compare(
@@ -54,6 +58,7 @@ def compare(
     column_kinds: Mapping[str | int, str] | None = None,
     suggested: RowSelection = None,
     embed: Embed = None,
+    proxy: str | Targets = None,
 ) -> Comparison:
     """Return a `Comparison`: what pretraining gains on a table, against the best baseline.
 
@@ -77,6 +82,8 @@ def compare(
         suggested: the positions of labeled rows that were not drawn at random, such as those from
             `suggest`. They are trained on, and never tested on.
         embed: a pretrained encoder, as for `PretrainedRegressor`.
+        proxy: a column's name, or (rows,): cheap guesses at y, such as a language model's. The
+            pretrained learner learns to predict them, and no other learner sees them.
 
     >>> x = np.random.default_rng(0).normal(size=(90, 2))
     >>> own = {"pretrained": jp.TwoPhase(jp.Raw(), jp.Linear())}
@@ -90,7 +97,7 @@ def compare(
         raise ValueError(f"draws={draws} is above the limit of {MOST_DRAWS}.")
     if task is None and metric in METRICS:
         task = METRICS[metric].task
-    data = PartlyLabeled.read(X, y, task)
+    data = PartlyLabeled.read(X, y, task, proxy=proxy)
     known, random = data.y[data.labeled], data.drawn_at_random(suggested)
     if suggested is not None and random.sum() < LEAST_LABELS:
         raise TooFewRandomLabels("A comparison", LEAST_LABELS, random.sum())
@@ -123,16 +130,21 @@ def compare(
     pipeline = Pipeline(column_kinds=column_kinds, embed=embed, classes=data.classes)
     tested = data.y[np.concatenate([fold.test for fold in folds])]
 
-    measured = list[Measured]()
+    def candidates_on(fold: Fold) -> tuple[Pretrained, dict[str, Candidate]]:
+        return candidates(pipeline, data, fold.train, added, baselines, budgets, seed % 2**32)
+
+    default, chosen = candidates_on(folds[0])
+    encoded, encoder = default.encoded, default.encoded.encoding.encoder
+    trials = (
+        FoldTrials(data, fold.test, plan, candidates_on(fold)[1] if index else chosen, tested)
+        for index, (fold, plan) in enumerate(zip(folds, plans, strict=True))
+    )
     bar = progress_bar("Draws of labels", len(folds) * len(budgets) * each, progress)
-    with one_blas_thread(), warnings.catch_warnings(), bar as advance:
+    small = len(folds) * each <= _FEW_DRAWS and default.is_small(budgets[-1])
+    with one_blas_thread(), small_job(small), warnings.catch_warnings(), bar as advance:
         # A baseline that stops short on ten labels is scored as it stands.
         warnings.filterwarnings("ignore", module="sklearn")
-        for fold, plan in zip(folds, plans, strict=True):
-            default, chosen = candidates(pipeline, data, fold.train, added, baselines, seed % 2**32)
-            if not measured:
-                encoded, encoder = default.encoded, default.encoded.encoding.encoder
-            measured.append(measure(data, fold.test, plan, chosen, tested, advance))
+        measured = measure(trials, advance)
 
     def scores(index: int, name: str) -> tuple[np.ndarray, np.ndarray]:
         guess = constant_guess(name, tested, data.classes)
@@ -188,7 +200,7 @@ def _diagnose(
     data: PartlyLabeled, encoded: EncodedTable, result: Comparison, grouped: bool, timed: bool
 ) -> list[str]:
     rows = np.flatnonzero(data.labeled)
-    rows = rows[sample(len(rows), _DIAGNOSED_ROWS)]
+    rows = rows[sample(len(rows), diagnostics.MOST_ROWS)]
     described = list(diagnostics.describe(data.table, rows, encoded.encoding.encoder))
     found = list(
         diagnostics.diagnose(

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 
-from jaxpretrain.tables.comparison.ranking import LABELS_ONLY, PRETRAINED, Range, Ranking
+from jaxpretrain.tables.comparison.ranking import LABELS_ONLY, NO_PROXY, PRETRAINED, Range, Ranking
 
 NO_BETTER = "pretrained is not clearly above a guess"
 # Parts of our own learners, shown to explain a gain. Nobody would pick them.
@@ -33,12 +33,12 @@ def change(gap: Range, result: Ranking) -> str:
 def verdict(result: Ranking, budgets: list[int]) -> str:
     headline = "Pretraining makes no clear difference"
     if result.verdict == "helps":
-        headline = "Pretraining helps"
+        headline = "Pretraining" + " with the proxy" * (NO_PROXY in result.learners) + " helps"
     elif result.verdict == "hurts":
         # A weaker head is no more pretraining's doing than a stronger one is.
         own_fault = not result.lead(PRETRAINED, LABELS_ONLY)["high"] >= 0
         headline = "Pretraining hurts" if own_fault else "A baseline does better"
-    elif result.clear(result.lead(PRETRAINED, LABELS_ONLY)) and result.beats_guess(PRETRAINED):
+    elif result.clear(result.from_pretraining) and result.beats_guess(PRETRAINED):
         headline = "Unlabeled rows help our learner, but not clearly past the best baseline"
     verb = "changes" if result.rule.sign > 0 else "improves"
     sentence = (
@@ -69,7 +69,7 @@ def recommendation(result: Ranking, budgets: list[int], design: Mapping[str, int
 
 def _advice(result: Ranking, own_learner: bool) -> str:
     ours = tuple(name for name in result.learners if name in (PRETRAINED, LABELS_ONLY))
-    rivals = tuple(name for name in result.learners if name not in (*ours, *PARTS))
+    rivals = tuple(name for name in result.learners if name not in (*ours, NO_PROXY, *PARTS))
     own, rival = result.leader(ours), result.leader(rivals or ours)
     if not (result.beats_guess(own) or result.beats_guess(rival)):
         return (
@@ -82,10 +82,10 @@ def _advice(result: Ranking, own_learner: bool) -> str:
         return f"Use {other}: it beats {tool} by {change(lead, result)}."
     if not result.clear(result.lead(own, rival)):
         return f"Use {other} or {tool}, whichever is handier: neither is clearly better here."
-    if result.clear(result.lead(PRETRAINED, LABELS_ONLY)):
-        head = (
-            result.lead(LABELS_ONLY, rival)["mean"] > result.lead(PRETRAINED, LABELS_ONLY)["mean"]
-        )
+    if result.clear(result.lead(PRETRAINED, NO_PROXY)):
+        return f"Use {tool}, and give it the unlabeled rows and their proxy."
+    if result.clear(result.from_pretraining):
+        head = result.lead(LABELS_ONLY, rival)["mean"] > result.from_pretraining["mean"]
         credit = " Most of its lead comes from its head." if head else ""
         return f"Use {tool}, and give it the unlabeled rows.{credit}"
     if result.clear(result.lead(LABELS_ONLY, PRETRAINED)):

@@ -1,6 +1,7 @@
 """The files that `suggest` writes and a person fills in.
 
 They have the columns `line`, the table's own, `selection`, for random rows `draw`, and `row key`.
+A file of rows to recheck also shows each one's given label, and a likelier one.
 """
 
 import contextlib
@@ -26,7 +27,7 @@ from jaxpretrain.tables.reading.target_text import portable_labels
 
 # The file's own columns. A table's column of the same name is written as "line (as given)".
 LINE, SELECTION, DRAW, KEY = OWN_COLUMNS = "line", "selection", "draw", "row key"
-RANDOM, SUGGESTED = "random", "suggested"
+RANDOM, SUGGESTED, RECHECK = "random", "suggested", "recheck"
 
 
 @dataclasses.dataclass
@@ -55,12 +56,30 @@ class LabelFiles:
     def keys(self) -> Keys:
         return row_keys(self._cells)
 
-    def write(self, path: Path, shown: Table, rows: Positions, draw: list[str] | None) -> None:
-        """Write some rows of `shown` with an empty target. `draw` is given for random rows."""
+    def write(
+        self,
+        path: Path,
+        shown: Table,
+        rows: Positions,
+        draw: list[str] | None = None,
+        doubts: tuple[Sequence[object], Sequence[object]] | None = None,
+    ) -> None:
+        """Write some rows of `shown` with an empty target.
+
+        Args:
+            draw: for random rows, their records.
+            doubts: for rows to recheck, their given labels and likelier ones.
+        """
         cells = shown.cells.iloc[rows].assign(**{self.target: ""}).rename(columns=_name_in_file)
-        own = {SELECTION: RANDOM, DRAW: draw} if draw else {SELECTION: SUGGESTED}
+        own: dict[str, object] = {SELECTION: RANDOM, DRAW: draw} if draw else {SELECTION: SUGGESTED}
+        if doubts:
+            own = dict(zip(self._doubt_columns, doubts, strict=True)) | {SELECTION: RECHECK}
         cells = cells.assign(**own, **{KEY: spell_keys(self.keys[rows])})
         write_csv(path, cells.reset_index(names=LINE), FOR_EXCEL)
+
+    @property
+    def _doubt_columns(self) -> tuple[str, str]:
+        return f"given {self.target} label", f"likelier {self.target} label"
 
     def is_unfilled(self, path: Path) -> bool:
         """Whether this is a label file of the table, in which nothing has been typed."""
@@ -74,6 +93,7 @@ class LabelFiles:
             return False
         rows = self.table.cells.index.get_indexer(lines)
         own = sum(name in file.cells for name in OWN_COLUMNS if name not in copies or name == LINE)
+        own += sum(name in file.cells for name in self._doubt_columns)
         edited = matching.RowMatcher(self._cells, copies).differences(rows).any(axis=None)
         added = file.cells.shape[1] > copies.shape[1] + own + 1
         return not (added or edited or UNPLACED in rows or (file.cells[target] != "").any())
@@ -82,8 +102,8 @@ class LabelFiles:
         """A line for each of the file's rows. A label that has no certain row is an error.
 
         Its columns are the fields of the draw's record, and: `row`, the position in the table or
-        -1; `label` or NA; `marked`, whether anything was typed; `random`; `source`, the file; and
-        `line`, the line in it.
+        -1; `label` or NA; `marked`, whether anything was typed; `random`; `recheck`; `source`, the
+        file; and `line`, the line in it.
         """
         with _naming(path):
             file = self._open(path)
@@ -100,6 +120,8 @@ class LabelFiles:
         marked = (file.cells[target].astype("string").fillna("") != "").to_numpy(bool)
         kind = "drawn at random" if random.all() else "not random"
         kind = "partly random" if random.any() and not random.all() else kind
+        recheck = file.keys(_own_column(file, SELECTION)).isin([RECHECK]).to_numpy(bool)
+        kind = "rechecked" if recheck.all() else kind
         passed = f", and {(marked & ~filled).sum():,} marked as having no answer"
         self.table.note(
             f"{path}: {filled.sum():,} of {len(filled):,} rows are labeled ({kind})"
@@ -112,6 +134,7 @@ class LabelFiles:
             label=labels,
             marked=marked,
             random=random,
+            recheck=recheck,
             by_key=keyed != UNPLACED,
             has_lines=file.find(LINE) is not None,
             source=str(path),
@@ -229,9 +252,9 @@ def _drawn_at_random(file: Table) -> Bool[np.ndarray, " n"]:
             file.note(f"It has no column {SELECTION!r}, so its labels do not count as random.")
         return drawn
     words = file.keys(file.words(name)).fillna("")
-    if len(stray := words[~words.isin([RANDOM, SUGGESTED])]):
+    if len(stray := words[~words.isin([RANDOM, SUGGESTED, RECHECK])]):
         raise ValueError(
             f"Column {name!r} holds {stray.iloc[0]!r} on line {stray.index[0]}. It must say how "
-            f"the row was chosen: {RANDOM} or {SUGGESTED}."
+            f"the row was chosen: {RANDOM} or {SUGGESTED}, or {RECHECK}."
         )
     return (words == RANDOM).to_numpy(bool)

@@ -16,7 +16,14 @@ _CELLS_AT_ONCE = 2**20
 
 
 def row_keys(cells: pd.DataFrame) -> Keys:
-    """The columns' order does not count. Identical rows are told apart by which comes first."""
+    """Identical rows are told apart by which comes first."""
+    hashes = row_hashes(cells)
+    earlier_twins = pd.Series(hashes).groupby(hashes).cumcount().to_numpy(np.uint64)
+    return scrambled(hashes + earlier_twins)
+
+
+def row_hashes(cells: pd.DataFrame) -> Keys:
+    """The columns' order does not count."""
     cells = cells[sorted(cells.columns)]
     digests, step = list[bytes](), max(1, _CELLS_AT_ONCE // max(cells.shape[1], 1))
     for start in range(0, len(cells), step):
@@ -24,9 +31,7 @@ def row_keys(cells: pd.DataFrame) -> Keys:
         columns = [pa.array(column, pa.string()) for _, column in part.items()]
         rows = pc.binary_join_element_wise(pa.array([""] * len(part)), *columns, "\x1f")
         digests += [hashlib.sha256(row).digest()[:8] for row in rows.cast("binary").to_pylist()]
-    hashes = np.frombuffer(b"".join(digests), ">u8").astype(np.uint64)
-    earlier_twins = pd.Series(hashes).groupby(hashes).cumcount().to_numpy(np.uint64)
-    return scrambled(hashes + earlier_twins)
+    return np.frombuffer(b"".join(digests), ">u8").astype(np.uint64)
 
 
 def scrambled(values: Keys) -> Keys:

@@ -4,21 +4,22 @@ from collections.abc import Mapping
 from typing import cast
 
 import numpy as np
-from jaxtyping import Array, Float, Int, Num
+from jaxtyping import Array, Float, Int
 
 from jaxpretrain.core.checks import check_count
 from jaxpretrain.core.devices import widest_floats
 from jaxpretrain.core.floats import precise
 from jaxpretrain.core.struct import PyTree
-from jaxpretrain.core.types import Key, RowSelection, TableLike, Targets, Value
+from jaxpretrain.core.types import RowSelection, TableLike, Targets, Value
 from jaxpretrain.heads import GaussianProcess
 from jaxpretrain.learners.two_phase import TwoPhase, TwoPhaseFit
 from jaxpretrain.runtime.compiling import jit_by_effort
 from jaxpretrain.runtime.threads import one_blas_thread
 from jaxpretrain.solvers.streams.pieces import padded_size
 from jaxpretrain.tables.columns.vectors import Embed
+from jaxpretrain.tables.held_out import Refits
 from jaxpretrain.tables.partly_labeled import PartlyLabeled
-from jaxpretrain.tables.pipeline import Pipeline, Pretrained, phase_keys
+from jaxpretrain.tables.pipeline import Pipeline
 
 MOST_COUNT = 2000
 CANDIDATES = 1024
@@ -35,6 +36,7 @@ def suggest(
     random: bool = False,
     embed: Embed = None,
     exclude: RowSelection = None,
+    proxy: str | Targets = None,
 ) -> Int[np.ndarray, " count"]:
     """Return the positions of `count` unlabeled rows to label next, the most useful first.
 
@@ -44,7 +46,7 @@ def suggest(
     name them in `suggested=` for `estimate_mean` and `compare`.
 
     Args:
-        X, task, column_kinds, embed: as for `compare`.
+        X, task, column_kinds, embed, proxy: as for `compare`.
         y: as for `compare`; None, or every row unlabeled, before the first label.
         random: draw a simple random sample of the unlabeled rows instead, and fit nothing.
         exclude: the positions of rows not to pick, such as those that were picked before.
@@ -53,42 +55,48 @@ def suggest(
     >>> sorted((jp.suggest(x, None, 2) % 2).tolist())
     [0, 1]
     """
-    check_count("count", count)
     check_count("seed", seed, least=0)
-    data = PartlyLabeled.read(X, y, task, few_labels=True)
-    known = np.flatnonzero(data.labeled)
+    data = PartlyLabeled.read(X, y, task, few_labels=True, proxy=proxy)
+    others = open_to_label(data, count, exclude, random)
+    if random:
+        return _generator(data, seed).choice(others, count, replace=False)
+    pipeline = Pipeline(column_kinds=column_kinds, embed=embed, classes=data.classes)
+    return choose(Refits.of(pipeline, data, seed), others, count, seed)
+
+
+def open_to_label(
+    data: PartlyLabeled, count: int, exclude: RowSelection, random: bool = False
+) -> Int[np.ndarray, " others"]:
+    """The unlabeled rows to choose among, if there are enough."""
+    check_count("count", count)
     others = np.flatnonzero(~data.labeled & ~data.selected(exclude, "exclude"))
     if count > min(len(others), np.inf if random else MOST_COUNT):
         raise ValueError(
             f"count={count:,} is too many: {len(others):,} rows are unlabeled and free to pick, "
             f"and a batch holds at most {MOST_COUNT:,}."
         )
-    rng = np.random.default_rng([seed, len(known)])
-    if random:
-        return rng.choice(others, count, replace=False)
-    first, second = phase_keys(seed % 2**32)
-    candidates = rng.permutation(others)[: max(CANDIDATES, 2 * count)]
-    pipeline = Pipeline(column_kinds=column_kinds, embed=embed, classes=data.classes)
-    with one_blas_thread():
-        pretrained = pipeline.prepare(first, data.table)
-        return choose(second, pretrained, known, data.y[known], candidates, count)
+    return others
 
 
+def _generator(data: PartlyLabeled, seed: int) -> np.random.Generator:
+    return np.random.default_rng([seed, data.labeled.sum()])
+
+
+@one_blas_thread()
 def choose(
-    key: Key,
-    pretrained: Pretrained,
-    known: Int[np.ndarray, " n"],
-    y: Num[np.ndarray, " n"],
-    candidates: Int[np.ndarray, " candidates"],
-    count: int,
+    refits: Refits, others: Int[np.ndarray, " others"], count: int, seed: int
 ) -> Int[np.ndarray, " count"]:
-    """Some of the rows `candidates`, given the labels y of the rows `known`."""
-    # Labels that all agree tell nothing. The prior is then conditioned on their rows alone.
-    fit = pretrained.fit_head(key, known, y) if len(np.unique(y)) > 1 else None
-    x = pretrained.encoded.features(np.r_[candidates, known[: CANDIDATES if fit is None else 0]])
+    """`suggest`, given phase 1."""
+    data, pretrained, known = refits.data, refits.pretrained, np.flatnonzero(refits.data.labeled)
+    candidates = _generator(data, seed).permutation(others)[: max(CANDIDATES, 2 * count)]
+    with refits.quickly_compiled():
+        model_params = pretrained.solution().params
+        # Labels that all agree tell nothing. The prior is then conditioned on their rows alone.
+        fit = refits.fit(known) if len(np.unique(data.y[known])) > 1 else None
+    x = pretrained.features(np.r_[candidates, known[: CANDIDATES if fit is None else 0]])
     head_params = None if fit is None else cast(TwoPhaseFit, fit.fit).downstream.params
     padded = np.resize(x, (padded_size(len(x)), x.shape[1]))
-    learner, model_params = cast(TwoPhase, pretrained.learner), pretrained.solution().params
+    learner = cast(TwoPhase, pretrained.learner)
     with widest_floats():
         covariance, noise = map(np.asarray, _posterior(learner, model_params, head_params, padded))
     interest = np.ones(len(candidates))

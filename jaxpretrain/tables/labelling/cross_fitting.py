@@ -5,20 +5,16 @@ This is the cross-prediction of Zrnic and Candes (2024).
 
 from typing import NamedTuple
 
-import jax
 import numpy as np
 from jaxtyping import Float, Int
-from sklearn.metrics import r2_score
 
 from jaxpretrain.core.checks import check_count
-from jaxpretrain.core.types import Key, Targets
-from jaxpretrain.runtime.progress import progress_bar
-from jaxpretrain.runtime.threads import in_threads, one_blas_thread
+from jaxpretrain.tables.fit import TableFit
+from jaxpretrain.tables.held_out import Fold, Refits, make_folds
 from jaxpretrain.tables.labelling.design import FOLDS, Design, Draw, Part
 from jaxpretrain.tables.labelling.prediction_powered import Sample
 from jaxpretrain.tables.labelling.randomness import two_sample_p_value
-from jaxpretrain.tables.partly_labeled import PartlyLabeled
-from jaxpretrain.tables.pipeline import Pipeline, Pretrained, phase_keys
+from jaxpretrain.tables.pipeline import Pipeline
 
 _NOT_RANDOM = (
     "The labeled rows can be told from the unlabeled ones, so they were not drawn at random, and "
@@ -78,62 +74,33 @@ def check_request(level: float, seed: int) -> None:
 
 def cross_fit(pipeline: Pipeline, design: Design, seed: int, progress: bool) -> CrossFit:
     """Pretrain once, and fit a head without each fold of the random labels in turn."""
-    data, (first, second) = design.data, phase_keys(seed % 2**32)
+    data = design.data
     if not len(design.unlabeled) or not np.ptp(data.y[data.labeled]):
         n, width = len(design.random), 1 if data.names is None else len(data.names)
         nothing = np.zeros((FOLDS, len(design.unlabeled), width))
         return CrossFit(design, np.zeros(n, int), np.zeros((n, width)), nothing)
-    return cross_fit_heads(pipeline.prepare(first, data.table), second, design, seed, progress)
+    # Every row of the table has its proxy, so the heads may see that itself.
+    refits = Refits.of(pipeline, data, seed, observed_proxy=True)
+    return cross_fit_heads(refits._replace(progress=progress), design, seed)
 
 
-def grouped_scores(
-    pipeline: Pipeline, data: PartlyLabeled, groups: str | Targets, seed: int
-) -> tuple[float, float]:
-    """The accuracy or R^2 on labeled groups that are held out in turn, and a constant guess's."""
-    design = Design.read(data, groups, None, None)
-    first, second = phase_keys(seed % 2**32)
-    pretrained = pipeline.prepare(first, design.data.table)
-    design = design._replace(unlabeled=design.unlabeled[:0])
-    held_out = cross_fit_heads(pretrained, second, design, seed, False).held_out
-    y = data.y[design.random]
-    if data.classes is None:
-        return float(r2_score(y, held_out)), 0.0
-    return float(np.mean(held_out.argmax(axis=1) == y)), float(np.bincount(y).max() / len(y))
-
-
-def cross_fit_heads(
-    pretrained: Pretrained, key: Key, design: Design, seed: int, progress: bool
-) -> CrossFit:
+def cross_fit_heads(refits: Refits, design: Design, seed: int) -> CrossFit:
     """`cross_fit`, given phase 1."""
     y, n = design.data.y, len(design.random)
-    # Not stratified: a fold's rows must be a random sample, whatever their labels.
-    names, cluster = np.unique(design.clusters[design.random], return_inverse=True)
-    fold = (np.random.default_rng(seed).permutation(len(names)) % FOLDS)[cluster]
-    x = pretrained.encoded.features(np.r_[design.random, design.unlabeled, design.suggested])
+    folds = make_folds(design.data.labeled, design.random, design.clusters, seed, FOLDS)
+    fold = np.argmax([np.isin(design.random, own.test) for own in folds], axis=0)
+    x = refits.pretrained.features(np.r_[design.random, design.unlabeled, design.suggested])
     others = slice(n, n + len(design.unlabeled))
-    labeled, keys = np.flatnonzero(design.data.labeled), _fold_keys(key)
 
-    def without(index: int) -> np.ndarray:
-        held = design.clusters[design.random[fold == index]]
-        rows = labeled[~np.isin(design.clusters[labeled], held)]
-        predicted = pretrained.fit_head(keys[index], rows, y[rows]).outputs(x)
+    def of_all_rows(fit: TableFit, own: Fold) -> np.ndarray:
+        predicted, seen = fit.outputs(x), y[own.train]
         # No label would correct an extreme prediction for an unlabeled row.
-        return predicted if design.data.classes else predicted.clip(y[rows].min(), y[rows].max())
+        return predicted if design.data.classes else predicted.clip(seen.min(), seen.max())
 
-    predictions = []
-    with one_blas_thread(), progress_bar("Folds", FOLDS, progress) as advance:
-        for predicted in in_threads(without, range(FOLDS)):
-            predictions.append(predicted)
-            advance(1)
-    each = np.array(predictions)
+    each = np.array(refits.each(folds, of_all_rows))
     p_value = _stratified_p_value(design, x[:n], x[others]) if design.is_simple else 1.0
     held_out = each[fold, np.arange(n)]
     return CrossFit(design, fold, held_out, each[:, others], p_value, each[:, others.stop :])
-
-
-@jax.jit
-def _fold_keys(key: Key) -> list[Key]:
-    return [jax.random.fold_in(key, index) for index in range(FOLDS)]
 
 
 def _stratified_p_value(design: Design, drawn: np.ndarray, others: np.ndarray) -> float:

@@ -117,6 +117,7 @@ def estimate_mean(
     strata: str | Targets = None,
     skipped: RowSelection = None,
     bounds: tuple[float, float] | None = None,
+    proxy: str | Targets = None,
 ) -> MeanEstimate:
     """Return the mean of y over all rows, or each class's share, by prediction-powered inference.
 
@@ -138,6 +139,8 @@ def estimate_mean(
             their labels are, so for a real target it is unbounded without `bounds`.
         bounds: the least and the greatest value that a real target can take.
         learner: in place of the default one.
+        proxy: a column's name, or (rows,): cheap guesses at y. Each row's own guess goes into its
+            prediction, and the interval is valid however wrong they are.
 
     >>> x = np.random.default_rng(0).normal(size=(200, 2))
     >>> y = np.where(np.arange(200) < 40, x[:, 0], np.nan)
@@ -146,7 +149,7 @@ def estimate_mean(
     True
     """
     check_request(level, seed)
-    data = PartlyLabeled.read(X, y, task, one_class=True)
+    data = PartlyLabeled.read(X, y, task, one_class=True, proxy=proxy)
     subgroups = {} if by is None else _subgroups(column_of(data.table, by, "by"))
     design = Design.read(data, groups, weight, suggested, strata, skipped, bounds)
     kinds = design.data.kinds_among(column_kinds, data)

@@ -98,6 +98,7 @@ def estimate_parameter(
     strata: str | Targets = None,
     skipped: RowSelection = None,
     bounds: tuple[float, float] | None = None,
+    proxy: str | Targets = None,
 ) -> ParameterEstimate:
     """Return theta = argmin `target.loss` over all rows, as if all were labeled, with intervals.
 
@@ -125,7 +126,7 @@ def estimate_parameter(
         raise TypeError(f"target must be a jp.Target, such as jp.Linear(), not {target!r}.")
     if task is None and (hasattr(target, "predict") or getattr(target, "classes", None)):
         task = "classification" if getattr(target, "classes", None) else "regression"
-    data = PartlyLabeled.read(X, y, task or _task_of(y))
+    data = PartlyLabeled.read(X, y, task or _task_of(y), proxy=proxy)
     design = Design.read(data, groups, weight, suggested, strata, skipped, bounds)
     kinds = design.data.kinds_among(column_kinds, data)
     x = _covariates(data.table if columns else design.data.table, columns)

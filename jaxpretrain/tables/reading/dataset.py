@@ -20,6 +20,7 @@ from jaxpretrain.tables.columns.kinds import Kind
 from jaxpretrain.tables.columns.vectors import Embed, Source
 from jaxpretrain.tables.reading.frames import embedded_cells, note_missing_cells, to_values
 from jaxpretrain.tables.reading.grids import MOST_COLUMNS, embed_sources
+from jaxpretrain.tables.reading.proxy_text import read_proxy
 from jaxpretrain.tables.reading.table import Table
 from jaxpretrain.tables.reading.target_text import read_target
 
@@ -34,6 +35,7 @@ class Dataset:
         encoder: fitted to all the rows of `frame`.
         kinds: the `column_kinds` that the flags ask for.
         embed: the pretrained encoder of each column that has one.
+        proxy: each row's cheap guess, which is in no column of `frame`. A class is its number.
     """
 
     frame: pd.DataFrame
@@ -44,6 +46,7 @@ class Dataset:
     notes: list[str]
     kinds: dict[Name, str]
     embed: Embed
+    proxy: pd.Series | None = None
 
     @property
     def task(self) -> str:
@@ -73,6 +76,7 @@ def to_dataset(
     *,
     few_labels: bool = False,
     design: Collection[str] = (),
+    proxy: str | None = None,
 ) -> Dataset:
     """Type the columns and read the target. Returns a `Dataset`, whose notes say what was done.
 
@@ -82,6 +86,7 @@ def to_dataset(
             does. With "" among them, a doubtful value such as -1 or "unsure" is a label.
         few_labels: allow a target with no label yet, or with a single class.
         design: columns that stay in `frame` and give no feature, such as groups or weights.
+        proxy: a column of cheap guesses at the target, which gives no feature either.
 
     >>> _ = open("t.csv", "w").write("size,side,y\\n1.5,up,a\\n2,down,b\\n4,up,\\n")
     >>> data = jp.io.to_dataset(jp.io.read_table("t.csv"), "y")
@@ -93,7 +98,9 @@ def to_dataset(
     task = "classification" if target in categorical else task
     marks = [unlabeled] if isinstance(unlabeled, str) else unlabeled or ()
     y, classes = read_target(table, target, task, marks, few_labels)
-    frame = to_values(table, table.cells.columns.drop(target), categorical)
+    guesses = None if proxy is None else read_proxy(table, proxy, target, classes, marks)
+    others = table.cells.columns.drop([target] if guesses is None else [target, guesses.name])
+    frame = to_values(table, others, categorical)
     design = [name for name in frame if name in map(table.find, design)]
     features = frame.columns.drop(design)
     kinds: dict[Name, str] = {
@@ -119,7 +126,8 @@ def to_dataset(
         encoder = _fit_encoder(table, frame[features], kinds, embed)
     table.notes.extend(encoder.notes)
     note_missing_cells(table, frame[used].isna().to_numpy().sum())
-    return Dataset(frame, y, encoder, target, classes, table.notes, kinds, embed or None)
+    guesses = None if guesses is None else guesses[frame.index]
+    return Dataset(frame, y, encoder, target, classes, table.notes, kinds, embed or None, guesses)
 
 
 def _fit_encoder(

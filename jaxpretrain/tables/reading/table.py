@@ -20,7 +20,7 @@ MISSING = ("", "?", "na", "n/a", "#n/a", "nan", "null", "<na>")
 _MISSING_NUMBERS = ("none", "-", "--", ".", "\N{EN DASH}", "\N{EM DASH}")
 _DECORATED = r"[+(-]?[^\w\s]?\s?[+-]?\d[\d.,'\s" "\xa0\u202f" r"]*(?:[^\d\s:/]{1,3}|\d)"
 _DATE = r"\d{1,4}\.\d{1,2}\.\d{1,4}\.?"
-_ERROR = r"#(?:REF!|DIV/0!|VALUE!|NAME\?|NUM!|NULL!|SPILL!|CALC!)|#\S+ in cell [A-Z]+\d+"
+ERROR = r"#(?:REF!|DIV/0!|VALUE!|NAME\?|NUM!|NULL!|SPILL!|CALC!)|#\S+ in cell [A-Z]+\d+"
 _FULL_STOP = re.compile(r"(?<=[^\W\d]{2})\.$")
 # Codes that are not the number that they look like, or that no float can hold.
 _CODE = r"0\d+|\d{16,}"
@@ -134,7 +134,7 @@ class Table:
         cells = cells.astype("string").str.strip().str.normalize("NFC")
         marks = [*MISSING, *(mark.strip().lower() for mark in self.options.na)]
         cells = cells.mask(cells.str.lower().isin([*marks, *_MISSING_NUMBERS * among_numbers]))
-        if len(errors := cells[cells.str.fullmatch(_ERROR).fillna(False)]):
+        if len(errors := cells[cells.str.fullmatch(ERROR).fillna(False)]):
             _refuse_error(name, errors.iloc[0], self.place(name, errors.index[0]))
         return cells
 

@@ -26,7 +26,7 @@ def without_the_forest():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(cross_fitting, "two_sample_p_value", lambda *_: 1.0)
         # These fits hold Python's lock, so threads would only take turns.
-        patch.setattr(cross_fitting, "in_threads", map)
+        patch.setattr("jaxpretrain.tables.held_out.in_threads", map)
         yield
 
 

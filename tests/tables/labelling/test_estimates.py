@@ -10,6 +10,7 @@ import pytest
 from scipy import special, stats
 
 import jaxpretrain as jp
+from jaxpretrain.tables.held_out import Refits
 from jaxpretrain.tables.labelling.cross_fitting import CrossFit, cross_fit_heads
 from jaxpretrain.tables.labelling.design import FOLDS, Design
 from jaxpretrain.tables.labelling.mean import summarise
@@ -21,7 +22,7 @@ from jaxpretrain.tables.pipeline import Pipeline
 @pytest.fixture(autouse=True)
 def without_threads(monkeypatch):
     """These fits hold Python's lock, so threads would only take turns."""
-    monkeypatch.setattr("jaxpretrain.tables.labelling.cross_fitting.in_threads", map)
+    monkeypatch.setattr("jaxpretrain.tables.held_out.in_threads", map)
 
 
 class LeastSquares:
@@ -173,7 +174,7 @@ def cross_fits(x, y, draw, samples=400):
     pretrained = Pipeline(LeastSquares(classes), classes=classes).prepare(key, x)
     for seed in range(samples):
         design = design_of(y, **draw(np.random.default_rng(seed)))
-        yield cross_fit_heads(pretrained, key, design, seed, progress=False)
+        yield cross_fit_heads(Refits(design.data, pretrained, key), design, seed)
 
 
 def mean_of(y, rows=slice(None)):
