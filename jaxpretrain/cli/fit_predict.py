@@ -35,9 +35,7 @@ def fit(
     request: Request,
     out: Annotated[Path | None, typer.Option(help="The model file to write.")] = None,
     report: Annotated[Path | None, typer.Option(help="A JSON file to write the scores to.")] = None,
-    group: Annotated[
-        str | None, typer.Option(help="A column, such as the subject, to hold out for the score.")
-    ] = None,
+    group: scoring.Group = None,
     class_weight: Annotated[
         ClassWeight | None,
         typer.Option(help="Give each class the same total weight.", case_sensitive=False),

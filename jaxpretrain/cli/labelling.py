@@ -32,6 +32,7 @@ def suggest(
     recheck: Annotated[
         bool, typer.Option("--recheck", help="Pick the labels that the others contradict most.")
     ] = False,
+    group: scoring.Group = None,
 ) -> None:
     """Pick the rows that are most worth labeling or rechecking, or draw some at random."""
     if recheck and random:
@@ -42,7 +43,8 @@ def suggest(
         raise ValueError("--new-rows is for a random draw. Add --random.")
     writer = Writer("suggest", lambda path: request.label_files().is_unfilled(path))
     with request.writing([out], writer):
-        source = request.source(to_label=True)
+        source = request.source(to_label=True, design=[group])
+        group = group and source.column(group, "--group")
         records, doubts = None, None
         if random:
             rows, records = _draw(request, source, count, new_rows, out)
@@ -51,8 +53,8 @@ def suggest(
         # Whoever labels the rows may need the columns that the model must not see.
         source.labeled.files.write(out, request.undropped or source.table, rows, records, doubts)
     if not random and refits.data.labeled.any():
-        scored = scoring.measure(request, source, refits, rounds=True)
-        scoring.print_score(source, scored, full=False)
+        scored = scoring.measure(request, source, refits, group, rounds=True)
+        scoring.print_score(source, scored, bool(group), full=False)
     if recheck:
         order = "the most doubtful first"
         use = "An answer replaces the row's earlier label, and an empty cell keeps it."
@@ -62,10 +64,11 @@ def suggest(
     else:
         order = "the most useful first"
         use = "These rows are no random sample: `compare` and `estimate` need --random ones too."
+    grouping = ["--group", group] if group else []
     print(
-        f"Wrote {count:,} row(s) to {out}, {order}. {use}\nFill in {source.data.target!r} in that "
-        f"file, and pass it to each command from now on, as in:\n  "
-        + request.command("fit", "--out", f"{request.table.stem}.model", labels=(out,))
+        f"Wrote {len(rows):,} row(s) to {out}, {order}. {use}\nFill in {source.data.target!r} in "
+        f"that file, and pass it to each command from now on, as in:\n  "
+        + request.command("fit", *grouping, "--out", f"{request.table.stem}.model", labels=(out,))
     )
 
 

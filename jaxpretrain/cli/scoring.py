@@ -2,7 +2,9 @@
 
 import dataclasses
 import math
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
+
+import typer
 
 from jaxpretrain.cli.common import print_table
 from jaxpretrain.cli.tables import Request, Source
@@ -17,6 +19,10 @@ if TYPE_CHECKING:
 # A larger confusion matrix is left to the report.
 _MOST_PRINTED_CLASSES = 20
 _OTHER_METRICS = {"balanced_accuracy": "Balanced accuracy", "auc": "AUC"}
+
+Group = Annotated[
+    str | None, typer.Option(help="A column, such as the subject, to hold out for the score.")
+]
 
 
 class Scored(NamedTuple):
@@ -73,7 +79,8 @@ def measure(
 def summary(source: Source, scored: Scored) -> dict[str, Any]:
     """The figures for `--report`. The metric's is None where there is no score."""
     if scored.score is None:
-        return {"accuracy" if source.data.classes else "r2": None, "warnings": [scored.cause]}
+        metrics = ["accuracy", *_OTHER_METRICS] if source.data.classes else ["r2"]
+        return dict.fromkeys(metrics) | {"warnings": [scored.cause]}
     return scored.score.summary() | {"classes": source.data.classes}
 
 

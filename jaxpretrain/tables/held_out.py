@@ -82,7 +82,7 @@ class Refits(NamedTuple):
         """A head on these labels. It is padded as one on all of them is, so one program serves."""
         y, size = self.data.y[rows], padded_size(int(self.data.labeled.sum()), LEAST_LABELS)
         weight = compute_sample_weight("balanced", y) if self.balanced else None
-        sizes = (size,) if self.pretrained.is_small(size) else ()
+        sizes = (size,) if self._is_small else ()
         return self.pretrained.replace(label_sizes=sizes).fit_head(self.key, rows, y, weight)
 
     def each(
@@ -102,10 +102,16 @@ class Refits(NamedTuple):
         predict: Callable[[TableFit, np.ndarray], Outputs] = TableFit.outputs,
     ) -> tuple[Positions, Outputs]:
         """The folds' test rows, and each one's value or its classes' probabilities."""
+        # Small fits take a moment each, which needs no progress bar.
+        own = self._replace(progress=self.progress and not self._is_small)
         with self.quickly_compiled():
-            found = self.each(folds, lambda fit, f: predict(fit, self.pretrained.features(f.test)))
+            found = own.each(folds, lambda fit, f: predict(fit, self.pretrained.features(f.test)))
         return np.concatenate([fold.test for fold in folds]), np.concatenate(found)
 
     def quickly_compiled(self) -> contextlib.AbstractContextManager:
         """A block for a few fits and predictions, which share their programs with an estimator."""
-        return small_job(self.pretrained.is_small(int(self.data.labeled.sum())))
+        return small_job(self._is_small)
+
+    @property
+    def _is_small(self) -> bool:
+        return self.pretrained.is_small(int(self.data.labeled.sum()))

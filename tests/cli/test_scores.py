@@ -74,7 +74,7 @@ def test_two_rechecks_must_agree_and_wide_disagreement_names_the_proxy(table):
         ("fit t.csv --target y --out m --proxy gues", "--proxy: there is no column"),
         ("fit t.csv --target a --out m --class-weight balanced", "'a' holds values"),
         ("suggest t.csv --target y --recheck --random --count 1 --out r.csv", "Pass one"),
-        ("suggest t.csv --target y --recheck --count 31 --out r.csv", "30 labels have not"),
+        ("suggest t.csv --target y --group y --count 1 --out r.csv", "--group names the target"),
     ],
 )
 def test_refusals(run, table, line, message):
@@ -87,7 +87,7 @@ def test_a_files_proxy_is_spelt_as_its_labels_are(run):
     data = jp.io.to_dataset(jp.io.read_table("p.csv"), "y", proxy="guess")
     assert data.proxy.fillna("").tolist() == ["1", "0", "other 1", ""]
     assert list(data.frame) == ["x"]
-    assert "'1' name(s) no class" in " ".join(data.notes)
+    assert "no row is labeled '1'" in " ".join(data.notes)
 
 
 def test_labeled_rows_are_found_again_and_their_twins_are_not(run):
@@ -117,11 +117,11 @@ def test_a_wrong_label_is_scored_found_and_corrected(run, table):
     assert report["accuracy"]["low"] < report["accuracy"]["score"] == pytest.approx(29 / 30)
     assert (report["classes"], report["confusion"]) == (["no", "yes"], [[14, 0], [1, 15]])
 
-    line = f"suggest {flags} --recheck --count 2 --out 2.csv"
+    line = f"suggest {flags} --recheck --count 99 --out 2.csv"
     assert "The 6 labels of 1.csv added +0.000" in run(line)
     doubts = pd.read_csv("2.csv")
     assert doubts.loc[0, ["line", "given y label", "likelier y label"]].tolist() == [6, "yes", "no"]
-    doubts.assign(y=["no", None]).to_csv("2.csv", index=False)
+    doubts.assign(y=["no", *[None] * 35]).to_csv("2.csv", index=False)
     output = run(f"fit {flags} --labels 2.csv --out m")
     assert "folds: 1.000" in output
     assert "A recheck changed 1 of the 30" in output

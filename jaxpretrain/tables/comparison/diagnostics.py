@@ -56,6 +56,7 @@ def diagnose(
     """Warnings about the labeled rows x and their labels y."""
     rng = np.random.default_rng(0)
     x = np.nan_to_num((x - _seen_mean(x)) / np.sqrt(_seen_mean((x - _seen_mean(x)) ** 2) + 1e-300))
+    named = [] if grouped else subjects(columns, y, classify)
     if not grouped:
         if (share := _repeated_share(rng, x)) > 0.1:
             yield (
@@ -65,9 +66,8 @@ def diagnose(
         elif _clustered_by_subject(rng, x, y, classify):
             yield (
                 "The labeled rows lie in small clumps that each share a label, as several rows of "
-                f"one subject do. If so, every score is too high and the verdict is void: {GROUP}."
+                f"one subject do. If so, every score is too high for new subjects: {GROUP}."
             )
-    named = [] if grouped else subjects(columns, y, classify)
     for column in columns:
         ordered, agreement = _along(column, y, classify)
         if column.is_date and not timed:
@@ -78,8 +78,9 @@ def diagnose(
         elif column.name in named:
             levels = len(np.unique(column.ranks))
             yield (
-                f"Column {column.name!r} looks like a subject: {levels:,} values, each on several "
-                f"rows. To score on new subjects, pass --group {column.name!r} (groups= in Python)."
+                f"Column {column.name!r} looks like a subject: the labeled rows share {levels:,} "
+                "values. To score on new subjects, "
+                f"pass --group {column.name!r} (groups= in Python)."
             )
         elif (
             column.used

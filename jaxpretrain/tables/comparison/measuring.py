@@ -13,6 +13,7 @@ from threadpoolctl import ThreadpoolController
 
 from jaxpretrain.learners.base import has_two_steps
 from jaxpretrain.learners.two_phase import TwoPhaseFit
+from jaxpretrain.runtime.compiling import small_job
 from jaxpretrain.runtime.threads import in_threads, thread_count
 from jaxpretrain.tables.columns.cells import Matrix
 from jaxpretrain.tables.comparison.candidates import Candidate
@@ -85,9 +86,11 @@ class FoldTrials:
             self.measured.picture[:] = _picture(self._representation(candidate.pretrained, fit, x))
             if fit is not None:
                 shuffled = x[: max(_SHUFFLED_ROWS * len(x) // len(self._tested), 1)]
-                self.measured.importance[:] = fit.importances(shuffled)
+                with small_job(False):
+                    self.measured.importance[:] = fit.importances(shuffled)
         return name == PRETRAINED
 
+    @small_job(False)
     def _outputs(self, pretrained: Pretrained, fit: TableFit, x: Matrix) -> np.ndarray:
         if type(fit.fit) is not TwoPhaseFit:
             return fit.outputs(x)

@@ -127,6 +127,8 @@ class LabelFiles:
             f"{path}: {filled.sum():,} of {len(filled):,} rows are labeled ({kind})"
             f"{passed if (marked & ~filled).any() else ''}."
         )
+        if recheck.any() and not marked.any():
+            self.table.note(f"{path} changes no label. Answers belong in its column {target!r}.")
         for note in file.notes:
             self.table.note(f"{path}: {note}")
         return read_records(_own_column(file, DRAW)).assign(

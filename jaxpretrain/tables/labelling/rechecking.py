@@ -46,7 +46,7 @@ def recheck(
     embed: Embed = None,
     progress: bool = True,
 ) -> Doubts:
-    """Return the `count` labeled rows that are most worth a second look.
+    """Return the `count` labeled rows that are most worth a second look, or all if fewer.
 
     Each is predicted by a head that was fitted without its fold. Classes are ranked by
     max_{c != y} p(c) / p(y), and values by |y - mean| / deviation.
@@ -76,10 +76,8 @@ def open_to_recheck(data: PartlyLabeled, count: int, exclude: RowSelection) -> n
             f"A recheck needs {LEAST_LABELS} labels, not all of one value, and there are {labels}. "
             "Label more rows first."
         )
-    if count > len(rows := np.flatnonzero(data.labeled & ~data.selected(exclude, "exclude"))):
-        raise ValueError(
-            f"A count of {count:,} is too many: {len(rows):,} labels have not been rechecked."
-        )
+    if not len(rows := np.flatnonzero(data.labeled & ~data.selected(exclude, "exclude"))):
+        raise ValueError("Every label has been rechecked already.")
     return rows
 
 

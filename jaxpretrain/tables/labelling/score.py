@@ -22,6 +22,8 @@ from jaxpretrain.tables.pipeline import Pipeline
 
 # More would barely narrow the interval, and each fold is a fit to nearly all the labels.
 _TESTED_ROWS = 2000
+# Of the squared error. A label that makes more than this draws a warning.
+_DOMINANT_SHARE = 0.75
 
 Mask = Bool[np.ndarray, " rows"]
 
@@ -161,25 +163,35 @@ def score_of(
         before = refits.predictions(earlier)[1]
         found["added"] = difference(_losses(data, y, before) - _losses(data, y, predicted), units)
 
-    known = np.flatnonzero(data.labeled)
+    warnings, subjects = _diagnose(refits, groups is not None)
+    losses = _losses(data, y, predicted)
+    if not data.classes and losses.max() > _DOMINANT_SHARE * losses.sum():
+        warnings.append(
+            f"One label, {y[losses.argmax()]:g}, makes most of the error, so the score is unsure. "
+            "If it is mistyped, `suggest --recheck` (jp.recheck in Python) shows its row."
+        )
+    for name in subjects[:1]:
+        if len(np.unique((codes := diagnostics.codes_of(data.table, name))[random])) >= FOLDS:
+            others, guesses = refits.predictions(_folds(data, random, codes, seed))
+            found["by_subject"] = {name: _main(data, data.y[others], guesses, codes[others])}
+    metric = "accuracy" if data.classes else "r2"
+    return Score(metric, *_main(data, y, predicted, units), warnings=warnings, **found)
+
+
+def _diagnose(refits: Refits, grouped: bool) -> tuple[list[str], list[str]]:
+    """The warnings that `compare` would give, and the columns that seem to name subjects."""
+    data, encoded, known = (
+        refits.data,
+        refits.pretrained.encoded,
+        np.flatnonzero(refits.data.labeled),
+    )
     known = known[sample(len(known), diagnostics.MOST_ROWS)]
-    encoded = refits.pretrained.encoded
+    if not np.ptp(y := data.y[known]):
+        return [], []
     columns = list(diagnostics.describe(data.table, known, encoded.encoding.encoder))
     x, classify = encoded.features(known), bool(data.classes)
-    # With one value, labels agree by any measure, so nothing can be diagnosed.
-    varied = np.ptp(data.y[known]) > 0
-    grouped = groups is not None
-    warnings = diagnostics.diagnose(x, data.y[known], classify, columns, grouped, True)
-    found["warnings"] = list(warnings) if varied else []
-    subjects = (
-        diagnostics.subjects(columns, data.y[known], classify) if varied and not grouped else []
-    )
-    if subjects:
-        codes = diagnostics.codes_of(data.table, subjects[0])
-        if len(np.unique(codes[random])) >= FOLDS:
-            others, guesses = refits.predictions(_folds(data, random, codes, seed))
-            found["by_subject"] = {subjects[0]: _main(data, data.y[others], guesses, codes[others])}
-    return Score("accuracy" if classify else "r2", *_main(data, y, predicted, units), **found)
+    warnings = diagnostics.diagnose(x, y, classify, columns, grouped, timed=True)
+    return list(warnings), [] if grouped else diagnostics.subjects(columns, y, classify)
 
 
 def _folds(

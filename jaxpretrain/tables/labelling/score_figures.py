@@ -9,6 +9,10 @@ from scipy import stats
 Values = Float[np.ndarray, " n"]
 Units = Int[np.ndarray, " n"]
 
+# Each label both tests one fit and trains the others, and the saved model has luck of its own
+# (Bates et al., 2024). So a score varies this much more than a mean of independent rows would.
+VARIANCE_INFLATION = 2.5
+
 
 class Figure(NamedTuple):
     score: float
@@ -16,12 +20,16 @@ class Figure(NamedTuple):
     high: float
 
 
+def _multiplier(units: int) -> float:
+    return stats.t.ppf(0.975, units - 1) * VARIANCE_INFLATION**0.5
+
+
 def _error(values: Values, units: Units) -> tuple[float, float, int]:
-    """The mean's cluster-robust standard error, Student's quantile for it, and the units' count."""
+    """The mean's cluster-robust standard error, its multiplier, and how many units there are."""
     totals = np.bincount(np.unique(units, return_inverse=True)[1], values - values.mean())
     count = len(totals)
     error = np.sqrt(np.sum(totals**2) * count / (count - 1)) / len(values)
-    return error, stats.t.ppf(0.975, count - 1), count
+    return error, _multiplier(count), count
 
 
 def difference(values: Values, units: Units) -> Figure:
@@ -59,5 +67,5 @@ def r_squared(y: Values, predicted: Values, units: Units) -> Figure:
 
     whole, count = log_ratio(*sums.sum(axis=1)), sums.shape[1]
     each = log_ratio(*(sums.sum(axis=1, keepdims=True) - sums))
-    half = stats.t.ppf(0.975, count - 1) * np.sqrt((count - 1) * each.var())
+    half = _multiplier(count) * np.sqrt((count - 1) * each.var())
     return Figure(*(float(1 - np.exp(whole + side * half)) for side in (0, 1, -1)))

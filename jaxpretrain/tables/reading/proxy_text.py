@@ -39,7 +39,7 @@ def read_proxy(
             return amounts
     if classes and len(others := words[words.notna() & ~named].value_counts()):
         table.notes.append(
-            f"In {name!r}, {some(list(others.index))} name(s) no class that has a label, so the "
-            "labels alone must show what it means. If it is a class, spell it as the labels do."
+            f"{name!r} holds other guesses: no row is labeled {some(list(others.index))}. "
+            "The model cannot predict such a class until a row has that label, spelt alike."
         )
     return keys.map(numbers).astype("string").fillna("other " + keys).astype(object).rename(name)

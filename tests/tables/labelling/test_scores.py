@@ -31,6 +31,11 @@ class NearestFit:
         return self.y[np.sum((rows[:, None] - self.x) ** 2, axis=2).argmin(axis=1)]
 
 
+@pytest.fixture
+def independent_rows(monkeypatch):
+    monkeypatch.setattr("jaxpretrain.tables.labelling.score_figures.VARIANCE_INFLATION", 1)
+
+
 def scored(x, y, random=None, groups=None, latest=None):
     data = PartlyLabeled.read(x, y, None)
     refits = Refits.of(Pipeline(Nearest(), classes=data.classes), data, 0)
@@ -66,7 +71,7 @@ def test_the_figures_for_classes_are_scikit_learns(rng):
 def test_coin_flips_score_chance(rng):
     found = [scored(rng.normal(size=(30, 2)), rng.integers(2, size=30)) for _ in range(30)]
     assert np.mean([each.score for each in found]) == pytest.approx(0.5, abs=0.06)
-    assert np.mean([each.low < 0.5 < each.high for each in found]) >= 0.85
+    assert np.mean([each.low < 0.5 < each.high for each in found]) >= 0.95
 
 
 def test_only_random_labels_are_tested_and_the_last_round_is_credited():
@@ -87,7 +92,14 @@ def test_subjects_are_named_and_held_out(rng):
     assert found.by_subject["firm"].score < 0.7
 
 
-def test_a_proportion_has_wilsons_interval_and_a_difference_students(rng):
+def test_a_wild_label_stays_in_the_score_and_is_named():
+    x = np.arange(30.0)[:, None] ** 2
+    found = scored(x, np.r_[np.arange(29) / 2, 1000])
+    assert found.score < 0.1
+    assert "One label, 1000, makes most of the error" in found.warnings[0]
+
+
+def test_a_proportion_has_wilsons_interval_and_a_difference_students(rng, independent_rows):
     right, values = 1.0 * (np.arange(2000) < 1800), rng.normal(size=12)
     wilson = stats.binomtest(1800, 2000).proportion_ci(method="wilson")
     assert proportion(right, np.arange(2000), 2000)[1:] == pytest.approx(wilson, abs=1e-4)
@@ -99,7 +111,7 @@ def test_a_proportion_has_wilsons_interval_and_a_difference_students(rng):
 
 
 @pytest.mark.parametrize("tails", [1000, 5])
-def test_r_squared_is_unbiased_and_its_interval_covers(rng, tails):
+def test_r_squared_is_unbiased_and_its_interval_covers(rng, tails, independent_rows):
     signal, noise = stats.t(tails).rvs((2, 400, 50), rng)
     found = [r_squared(f + e, f, np.arange(50)) for f, e in zip(2 * signal, noise, strict=True)]
     score, low, high = np.transpose(found)
@@ -115,8 +127,8 @@ def test_bad_requests_are_refused_before_any_fit(rng):
         jp.cross_validate(x, y, groups=y)
     with pytest.raises(ValueError, match="for classes"):
         jp.cross_validate(x, x[:, 0], class_weight="balanced")
-    with pytest.raises(ValueError, match="38 labels have not been rechecked"):
-        jp.recheck(x, y, 39, exclude=[0, 1])
+    with pytest.raises(ValueError, match="Every label has been rechecked"):
+        jp.recheck(x, y, 1, exclude=np.arange(40))
 
 
 @pytest.mark.slow
