@@ -149,12 +149,19 @@ class TableFit:
         encoder = self.encoding.encoder
         if (relevance := self.relevance) is None:
             return np.zeros(len(encoder.names))
+
+        def outputs(rows: Matrix) -> Matrix:
+            if self.batch is None or type(self.fit) is not TwoPhaseFit:
+                return self.outputs(rows)
+            model, head = self.phases()
+            return head.outputs(model.apply_encoded("transform", rows))
+
         # Each target counts alike, whatever its units.
-        spread = 1.0 if self.classes else np.std(self.outputs(x), axis=0)
-        scale = np.where(spread > 0, spread, 1)
+        spread = 1.0 if self.classes else np.std(outputs(x), axis=0)
+        scale, together = np.where(spread > 0, spread, 1), max((self.batch or 0) // len(x), 1)
         return encoder.by_column(
             permutation_importances(
-                lambda rows: self.outputs(rows) / scale, x, encoder.owners, relevance
+                lambda rows: outputs(rows) / scale, x, encoder.owners, relevance, together
             )
         )
 

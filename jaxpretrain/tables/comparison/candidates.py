@@ -11,7 +11,6 @@ from sklearn.base import BaseEstimator, is_classifier
 
 from jaxpretrain.core.checks import check_choice
 from jaxpretrain.core.types import Key, Seed
-from jaxpretrain.heads import Blend
 from jaxpretrain.learners.base import Learner
 from jaxpretrain.learners.padding import LEAST_LABELS
 from jaxpretrain.learners.two_phase import TwoPhase
@@ -25,6 +24,7 @@ from jaxpretrain.tables.comparison.ranking import (
     ON_VECTORS,
     PRETRAINED,
 )
+from jaxpretrain.tables.comparison.ridges import Blends
 from jaxpretrain.tables.comparison.text_peers import on_tfidf, on_vectors
 from jaxpretrain.tables.fit import TableFit
 from jaxpretrain.tables.partly_labeled import PartlyLabeled
@@ -36,7 +36,7 @@ _ONE_KIND = {
     "mixtures only": ("clusters", "clusters and kernel", "kernel and clusters"),
 }
 _RIDGES = {"kernel": ("kernel",), "linear + kernel": ("linear", "logistic", "kernel")}
-# Budgets up to one of these share a compilation. The ridges are quick enough to need only the last.
+# Budgets up to one of these share a compilation.
 _SHARED_SIZES = (128, 256)
 
 
@@ -62,6 +62,7 @@ class Candidate:
         key: for phase 2.
         semi_supervised: whether it learns from the unlabeled rows, beyond scaling by them.
         weigh: from a draw's labels to their weights, for an estimator with class weights.
+        siblings: the candidates, this one included, whose outputs its fit gives side by side.
     """
 
     pretrained: Pretrained
@@ -69,6 +70,7 @@ class Candidate:
     is_baseline: bool
     semi_supervised: bool = True
     weigh: Callable[[np.ndarray], Float[np.ndarray, " n"] | None] = lambda y: None
+    siblings: tuple[str, ...] = ()
 
     def fit(self, rows: Int[np.ndarray, " n"], y: Num[np.ndarray, " n"]) -> TableFit:
         # A copy, since a plain learner may keep its fit in itself while another thread fits too.
@@ -104,12 +106,6 @@ def candidates(
         own = dataclasses.replace(pipeline, learner=learner, plain=True)
         return Candidate(own.prepare(first, data.table, weight), second, False)
 
-    def ridge(blocks: tuple[str, ...], is_baseline: bool) -> Candidate:
-        model = Ensemble(missing=default.encoded.encoding.encoder.missing)
-        learner = TwoPhase(model, Blend(classes, blocks))
-        own = default.replace(learner=learner, label_sizes=sizes[-1:])
-        return Candidate(own, second, is_baseline, not is_baseline)
-
     main = given(added[PRETRAINED]) if PRETRAINED in added else Candidate(default, second, False)
     alone = main.pretrained.replace(labeled_only=True)
     chosen = {
@@ -135,14 +131,27 @@ def candidates(
             True,
             False,
         )
-    built_in |= {name: ridge(blocks, True) for name, blocks in _RIDGES.items()}
-    spelling = {name.lower(): name for name in built_in}
-    for asked in built_in if baselines is None else baselines:
-        check_choice("Each of baselines", name := spelling.get(asked.lower(), asked), built_in)
-        chosen[name] = built_in[name]
-    if baselines is None and PRETRAINED not in added:
-        chosen |= {name: ridge(blocks, False) for name, blocks in _ONE_KIND.items()}
+    names, spelling = [*built_in, *_RIDGES], {name.lower(): name for name in (*built_in, *_RIDGES)}
+    asked = names if baselines is None else [spelling.get(name.lower(), name) for name in baselines]
+    for name in asked:
+        check_choice("Each of baselines", name, names)
+    ridges = {name: _RIDGES[name] for name in asked if name in _RIDGES}
+    ridges |= _ONE_KIND if baselines is None and PRETRAINED not in added else {}
+    built_in |= _ridge_candidates(default, second, ridges)
+    chosen |= {name: built_in[name] for name in (*asked, *ridges)}
     return default, chosen | {name: given(own) for name, own in added.items() if name != PRETRAINED}
+
+
+def _ridge_candidates(
+    default: Pretrained, key: Key, parts: dict[str, tuple[str, ...]]
+) -> dict[str, Candidate]:
+    model = Ensemble(missing=default.encoded.encoding.encoder.missing)
+    head = Blends.of(default.pipeline.classes, list(parts.values()))
+    shared = default.replace(learner=TwoPhase(model, head))
+    return {
+        name: Candidate(shared, key, name in _RIDGES, name not in _RIDGES, siblings=tuple(parts))
+        for name in parts
+    }
 
 
 def _our_estimator(

@@ -13,7 +13,6 @@ from threadpoolctl import ThreadpoolController
 
 from jaxpretrain.learners.base import has_two_steps
 from jaxpretrain.learners.two_phase import TwoPhaseFit
-from jaxpretrain.runtime.compiling import small_job
 from jaxpretrain.runtime.threads import in_threads, thread_count
 from jaxpretrain.tables.columns.cells import Matrix
 from jaxpretrain.tables.comparison.candidates import Candidate
@@ -64,33 +63,34 @@ class FoldTrials:
         Every kind and size comes early, so that some threads compile while others compute.
         """
         budgets, draws = map(range, self.measured.values.shape[:2])
-        for draw, budget, learner in itertools.product(draws, budgets[::-1], self._candidates):
+        names = [name for name, own in self._candidates.items() if name not in own.siblings[1:]]
+        for draw, budget, learner in itertools.product(draws, budgets[::-1], names):
             yield functools.partial(self._trial, budget, draw, learner)
 
     def _trial(self, budget: int, draw: int, name: str) -> bool:
         data, drawn, fit = self._data, self._plan[budget][draw], None
-        candidate, place = self._candidates[name], list(self._candidates).index(name)
+        candidate = self._candidates[name]
+        names = candidate.siblings or (name,)
         x = self._x[_input_of(candidate.pretrained)]
         if data.classes and not np.ptp(data.y[drawn]):
-            predicted = np.eye(data.classes)[np.full(len(x), data.y[drawn[0]])]
+            predicted = np.tile(np.eye(data.classes)[data.y[drawn[0]]], (len(x), len(names)))
         else:
             with self._pools.limit(limits=1, user_api="openmp"):
                 fit = candidate.fit(drawn, data.y[drawn])
                 predicted = self._outputs(candidate.pretrained, fit, x)
         if not np.isfinite(predicted).all():
             raise ValueError(f"{name!r} predicts NaN. Look for extreme values in the table.")
-        y, predicted = data.y[self._test], predicted if data.classes else predicted[:, 0]
-        values = [metric.values(y, predicted, self._tested) for metric in self._metrics]
-        self.measured.values[budget, draw, place] = values
+        for own, part in zip(names, np.hsplit(predicted, len(names)), strict=True):
+            y, part = data.y[self._test], part if data.classes else part[:, 0]
+            values = [metric.values(y, part, self._tested) for metric in self._metrics]
+            self.measured.values[budget, draw, list(self._candidates).index(own)] = values
         if (name, budget, draw) == (PRETRAINED, len(self._plan) - 1, 0):
             self.measured.picture[:] = _picture(self._representation(candidate.pretrained, fit, x))
             if fit is not None:
                 shuffled = x[: max(_SHUFFLED_ROWS * len(x) // len(self._tested), 1)]
-                with small_job(False):
-                    self.measured.importance[:] = fit.importances(shuffled)
+                self.measured.importance[:] = _in_one_batch(fit, x).importances(shuffled)
         return name == PRETRAINED
 
-    @small_job(False)
     def _outputs(self, pretrained: Pretrained, fit: TableFit, x: Matrix) -> np.ndarray:
         if type(fit.fit) is not TwoPhaseFit:
             return fit.outputs(x)

@@ -10,7 +10,6 @@ from sklearn.base import BaseEstimator
 from jaxpretrain.core.checks import check_choice, check_count
 from jaxpretrain.core.types import RowSelection, TableLike, Targets
 from jaxpretrain.learners.base import Learner
-from jaxpretrain.runtime.compiling import small_job
 from jaxpretrain.runtime.progress import progress_bar
 from jaxpretrain.runtime.threads import one_blas_thread
 from jaxpretrain.tables.columns.cells import sample
@@ -36,8 +35,6 @@ from jaxpretrain.tables.pipeline import Pipeline, Pretrained
 
 LEAST_LABELS = 12
 MOST_DRAWS = 5000
-# Up to here, optimised programs do not win back the time that their compilation takes.
-_FEW_DRAWS = 12
 _LEADING_COLUMNS = 8
 
 
@@ -140,8 +137,7 @@ def compare(
         for index, (fold, plan) in enumerate(zip(folds, plans, strict=True))
     )
     bar = progress_bar("Draws of labels", len(folds) * len(budgets) * each, progress)
-    small = len(folds) * each <= _FEW_DRAWS and default.is_small(budgets[-1])
-    with one_blas_thread(), small_job(small), warnings.catch_warnings(), bar as advance:
+    with one_blas_thread(), warnings.catch_warnings(), bar as advance:
         # A baseline that stops short on ten labels is scored as it stands.
         warnings.filterwarnings("ignore", module="sklearn")
         measured = measure(trials, advance)
