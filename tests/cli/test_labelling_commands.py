@@ -73,7 +73,8 @@ def test_three_rounds_of_labels_with_commands_alone(run, rng):
 
     run(f"compare {flags} --budgets 20 --draws 2 --baselines linear --out report")
     assert json.loads(Path("report/summary.json").read_text())["design"]["test_rows"] == 50
-    assert "on 62 labels" in run(f"fit {flags} --out t.model")
+    assert "on 50 random labels" in run(f"fit {flags} --out t.model --report r.json")
+    assert json.loads(Path("r.json").read_text())["labels"] == 62
     run("predict t.model t.csv --id key --out p.csv")
     predicted = pd.read_csv("p.csv", dtype={"key": str})
     assert predicted["key"].tolist() == table["key"].tolist()
@@ -100,7 +101,7 @@ def test_groups_and_weights_reach_the_score_and_the_estimate(run, rng):
     table = table.assign(w=np.where(y > 0, 9, 1), arm=np.where(subject < 20, "Early", "Late"))
     table.to_csv("t.csv", index=False)
     said = run("fit t.csv --target y --group subject --drop w,arm --out t.model")
-    assert float(re.search(r"12 groups held out in 5 folds: (\S+)\. ", said)[1]) < 0.3
+    assert float(re.search(r"in 12 folds of whole groups: (\S+) ", said)[1]) < 0.3
     table[["a", "b"]].to_csv("new.csv", index=False)
     run("predict t.model new.csv --out p.csv")
     assert np.corrcoef(pd.read_csv("p.csv")["prediction"][:120], y[:120])[0, 1] > 0.9

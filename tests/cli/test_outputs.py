@@ -9,6 +9,7 @@ from typer.testing import CliRunner
 
 import jaxpretrain as jp
 from jaxpretrain.cli import app
+from jaxpretrain.cli.scoring import Scored
 from jaxpretrain.sklearn import PretrainedRegressor
 from jaxpretrain.storage.files import write_text
 from tests.cheap import as_default
@@ -90,6 +91,7 @@ def model(monkeypatch):
     fitted = PretrainedRegressor(jp.Raw(), jp.Linear()).fit(pd.DataFrame({"x": [1, 2]}), [2, 4])
     jp.io.save_model(fitted, "t.model")
     monkeypatch.setattr(jp.io.TableModel, "fit", lambda *_: jp.io.TableModel.around(fitted))
+    monkeypatch.setattr("jaxpretrain.cli.scoring.measure", lambda *_: Scored(None, "No score."))
     monkeypatch.setattr("jaxpretrain.tables.labelling.mean.default_learner", as_default)
 
 

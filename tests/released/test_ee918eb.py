@@ -49,7 +49,7 @@ def test_a_model_predicts_as_it_did_also_when_saved_again(name, table):
             if "Could not fetch" not in str(error):
                 raise
             pytest.skip("Hugging Face cannot be reached")
-        pd.testing.assert_frame_equal(pd.read_csv(out), then, atol=1e-4)
+        pd.testing.assert_frame_equal(pd.read_csv(out).drop(columns="labeled"), then, atol=1e-4)
 
 
 def test_a_pickle_answers_as_it_did_once_converted():

@@ -37,7 +37,7 @@ Theta = Float[Array, "*draws processes hyperparameters"]
 _MOST_LABELS, _MOST_LABEL_CELLS = 2**17, 2**22
 # More targets than this share one kernel.
 _MOST_PROCESSES = 8
-_DRAWS = 8
+_DRAWS_A_CHAIN, _LEAST_DRAWS = 4, 8
 # For a sampler's first steps no label counts as an outlier, so the kernel may learn to explain it.
 _TRUSTING_STEPS = 20
 
@@ -82,8 +82,8 @@ class GaussianProcess(Head):
 
     classes: int | None = static(default=None)
     groups: Int[Array, " d"] | None = None
-    chains: int = static(default=1)
-    steps: int = static(default=60)
+    chains: int = static(default=2)
+    steps: int = static(default=100)
     inducing_points: int = static(default=2048)
     optimizer: optax.GradientTransformation | None = static(default=None)
     blocks: Blocks | None = static(default=None)
@@ -103,7 +103,7 @@ class GaussianProcess(Head):
         if self.optimizer is not None:
             return Training(self.steps, _MOST_LABELS, optimizer=self.optimizer)
         # A chain this short has not mixed in every hyperparameter, and predictions do not need it.
-        draws = min(-(-_DRAWS // self.chains), -(-self.steps // 2))
+        draws = min(max(_DRAWS_A_CHAIN, _LEAST_DRAWS // self.chains), -(-self.steps // 2))
         return Langevin(
             self.chains, self.steps, draws, metropolis=False, tol=math.inf, least_curvature=1.0
         )

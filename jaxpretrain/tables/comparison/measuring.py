@@ -11,7 +11,6 @@ import numpy as np
 from jaxtyping import Float, Int, Num
 from threadpoolctl import ThreadpoolController
 
-from jaxpretrain.learners.base import has_two_steps
 from jaxpretrain.learners.two_phase import TwoPhaseFit
 from jaxpretrain.runtime.threads import in_threads, thread_count
 from jaxpretrain.tables.columns.cells import Matrix
@@ -103,14 +102,17 @@ class FoldTrials:
         if type(fit.fit) is not TwoPhaseFit:
             return fit.apply_encoded("transform", x)
         model = _in_one_batch(fit, x).phases()[0]
-        if pretrained.labeled_only or not has_two_steps(pretrained.learner):
+        # A learner that fine-tunes, or pretrains on its labels, has a model of its own.
+        if pretrained.labeled_only or fit.fit.pretraining is not pretrained.solution():
             return model.apply_encoded("transform", x)
         if (shared := id(pretrained.solution())) not in self._represented:
             self._represented[shared] = model.apply_encoded("transform", x)
         return self._represented[shared]
 
 
-def measure(folds: Iterable[FoldTrials], advance: Callable[[int], None]) -> list[Measured]:
+def measure(
+    folds: Iterable[FoldTrials], jobs_a_fold: int, advance: Callable[[int], None]
+) -> list[Measured]:
     """Run the folds' jobs as one queue. A fold is made only as the one before it nears its end."""
     measured = list[Measured]()
 
@@ -120,7 +122,7 @@ def measure(folds: Iterable[FoldTrials], advance: Callable[[int], None]) -> list
             yield from fold.jobs()
 
     # More threads than cores, since some wait for a compilation, and others for Python's lock.
-    for counted in in_threads(operator.call, jobs(), thread_count() + 2, _AHEAD):
+    for counted in in_threads(operator.call, jobs(), thread_count() + 2, min(_AHEAD, jobs_a_fold)):
         advance(counted)
     return measured
 

@@ -140,7 +140,7 @@ def compare(
     with one_blas_thread(), warnings.catch_warnings(), bar as advance:
         # A baseline that stops short on ten labels is scored as it stands.
         warnings.filterwarnings("ignore", module="sklearn")
-        measured = measure(trials, advance)
+        measured = measure(trials, len(budgets) * each * len(chosen), advance)
 
     def scores(index: int, name: str) -> tuple[np.ndarray, np.ndarray]:
         guess = constant_guess(name, tested, data.classes)

@@ -140,6 +140,8 @@ def cross_validate(
 def check_testable(data: PartlyLabeled, random: Mask, groups: Positions | None) -> None:
     if random.sum() < LEAST_LABELS:
         raise TooFewRandomLabels("A score", LEAST_LABELS, random.sum())
+    if not np.ptp(data.y[data.labeled]):
+        raise ValueError("A score needs labels that differ, and these are all alike.")
     if groups is not None and len(np.unique(groups[random])) < FOLDS:
         raise ValueError(
             f"A score needs {LEAST_LABELS} labels in {FOLDS} groups. Label more groups."

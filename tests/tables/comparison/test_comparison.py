@@ -18,6 +18,7 @@ import jaxpretrain as jp
 from jaxpretrain.sklearn import PretrainedClassifier
 from jaxpretrain.tables.comparison import run
 from jaxpretrain.tables.comparison.candidates import Candidate
+from jaxpretrain.tables.comparison.ridges import Blends
 from jaxpretrain.tables.fit import TableFit
 
 NAMES = ["<script>document.title='ran'</script>", "$x^$ 合格"]
@@ -278,3 +279,33 @@ def test_the_report_opens_in_a_browser_and_users_text_stays_text(result, tmp_pat
     assert [tag for tag, _ in page.tags].count("svg") == 2
     # The class is named in its table and in the picture's legend, both as text.
     assert page.text.count("$x^$ 合格") == 3
+
+
+def test_heads_share_a_representation_only_if_they_share_its_model(rng):
+    class Rescaled(jp.TwoPhase):
+        """Phase 2 changes the model, as fine-tuning does."""
+
+        def fit_head(self, key, pretraining, x, y, *, weight=None):
+            own = pretraining.replace(params=1 + np.abs(y).sum())
+            return super().fit_head(key, own, x, y, weight=weight)
+
+    class Scale(jp.Featurizer):
+        def exact(self, key, data):
+            return jp.Solution.judge(1.0)
+
+        def encode(self, scale, x):
+            return scale * x
+
+    x = rng.normal(size=(60, 2))
+    learners = {"pretrained": Rescaled(Scale(), jp.Linear())}
+    result = jp.compare(x, x[:, 0], learners=learners, baselines=[], budgets=[10], progress=False)
+    assert result.curves["pretrained"]["score"][0] > 0.999
+
+
+@pytest.mark.parametrize("classes", [None, 3])
+def test_several_blends_give_what_each_gives_alone(rng, key, classes):
+    z, blocks = rng.normal(size=(30, 4)), (("raw", 2), ("kernel", 2))
+    y, parts = np.arange(30) % 3 if classes else z[:, 0], [("kernel",), ("linear", "kernel")]
+    together = jp.solve(key, Blends.of(classes, parts).with_blocks(blocks), (z, y)).params
+    alone = jp.solve(key, jp.Blend(classes, parts[0], blocks), (z, y)).params
+    np.testing.assert_allclose(np.hsplit(together(z), 2)[0].ravel(), alone(z).ravel(), atol=1e-4)
