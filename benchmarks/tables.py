@@ -236,7 +236,7 @@ def score_with(
     prior = change if isinstance(change, jp.KernelPrior) else None
     solver = None if prior else change
     learner = learner.replace(head=learner.head.replace(prior=prior), head_solver=solver)
-    pretrained = pretrained.replace(learner=learner, label_sizes=(max(*budgets, 64),))
+    pretrained = pretrained.replace(learner=learner, least_labels=max(budgets))
     trials = ours(table, budgets, draws, [OURS], pretrained)
     return float(np.mean([trial["score"] for trial in trials]))
 

@@ -1,7 +1,7 @@
 """Fits and predictions on NumPy rows, padded so that tables of similar size share a compilation."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import jax
 import numpy as np
@@ -23,10 +23,17 @@ Weight = Float[np.ndarray, " n"]
 
 _APPLY_NUMBERS = 2**22
 _LEAST_ROWS = 256
-# Rounds of labelling up to 256 labels then compile a head three times. A fit's cost is cubic.
-LEAST_LABELS = 64
+# Rounds of labelling up to 200 labels then compile a head three times. A fit's cost is cubic in its
+# size, so the usual budgets get no padding.
+_LABEL_SIZES = (64, 100, 200)
 # From here on, tracing the fit once more costs little beside running it.
 _MANY_LABELS = 2**14
+
+
+def label_size(labels: int, least: int = 0) -> int:
+    """How many labels a head is compiled for. Beyond a few usual sizes it is a power of two."""
+    labels = max(labels, least)
+    return next((size for size in _LABEL_SIZES if size >= labels), padded_size(labels))
 
 
 def check_label_count(learner: Learner, y: Num[np.ndarray, "n ..."], columns: int) -> None:
@@ -51,13 +58,10 @@ def fit_head_padded(
     x: Matrix,
     y: Num[np.ndarray, "n ..."],
     weight: Weight,
-    sizes: Sequence[int] = (),
+    least: int = 0,
 ) -> Fit:
-    """`learner.fit_head`, on labels padded likewise, to the first of `sizes` that holds them.
-
-    Beyond those it is the next power of two.
-    """
-    x, y, weights = _pad_labeled(learner, x, y, weight, sizes)
+    """`learner.fit_head`, on labels padded likewise, as if there were at least `least`."""
+    x, y, weights = _pad_labeled(learner, x, y, weight, least)
     return learner.fit_head(key, pretraining, x, y, **weights)
 
 
@@ -71,7 +75,7 @@ def fit_padded(
     weight: Weight,
 ) -> Fit:
     """`learner.fit`, with both sets of rows padded likewise."""
-    x, y, weights = _pad_labeled(learner, x, y, weight, ())
+    x, y, weights = _pad_labeled(learner, x, y, weight, 0)
     if takes(learner, "unlabeled_weight"):
         unlabeled, weights["unlabeled_weight"] = _pad_unlabeled(
             learner, unlabeled, unlabeled_weight
@@ -89,11 +93,10 @@ def _pad_unlabeled(learner: Learner, rows: Matrix, weight: Weight) -> tuple[np.n
 
 
 def _pad_labeled(
-    learner: Learner, x: Matrix, y: Num[np.ndarray, "n ..."], weight: Weight, sizes: Sequence[int]
+    learner: Learner, x: Matrix, y: Num[np.ndarray, "n ..."], weight: Weight, least: int
 ) -> tuple[np.ndarray, np.ndarray, dict[str, np.ndarray]]:
     if takes(learner, "weight"):
-        size = next((size for size in sizes if size >= len(y)), padded_size(len(y), LEAST_LABELS))
-        (x, y), weight = pad((x, y), weight, size)
+        (x, y), weight = pad((x, y), weight, label_size(len(y), least))
         return x, y, {"weight": weight}
     if np.ptp(weight) > 0:
         raise ValueError(

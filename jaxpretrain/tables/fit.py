@@ -150,7 +150,7 @@ class TableFit:
         if (relevance := self.relevance) is None:
             return np.zeros(len(encoder.names))
 
-        def outputs(rows: Matrix) -> Matrix:
+        def outputs(rows: Matrix) -> Float[np.ndarray, "n outputs"]:
             if self.batch is None or type(self.fit) is not TwoPhaseFit:
                 return self.outputs(rows)
             model, head = self.phases()

@@ -12,11 +12,9 @@ from jaxtyping import Bool, Float, Int
 from sklearn.utils.class_weight import compute_sample_weight
 
 from jaxpretrain.core.types import Key
-from jaxpretrain.learners.padding import LEAST_LABELS
 from jaxpretrain.runtime.compiling import small_job
 from jaxpretrain.runtime.progress import progress_bar
 from jaxpretrain.runtime.threads import in_threads, one_blas_thread
-from jaxpretrain.solvers.streams.pieces import padded_size
 from jaxpretrain.tables.fit import TableFit
 from jaxpretrain.tables.partly_labeled import PartlyLabeled
 from jaxpretrain.tables.pipeline import Pipeline, Pretrained, phase_keys
@@ -80,10 +78,9 @@ class Refits(NamedTuple):
 
     def fit(self, rows: Positions) -> TableFit:
         """A head on these labels. It is padded as one on all of them is, so one program serves."""
-        y, size = self.data.y[rows], padded_size(int(self.data.labeled.sum()), LEAST_LABELS)
+        y, least = self.data.y[rows], int(self.data.labeled.sum()) * self._is_small
         weight = compute_sample_weight("balanced", y) if self.balanced else None
-        sizes = (size,) if self._is_small else ()
-        return self.pretrained.replace(label_sizes=sizes).fit_head(self.key, rows, y, weight)
+        return self.pretrained.replace(least_labels=least).fit_head(self.key, rows, y, weight)
 
     def each(
         self, folds: Sequence[Fold], answer: Callable[[TableFit, Fold], Outputs]

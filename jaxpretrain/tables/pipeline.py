@@ -159,7 +159,7 @@ class Pretrained:
     Attributes:
         labeled_only: whether each fit runs phase 1 on its own labeled rows, as a baseline. The
             encoding is still that of all the rows.
-        label_sizes: the numbers to which labels are padded, so that few fits need compiling.
+        least_labels: fewer labels are padded as so many are, so that their fits share a program.
         once: whether only one head will be fitted, so that compiling costs more than computing.
         proxy: side information, which `with_proxy` sets.
     """
@@ -169,7 +169,7 @@ class Pretrained:
     encoded: EncodedTable
     key: Key
     labeled_only: bool = False
-    label_sizes: tuple[int, ...] = ()
+    least_labels: int = 0
     once: bool = False
     proxy: Proxy | None = None
     _shared: _SharedPretrainings = dataclasses.field(default_factory=_SharedPretrainings)
@@ -245,7 +245,7 @@ class Pretrained:
             return fit_padded(key, learner, others.x, x, y, others.weight, weight)
 
         def head_on(solution: PyTree) -> Fit:
-            return fit_head_padded(key, learner, solution, x, y, weight, self.label_sizes)
+            return fit_head_padded(key, learner, solution, x, y, weight, self.least_labels)
 
         if not (self.once and self._compiles_lightly):
             return head_on(

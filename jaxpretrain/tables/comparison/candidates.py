@@ -12,7 +12,6 @@ from sklearn.base import BaseEstimator, is_classifier
 from jaxpretrain.core.checks import check_choice
 from jaxpretrain.core.types import Key, Seed
 from jaxpretrain.learners.base import Learner
-from jaxpretrain.learners.padding import LEAST_LABELS
 from jaxpretrain.learners.two_phase import TwoPhase
 from jaxpretrain.models import Ensemble
 from jaxpretrain.tables.comparison.peers import Peer, from_estimator, outside_baselines
@@ -36,8 +35,8 @@ _ONE_KIND = {
     "mixtures only": ("clusters", "clusters and kernel", "kernel and clusters"),
 }
 _RIDGES = {"kernel": ("kernel",), "linear + kernel": ("linear", "logistic", "kernel")}
-# Budgets up to one of these share a compilation.
-_SHARED_SIZES = (128, 256)
+# Budgets up to this share one compilation, which saves more than their padding costs.
+_SHARED_LABELS = 100
 
 
 @runtime_checkable
@@ -92,8 +91,8 @@ def candidates(
         raise ValueError(f"The name {name!r} is taken. Give your learner another.")
     weight, (first, second) = np.bincount(train, minlength=len(data.y)), phase_keys(seed)
     weight, classes = weight.astype(float), data.classes
-    sizes = tuple(max(LEAST_LABELS, *(n * (n <= most) for n in budgets)) for most in _SHARED_SIZES)
-    default = pipeline.prepare(first, data.table, weight).replace(label_sizes=sizes)
+    shared = max(budget * (budget <= _SHARED_LABELS) for budget in budgets)
+    default = pipeline.prepare(first, data.table, weight).replace(least_labels=shared)
 
     def on_default_columns(peer: Peer) -> Candidate:
         return Candidate(default.replace(learner=peer), second, True, peer.semi_supervised)

@@ -95,7 +95,9 @@ class FoldTrials:
             return fit.outputs(x)
         return _in_one_batch(fit, x).phases()[1].outputs(self._representation(pretrained, fit, x))
 
-    def _representation(self, pretrained: Pretrained, fit: TableFit | None, x: Matrix) -> Matrix:
+    def _representation(
+        self, pretrained: Pretrained, fit: TableFit | None, x: Matrix
+    ) -> Float[np.ndarray, "n width"]:
         """Of the test rows. The heads on one pretraining share it."""
         if fit is None or not hasattr(fit.fit, "transform"):
             return x

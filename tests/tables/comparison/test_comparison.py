@@ -18,8 +18,8 @@ import jaxpretrain as jp
 from jaxpretrain.sklearn import PretrainedClassifier
 from jaxpretrain.tables.comparison import run
 from jaxpretrain.tables.comparison.candidates import Candidate
+from jaxpretrain.tables.comparison.measuring import FoldTrials
 from jaxpretrain.tables.comparison.ridges import Blends
-from jaxpretrain.tables.fit import TableFit
 
 NAMES = ["<script>document.title='ran'</script>", "$x^$ 合格"]
 QUICK = {"budgets": [10, 30], "draws": 6, "progress": False}
@@ -85,7 +85,7 @@ def test_one_draw_gives_the_estimators_own_predictions(given, rng, monkeypatch):
     twice = np.r_[:150, :60]
     table, y = table.iloc[twice].reset_index(drop=True), y[twice]
     estimator = PretrainedClassifier(class_weight={0: 2} if given else None, random_state=3)
-    draws, scored, fit, outputs = [], {}, Candidate.fit, TableFit.outputs
+    draws, scored, fit, outputs = [], {}, Candidate.fit, FoldTrials._outputs
 
     def record_draw(self, rows, labels):
         fitted = fit(self, rows, labels)
@@ -93,8 +93,8 @@ def test_one_draw_gives_the_estimators_own_predictions(given, rng, monkeypatch):
             draws.append((self.pretrained.encoded.rows, rows, fitted))
         return fitted
 
-    def record_outputs(self, x):
-        return scored.setdefault((id(self), x.tobytes()), outputs(self, x))
+    def record_outputs(self, pretrained, fitted, x):
+        return scored.setdefault((id(fitted), x.tobytes()), outputs(self, pretrained, fitted, x))
 
     def record_folds(*arguments):
         folds.extend(make_folds(*arguments)[:1])
@@ -103,7 +103,7 @@ def test_one_draw_gives_the_estimators_own_predictions(given, rng, monkeypatch):
     folds, make_folds = [], run.make_folds
     monkeypatch.setattr(run, "make_folds", record_folds)
     monkeypatch.setattr(Candidate, "fit", record_draw)
-    monkeypatch.setattr(TableFit, "outputs", record_outputs)
+    monkeypatch.setattr(FoldTrials, "_outputs", record_outputs)
     learners = {"pretrained": estimator} if given else None
     jp.compare(table, y, seed=3, learners=learners, **LIGHT | {"budgets": [80], "draws": 2})
     train, labeled, fitted = draws[0]
@@ -286,12 +286,12 @@ def test_heads_share_a_representation_only_if_they_share_its_model(rng):
         """Phase 2 changes the model, as fine-tuning does."""
 
         def fit_head(self, key, pretraining, x, y, *, weight=None):
-            own = pretraining.replace(params=1 + np.abs(y).sum())
+            own = pretraining.replace(params=np.asarray(1 + np.abs(y).sum()))
             return super().fit_head(key, own, x, y, weight=weight)
 
     class Scale(jp.Featurizer):
         def exact(self, key, data):
-            return jp.Solution.judge(1.0)
+            return jp.Solution.judge(data.count)
 
         def encode(self, scale, x):
             return scale * x
