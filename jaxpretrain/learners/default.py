@@ -25,6 +25,6 @@ def default_learner(
         vectors: the (start, stop) of each run of features that holds an embedding.
     """
     numbers = None if groups is None else cast(Array, np.asarray(groups, np.int32))
-    # One short chain predicts as well as two of 100 steps: see docs/default-learner.md.
+    # One short chain predicts nearly as well as two of 100 steps: see docs/default-learner.md.
     head = GaussianProcess(classes, numbers, chains=1, steps=60)
     return TwoPhase(ColumnViews(numbers, vectors=vectors), head)
