@@ -10,6 +10,7 @@ from sklearn.linear_model import Ridge
 from sklearn.model_selection import GridSearchCV
 
 import jaxpretrain as jp
+from jaxpretrain.learners.default import default_learner
 from jaxpretrain.sklearn import PretrainedClassifier, PretrainedRegressor
 from jaxpretrain.sklearn.choice import choose_learner
 from jaxpretrain.tables.duplicates import WeightedRows
@@ -131,3 +132,10 @@ def test_class_weights_multiply_the_row_weights():
         assert learner.weight == expected
     with pytest.raises(ValueError, match=r"keys among \['1', '2'\]"):
         PretrainedClassifier(learner=learner, class_weight={1: 2}).fit(x, y)
+
+
+@pytest.mark.parametrize(("labels", "sampler"), [(256, (1, 60)), (257, (2, 100))])
+def test_the_default_learner_samples_longer_with_many_labels(key, labels, sampler):
+    x = jax.ShapeDtypeStruct((labels, 2), np.float32)
+    head = jax.eval_shape(default_learner(None).fit, key, x, x, np.zeros(labels)).head
+    assert (head.chains, head.steps) == sampler

@@ -31,9 +31,9 @@ class Blends(Blend):
 
     def loss(self, params: LinearParams, data: Batch) -> Value:
         """That of the first part."""
-        width = len(params.intercept) // len(self.parts)
+        width = params.coef.shape[1] // len(self.parts)
         labels = data.rows[1] if self.classes else data.rows[1][:, None]
-        first = LinearParams(params.coef[:, :width], params.intercept[:width])
+        first = jax.tree.map(lambda leaf: leaf[..., :width], params)
         return super().loss(first, data.replace(rows=(data.rows[0], labels)))
 
     def predict_proba(self, params: LinearParams, z: Features) -> Float[Array, "n outputs"]:
