@@ -9,8 +9,8 @@ from scipy import stats
 Values = Float[np.ndarray, " n"]
 Units = Int[np.ndarray, " n"]
 
-# Each label both tests one fit and trains the others, and the saved model has luck of its own
-# (Bates et al., 2024). So a score varies this much more than a mean of independent rows would.
+# Each label both tests one fit and trains the others, and the saved model has luck of its own.
+# So a score varies this much more than a mean of independent rows would.
 VARIANCE_INFLATION = 2.5
 
 
@@ -41,7 +41,7 @@ def difference(values: Values, units: Units) -> Figure:
 def proportion(values: Values, units: Units, most_rows: float) -> Figure:
     """A mean between 0 and 1, with Wilson's interval for the number of rows that it is worth.
 
-    That is p (1 - p) / error^2 (Korn and Graubard, 1998), and at most `most_rows`.
+    That is p (1 - p) / error^2, and at most `most_rows`.
     """
     share, (error, quantile, count) = float(np.clip(values.mean(), 0, 1)), _error(values, units)
     rows = min(share * (1 - share) / error**2 if error > 1e-9 else count, most_rows)
