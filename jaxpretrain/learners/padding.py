@@ -126,7 +126,7 @@ def apply_rows(
     Args:
         size: of a batch. By default it is a power of two.
     """
-    most = padded_size(_APPLY_NUMBERS // cost + 1, 16)
+    most = most_in_batch(cost)
     size = size if size and size < 2 * most else min(padded_size(len(rows)), most)
 
     def of_batch(start: int) -> np.ndarray:
@@ -136,6 +136,10 @@ def apply_rows(
     # The first batch compiles. One batch keeps few cores busy, so threads share the rest.
     first, rest = of_batch(0), range(size, len(rows), size)
     return np.concatenate([first, *(in_threads(of_batch, rest) if rest else ())])
+
+
+def most_in_batch(cost: int) -> int:
+    return padded_size(_APPLY_NUMBERS // cost + 1, 16)
 
 
 def compiled_method(owner: object, name: str) -> Callable[..., Array]:

@@ -82,7 +82,7 @@ class TwoPhaseFit(Struct):
 
     def transform(self, x: Rows) -> Features:
         """The representation (n, width) of rows x."""
-        if self.status.ndim:
+        if jnp.ndim(self.pretraining.status) or jnp.ndim(self.downstream.status):
             raise ValueError(
                 "This holds many fits. Use jax.vmap(lambda fit: fit.predict(x))(fits)."
             )

@@ -48,18 +48,26 @@ def small_job(small: bool = True) -> Iterator[None]:
         _SMALL_JOB.reset(token)
 
 
-def with_compilation_ahead(work: Callable[[], T]) -> T:
+def with_compilation_ahead(
+    work: Callable[[], T], likely_next: Callable[[T], object] = lambda result: None
+) -> T:
     """`work()`, after a dry run of it that compiles each program while the next one is traced.
 
     In the dry run every `jit_by_effort` function returns zeros, so `work` must have no side effect.
+
+    Args:
+        likely_next: has a dry run alone, on a core that would wait for the last compilation.
     """
     pending = collections.deque[Future]()
+
+    def within(state: _DryRun, job: Callable[[], Any]) -> Any:
+        context = contextvars.copy_context()
+        context.run(_DRY_RUN.set, state)
+        return context.run(job)
+
     with ThreadPoolExecutor(2) as pool:
-        for state in (_DryRun(pending, pool), _DryRun(pending, None)):
-            context = contextvars.copy_context()
-            context.run(_DRY_RUN.set, state)
-            result = context.run(work)
-    return result
+        within(_DryRun(pending, pool), lambda: likely_next(work()))
+        return within(_DryRun(pending, None), work)
 
 
 def _call_in_turn(jitted: Any, dry_run: _DryRun, arguments: tuple, named: dict) -> Any:

@@ -80,10 +80,10 @@ class TableModel:
         classes = [str(name) for name in getattr(estimator, "classes_", ())]
         return cls(estimator, _needed(estimator), "y", classes or None)
 
-    def summary(self, score: str | None = None) -> list[str]:
-        """Return sentences on outlying labels and leading columns, and `score` between them."""
+    def summary(self) -> list[str]:
+        """Return sentences on outlying labels and leading columns."""
         fitted = self.estimator
-        lines = fitted.notes_[len(fitted.encoder_.notes) :] + ([score] if score else [])
+        lines = fitted.notes_[len(fitted.encoder_.notes) :]
         if hasattr(fitted, "feature_importances_"):
             shares, names = fitted.feature_importances_, fitted.encoder_.names
             leading = [at for at in np.argsort(-shares)[:_LEADING] if shares[at]]

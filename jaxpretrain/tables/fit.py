@@ -1,8 +1,10 @@
 """A learner's fit together with its encoding, so that it predicts from tables."""
 
+import contextlib
 import dataclasses
 import functools
 import warnings
+from collections.abc import Callable
 from typing import cast
 
 import jax
@@ -15,10 +17,9 @@ from jaxpretrain.core.devices import widest_floats
 from jaxpretrain.core.solution import FitError, Solution, Status
 from jaxpretrain.core.struct import Struct
 from jaxpretrain.core.types import TableLike
-from jaxpretrain.heads import Linear
 from jaxpretrain.heads.base import SupportsProbabilities
 from jaxpretrain.learners.base import Fit, fit_supports
-from jaxpretrain.learners.padding import apply_rows, compiled_method
+from jaxpretrain.learners.padding import apply_rows, compiled_method, most_in_batch
 from jaxpretrain.learners.two_phase import TwoPhaseFit
 from jaxpretrain.models import Raw
 from jaxpretrain.runtime.compiling import small_job
@@ -40,7 +41,8 @@ class TableFit:
         classes: how many there are, or None for regression.
         accepts_nan: whether a missing cell may reach the fit.
         labeled: the rows that the head was fitted to. A stored estimator no longer has them.
-        batch: how many rows to predict at once, where many fits are to share one compilation.
+        batch: how many rows to predict at once, where many fits are to share their compilations.
+            The model and the head then have a program each.
     """
 
     encoding: Encoding
@@ -70,50 +72,73 @@ class TableFit:
         step = padded_size(_CELLS_AT_ONCE // widest)
         pieces = (take(table, slice(at, at + step)) for at in range(0, table.shape[0], step))
         encoded = (self.encoding(rows, notes) for rows in pieces)
-        light = isinstance(self.fit, Struct) and self.fit.compiles_lightly
-        with small_job(light and table.shape[0] <= _SMALL_ROWS):
+        with self._effort_for(table.shape[0]):
             return np.concatenate([self.apply_encoded(method, x, *arguments) for x in encoded])
+
+    def rehearse(self, x: Matrix, rows: int) -> None:
+        """Predict one batch of features x, by the program that a table of so many rows needs."""
+        with self._effort_for(rows):
+            self.apply_encoded("predict", x[: most_in_batch(_cost_of_row(x))])
+
+    def _effort_for(self, rows: int) -> contextlib.AbstractContextManager:
+        light = isinstance(self.fit, Struct) and self.fit.compiles_lightly
+        return small_job(light and rows <= _SMALL_ROWS)
 
     def apply_encoded(self, method: str, x: Matrix, *arguments: float) -> Num[np.ndarray, "n ..."]:
         """As `apply`, on features that `encoding` gave, so that many fits can share them."""
+        if isinstance(self.fit, Struct):
+            compute = compiled_method(self._on_device, method)
+            return self._in_batches(lambda rows: compute(rows, *arguments), x)
+        self._refuse_nan(x)
+        compute = compiled_method(self.fit, method)
+        pieces = np.split(x, range(_HOST_ROWS, len(x), _HOST_ROWS))
+        with widest_floats():
+            return np.concatenate([compute(rows, *arguments) for rows in pieces])
+
+    def _in_batches(
+        self, compute: Callable[[np.ndarray], jax.Array], x: Matrix
+    ) -> Num[np.ndarray, "n ..."]:
+        self._refuse_nan(x)
+        with widest_floats():
+            return apply_rows(compute, x, float, _cost_of_row(x), self.batch)
+
+    def _refuse_nan(self, x: Matrix) -> None:
         if not self.accepts_nan:
             self.encoding.refuse_nan(x)
-        with widest_floats():
-            if not isinstance(self.fit, Struct):
-                pieces = np.split(x, range(_HOST_ROWS, len(x), _HOST_ROWS))
-                compute = compiled_method(self.fit, method)
-                return np.concatenate([compute(rows, *arguments) for rows in pieces])
-            compute, cost = compiled_method(self._on_device, method), 4096 + 10 * x.shape[1]
-            return apply_rows(lambda rows: compute(rows, *arguments), x, float, cost, self.batch)
 
     @functools.cached_property
     def _on_device(self) -> Fit:
-        return jax.device_put(self.fit)
+        with widest_floats():
+            return jax.device_put(self.fit)
 
     def outputs(self, x: Matrix) -> Float[np.ndarray, "n outputs"]:
         """For features, each target's value or each class's probability.
 
         A classifier that gives no probabilities gets ones and zeros.
         """
+        if self.batch and type(self.fit) is TwoPhaseFit:
+            return self.head_outputs(self.representation(x))
+        return self._outputs(x)
+
+    def _outputs(self, x: Matrix) -> Float[np.ndarray, "n outputs"]:
         if not self.classes:
             return self.apply_encoded("predict", x).reshape(len(x), -1).astype(float)
         if fit_supports(self.fit, SupportsProbabilities):
             return self.apply_encoded("predict_proba", x).astype(float)
         return np.eye(self.classes)[self.apply_encoded("predict", x).astype(int)]
 
-    def phases(self) -> tuple["TableFit", "TableFit"]:
-        """Of a `TwoPhaseFit`: one fit that transforms, and one that predicts from its result.
+    def representation(self, x: Matrix) -> Float[np.ndarray, "n width"]:
+        """`transform` of features. At a `batch` of the padded labels' size, nothing compiles."""
+        if type(self.fit) is not TwoPhaseFit:
+            return self.apply_encoded("transform", x)
+        return self._in_batches(self.fit.transform, x)
 
-        Neither holds the other's part, so each compiles once for all that it may be paired with.
-        """
+    def head_outputs(self, z: Float[np.ndarray, "n width"]) -> Float[np.ndarray, "n outputs"]:
+        """Of a `TwoPhaseFit`: `outputs` from the representation, in one program for all models."""
         fit = cast(TwoPhaseFit, self.fit)
-        first, second = (own.replace(params=None) for own in (fit.pretraining, fit.downstream))
-        model = TwoPhaseFit(fit.model, Linear(), fit.pretraining, first)
-        head = TwoPhaseFit(Raw(), fit.head, second, fit.downstream)
-        return (
-            dataclasses.replace(self, fit=model),
-            dataclasses.replace(self, fit=head, accepts_nan=True),
-        )
+        alone = TwoPhaseFit(Raw(), fit.head, fit.downstream.replace(params=None), fit.downstream)
+        own = dataclasses.replace(self, fit=alone, accepts_nan=True)
+        return own._outputs(z)
 
     def check(self, warn: bool = True) -> None:
         """Raise if the fit is not finite, and with `warn`, warn if it did not converge."""
@@ -149,19 +174,14 @@ class TableFit:
         encoder = self.encoding.encoder
         if (relevance := self.relevance) is None:
             return np.zeros(len(encoder.names))
-
-        def outputs(rows: Matrix) -> Float[np.ndarray, "n outputs"]:
-            if self.batch is None or type(self.fit) is not TwoPhaseFit:
-                return self.outputs(rows)
-            model, head = self.phases()
-            return head.outputs(model.apply_encoded("transform", rows))
-
         # Each target counts alike, whatever its units.
-        spread = 1.0 if self.classes else np.std(outputs(x), axis=0)
-        scale, together = np.where(spread > 0, spread, 1), max((self.batch or 0) // len(x), 1)
+        spread = 1.0 if self.classes else np.std(self.outputs(x), axis=0)
+        scale = np.where(spread > 0, spread, 1)
+        # Several batches a call, so that few rows are padding.
+        together = max(5 * (self.batch or 0) // len(x), 1)
         return encoder.by_column(
             permutation_importances(
-                lambda rows: outputs(rows) / scale, x, encoder.owners, relevance, together
+                lambda rows: self.outputs(rows) / scale, x, encoder.owners, relevance, together
             )
         )
 
@@ -186,3 +206,8 @@ class TableFit:
             return float(r2_score(y, predicted, sample_weight=weight)), 0.0
         accuracy = np.average(predicted.argmax(axis=1) == y, weights=weight)
         return float(accuracy), float(np.bincount(y, weight).max() / weight.sum())
+
+
+def _cost_of_row(x: Matrix) -> int:
+    """About how many numbers a prediction holds for each row."""
+    return 4096 + 10 * x.shape[1]

@@ -252,8 +252,13 @@ class Pretrained:
                 self._pretrain(learner, labeled) if self.labeled_only else self.solution()
             )
         rows = labeled if self.labeled_only else self._unlabeled()
+
+        def predict(fit: Fit) -> None:
+            own = TableFit(self.encoded.encoding, fit, self.pipeline.classes, self._accepts_nan)
+            own.rehearse(self.encoded.x, self.encoded.table.shape[0])
+
         with small_job(self.is_small(len(y))):
-            return with_compilation_ahead(lambda: head_on(self._pretrain(learner, rows)))
+            return with_compilation_ahead(lambda: head_on(self._pretrain(learner, rows)), predict)
 
     @property
     def _compiles_lightly(self) -> bool:

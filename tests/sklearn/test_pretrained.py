@@ -124,6 +124,14 @@ def test_a_doubtful_minus_one_draws_a_warning():
         read_classes([-1, 0, 1] * 3, 9)
 
 
+def test_a_fit_compiles_its_tables_prediction_ahead(rng, compilations):
+    x = rng.normal(size=(1500, 5))
+    fitted = PretrainedRegressor(random_state=0).fit(x, hide(x[:, 0], 30, np.nan))
+    compilations.clear()
+    assert np.corrcoef(fitted.predict(x), x[:, 0])[0, 1] > 0.95
+    assert not compilations
+
+
 @pytest.mark.slow
 def test_ten_rounds_of_labelling_compile_the_head_at_most_three_times(rng, compilations):
     x = rng.normal(size=(300, 5))

@@ -9,8 +9,10 @@ import pandas as pd
 from jaxtyping import Float, Int, Num
 from sklearn.neighbors import NearestNeighbors
 
-from jaxpretrain.tables.columns.cells import AnyTable, Matrix, named_columns, take
+from jaxpretrain.tables.columns.cells import AnyTable, Matrix, named_columns, sample, take
 from jaxpretrain.tables.columns.encoder import ColumnEncoder
+from jaxpretrain.tables.encoding import EncodedTable
+from jaxpretrain.tables.partly_labeled import PartlyLabeled
 
 Labels = Num[np.ndarray, " n"]
 Paired = Num[np.ndarray, "*pairs"]
@@ -25,7 +27,7 @@ _NEAR_ROWS, _FAR_ROWS, _LEAST_LABELS = 4000, 600, 40
 _LEAK, _IMBALANCE = 0.97, 0.8
 # A category with so many values, whose rows agree this well on their label, may name subjects.
 _SUBJECT_LEVELS, _SUBJECT_AGREEMENT = 15, 0.5
-MOST_ROWS = 20_000
+_MOST_ROWS = 20_000
 
 
 class Column(NamedTuple):
@@ -36,6 +38,16 @@ class Column(NamedTuple):
     is_date: bool
     is_category: bool
     used: bool  # as a feature
+
+
+def labeled_sample(
+    data: PartlyLabeled, encoded: EncodedTable
+) -> tuple[Matrix, Labels, list[Column]]:
+    """The features, labels and columns that `diagnose` looks at."""
+    rows = np.flatnonzero(data.labeled)
+    rows = rows[sample(len(rows), _MOST_ROWS)]
+    columns = describe(data.table, rows, encoded.encoding.encoder)
+    return encoded.features(rows), data.y[rows], list(columns)
 
 
 def describe(table: AnyTable, rows: np.ndarray, encoder: ColumnEncoder) -> Iterator[Column]:

@@ -5,12 +5,13 @@ import functools
 import itertools
 import operator
 from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 from jaxtyping import Float, Int, Num
 from threadpoolctl import ThreadpoolController
 
+from jaxpretrain.learners.padding import label_size
 from jaxpretrain.learners.two_phase import TwoPhaseFit
 from jaxpretrain.runtime.threads import in_threads, thread_count
 from jaxpretrain.tables.columns.cells import Matrix
@@ -23,7 +24,6 @@ from jaxpretrain.tables.pipeline import Pretrained
 
 # Over all folds. Fewer rows would leave the order of the leading columns to chance.
 _SHUFFLED_ROWS = 384
-_BATCH_STEP = 64
 # How many jobs may pass one that is compiling.
 _AHEAD = 100
 
@@ -31,7 +31,7 @@ _AHEAD = 100
 class Measured(NamedTuple):
     values: Float[np.ndarray, "budgets draws learners metrics test"]
     importance: Float[np.ndarray, " columns"]
-    picture: Float[np.ndarray, "test 2"]
+    picture: Float[np.ndarray, "test 2"]  # zeros, but in the fold that is pictured
 
 
 class FoldTrials:
@@ -44,9 +44,12 @@ class FoldTrials:
         plan: list[list[np.ndarray]],
         candidates: dict[str, Candidate],
         all_test_labels: Num[np.ndarray, " tested"],
+        pictured: bool,
     ) -> None:
-        self._data, self._test, self._plan = data, test, plan
+        self._data, self._test, self._plan, self._pictured = data, test, plan, pictured
         self._candidates, self._tested = candidates, all_test_labels
+        # The model's program for the largest budget then serves the test rows too.
+        self._batch = label_size(len(plan[-1][0]))
         self._represented: dict[int, np.ndarray] = {}
         self._pools = ThreadpoolController()
         inputs = {_input_of(c.pretrained): c.pretrained for c in candidates.values()}
@@ -75,7 +78,7 @@ class FoldTrials:
             predicted = np.tile(np.eye(data.classes)[data.y[drawn[0]]], (len(x), len(names)))
         else:
             with self._pools.limit(limits=1, user_api="openmp"):
-                fit = candidate.fit(drawn, data.y[drawn])
+                fit = dataclasses.replace(candidate.fit(drawn, data.y[drawn]), batch=self._batch)
                 predicted = self._outputs(candidate.pretrained, fit, x)
         if not np.isfinite(predicted).all():
             raise ValueError(f"{name!r} predicts NaN. Look for extreme values in the table.")
@@ -84,16 +87,18 @@ class FoldTrials:
             values = [metric.values(y, part, self._tested) for metric in self._metrics]
             self.measured.values[budget, draw, list(self._candidates).index(own)] = values
         if (name, budget, draw) == (PRETRAINED, len(self._plan) - 1, 0):
-            self.measured.picture[:] = _picture(self._representation(candidate.pretrained, fit, x))
+            if self._pictured:
+                z = self._representation(candidate.pretrained, fit, x)
+                self.measured.picture[:] = _picture(z)
             if fit is not None:
                 shuffled = x[: max(_SHUFFLED_ROWS * len(x) // len(self._tested), 1)]
-                self.measured.importance[:] = _in_one_batch(fit, x).importances(shuffled)
+                self.measured.importance[:] = fit.importances(shuffled)
         return name == PRETRAINED
 
     def _outputs(self, pretrained: Pretrained, fit: TableFit, x: Matrix) -> np.ndarray:
         if type(fit.fit) is not TwoPhaseFit:
             return fit.outputs(x)
-        return _in_one_batch(fit, x).phases()[1].outputs(self._representation(pretrained, fit, x))
+        return fit.head_outputs(self._representation(pretrained, fit, x))
 
     def _representation(
         self, pretrained: Pretrained, fit: TableFit | None, x: Matrix
@@ -101,14 +106,12 @@ class FoldTrials:
         """Of the test rows. The heads on one pretraining share it."""
         if fit is None or not hasattr(fit.fit, "transform"):
             return x
-        if type(fit.fit) is not TwoPhaseFit:
-            return fit.apply_encoded("transform", x)
-        model = _in_one_batch(fit, x).phases()[0]
         # A learner that fine-tunes, or pretrains on its labels, has a model of its own.
-        if pretrained.labeled_only or fit.fit.pretraining is not pretrained.solution():
-            return model.apply_encoded("transform", x)
+        own = type(fit.fit) is not TwoPhaseFit or pretrained.labeled_only
+        if own or cast(TwoPhaseFit, fit.fit).pretraining is not pretrained.solution():
+            return fit.representation(x)
         if (shared := id(pretrained.solution())) not in self._represented:
-            self._represented[shared] = model.apply_encoded("transform", x)
+            self._represented[shared] = fit.representation(x)
         return self._represented[shared]
 
 
@@ -131,10 +134,6 @@ def measure(
 
 def _input_of(pretrained: Pretrained) -> tuple[int, int]:
     return id(pretrained.encoded), id(pretrained.proxy)
-
-
-def _in_one_batch(fit: TableFit, x: Matrix) -> TableFit:
-    return dataclasses.replace(fit, batch=len(x) + -len(x) % _BATCH_STEP)
 
 
 def _picture(z: Matrix) -> Float[np.ndarray, "n 2"]:

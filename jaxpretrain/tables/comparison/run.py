@@ -12,7 +12,6 @@ from jaxpretrain.core.types import RowSelection, TableLike, Targets
 from jaxpretrain.learners.base import Learner
 from jaxpretrain.runtime.progress import progress_bar
 from jaxpretrain.runtime.threads import one_blas_thread
-from jaxpretrain.tables.columns.cells import sample
 from jaxpretrain.tables.columns.vectors import Embed
 from jaxpretrain.tables.comparison import diagnostics
 from jaxpretrain.tables.comparison.candidates import Candidate, candidates
@@ -133,7 +132,9 @@ def compare(
     default, chosen = candidates_on(folds[0])
     encoded, encoder = default.encoded, default.encoded.encoding.encoder
     trials = (
-        FoldTrials(data, fold.test, plan, candidates_on(fold)[1] if index else chosen, tested)
+        FoldTrials(
+            data, fold.test, plan, candidates_on(fold)[1] if index else chosen, tested, index == 0
+        )
         for index, (fold, plan) in enumerate(zip(folds, plans, strict=True))
     )
     bar = progress_bar("Draws of labels", len(folds) * len(budgets) * each, progress)
@@ -195,16 +196,10 @@ def compare(
 def _diagnose(
     data: PartlyLabeled, encoded: EncodedTable, result: Comparison, grouped: bool, timed: bool
 ) -> list[str]:
-    rows = np.flatnonzero(data.labeled)
-    rows = rows[sample(len(rows), diagnostics.MOST_ROWS)]
-    described = list(diagnostics.describe(data.table, rows, encoded.encoding.encoder))
-    found = list(
-        diagnostics.diagnose(
-            encoded.features(rows), data.y[rows], bool(data.classes), described, grouped, timed
-        )
-    )
+    x, y, columns = diagnostics.labeled_sample(data, encoded)
+    found = list(diagnostics.diagnose(x, y, bool(data.classes), columns, grouped, timed))
     if result.scored_by == "accuracy" and "auc" in result.by_metric:
         auc = result.by("auc").curves[PRETRAINED]["score"][-1]
         hint = f"The pretrained learner's AUC at {result.budgets[-1]} labels is {auc:.2f}."
-        found.extend(diagnostics.imbalance(data.y[rows], hint))
+        found.extend(diagnostics.imbalance(y, hint))
     return found + encoded.encoding.encoder.warnings

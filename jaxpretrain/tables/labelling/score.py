@@ -9,7 +9,6 @@ from jaxtyping import Bool, Int
 
 from jaxpretrain.core.checks import check_count
 from jaxpretrain.core.types import RowSelection, TableLike, Targets
-from jaxpretrain.tables.columns.cells import sample
 from jaxpretrain.tables.columns.vectors import Embed
 from jaxpretrain.tables.comparison import diagnostics
 from jaxpretrain.tables.comparison.metrics import METRICS
@@ -160,13 +159,13 @@ def score_of(
     if data.classes:
         found |= _of_classes(y, predicted, units) | {"classes": data.names}
 
+    losses = _losses(data, y, predicted)
     earlier = [] if latest is None else [Fold(f.test, f.train[~latest[f.train]]) for f in folds]
     if latest is not None and latest.any() and all(len(fold.train) for fold in earlier):
         before = refits.predictions(earlier)[1]
-        found["added"] = difference(_losses(data, y, before) - _losses(data, y, predicted), units)
+        found["added"] = difference(_losses(data, y, before) - losses, units)
 
     warnings, subjects = _diagnose(refits, groups is not None)
-    losses = _losses(data, y, predicted)
     if not data.classes and losses.max() > _DOMINANT_SHARE * losses.sum():
         warnings.append(
             f"One label, {y[losses.argmax()]:g}, makes most of the error, so the score is unsure. "
@@ -182,16 +181,10 @@ def score_of(
 
 def _diagnose(refits: Refits, grouped: bool) -> tuple[list[str], list[str]]:
     """The warnings that `compare` would give, and the columns that seem to name subjects."""
-    data, encoded, known = (
-        refits.data,
-        refits.pretrained.encoded,
-        np.flatnonzero(refits.data.labeled),
-    )
-    known = known[sample(len(known), diagnostics.MOST_ROWS)]
-    if not np.ptp(y := data.y[known]):
+    x, y, columns = diagnostics.labeled_sample(refits.data, refits.pretrained.encoded)
+    if not np.ptp(y):
         return [], []
-    columns = list(diagnostics.describe(data.table, known, encoded.encoding.encoder))
-    x, classify = encoded.features(known), bool(data.classes)
+    classify = bool(refits.data.classes)
     warnings = diagnostics.diagnose(x, y, classify, columns, grouped, timed=True)
     return list(warnings), [] if grouped else diagnostics.subjects(columns, y, classify)
 
