@@ -48,6 +48,15 @@ def test_a_rechecks_answers_supersede_and_leave_a_label_as_random_as_it_was(tabl
     assert found.last_round()[0] == "1.csv"
 
 
+def test_a_correction_that_is_typed_over_the_given_label_is_named(table):
+    write_labels("1.csv", [0, 1, 2], ["yes", None, None], recheck=True)
+    file, (_, second, third) = pd.read_csv("1.csv"), table["y"][:3]
+    file.assign(**{"given y label": ["no", second.upper(), third]}).to_csv("1.csv", index=False)
+    assert "counts only" not in " ".join(merged("1.csv").table.notes)
+    file.assign(**{"given y label": ["no", second, "maybe"]}).to_csv("1.csv", index=False)
+    assert "in 1 row(s), the first on line 4, the given" in " ".join(merged("1.csv").table.notes)
+
+
 def test_a_recheck_of_every_random_label_keeps_estimates_valid(table):
     write_labels("1.csv", range(30), "yes", recheck=True)
     assert merged("1.csv").changed.sum() == 15

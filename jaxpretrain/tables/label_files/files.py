@@ -23,7 +23,7 @@ from jaxpretrain.tables.label_files.row_keys import Keys, read_keys, row_keys, s
 from jaxpretrain.tables.reading.files import read_table
 from jaxpretrain.tables.reading.grids import ReadOptions
 from jaxpretrain.tables.reading.table import Table
-from jaxpretrain.tables.reading.target_text import portable_labels
+from jaxpretrain.tables.reading.target_text import label_words, portable_labels
 
 # The file's own columns. A table's column of the same name is written as "line (as given)".
 LINE, SELECTION, DRAW, KEY = OWN_COLUMNS = "line", "selection", "draw", "row key"
@@ -102,8 +102,8 @@ class LabelFiles:
         """A line for each of the file's rows. A label that has no certain row is an error.
 
         Its columns are the fields of the draw's record, and: `row`, the position in the table or
-        -1; `label` or NA; `marked`, whether anything was typed; `random`; `recheck`; `source`, the
-        file; and `line`, the line in it.
+        -1; `label` or NA; `marked`, whether anything was typed; `random`; `recheck`; `shown`, a
+        recheck's given label; `source`, the file; and `line`, the line in it.
         """
         with _naming(path):
             file = self._open(path)
@@ -115,6 +115,8 @@ class LabelFiles:
                 )
             labels = portable_labels(file, target, self.marks)
             filled, random = labels.notna().to_numpy(), _drawn_at_random(file)
+            shown = file.find(self._doubt_columns[0])
+            shown = label_words(file, shown, self.marks)[1] if shown else pd.NA
             keyed, self.keys_by_file[str(path)] = self._by_key(file)
             rows = self._place_the_rest(file, keyed, filled)
         marked = (file.cells[target].astype("string").fillna("") != "").to_numpy(bool)
@@ -137,6 +139,7 @@ class LabelFiles:
             marked=marked,
             random=random,
             recheck=recheck,
+            shown=shown,
             by_key=keyed != UNPLACED,
             has_lines=file.find(LINE) is not None,
             source=str(path),

@@ -164,6 +164,7 @@ def add_labels(
     rechecked, changed = mask(given["row"][again]), mask(_torn(table, given)["row"])
     if rechecked.any():
         table.note(f"Of {rechecked.sum():,} rechecked label(s), {changed.sum():,} changed.")
+    _note_typed_over(table, target, listed[~listed["row"].isin(given["row"][again])], settled)
     listed = listed[~(listed["recheck"] & listed["row"].isin(given["row"][~again]))]
     sampling = sampling_of(listed, files.keys_by_file, labels.notna().to_numpy())
     for source in sampling.outdated:
@@ -171,6 +172,19 @@ def add_labels(
     cells = table.cells.assign(**{target: labels.fillna("").array})
     in_files = mask(listed["row"])
     return Labeled(table.with_cells(cells), files, sampling, in_files, given, rechecked, changed)
+
+
+def _note_typed_over(table: Table, target: str, listed: pd.DataFrame, given: pd.DataFrame) -> None:
+    """A correction may be typed over a recheck's given label. Or its source has been corrected."""
+    shown = listed.assign(label=listed["shown"].astype("string")).dropna(subset="label")
+    # A recheck spells fractions its own way.
+    shown = shown[~shown["label"].str.contains(r"\d[.,]\d")]
+    both = pd.concat([given.assign(shown=pd.NA), shown[[*given, "shown"]]], ignore_index=True)
+    for source, rows in _torn(table, both).dropna(subset="shown").groupby("source"):
+        table.note(
+            f"{source}: in {len(rows):,} row(s), the first on line {rows['line'].iloc[0]}, the "
+            f"given label is not the row's. A correction counts only in the column {target!r}."
+        )
 
 
 def _torn(table: Table, given: pd.DataFrame) -> pd.DataFrame:
