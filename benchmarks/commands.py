@@ -58,20 +58,26 @@ def fresh(*arguments: str, **environment: str) -> tuple[float, str]:
 
 def run(options: Namespace) -> Iterator[Row]:
     """Fresh processes. A unit is one that fits and applies ExtraTrees on the digits."""
-    table, repeats = (TINY, 1) if options.quick else (DIGITS, 3)
+    table, repeats = (TINY, 1) if options.quick else (DIGITS, 5)
 
-    def median(script: str) -> float:
-        return statistics.median(fresh("-c", table + script)[0] for _ in range(repeats))
+    jobs = {
+        "the unit": ["-c", table + TREES],
+        "one default fit and prediction": ["-c", table + DEFAULT],
+    }
+    for command in [TINY_COMMAND] if options.quick else COMMANDS:
+        jobs[f"`{command}`"] = ["-m", "jaxpretrain", *command.split(), "--out", "{folder}/out"]
+
+    def seconds_of(words: list[str]) -> float:
+        with tempfile.TemporaryDirectory() as folder:
+            return fresh(*(word.replace("{folder}", folder) for word in words))[0]
 
     def row(job: str, seconds: float, unit: float) -> Row:
         return {"job": job, "seconds": seconds, "units": seconds / unit}
 
-    unit = median(TREES)
-    yield row("the unit", unit, unit)
-    yield row("one default fit and prediction", median(DEFAULT), unit)
-    for command in [TINY_COMMAND] if options.quick else COMMANDS:
-        with tempfile.TemporaryDirectory() as folder:
-            seconds = fresh("-m", "jaxpretrain", *command.split(), "--out", f"{folder}/out")[0]
-        yield row(f"`{command}`", seconds, unit)
+    # The jobs take turns, so that a change in the machine's speed reaches them all.
+    rounds = [[seconds_of(words) for words in jobs.values()] for _ in range(repeats)]
+    medians = [statistics.median(own) for own in zip(*rounds, strict=True)]
+    for job, seconds in zip(jobs, medians, strict=True):
+        yield row(job, seconds, medians[0])
     ours, trees = json.loads(fresh("-c", table + TREES + DEFAULT + PREDICT)[1])
     yield row("predicting many rows, in units of ExtraTrees' time for them", ours, trees)

@@ -118,9 +118,11 @@ def recheck(options: Namespace) -> Iterator[Row]:
                 (kind, name, np.isin(own[:LISTED], wrong).sum()) for name, own in listed.items()
             ]
     if found:
-        means = pd.DataFrame(found, columns=["kind", "method", "found"])
-        means = means.pivot_table("found", "method", "kind", sort=False).round(2)
-        yield from means.reset_index().to_dict("records")
+        trials = pd.DataFrame(found, columns=["kind", "method", "found"])
+        for (kind, method), own in trials.groupby(["kind", "method"], sort=False)["found"]:
+            gain = trials.query("kind == @kind and method == @OURS")["found"].to_numpy() - own
+            figures = {"found": own.mean(), "our gain": gain.mean(), "its error": gain.sem()}
+            yield {"kind": kind, "method": method, **pd.Series(figures).round(2)}
 
 
 def proxies(table: Dataset, vectors: np.ndarray) -> dict[str, np.ndarray]:

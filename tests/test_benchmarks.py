@@ -155,7 +155,7 @@ CHECKS = {
         all(rows.loc[["regression", "classification"], "printed"] > 80)
         and rows.loc["coin flips", "printed"] < 70
     ),
-    "recheck": lambda rows: rows.loc["default", "texts"] >= 2,
+    "recheck": lambda rows: rows.query("method == 'default'").loc["texts", "found"] >= 2,
     "proxy": lambda rows: len(rows) == 6 and rows.loc["wrong on hard texts", "default"].min() > 60,
     "images": lambda rows: score(rows.loc["default", "accuracy"]) > 80,
     "encoders": lambda rows: rows["texts/s"].iloc[0] > 0,
