@@ -29,8 +29,6 @@ def pytest_collection_modifyitems(items):
 
 # Two devices, so that sharded rows and seeds take the paths that they do on many.
 jax.config.update("jax_num_cpu_devices", 2)
-# Tracing makes many short-lived objects.
-gc.set_threshold(100_000)
 # Workers and subprocesses share one card, if there is one.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 

@@ -1,5 +1,6 @@
 """A pytest plugin: XLA compiles with little effort, unless `--optimised` is given."""
 
+import gc
 import os
 from importlib.metadata import version
 
@@ -9,6 +10,8 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    # Tracing makes many short-lived objects.
+    gc.set_threshold(100_000)
     # XLA reads these when the first program runs. Subprocesses inherit them.
     flags = ["--xla_cpu_parallel_codegen_split_count=1"]
     if not config.getoption("--optimised"):

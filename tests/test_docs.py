@@ -15,8 +15,15 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
+EXAMPLES = [
+    pytest.param(page, id=page.name, marks=[pytest.mark.as_users] if page == PAGES[0] else [])
+    for page in PAGES
+    if blocks(page, "python")
+]
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
+@pytest.mark.parametrize("page", EXAMPLES)
 def test_the_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec(compile("\n".join(blocks(page, "python")), page, "exec"), {"__name__": "__main__"})

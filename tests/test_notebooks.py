@@ -8,7 +8,11 @@ NOTEBOOKS = sorted(Path(__file__).parents[1].glob("notebooks/*.ipynb"))
 
 # Runs before a notebook's own cells, which stay as they are.
 SMALLER = """
+import gc
+
 import jaxpretrain as jp
+
+gc.set_threshold(100_000)
 
 def with_few_seeds(*arguments, seeds, sweep=jp.sweep, **settings):
     if isinstance(arguments[0], jp.problems.Dataset):

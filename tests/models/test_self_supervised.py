@@ -157,6 +157,7 @@ def test_the_forward_algorithm_is_the_sum_over_all_paths_and_the_law_of_the_draw
 
 
 @pytest.mark.slow
+@pytest.mark.as_users
 def test_the_language_model_nears_the_forward_algorithm_and_its_probe_beats_scratch():
     problem = HiddenMarkovProblem()
 

@@ -178,6 +178,7 @@ def test_partial_fit_and_batches_equal_fit(survey):
 @pytest.mark.parametrize(
     "estimator", [FactorAnalysis(3), GaussianMixture(2, covariance_type="diag", random_state=0)]
 )
+@pytest.mark.as_users
 def test_online_em_closes_the_gap_to_the_full_fit(rng, survey, estimator):
     x = np.r_[survey[:40], np.where(rng.random((960, 9)) < 0.2, np.nan, survey[40:])]
     best = estimator.fit(x).score(x)

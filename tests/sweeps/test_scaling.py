@@ -50,6 +50,7 @@ def test_the_intervals_cover_a_known_law(rng, seeds):
 
 
 @pytest.mark.slow
+@pytest.mark.as_users
 def test_the_factor_problems_exponents_are_one():
     grid = {"m": [200, 800, 3200, 12_800], "n": [100, 300, 1000, 3000], "learners": ["pretrained"]}
     result = jp.sweep(jp.problems.FactorProblem(30, 2), seeds=3000, progress=False, **grid)

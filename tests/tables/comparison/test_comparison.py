@@ -94,7 +94,9 @@ def test_one_draw_gives_the_estimators_own_predictions(given, rng, monkeypatch):
         return fitted
 
     def record_outputs(self, pretrained, fitted, x):
-        return scored.setdefault((id(fitted), x.tobytes()), outputs(self, pretrained, fitted, x))
+        return scored.setdefault(
+            (id(fitted.fit), x.tobytes()), outputs(self, pretrained, fitted, x)
+        )
 
     def record_folds(*arguments):
         folds.extend(make_folds(*arguments)[:1])
@@ -110,7 +112,7 @@ def test_one_draw_gives_the_estimators_own_predictions(given, rng, monkeypatch):
     assert len(fitted.labeled.y) < 80  # duplicates were merged
     assert fitted.encoding.encoder.kinds == ["number", "number", "date", "text"]
     test = table.iloc[folds[0].test]
-    in_compare = scored[id(fitted), fitted.encoding(test).tobytes()]
+    in_compare = scored[id(fitted.fit), fitted.encoding(test).tobytes()]
     estimator.fit(table.iloc[train], np.where(np.isin(train, labeled), y[train], np.nan))
     np.testing.assert_allclose(estimator.predict_proba(test), in_compare, atol=1e-6)
 
