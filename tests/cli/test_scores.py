@@ -54,7 +54,21 @@ def test_a_correction_that_is_typed_over_the_given_label_is_named(table):
     file.assign(**{"given y label": ["no", second.upper(), third]}).to_csv("1.csv", index=False)
     assert "counts only" not in " ".join(merged("1.csv").table.notes)
     file.assign(**{"given y label": ["no", second, "maybe"]}).to_csv("1.csv", index=False)
-    assert "in 1 row(s), the first on line 4, the given" in " ".join(merged("1.csv").table.notes)
+    assert "in 1 row(s), from its line 4 on, the given" in " ".join(merged("1.csv").table.notes)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(("shown", "named"), [("46,519", 0), ("46,5190001", 0), ("4,6519", 1)])
+def test_a_recheck_of_values_may_have_its_own_decimal_mark(table, shown, named):
+    table.assign(y=pd.Series([1.25, 46.519])).to_csv("t.csv", index=False)
+    write_labels("1.csv", [50], [2.5])
+    write_labels("2.csv", [0, 1], ["1,5", None], recheck=True)
+    file = pd.read_csv("2.csv").assign(**{"given y label": ["1,25", shown]})
+    file.to_csv("2.csv", index=False, sep=";", decimal=",")
+    found = merged("1.csv", "2.csv").table
+    assert found.numbers("y")[[0, 1, 50]].tolist() == [1.5, 46.519, 2.5]
+    assert sum("counts only" in note for note in found.notes) == named
+    assert not any("both decimal" in note for note in found.notes)
 
 
 def test_a_recheck_of_every_random_label_keeps_estimates_valid(table):

@@ -102,8 +102,8 @@ class LabelFiles:
         """A line for each of the file's rows. A label that has no certain row is an error.
 
         Its columns are the fields of the draw's record, and: `row`, the position in the table or
-        -1; `label` or NA; `marked`, whether anything was typed; `random`; `recheck`; `shown`, a
-        recheck's given label; `source`, the file; and `line`, the line in it.
+        -1; `label` or NA; `marked`, whether anything was typed; `random`; `recheck`; `shown` and
+        `shown_value`, a recheck's given label; `source`, the file; and `line`, the line in it.
         """
         with _naming(path):
             file = self._open(path)
@@ -115,8 +115,7 @@ class LabelFiles:
                 )
             labels = portable_labels(file, target, self.marks)
             filled, random = labels.notna().to_numpy(), _drawn_at_random(file)
-            shown = file.find(self._doubt_columns[0])
-            shown = label_words(file, shown, self.marks)[1] if shown else pd.NA
+            shown = self._shown(file)
             keyed, self.keys_by_file[str(path)] = self._by_key(file)
             rows = self._place_the_rest(file, keyed, filled)
         marked = (file.cells[target].astype("string").fillna("") != "").to_numpy(bool)
@@ -140,11 +139,17 @@ class LabelFiles:
             random=random,
             recheck=recheck,
             shown=shown,
+            shown_value=file.parse(shown),
             by_key=keyed != UNPLACED,
             has_lines=file.find(LINE) is not None,
             source=str(path),
             line=file.cells.index,
         )
+
+    def _shown(self, file: Table) -> pd.Series:
+        if name := file.find(self._doubt_columns[0]):
+            return label_words(file, name, self.marks)[1]
+        return pd.Series(pd.NA, file.cells.index, "string")
 
     def drawn_beside(
         self, folders: Sequence[Path], others: Sequence[Path]

@@ -67,7 +67,7 @@ class Labeled(NamedTuple):
             f"A recheck changed {count:,} of the {self.random.sum():,} random labels. It looked "
             "only at labels that the model doubts, so errors that agree with the model remain, and "
             "these figures are no longer sure to be valid: they lean towards the model. For valid "
-            "ones, recheck every random label, or leave the recheck's file out of --labels."
+            "ones, recheck every random label."
         ]
 
     def last_round(self) -> tuple[str, Mask]:
@@ -164,25 +164,28 @@ def add_labels(
     rechecked, changed = mask(given["row"][again]), mask(_torn(table, given)["row"])
     if rechecked.any():
         table.note(f"Of {rechecked.sum():,} rechecked label(s), {changed.sum():,} changed.")
-    _note_typed_over(table, target, listed[~listed["row"].isin(given["row"][again])], settled)
+    _note_typed_over(table, target, listed[~listed["row"].isin(given["row"][again])], labels)
     listed = listed[~(listed["recheck"] & listed["row"].isin(given["row"][~again]))]
     sampling = sampling_of(listed, files.keys_by_file, labels.notna().to_numpy())
     for source in sampling.outdated:
         table.note(f"{source}: its labels no longer count as random. {OUTDATED}")
+    table.conventions.merged.add(target)
     cells = table.cells.assign(**{target: labels.fillna("").array})
     in_files = mask(listed["row"])
     return Labeled(table.with_cells(cells), files, sampling, in_files, given, rechecked, changed)
 
 
-def _note_typed_over(table: Table, target: str, listed: pd.DataFrame, given: pd.DataFrame) -> None:
+def _note_typed_over(table: Table, target: str, listed: pd.DataFrame, labels: pd.Series) -> None:
     """A correction may be typed over a recheck's given label. Or its source has been corrected."""
-    shown = listed.assign(label=listed["shown"].astype("string")).dropna(subset="label")
-    # A recheck spells fractions its own way.
-    shown = shown[~shown["label"].str.contains(r"\d[.,]\d")]
-    both = pd.concat([given.assign(shown=pd.NA), shown[[*given, "shown"]]], ignore_index=True)
-    for source, rows in _torn(table, both).dropna(subset="shown").groupby("source"):
+    listed = listed[listed["shown"].notna() & listed["row"].isin(labels.dropna().index)]
+    own = labels[listed["row"]].set_axis(listed.index)
+    values, shown = table.parse(own), listed["shown_value"]
+    # A spreadsheet may have rounded a number.
+    moved = (values - shown).abs() > 1e-6 * values.abs()
+    differs = moved | (values.isna() & (table.keys(own) != table.keys(listed["shown"])))
+    for source, rows in listed[differs].groupby("source"):
         table.note(
-            f"{source}: in {len(rows):,} row(s), the first on line {rows['line'].iloc[0]}, the "
+            f"{source}: in {len(rows):,} row(s), from its line {rows['line'].iloc[0]} on, the "
             f"given label is not the row's. A correction counts only in the column {target!r}."
         )
 

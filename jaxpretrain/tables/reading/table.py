@@ -43,6 +43,7 @@ class Conventions:
         vectors: the columns that hold the coordinates of a Parquet column of long lists.
         fractions: the columns whose percentages a model takes as fractions, or does not.
         places: for a column whose cells came from other files, where each line's cell was typed.
+        merged: the columns that hold cells of several files, each with its own decimal mark.
     """
 
     marks: frozenset[str] = frozenset()
@@ -52,6 +53,7 @@ class Conventions:
     date_orders: dict[str, str] = dataclasses.field(default_factory=dict)
     recognised: set[str] = dataclasses.field(default_factory=set)
     warned: set[str] = dataclasses.field(default_factory=set)
+    merged: set[str] = dataclasses.field(default_factory=set)
     tallies: dict[str, tuple[int, int, str]] = dataclasses.field(default_factory=dict)
     folder: Path = Path()
     vectors: set[str] = dataclasses.field(default_factory=set)
@@ -265,7 +267,7 @@ class Table:
             self.note("Read a comma in a number as its decimal mark, so 1,5 is one and a half.")
         elif words.str.contains(r"\d[,'\s" "\xa0\u202f" r"]\d").any():
             self.note("Read a comma, space or apostrophe between digits as a thousands separator.")
-        if len(numerals.shown) == 2:
+        if len(numerals.shown) == 2 and name not in self.conventions.merged:
             self.note(f"Column {name!r} has both decimal points and decimal commas.")
         if (grouped := numerals.ambiguous & (numerals.marks != mark)).any():
             first = int(grouped.argmax())
