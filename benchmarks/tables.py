@@ -171,7 +171,7 @@ def report(trials: pd.DataFrame) -> Iterator[Row]:
     for (name, held_back), rows in trials.groupby(["table", "held_back"], sort=False):
         means = rows.groupby("learner")["score"].mean()
         best = means.drop([OURS, LABELED_ONLY], errors="ignore").max()
-        row = line(f"{name}{', held back' * held_back}", rows) | {
+        row = line(f"{name}{', held back' if held_back else ''}", rows) | {
             "lead": round(means[OURS] - best, 1)
         }
         coverage = rows[rows["learner"] == OURS]["coverage"].mean()
