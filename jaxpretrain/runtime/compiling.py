@@ -19,7 +19,7 @@ import numpy as np
 from jaxpretrain.core.devices import on_cpu
 from jaxpretrain.runtime.footprint import Footprint
 from jaxpretrain.runtime.kept_programs import is_large, jitted_for
-from jaxpretrain.runtime.threads import with_own_settings
+from jaxpretrain.runtime.threads import core_count, with_own_settings
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -104,8 +104,10 @@ def jit_by_effort(
 def light_options(level: int) -> dict[str, Any]:
     """`compiler_options` for a CPU, at LLVM's optimisation level 0 or 1."""
     options: dict[str, Any] = {"xla_backend_optimization_level": level}
-    if jaxlib.__version__.startswith("0.10."):  # later ones lack this switch
+    if jaxlib.__version__.startswith("0.10."):  # later ones lack the first switch
         options["xla_cpu_use_fusion_emitters"] = False
+        # XLA cuts a program into 32 parts to compile side by side, and each part has a fixed cost.
+        options["xla_cpu_parallel_codegen_split_count"] = min(core_count(), 32)
     return _unless_flagged(options)
 
 

@@ -68,18 +68,27 @@ def with_own_settings(function: Callable[..., R]) -> Callable[..., R]:
 
 
 def in_threads(
-    function: Callable[[T], R], items: Iterable[T], threads: int | None = None, ahead: int = 1
+    function: Callable[[T], R],
+    items: Iterable[T],
+    threads: int | None = None,
+    ahead: int = 1,
+    holds_lock: Callable[[T], bool] = lambda item: False,
 ) -> Iterator[R]:
     """`map(function, items)`, in order, working at most `threads` + `ahead` items ahead.
 
     By default there is a thread for each core: XLA alone keeps few cores busy on a small batch.
+
+    Args:
+        holds_lock: whether an item's work is mostly Python's. Such items get a few threads of their
+            own, since they would otherwise fill all the threads and then take turns on one core.
     """
     threads = threads or thread_count()
     work = with_own_settings(function)
     pending: collections.deque[Future[R]] = collections.deque()
-    pool, wait = ThreadPoolExecutor(threads), True
+    pools, wait = (ThreadPoolExecutor(threads), ThreadPoolExecutor(-(-thread_count() // 2))), True
     try:
         for item in items:
+            pool = pools[holds_lock(item)]
             pending.append(pool.submit(contextvars.copy_context().run, work, item))
             if len(pending) >= threads + ahead:
                 yield pending.popleft().result()
@@ -89,7 +98,10 @@ def in_threads(
         wait = False
         raise
     finally:
-        pool.shutdown(wait, cancel_futures=True)
+        for future in pending:
+            future.cancel()
+        for pool in pools:
+            pool.shutdown(wait)
 
 
 def interleaved(sources: Sequence[Iterator[T]]) -> Generator[T, None, None]:

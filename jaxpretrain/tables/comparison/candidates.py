@@ -62,6 +62,7 @@ class Candidate:
         semi_supervised: whether it learns from the unlabeled rows, beyond scaling by them.
         weigh: from a draw's labels to their weights, for an estimator with class weights.
         siblings: the candidates, this one included, whose outputs its fit gives side by side.
+        holds_lock: whether its fits mostly run Python, as scikit-learn's do on few labels.
     """
 
     pretrained: Pretrained
@@ -70,6 +71,7 @@ class Candidate:
     semi_supervised: bool = True
     weigh: Callable[[np.ndarray], Float[np.ndarray, " n"] | None] = lambda y: None
     siblings: tuple[str, ...] = ()
+    holds_lock: bool = False
 
     def fit(self, rows: Int[np.ndarray, " n"], y: Num[np.ndarray, " n"]) -> TableFit:
         # A copy, since a plain learner may keep its fit in itself while another thread fits too.
@@ -118,7 +120,10 @@ def candidates(
         helped = main.pretrained.with_proxy(data.proxy, data.names)
         chosen[PRETRAINED] = dataclasses.replace(chosen[NO_PROXY], pretrained=helped)
     peers = outside_baselines(classes, len(default.encoded.rows), seed)
-    built_in = {name: on_default_columns(peer) for name, peer in peers.items()}
+    built_in = {
+        name: dataclasses.replace(on_default_columns(peer), holds_lock=True)
+        for name, peer in peers.items()
+    }
     if peer := on_vectors(default.encoded, classes):
         built_in[ON_VECTORS] = on_default_columns(peer)
     if peer := on_tfidf(default.encoded, classes):

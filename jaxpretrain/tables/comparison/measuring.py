@@ -13,7 +13,7 @@ from threadpoolctl import ThreadpoolController
 
 from jaxpretrain.learners.padding import label_size
 from jaxpretrain.learners.two_phase import TwoPhaseFit
-from jaxpretrain.runtime.threads import in_threads, thread_count
+from jaxpretrain.runtime.threads import in_threads
 from jaxpretrain.tables.columns.cells import Matrix
 from jaxpretrain.tables.comparison.candidates import Candidate
 from jaxpretrain.tables.comparison.metrics import METRICS, metrics_for
@@ -32,6 +32,13 @@ class Measured(NamedTuple):
     values: Float[np.ndarray, "budgets draws learners metrics test"]
     importance: Float[np.ndarray, " columns"]
     picture: Float[np.ndarray, "test 2"]  # zeros, but in the fold that is pictured
+
+
+class Job(NamedTuple):
+    """`run` fills its part of `measured`, and says if it was the pretrained learner's."""
+
+    run: Callable[[], bool]
+    holds_lock: bool
 
 
 class FoldTrials:
@@ -59,15 +66,13 @@ class FoldTrials:
         columns = len(candidates[PRETRAINED].pretrained.encoded.encoding.encoder.names)
         self.measured = Measured(np.empty(shape), np.zeros(columns), np.zeros((len(test), 2)))
 
-    def jobs(self) -> Iterator[Callable[[], bool]]:
-        """Each fills its part of `measured`, and says if it was the pretrained learner's.
-
-        Every kind and size comes early, so that some threads compile while others compute.
-        """
+    def jobs(self) -> Iterator[Job]:
+        """Every kind and size comes early, so that some threads compile while others compute."""
         budgets, draws = map(range, self.measured.values.shape[:2])
         names = [name for name, own in self._candidates.items() if name not in own.siblings[1:]]
         for draw, budget, learner in itertools.product(draws, budgets[::-1], names):
-            yield functools.partial(self._trial, budget, draw, learner)
+            trial = functools.partial(self._trial, budget, draw, learner)
+            yield Job(trial, self._candidates[learner].holds_lock)
 
     def _trial(self, budget: int, draw: int, name: str) -> bool:
         data, drawn, fit = self._data, self._plan[budget][draw], None
@@ -121,13 +126,13 @@ def measure(
     """Run the folds' jobs as one queue. A fold is made only as the one before it nears its end."""
     measured = list[Measured]()
 
-    def jobs() -> Iterator[Callable[[], bool]]:
+    def jobs() -> Iterator[Job]:
         for fold in folds:
             measured.append(fold.measured)
             yield from fold.jobs()
 
-    # More threads than cores, since some wait for a compilation, and others for Python's lock.
-    for counted in in_threads(operator.call, jobs(), thread_count() + 2, min(_AHEAD, jobs_a_fold)):
+    ahead, holds_lock = min(_AHEAD, jobs_a_fold), operator.attrgetter("holds_lock")
+    for counted in in_threads(lambda job: job.run(), jobs(), ahead=ahead, holds_lock=holds_lock):
         advance(counted)
     return measured
 
