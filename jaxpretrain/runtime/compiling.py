@@ -7,6 +7,7 @@ import collections
 import contextlib
 import contextvars
 import functools
+import gc
 import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -66,8 +67,21 @@ def with_compilation_ahead(
         return context.run(job)
 
     with ThreadPoolExecutor(2) as pool:
-        within(_DryRun(pending, pool), lambda: likely_next(work()))
+        with _collection_paused():
+            within(_DryRun(pending, pool), lambda: likely_next(work()))
         return within(_DryRun(pending, None), work)
+
+
+@contextlib.contextmanager
+def _collection_paused() -> Iterator[None]:
+    """Tracing makes many objects that stay alive, and each collection would visit them all."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _call_in_turn(jitted: Any, dry_run: _DryRun, arguments: tuple, named: dict) -> Any:

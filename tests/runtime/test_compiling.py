@@ -1,3 +1,5 @@
+import gc
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -39,3 +41,12 @@ def test_a_small_job_gives_the_result_of_a_fully_compiled_one(monkeypatch, rng, 
     quick = estimator(2, random_state=0).fit(x).score_samples(x)
     monkeypatch.setattr(estimator, "_is_small", lambda *_: False)
     np.testing.assert_allclose(estimator(2, random_state=0).fit(x).score_samples(x), quick, 1e-6)
+
+
+@pytest.mark.parametrize("enabled", [True, False])
+def test_a_dry_run_that_fails_leaves_the_garbage_collector_as_it_was(enabled, request):
+    request.addfinalizer(gc.enable if gc.isenabled() else gc.disable)
+    (gc.enable if enabled else gc.disable)()
+    with pytest.raises(ZeroDivisionError):
+        compiling.with_compilation_ahead(lambda: 1 / 0)
+    assert gc.isenabled() == enabled
