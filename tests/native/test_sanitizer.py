@@ -9,8 +9,9 @@ from jaxpretrain.native import build, library
 
 @pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("c++"), reason="needs a compiler")
-def test_the_kernels_are_clean_under_the_address_sanitizer(tmp_path):
+def test_the_kernels_are_clean_under_the_address_sanitizer(tmp_path, monkeypatch):
     """Every array ends where its allocation does, over shapes on both sides of each block size."""
+    monkeypatch.delenv("LD_PRELOAD", raising=False)  # the sanitizer brings its own allocator
     name, flags = [("baseline", ()), *build.X86_SETS.items()][library.level()]
     sources = [Path(__file__).with_name("shapes.cc")]
     sources += [build.FOLDER / f"{kernel}.cc" for kernel in build.KERNELS]
